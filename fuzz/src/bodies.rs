@@ -1,4 +1,5 @@
-//! Bodies: any bytes are parsed or refused with a note, and pass every transformation and detector.
+//! Fuzzes the firewall's body parsers. Any bytes must be parsed or rejected with a note, and no
+//! transformation or detector may panic on them.
 
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
@@ -32,7 +33,7 @@ static FIREWALL: LazyLock<Arc<Firewall>> = LazyLock::new(|| {
     Arc::new(Firewall::new(Layers { installed, ..Layers::default() }).expect("the rules are sound"))
 });
 
-/// The first byte chooses the type.
+/// Inspects the input as a request body. The first byte chooses the content type.
 pub fn check(input: &[u8]) {
     let Some((choice, body)) = input.split_first() else { return };
     let kind = TYPES[usize::from(*choice) % TYPES.len()];
@@ -45,6 +46,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
+/// Returns one body of each content type.
 pub fn seeds() -> Vec<Vec<u8>> {
     [
         "\0{\"a\":[1.5e3,null,{\"\\u00e9\\ud83d\\ude42\":\"1' or '1'='1\"}],\"\":true}",

@@ -1,10 +1,10 @@
-//! Watch events and lists, in JSON and protobuf: a caller gets whole events only, and the same ones
-//! wherever the chunks end.
+//! Fuzzes resumable watches, in JSON and protobuf. A caller must get only whole events, and the same
+//! events wherever the chunks end.
 
 use http::{HeaderMap, HeaderValue, Uri, header};
 use towline_kube::follow::{ResumableResponse, Watch};
 
-use crate::script::{join, play};
+use crate::script::{join, replay};
 
 const STARTS: [&str; 4] = [
     "/api/v1/pods?watch=1&resourceVersion=5",
@@ -25,6 +25,7 @@ fn is_whole(mut piece: &[u8], is_protobuf: bool) -> bool {
     piece.is_empty()
 }
 
+/// Replays the input as a watch's responses. The first byte chooses the request, encoding and chunk size.
 pub fn check(input: &[u8]) {
     let Some((setting, script)) = input.split_first() else { return };
     let is_protobuf = setting & PROTOBUF != 0;
@@ -33,12 +34,12 @@ pub fn check(input: &[u8]) {
     } else {
         "application/json"
     });
-    let [at_once, in_bits] = [usize::MAX, usize::from(setting >> 3) + 1].map(|chunk| {
+    let [at_once, in_chunks] = [usize::MAX, usize::from(setting >> 3) + 1].map(|chunk| {
         let uri = Uri::from_static(STARTS[usize::from(setting & 3)]);
         let mut watch =
             Watch::new(&uri, &mut HeaderMap::from_iter([(header::ACCEPT, media.clone())]))
                 .expect("it is a watch");
-        let pieces = play(
+        let pieces = replay(
             &mut watch,
             &HeaderMap::from_iter([(header::CONTENT_TYPE, media.clone())]),
             script,
@@ -48,10 +49,10 @@ pub fn check(input: &[u8]) {
         assert!(!is_protobuf || is_whole(&watch.keepalive(), true));
         pieces.concat()
     });
-    assert_eq!(at_once, in_bits);
+    assert_eq!(at_once, in_chunks);
 }
 
-/// Each field is under 128 bytes long.
+/// Encodes protobuf fields, each of which must be under 128 bytes long.
 fn fields(all: &[(u8, &[u8])]) -> Vec<u8> {
     let field = |(number, bytes): &(u8, &[u8])| {
         [&[number << 3 | 2, bytes.len().to_le_bytes()[0]], *bytes].concat()
@@ -69,7 +70,7 @@ fn frame(change: &str, object: &[u8]) -> Vec<u8> {
     [&[0, 0, 0, event.len().to_le_bytes()[0]], &event[..]].concat()
 }
 
-/// In each form: a break, an expiry, and the lists that bridge it.
+/// Returns, for each encoding, scripts with a broken stream, an expired watch and the lists that follow it.
 pub fn seeds() -> Vec<Vec<u8>> {
     let metadata =
         |at: &str| format!(r#"{{"metadata":{{"uid":"u{at}","resourceVersion":"{at}"}}}}"#);

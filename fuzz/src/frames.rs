@@ -1,5 +1,5 @@
-//! What a link's peer sends: its notes, its length-framed messages, and whole WebSocket streams, to
-//! an open pipe and to a resume. None of it may resume a link, since it does not have the key.
+//! Fuzzes what a link's peer sends: control messages, length-framed messages, and whole WebSocket streams,
+//! both to an open pipe and to a resume. No input may resume a link, since the peer does not have the key.
 
 use std::time::Duration;
 
@@ -8,15 +8,16 @@ use towline_api::link::{Hello, LinkAddress};
 use towline_tunnel::websocket::WebSocket;
 use towline_tunnel::{Pipe, PipeControl, message};
 
-/// The hub's end of a socket on which `input` comes.
+/// Returns the hub's end of a WebSocket on which `input` arrives.
 fn socket(input: &[u8]) -> WebSocket {
     WebSocket::server(tokio::io::join(std::io::Cursor::new(input.to_vec()), tokio::io::sink()))
 }
 
+/// Feeds the input to each parser, to an open pipe and to a resume.
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    if let Some(note) = PipeControl::parse(&text) {
-        assert_eq!(PipeControl::parse(&note.to_string()), Some(note));
+    if let Some(control) = PipeControl::parse(&text) {
+        assert_eq!(PipeControl::parse(&control.to_string()), Some(control));
     }
     let _ = LinkAddress::from_query(&text);
 
@@ -39,8 +40,9 @@ pub fn check(input: &[u8]) {
     });
 }
 
+/// Returns valid frames, control messages, a resume query and a `Hello`.
 pub fn seeds() -> Vec<Vec<u8>> {
-    // A client's frame of under 126 bytes, with a mask of zeros.
+    // This builds a client's frame of under 126 bytes, with a mask of zeros.
     let frame = |opcode: u8, payload: &[u8]| {
         [&[0x80 | opcode, 0x80 | payload.len().to_le_bytes()[0], 0, 0, 0, 0], payload].concat()
     };

@@ -1,7 +1,4 @@
-//! What must hold for any bytes from a peer or a cluster.
-//!
-//! Each module has a `check`, which panics if its input breaks a rule, and `seeds` to start from.
-//! `cargo xtask fuzz` runs them under libFuzzer. Nothing that ships depends on this crate.
+//! Fuzz targets: the invariants that must hold for any bytes from a peer or a cluster.
 
 pub mod bodies;
 pub mod events;
@@ -13,12 +10,17 @@ pub mod responses;
 pub mod rules;
 mod script;
 
+/// One fuzz target.
 pub struct Target {
+    /// The name that `cargo xtask fuzz` takes, which is also the name of the target's example program.
     pub name: &'static str,
+    /// Panics if the input breaks an invariant.
     pub check: fn(&[u8]),
+    /// Returns the initial corpus.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
+/// Every fuzz target.
 pub const TARGETS: [Target; 8] = [
     Target { name: "frames", check: frames::check, seeds: frames::seeds },
     Target { name: "events", check: events::check, seeds: events::seeds },

@@ -1,5 +1,5 @@
-//! Frames on the balancer's link: a claim that is read can be written again, and the answer to a
-//! question tells of the address that was asked for.
+//! Fuzzes the balancer's Ethernet frames. A parsed claim must survive being written again, and the answer
+//! to an ARP or NDP request must name the requested address.
 
 use std::net::IpAddr;
 
@@ -15,6 +15,7 @@ fn message(frame: &[u8]) -> Option<Message> {
     }
 }
 
+/// Parses the input as an Ethernet frame.
 pub fn check(input: &[u8]) {
     let Some((sender, _, payload)) = parse_frame(input) else { return };
     if let Some((claim, addresses)) = Claim::read(payload) {
@@ -32,6 +33,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
+/// Returns claims, requests and answers, for IPv4 and IPv6.
 pub fn seeds() -> Vec<Vec<u8>> {
     let addresses = [IpAddr::from([192, 0, 2, 7]), IpAddr::from([0x20; 16])];
     let questions = addresses.map(|address| probe(OWN, address));

@@ -1,5 +1,5 @@
-//! A client's bytes: the edge's framing escapes the same ones wherever they are cut, and changes
-//! nothing but the target of any request that hyper can read.
+//! Fuzzes the edge's request framing. It must escape the same bytes wherever the input is split, and must
+//! change nothing but the target of any request that hyper can read.
 
 use std::cell::RefCell;
 use std::io::Cursor;
@@ -14,13 +14,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{join, sink};
 use towline_http1::{Framing, escape_target};
 
-/// Each request that hyper reads whole, with its target escaped.
+/// Returns each request that hyper reads whole, with its target escaped.
 fn parse(bytes: &[u8]) -> Vec<(Method, String, HeaderMap, Bytes)> {
     let all = RefCell::new(Vec::new());
     let service = service_fn(|request: Request<Incoming>| async {
         let (head, body) = request.into_parts();
-        let (target, body) =
-            (escape_target(head.uri.to_string().as_bytes()), body.collect().await?);
+        let target = escape_target(head.uri.to_string().as_bytes());
+        let body = body.collect().await?;
         all.borrow_mut().push((head.method, target, head.headers, body.to_bytes()));
         Ok::<_, hyper::Error>(Response::new(Empty::<Bytes>::new()))
     });
@@ -29,6 +29,7 @@ fn parse(bytes: &[u8]) -> Vec<(Method, String, HeaderMap, Bytes)> {
     all.into_inner()
 }
 
+/// Frames the input as a client's bytes. The first byte chooses the size of each read.
 pub fn check(input: &[u8]) {
     let Some((piece_bytes, sent)) = input.split_first() else { return };
     let [at_once, in_pieces] = [usize::MAX, usize::from(*piece_bytes) + 1].map(|piece_bytes| {
@@ -47,6 +48,7 @@ pub fn check(input: &[u8]) {
     assert!(parse(&escaped).starts_with(&parse(sent)));
 }
 
+/// Returns HTTP/1 and HTTP/2 requests with characters that need escaping.
 pub fn seeds() -> Vec<Vec<u8>> {
     let seeds: [&[u8]; 4] = [
         b"\x05PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x01\x01\0\0\0\x01\x82\x87\x44\x02/<\

@@ -1,5 +1,5 @@
-//! A backend's bytes: the edge's HTTP/1 client reads the same response wherever they are cut, and
-//! its body is as long as its head has said.
+//! Fuzzes the edge's HTTP/1 client. It must read the same response wherever the backend's bytes are split,
+//! and a complete body must have the length that its head declares.
 
 use std::future::poll_fn;
 use std::io;
@@ -25,7 +25,8 @@ async fn read(
     let (mut request, ()) = Request::new(()).into_parts();
     client.begin(&request, BoxBody::default());
     let (head, ()) = poll_fn(|cx| client.poll_head(&mut request, cx)).await?.into_parts();
-    let (status, headers) = (head.status, head.headers);
+    let status = head.status;
+    let headers = head.headers;
     let mut response =
         Response { status, headers, body: Vec::new(), trailers: None, is_whole: true };
     while response.is_whole
@@ -41,6 +42,7 @@ async fn read(
     Ok(response)
 }
 
+/// Reads the input as a backend's response. The first byte chooses the size of each read.
 pub fn check(input: &[u8]) {
     let Some((piece_bytes, sent)) = input.split_first() else { return };
     let [at_once, in_pieces] = [1 << 20, usize::from(*piece_bytes) + 1].map(|piece_bytes| {
@@ -59,6 +61,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
+/// Returns a response with a length, a chunked one, and one that ends with its connection.
 pub fn seeds() -> Vec<Vec<u8>> {
     let seeds: [&[u8]; 3] = [
         b"\x01HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nab",

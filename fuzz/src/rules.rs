@@ -1,4 +1,5 @@
-//! SecLang: any text is loaded or refused, and what loads finds the same with and without the prefilter and folding.
+//! Fuzzes SecLang. Any text must be loaded or rejected, and loaded rules must match the same requests with
+//! and without the prefilter and folding.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use towline_waf::{
     Diagnostics, Firewall, Layers, RuleSet, RuleSetScope, RuleSources, SampleRequest,
 };
 
-/// A request goes on unfolded once it has removed a rule that always runs.
+/// Rules that turn folding off: a request is inspected unfolded once it has removed a rule that always runs.
 const UNFOLD: &str = "SecAction id:987654321,phase:1,nolog,ctl:ruleRemoveById=987654322\nSecAction id:987654322,phase:1,nolog\n";
 
 pub(crate) fn compiled(text: &str, scope: RuleSetScope) -> Result<Arc<RuleSet>, Diagnostics> {
@@ -15,28 +16,28 @@ pub(crate) fn compiled(text: &str, scope: RuleSetScope) -> Result<Arc<RuleSet>, 
     RuleSet::compile(&sources, scope).map(Arc::new)
 }
 
-/// The rules, a NUL, and a request.
+/// Compiles and runs the input, which is the rules, a NUL, and a request.
 pub fn check(input: &[u8]) {
     let (text, request) =
         input.split_at(input.iter().position(|byte| *byte == 0).unwrap_or(input.len()));
     let text = String::from_utf8_lossy(text);
     let firewall = |scope: RuleSetScope, first: &str| {
-        let (installed, before) =
-            (Some(compiled(&text, scope)?), vec![compiled(first, RuleSetScope::Custom)?]);
+        let installed = Some(compiled(&text, scope)?);
+        let before = vec![compiled(first, RuleSetScope::Custom)?];
         Firewall::new(Layers { before, installed, ..Layers::default() }).map(Arc::new)
     };
-    let quick = match firewall(RuleSetScope::Installed, "") {
-        Ok(quick) => quick,
-        Err(problems) => {
+    let optimised = match firewall(RuleSetScope::Installed, "") {
+        Ok(optimised) => optimised,
+        Err(diagnostics) => {
             return assert!(
-                problems.0.iter().all(|problem| problem.location.line > 0),
-                "{problems}"
+                diagnostics.0.iter().all(|diagnostic| diagnostic.location.line > 0),
+                "{diagnostics}"
             );
         }
     };
     let sample = SampleRequest::parse("fuzz", request.get(1..).unwrap_or_default());
     let (Ok(sample), Ok(plain)) = (sample, firewall(RuleSetScope::Custom, UNFOLD)) else { return };
-    let reports = [quick, plain].map(|firewall| sample.inspect(&firewall));
+    let reports = [optimised, plain].map(|firewall| sample.inspect(&firewall));
     let reads_the_clock =
         ["DURATION", "TIME_EPOCH"].iter().any(|name| text.to_uppercase().contains(name));
     let is_given_up =
@@ -44,6 +45,7 @@ pub fn check(input: &[u8]) {
     assert!(is_given_up || reads_the_clock || reports[0] == reports[1], "{reports:#?}");
 }
 
+/// Returns rule sets that use many directives, each followed by a request.
 pub fn seeds() -> Vec<Vec<u8>> {
     let request = "\0POST /a/../b.php?q=%3Cb+on%3D1%27&r=12-34\nCookie: a=one\nContent-Type: application/json\n\n{\"a\":[\"x or 1\"]}";
     [

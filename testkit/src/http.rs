@@ -11,11 +11,11 @@ use serde_json::Value;
 use towline_pki::Trust;
 use towline_runtime::files;
 
-use crate::run::PATIENCE;
+use crate::run::HANG_TIMEOUT;
 
 type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
-/// Talks to one port on loopback.
+/// An HTTPS client for one port on loopback.
 #[derive(Clone)]
 pub struct Http {
     port: u16,
@@ -24,13 +24,14 @@ pub struct Http {
 }
 
 impl Http {
+    /// Creates a client that trusts the CAs in the file `ca`.
     pub fn new(port: u16, ca: &Path) -> Result<Self> {
         let tls =
             Arc::new(Trust::default().with(&files::read_certificates(ca)?).client_config(None));
         Ok(Self { port, tls, headers: Vec::new() })
     }
 
-    /// A client that also sends this `Name: value` line.
+    /// Returns a client that also sends this `Name: value` header.
     #[must_use]
     pub fn with(&self, header: &str) -> Self {
         let mut client = self.clone();
@@ -38,12 +39,13 @@ impl Http {
         client
     }
 
+    /// Returns a client that also sends this bearer token.
     #[must_use]
     pub fn bearer(&self, token: &str) -> Self {
         self.with(&format!("Authorization: Bearer {token}"))
     }
 
-    /// A client that asks to switch to WebSocket.
+    /// Returns a client that asks to switch to WebSocket.
     #[must_use]
     pub fn websocket(&self) -> Self {
         let upgrade = self.with("Connection: Upgrade").with("Upgrade: websocket");
@@ -52,22 +54,24 @@ impl Http {
             .with("Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==")
     }
 
+    /// Sends a GET, and returns once the response's headers have arrived.
     pub fn get(&self, path: &str) -> Result<Reply> {
         self.send("GET", path, "")
     }
 
-    /// Returns once the response's headers are in.
+    /// Sends a request on a new connection, and returns once the response's headers have arrived.
     pub fn send(&self, method: &str, path: &str, body: &str) -> Result<Reply> {
         self.begin(method, path, body)?.reply()
     }
 
     /// Sends a request and reads nothing.
+    // RENAME start_request
     pub fn begin(&self, method: &str, path: &str, body: &str) -> Result<Sent> {
         let socket = TcpStream::connect(("127.0.0.1", self.port))?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(HANG_TIMEOUT))?;
         socket.set_nodelay(true)?;
         let connection = ClientConnection::new(self.tls.clone(), "127.0.0.1".try_into()?)?;
-        self.begin_on(BufReader::new(StreamOwned::new(connection, socket)), method, path, body)
+        self.write_request(BufReader::new(StreamOwned::new(connection, socket)), method, path, body)
     }
 
     /// Sends a GET on the connection of a reply that has been read to its end.
@@ -75,7 +79,7 @@ impl Http {
         self.send_after(earlier, "GET", path, "")
     }
 
-    /// Likewise, for any request.
+    /// Sends any request on the connection of a reply that has been read to its end.
     pub fn send_after(
         &self,
         earlier: Reply,
@@ -83,10 +87,16 @@ impl Http {
         path: &str,
         body: &str,
     ) -> Result<Reply> {
-        self.begin_on(earlier.stream, method, path, body)?.reply()
+        self.write_request(earlier.stream, method, path, body)?.reply()
     }
 
-    fn begin_on(&self, mut stream: Stream, method: &str, path: &str, body: &str) -> Result<Sent> {
+    fn write_request(
+        &self,
+        mut stream: Stream,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Result<Sent> {
         let length = if body.is_empty() {
             String::new()
         } else {
@@ -101,10 +111,12 @@ impl Http {
     }
 }
 
-/// Dropping it hangs up.
+/// A request whose response has not been read. Dropping it closes the connection.
+// RENAME PendingRequest
 pub struct Sent(Stream);
 
 impl Sent {
+    /// Reads the response's status line and headers.
     pub fn reply(mut self) -> Result<Reply> {
         let status = line(&mut self.0)?.split(' ').nth(1).context("no status line")?.parse()?;
         let mut reply = Reply { status, headers: Vec::new(), stream: self.0, left: None };
@@ -124,22 +136,24 @@ fn line(stream: &mut Stream) -> Result<String> {
     Ok(line.trim_end().to_owned())
 }
 
-/// Dropping it hangs up.
+/// A response whose body is read on demand. Dropping it closes the connection.
 pub struct Reply {
+    /// The HTTP status code.
     pub status: u16,
-    /// With names in lower case.
+    /// The headers, with their names in lower case.
     pub headers: Vec<(String, String)>,
     stream: Stream,
-    /// None while a chunked body goes on.
+    /// How many bytes of the body are unread, or `None` until a chunked body ends.
     left: Option<usize>,
 }
 
 impl Reply {
+    /// Returns the first header with this lower-case name.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
     }
 
-    /// The next piece of the body, or None at its proper end. A body that is cut is an error.
+    /// Returns the next piece of the body, or `None` at its proper end. Fails if the body is cut.
     pub fn chunk(&mut self) -> Result<Option<Vec<u8>>> {
         let size = match self.left {
             Some(left) => left.min(1 << 16),
@@ -163,17 +177,18 @@ impl Reply {
         self.skip_rest().is_err_and(|error| !error.downcast_ref().is_some_and(is_timeout))
     }
 
-    /// Reads the rest of the body, and returns how long that was.
+    /// Reads the rest of the body, and returns its length in bytes.
     pub fn skip_rest(&mut self) -> Result<u64> {
         std::iter::from_fn(|| self.chunk().transpose()).map(|chunk| Ok(chunk?.len() as u64)).sum()
     }
 
+    /// Reads the rest of the body as text.
     pub fn text(&mut self) -> Result<String> {
         let chunks = std::iter::from_fn(|| self.chunk().transpose()).collect::<Result<Vec<_>>>()?;
         Ok(String::from_utf8_lossy(&chunks.concat()).into_owned())
     }
 
-    /// The code and message of a response that must be a Kubernetes `Status`.
+    /// Returns the code and message of a Kubernetes `Status`. Fails if the body is anything else.
     pub fn refusal(mut self) -> Result<(u16, String)> {
         let text = self.text()?;
         let status: Value =

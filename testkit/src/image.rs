@@ -23,7 +23,7 @@ impl Default for Archive {
 }
 
 impl Archive {
-    fn append(&mut self, path: &str, (kind, mode): (EntryType, u32), content: &[u8]) -> Result<()> {
+    fn append(&mut self, path: &str, kind: EntryType, mode: u32, content: &[u8]) -> Result<()> {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
         header.set_mode(mode);
@@ -37,19 +37,22 @@ impl Archive {
         Ok(self.0.append_data(&mut header, path.trim_start_matches('/'), content)?)
     }
 
+    /// Adds a file that is not executable.
     pub fn file(&mut self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
-        self.append(path, (EntryType::Regular, 0o644), content.as_ref())
+        self.append(path, EntryType::Regular, 0o644, content.as_ref())
     }
 
+    /// Adds an executable copy of the file `from`.
     pub fn program(&mut self, path: &str, from: &Path) -> Result<()> {
-        self.append(path, (EntryType::Regular, 0o755), &fs::read(from)?)
+        self.append(path, EntryType::Regular, 0o755, &fs::read(from)?)
     }
 
+    /// Finishes the archive, and returns it compressed with gzip.
     pub fn gzipped(self) -> Result<Vec<u8>> {
         gzip(&self.0.into_inner()?)
     }
 
-    /// Returns its descriptor.
+    /// Adds an OCI blob, and returns the blob's descriptor.
     fn blob(&mut self, media: &str, content: &[u8]) -> Result<Value> {
         let digest = towline_pki::digest(content);
         self.file(&format!("blobs/sha256/{digest}"), content)?;
@@ -65,8 +68,8 @@ fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-/// The name by which a container runtime looks for `NAME:TAG`.
-fn in_full(name: &str) -> String {
+/// Returns the fully qualified name by which a container runtime looks for `NAME:TAG`.
+fn qualified_name(name: &str) -> String {
     match name.split_once('/') {
         None => format!("docker.io/library/{name}"),
         Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => name.to_owned(),
@@ -74,11 +77,11 @@ fn in_full(name: &str) -> String {
     }
 }
 
-/// One layer, and how to run it.
+/// A container image with one layer.
 pub struct Image {
     pub(crate) layer: Archive,
     config: Value,
-    /// As `uname -m` has it.
+    /// The CPU architecture, as `uname -m` prints it.
     pub architecture: String,
 }
 
@@ -87,7 +90,7 @@ impl Image {
         Self { layer: Archive::default(), config, architecture: std::env::consts::ARCH.to_owned() }
     }
 
-    /// The binary and Mozilla's CAs, and no shell.
+    /// Returns towline's image, which holds the binary and Mozilla's CAs, and no shell.
     pub fn towline(binary: &Path) -> Result<Self> {
         let labels = json!({
             "org.opencontainers.image.title": "towline",
@@ -107,12 +110,12 @@ impl Image {
 
     /// Adds helm, and the folder for temporary files that it needs.
     pub fn with_helm(mut self, helm: &Path) -> Result<Self> {
-        self.layer.append("tmp", (EntryType::Directory, 0o1777), b"")?;
+        self.layer.append("tmp", EntryType::Directory, 0o1777, b"")?;
         self.layer.program("/usr/local/bin/helm", helm)?;
         Ok(self)
     }
 
-    /// A static binary has none.
+    /// Adds the shared libraries that `binary` loads. A static binary has none.
     pub(crate) fn with_libraries_of(mut self, binary: &Path) -> Result<Self> {
         let listed = command("ldd").arg(binary).run()?.stdout;
         for library in listed.split_whitespace().filter(|word| word.starts_with('/')) {
@@ -123,19 +126,20 @@ impl Image {
 
     pub(crate) fn busybox(entrypoint: &[&str]) -> Result<Self> {
         let mut image = Self::new(json!({"Entrypoint": entrypoint, "Env": ["PATH=/bin"]}));
-        image.layer.append("tmp", (EntryType::Directory, 0o1777), b"")?;
+        image.layer.append("tmp", EntryType::Directory, 0o1777, b"")?;
         image.layer.program(BUSYBOX, BUSYBOX.as_ref())?;
         for applet in
             command(BUSYBOX).arg("--list").ok()?.lines().filter(|applet| *applet != "busybox")
         {
-            image.layer.append(&format!("bin/{applet}"), (EntryType::Symlink, 0o755), b"")?;
+            image.layer.append(&format!("bin/{applet}"), EntryType::Symlink, 0o755, b"")?;
         }
         Ok(image)
     }
 
-    /// An OCI layout in a tar archive, which `docker load` reads too. Each name is `NAME:TAG`.
+    /// Returns an OCI layout in a tar archive, which `docker load` reads too. Each name is `NAME:TAG`.
     pub fn archive(self, names: &[&str], is_compressed: bool) -> Result<Vec<u8>> {
-        let (plain, mut archive) = (self.layer.0.into_inner()?, Archive::default());
+        let plain = self.layer.0.into_inner()?;
+        let mut archive = Archive::default();
         let architecture = match &*self.architecture {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
@@ -160,7 +164,7 @@ impl Image {
         let manifest = archive.blob("manifest.v1+json", manifest.to_string().as_bytes())?;
         let named = names.iter().map(|name| {
             let mut one = manifest.clone();
-            one["annotations"] = json!({"io.containerd.image.name": in_full(name), "org.opencontainers.image.ref.name": name.rsplit(':').next()});
+            one["annotations"] = json!({"io.containerd.image.name": qualified_name(name), "org.opencontainers.image.ref.name": name.rsplit(':').next()});
             one
         });
         archive.file(

@@ -5,18 +5,22 @@ use std::fs;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::signer::changed;
+use crate::signer::merged;
 use crate::{Nginx, Signer, free_port};
 
+/// An OpenID issuer on loopback that imitates GitLab and GitHub.
 pub struct Issuer {
+    /// The server of the discovery document and the keys.
     pub nginx: Nginx,
+    /// The key that signs the issuer's tokens.
     pub signer: Signer,
 }
 
 impl Issuer {
-    /// What GitHub's runner would hold, to ask for a token at [`Self::github_url`].
+    /// The bearer token with which a GitHub runner asks for an ID token at [`Self::github_url`].
     pub const GITHUB_BEARER: &str = "the-runners-own-token";
 
+    /// Starts an issuer that publishes one RS256 key.
     pub fn start() -> Result<Self> {
         let server = format!(
             r#"access_log $root/requests;
@@ -37,6 +41,7 @@ impl Issuer {
         Ok(issuer)
     }
 
+    /// Returns the issuer's URL, which is also the `iss` claim of its tokens.
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.nginx.port)
     }
@@ -50,10 +55,11 @@ impl Issuer {
 
     /// Serves the usual discovery document, with these changes.
     pub fn describe(&self, changes: &Value) -> Result<()> {
-        let usual = json!({"issuer": self.url(), "jwks_uri": format!("{}/keys", self.url())});
-        self.serve(".well-known/openid-configuration", &changed(usual, changes))
+        let default = json!({"issuer": self.url(), "jwks_uri": format!("{}/keys", self.url())});
+        self.serve(".well-known/openid-configuration", &merged(default, changes))
     }
 
+    /// Replaces the published key set with the keys of these signers.
     pub fn publish(&self, signers: &[&Signer]) -> Result<()> {
         self.serve(
             "keys",
@@ -61,14 +67,14 @@ impl Issuer {
         )
     }
 
-    /// How many requests it has had for paths that start so.
+    /// Counts the GET requests so far whose path starts with `path`.
     pub fn requests(&self, path: &str) -> Result<usize> {
         Ok(fs::read_to_string(self.nginx.root().join("requests"))?
             .matches(&format!("GET {path}"))
             .count())
     }
 
-    /// The object that makes a hub believe it.
+    /// Returns the Issuer object that makes a hub trust this issuer.
     pub fn object(&self, name: &str, profile: &str) -> Result<Value> {
         let spec = json!({"url": self.url(), "audience": "towline", "profile": profile, "ca": fs::read_to_string(self.nginx.tls.ca())?});
         Ok(
@@ -78,15 +84,16 @@ impl Issuer {
 
     fn claims(&self, own: Value, changes: &Value) -> Value {
         let now = jiff::Timestamp::now().as_second();
-        let usual = json!({"iss": self.url(), "aud": "towline", "iat": now, "nbf": now - 5, "exp": now + 3600, "jti": format!("{:032x}", fastrand::u128(..))});
-        changed(changed(usual, &own), changes)
+        let default = json!({"iss": self.url(), "aud": "towline", "iat": now, "nbf": now - 5, "exp": now + 3600, "jti": format!("{:032x}", fastrand::u128(..))});
+        merged(merged(default, &own), changes)
     }
 
-    /// What GitLab says of a job on the protected branch of `shop/api`, with these changes.
+    /// Returns GitLab's claims for a job on the protected branch of `shop/api`, with these changes.
     pub fn gitlab_claims(&self, changes: &Value) -> Value {
-        let text = |name: &str, usual| changes[name].as_str().unwrap_or(usual).to_owned();
-        let (project, branch, commit) =
-            (text("project_path", "shop/api"), text("ref", "main"), "7".repeat(40));
+        let text = |name: &str, default| changes[name].as_str().unwrap_or(default).to_owned();
+        let project = text("project_path", "shop/api");
+        let branch = text("ref", "main");
+        let commit = "7".repeat(40);
         let own = json!({
             "sub": format!("project_path:{project}:ref_type:branch:ref:{branch}"),
             "namespace_id": "72", "namespace_path": project.split('/').next(), "project_id": "20", "project_path": project,
@@ -100,11 +107,12 @@ impl Issuer {
         self.claims(own, changes)
     }
 
+    /// Returns a signed ID token with the claims of [`Self::gitlab_claims`].
     pub fn gitlab_token(&self, changes: &Value) -> Result<String> {
         self.signer.sign(&json!({}), &self.gitlab_claims(changes))
     }
 
-    /// From now on it hands out a token for a GitHub job of `shop/api`, with these changes. Returns where.
+    /// Starts serving a token for a GitHub job of `shop/api`, with these changes. Returns the token's URL.
     pub fn github_url(&self, changes: &Value) -> Result<String> {
         let own = json!({
             "sub": "repo:shop/api:ref:refs/heads/main", "repository": "shop/api", "repository_id": "74",

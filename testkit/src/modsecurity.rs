@@ -8,9 +8,9 @@ use tempfile::TempDir;
 
 use crate::{Process, command, free_port, listening, scratch};
 
-/// Debian's `modsecurity-crs`, as it is.
+/// The file that loads Debian's unmodified `modsecurity-crs`.
 pub const DEBIAN_CRS: &str = "/usr/share/modsecurity-crs/owasp-crs.load";
-/// It names the folder of another CRS release to compare with.
+/// The variable that names the folder of another CRS release to compare with.
 const OTHER_CRS: &str = "TOWLINE_TEST_CRS";
 
 const SETTINGS: &str = r#"SecRuleEngine On
@@ -23,10 +23,11 @@ SecRule REQBODY_ERROR "!@eq 0" "id:200002,phase:2,deny,status:400,log"
 SecRule MULTIPART_STRICT_ERROR "!@eq 0" "id:200003,phase:2,deny,status:400,log"
 "#;
 
-/// One file for both engines.
+/// A rules file that loads the CRS, and that both engines can read.
 pub struct Crs(TempDir);
 
 impl Crs {
+    /// Writes the file for this paranoia level, with or without inspection of response bodies.
     pub fn new(paranoia: u8, reads_responses: bool) -> Result<Self> {
         let [setup, rules] = match std::env::var(OTHER_CRS) {
             Ok(folder) => [format!("{folder}/crs-setup.conf.example"), format!("{folder}/rules")],
@@ -44,21 +45,26 @@ impl Crs {
         Ok(crs)
     }
 
+    /// Returns the path of the rules file.
     pub fn path(&self) -> PathBuf {
         self.0.path().join("rules.conf")
     }
 }
 
+/// nginx with libmodsecurity, as a reverse proxy.
 pub struct ModSecurity {
+    /// The nginx process.
     pub process: Process,
+    /// The loopback port on which nginx serves plain HTTP.
     pub port: u16,
     dir: TempDir,
 }
 
 impl ModSecurity {
-    /// One process in front of `backend`. With `is_logged`, its log has every match.
+    /// Starts one process in front of `backend`. With `is_logged`, its log has every match.
     pub fn start(rules: &Path, backend: &str, is_logged: bool) -> Result<Self> {
-        let (dir, port) = (scratch("modsecurity")?, free_port()?);
+        let dir = scratch("modsecurity")?;
+        let port = free_port()?;
         let (level, log) = if is_logged { ("info", "connections ids") } else { ("error", "off") };
         let config = format!(
             "load_module /usr/lib/nginx/modules/ndk_http_module.so;
@@ -85,7 +91,7 @@ impl ModSecurity {
         Ok(Self { process, port, dir })
     }
 
-    /// Each request's `X-Request-Id`, with the lines that were logged about its connection.
+    /// Returns each request's `X-Request-Id`, with the lines that were logged about its connection.
     pub fn logged(&self) -> Result<Vec<(String, Vec<String>)>> {
         let log = String::from_utf8_lossy(&fs::read(self.dir.path().join("log"))?).into_owned();
         let mut by_connection = std::collections::HashMap::<_, Vec<_>>::new();

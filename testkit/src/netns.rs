@@ -10,12 +10,13 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{Run, command};
 
-/// It has no name, and is held by a process that ends with this one, so a crash leaves nothing.
+/// An unnamed network namespace. A child that exits with this process holds it, so a crash leaves nothing.
 pub struct Netns {
     holder: Child,
 }
 
 impl Netns {
+    /// Creates a namespace that has only loopback.
     pub fn new() -> Result<Self> {
         let mut unshare = command("unshare");
         unshare.args(["--net", "sh", "-c", "ip link set lo up && echo && exec cat"]);
@@ -26,12 +27,12 @@ impl Netns {
         Ok(netns)
     }
 
-    /// The process id by which `ip` and `nsenter` know it.
+    /// Returns the process id by which `ip` and `nsenter` find the namespace.
     pub fn id(&self) -> u32 {
         self.holder.id()
     }
 
-    /// Runs `work` on a thread inside. Its sockets, threads and children stay inside.
+    /// Runs `work` on a thread inside the namespace. The thread's sockets, threads and children stay inside.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let handle = File::open(format!("/proc/{}/ns/net", self.id()))?;
         std::thread::scope(|scope| {
@@ -43,6 +44,7 @@ impl Netns {
         })
     }
 
+    /// Runs a script with `sh -e` inside the namespace, and returns its stdout.
     pub fn shell(&self, script: &str) -> Result<String> {
         self.enter(|| command("sh").args(["-ec", script]).ok())
     }
@@ -50,7 +52,7 @@ impl Netns {
 
 impl Drop for Netns {
     fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
+        // Waiting closes the holder's stdin, which makes the holder exit.
         let _ = self.holder.wait();
     }
 }

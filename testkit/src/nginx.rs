@@ -17,6 +17,7 @@ pub struct ServerCertificate {
 }
 
 impl ServerCertificate {
+    /// Issues a certificate for `host` from a new CA. It lasts one day.
     pub fn new(host: &str) -> Result<Self> {
         let ca = Authority::generate("unrelated")?;
         let profile = CertificateProfile {
@@ -31,30 +32,39 @@ impl ServerCertificate {
         Ok(files)
     }
 
+    /// Returns the path of the CA's certificate.
     pub fn ca(&self) -> PathBuf {
         self.dir.path().join("ca.crt")
     }
 
+    /// Returns the path of the server's certificate.
     pub fn certificate(&self) -> PathBuf {
         self.dir.path().join("tls.crt")
     }
 
+    /// Returns the path of the server's private key.
     pub fn key(&self) -> PathBuf {
         self.dir.path().join("tls.key")
     }
 }
 
+/// A running nginx.
 pub struct Nginx {
+    /// The nginx process.
     pub process: Process,
+    /// The port on which nginx serves TLS.
     pub port: u16,
+    /// The certificate that nginx presents.
     pub tls: ServerCertificate,
     dir: TempDir,
 }
 
 impl Nginx {
-    /// `http` and `server` are directives for those blocks. `$root` in them is [`Self::root`].
+    /// Starts nginx. `listen` holds further parameters of the `listen` directive, and `http` and `server`
+    /// hold directives for those blocks. `$root` in them stands for [`Self::root`].
     pub fn start(host: &str, port: u16, listen: &str, http: &str, server: &str) -> Result<Self> {
-        let (dir, tls) = (scratch("nginx")?, ServerCertificate::new(host)?);
+        let dir = scratch("nginx")?;
+        let tls = ServerCertificate::new(host)?;
         let config = format!(
             "daemon off; master_process off; pid pid; error_log stderr; worker_rlimit_nofile 8192;
             events {{ worker_connections 4096; }}
@@ -85,8 +95,8 @@ impl Nginx {
         Ok(Self { process, port, tls, dir })
     }
 
-    /// A load balancer for the hub on `hub_port`, as plain as can pass a WebSocket: it speaks HTTP/2
-    /// to clients, and buffers unless told not to. It logs `STATUS UPGRADE PATH` to `upgrades`.
+    /// Starts the plainest load balancer that can pass a WebSocket to the hub on `hub_port`. It speaks HTTP/2
+    /// to clients, and buffers unless told not to. It logs `STATUS UPGRADE PATH` to the file `upgrades`.
     pub fn in_front_of(host: &str, port: u16, hub_port: u16) -> Result<Self> {
         Self::cutting_idle(host, port, hub_port, "1h")
     }
@@ -106,7 +116,7 @@ impl Nginx {
         Self::start(host, port, "http2", http, &server)
     }
 
-    /// The folder that it serves files from.
+    /// Returns the folder that nginx serves files from.
     pub fn root(&self) -> &std::path::Path {
         self.dir.path()
     }

@@ -12,18 +12,20 @@ use towline_workers::{NODE_SCRIPT, containerd_settings, nested_kubelet_settings}
 use crate::cluster::scratch;
 use crate::{CertificateSubject, Cluster, Image, Run, command, eventually};
 
-/// These exist only inside the node's network namespace.
+/// The node's address. It and the pod addresses below exist only inside the node's network namespace.
 pub(crate) const NODE_IP: &str = "10.200.0.1";
 pub(crate) const POD_GATEWAY: &str = "10.244.0.1/24";
 pub(crate) const POD_NETWORK: &str = "10.244.0.0/24";
 
+/// containerd and the other programs of one node.
 pub struct Node {
     script: Child,
     dir: TempDir,
 }
 
 impl Node {
-    /// Pods can use the images `busybox:local`, and `towline:local` or `towline:next`, which are the same.
+    /// Starts a node and waits until it is ready. Pods can use the image `busybox:local`, and towline's
+    /// image under the names `towline:local` and `towline:next`.
     pub(crate) fn start(
         cluster: &Cluster,
         towline: &Path,
@@ -70,7 +72,7 @@ impl Node {
             .into_iter()
             .flatten()
             .for_each(|(name, value)| kubelet_config[name] = value.clone());
-        // No conntrack limit is set: root in a container may not.
+        // No conntrack limit is set, since root in a container may not set one.
         let proxy_config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
             "clientConnection": {"kubeconfig": proxy.kubeconfig}, "clusterCIDR": POD_NETWORK, "oomScoreAdj": 0,
@@ -123,7 +125,8 @@ impl Node {
         for (number, image) in images.iter().enumerate() {
             std::os::unix::fs::symlink(image, dir.path().join(format!("images/{number}")))?;
         }
-        let (log, mut script) = (File::create(dir.path().join("log"))?, command("bash"));
+        let log = File::create(dir.path().join("log"))?;
+        let mut script = command("bash");
         script
             .arg("node.sh")
             .current_dir(&dir)
@@ -133,12 +136,13 @@ impl Node {
         Ok(Self { script: script.spawn()?, dir })
     }
 
+    /// Returns the output of the node's programs so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.dir.path().join("log")).unwrap_or_default())
             .into_owned()
     }
 
-    /// Makes one, and returns its path on the node.
+    /// Creates a folder for a volume, and returns its path on the node.
     pub(crate) fn folder(&self, name: &str) -> Result<String> {
         let path = format!("var/lib/volumes/{name}");
         fs::create_dir_all(self.dir.path().join(&path))?;
@@ -148,7 +152,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
+        // Waiting closes the script's stdin, which makes the script exit.
         let _ = self.script.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! Debian's Pebble, an ACME CA on loopback, for which every name is loopback.
+//! Debian's Pebble, an ACME CA on loopback that resolves every name to loopback.
 
 use std::path::PathBuf;
 
@@ -8,8 +8,9 @@ use tempfile::TempDir;
 
 use crate::{Process, Run, ServerCertificate, command, free_port, listening, scratch};
 
+/// A running Pebble, with its DNS server.
 pub struct Pebble {
-    /// Of its own server.
+    /// The certificate of Pebble's own HTTPS server.
     pub tls: ServerCertificate,
     port: u16,
     management: u16,
@@ -18,9 +19,10 @@ pub struct Pebble {
 }
 
 impl Pebble {
-    /// It asks for the answers to challenges on `http_port`, and its certificates last `seconds`.
+    /// Starts a CA that validates challenges on `http_port`, and whose certificates last `seconds`.
     pub fn start(http_port: u16, seconds: u32) -> Result<Self> {
-        let (dir, tls) = (scratch("pebble")?, ServerCertificate::new("127.0.0.1")?);
+        let dir = scratch("pebble")?;
+        let tls = ServerCertificate::new("127.0.0.1")?;
         let [port, management, dns, dns_management] =
             [free_port()?, free_port()?, free_port()?, free_port()?];
         let at = |port: u16| format!("127.0.0.1:{port}");
@@ -53,16 +55,15 @@ impl Pebble {
         Ok(Self { tls, port, management, _processes: [names, pebble], dir })
     }
 
+    /// Returns the URL of the ACME directory.
     pub fn directory(&self) -> String {
         format!("https://127.0.0.1:{}/dir", self.port)
     }
 
-    /// A file with the root of the certificates that it issues.
+    /// Fetches the root of the certificates that Pebble issues, and returns the file's path.
     pub fn root(&self) -> Result<PathBuf> {
-        let (file, url) = (
-            self.dir.path().join("root.crt"),
-            format!("https://127.0.0.1:{}/roots/0", self.management),
-        );
+        let file = self.dir.path().join("root.crt");
+        let url = format!("https://127.0.0.1:{}/roots/0", self.management);
         command("curl")
             .args(["--silent", "--fail", &url, "--cacert"])
             .arg(self.tls.ca())

@@ -9,16 +9,19 @@ use crate::cluster::scratch;
 use crate::postgres::unprivileged;
 use crate::{Postgres, Process, free_port, listening};
 
+/// A running PgBouncer.
 pub struct PgBouncer {
     _process: Process,
+    /// The loopback port that clients connect to.
     pub port: u16,
     _dir: TempDir,
 }
 
 impl PgBouncer {
-    /// `mode` is `session` or `transaction`.
+    /// Starts a pooler for all of `server`'s databases. `mode` is `session` or `transaction`.
     pub fn in_front_of(server: &Postgres, mode: &str) -> Result<Self> {
-        let (dir, port) = (scratch("pgbouncer")?, free_port()?);
+        let dir = scratch("pgbouncer")?;
+        let port = free_port()?;
         let settings = format!(
             "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
              unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = {mode}\n",

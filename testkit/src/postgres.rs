@@ -96,18 +96,22 @@ const PACKAGES: &[(&str, &str)] = &[
     ),
 ];
 
+/// A running PostgreSQL server, whose superuser is `towline`.
 pub struct Postgres {
     process: Process,
+    /// The port on which the server listens.
     pub port: u16,
+    /// The server's certificate, for `127.0.0.1`. A standby does not serve TLS.
     pub tls: ServerCertificate,
     dir: TempDir,
 }
 
-/// The server finds all else by its own place, but has the path of its time zones built in. conda
-/// packages leave room there for the real one.
+/// Patches the path of the time zones into the server's binary. The server finds all other files relative
+/// to itself, but that path is built in. conda packages leave room there for the real path.
 fn relocate(prefix: &Path) -> Result<()> {
     const ZONES: &str = "/share/zoneinfo";
-    let (server, path) = (prefix.join("bin/postgres"), format!("{}{ZONES}", prefix.display()));
+    let server = prefix.join("bin/postgres");
+    let path = format!("{}{ZONES}", prefix.display());
     let mut bytes = fs::read(&server)?;
     let mut strings = bytes.split_mut(|byte| *byte == 0);
     let room = strings.find(|text| text.ends_with(ZONES.as_bytes()) && text.len() >= path.len());
@@ -118,7 +122,8 @@ fn relocate(prefix: &Path) -> Result<()> {
     Ok(fs::write(server, bytes)?)
 }
 
-/// PostgreSQL will not run as root. In a user namespace root is somebody else, who owns the same files.
+/// Returns a command that does not run as root, which PostgreSQL refuses. In a user namespace, root
+/// becomes another user who owns the same files.
 pub(crate) fn unprivileged(path: PathBuf) -> Command {
     if !is_root() {
         return command(path);
@@ -133,25 +138,29 @@ fn program(name: &str) -> Result<Command> {
 }
 
 impl Postgres {
+    /// The password of the user `towline`.
     pub const PASSWORD: &str = "password-of-the-database";
 
-    /// Downloads it, if that is still to do.
+    /// Downloads PostgreSQL, unless it is already in the cache.
     pub fn fetch() -> Result<()> {
         program("postgres").map(drop)
     }
 
+    /// Starts a server on a free loopback port.
     pub fn start() -> Result<Self> {
         Self::start_on("127.0.0.1")
     }
 
-    /// For pods: it also listens on the node's address. It must be started inside an [`Island`](crate::Island).
+    /// Starts a server that pods can reach, since it also listens on the node's address. Call this inside the
+    /// network namespace of a [`SingleNodeCluster`](crate::SingleNodeCluster).
     pub fn start_on_node() -> Result<Self> {
         Self::start_on(&format!("127.0.0.1,{}", crate::node::NODE_IP))
     }
 
     fn start_on(addresses: &str) -> Result<Self> {
-        let (dir, port, tls) =
-            (scratch("postgres")?, free_port()?, ServerCertificate::new("127.0.0.1")?);
+        let dir = scratch("postgres")?;
+        let port = free_port()?;
+        let tls = ServerCertificate::new("127.0.0.1")?;
         fs::write(dir.path().join("password"), Self::PASSWORD)?;
         let flags =
             "--no-sync --no-locale -E UTF8 -U towline -A scram-sha-256 --pwfile password data";
@@ -188,7 +197,8 @@ impl Postgres {
 
     /// Starts a hot standby that streams from this server.
     pub fn standby(&self) -> Result<Self> {
-        let (dir, port) = (scratch("postgres")?, free_port()?);
+        let dir = scratch("postgres")?;
+        let port = free_port()?;
         let flags = ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "-D", "data", "-d"];
         program("pg_basebackup")?.args(flags).arg(self.url("postgres")).current_dir(&dir).ok()?;
         let path = dir.path().join("data/postgresql.conf");
@@ -206,7 +216,7 @@ impl Postgres {
         Self::load(&self.url("postgres"), "SELECT pg_promote()")
     }
 
-    /// Stops it as a crash would.
+    /// Stops the server as a crash would.
     pub fn stop(&mut self) -> Result<()> {
         if self.process.exit_status().is_none() {
             signal(self.process.id(), Signal::QUIT)?;
@@ -214,6 +224,7 @@ impl Postgres {
         crate::towline::exit_code(&mut self.process).map(drop)
     }
 
+    /// Stops the server if it is running, and starts it again with the same data and port.
     pub fn restart(&mut self) -> Result<()> {
         self.stop()?;
         self.process = Self::launch(&self.dir)?;
@@ -244,7 +255,7 @@ impl Postgres {
         Self::psql(url)?.run_with(sql)?.ok().map(drop)
     }
 
-    /// `psql` on the database at this URL. It reads SQL from its input.
+    /// Returns a `psql` command for the database at this URL. It reads SQL from its stdin.
     pub fn psql(url: &str) -> Result<Command> {
         let mut psql = program("psql")?;
         psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", url]);

@@ -76,12 +76,16 @@ const EARLIER_SERVER: Package = Package {
     programs: SERVER.programs,
 };
 
+/// The packages for kubectl alone.
 pub const KUBECTL: &[Package] = &[CLIENT];
+/// The packages for helm alone.
 pub const HELM_ALONE: &[Package] = &[HELM];
+/// The packages for etcd, the control plane's programs and kubectl.
 pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
+/// The packages for a cluster with a node, and for helm, Prometheus and SeaweedFS.
 pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS, SEAWEEDFS];
 
-/// From PyPI: the client under test, the checkers for the script that drives it, and those for schemas.
+/// The packages from PyPI: the client under test, checkers for the script that drives it, and schema checkers.
 const PYTHON_PACKAGES: &[&str] = &[
     "check-jsonschema==0.40.0",
     "openapi-spec-validator==0.9.0",
@@ -93,7 +97,7 @@ const PYTHON_PACKAGES: &[&str] = &[
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
 const DOWNLOAD_TRIES: u32 = 4;
 
-/// `TOWLINE_CACHE`, or `towline` in the user's cache folder.
+/// Returns the cache folder, which is `TOWLINE_CACHE` or else `towline` in the user's cache folder.
 pub fn cache() -> PathBuf {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -104,13 +108,13 @@ pub fn cache() -> PathBuf {
     std::path::absolute(&chosen).unwrap_or(chosen)
 }
 
-/// A folder in the cache whose name changes with `pins`, so that checkouts can share the cache.
+/// Returns a folder in the cache whose name changes with `pins`, so that checkouts can share the cache.
 pub(crate) fn pinned_folder<'a>(kind: &str, pins: impl Iterator<Item = &'a str>) -> PathBuf {
     let digest = towline_pki::digest(pins.collect::<String>().as_bytes());
     cache().join(format!("{kind}-{}", hex::encode(&digest.0[..4])))
 }
 
-/// The folder of the programs. `TOWLINE_PROGRAMS` names one of the user's own.
+/// Returns the folder that holds the programs. `TOWLINE_PROGRAMS` replaces it with the user's own folder.
 pub fn folder() -> PathBuf {
     std::env::var_os("TOWLINE_PROGRAMS").map_or_else(
         || pinned_folder("programs", ALL.iter().map(|package| package.file)),
@@ -118,7 +122,7 @@ pub fn folder() -> PathBuf {
     )
 }
 
-/// Held while a folder is filled, by this process or another.
+/// Locks the cache against other threads and processes. Hold the lock while filling a folder.
 pub(crate) fn lock() -> Result<File> {
     fs::create_dir_all(cache()).with_context(|| {
         format!("cannot make the cache {}; set TOWLINE_CACHE", cache().display())
@@ -133,22 +137,23 @@ pub fn fetch(packages: &[Package]) -> Result<()> {
     fetch_into(&folder(), packages)
 }
 
-/// The folder of the control plane's programs of the minor version before, which are fetched if they are missing.
+/// Returns the folder with the previous minor version's control plane, which is fetched if it is missing.
 pub fn earlier_version() -> Result<PathBuf> {
     let folder = pinned_folder("programs", [EARLIER_SERVER.file].into_iter());
     fetch_into(&folder, &[EARLIER_SERVER]).map(|()| folder)
 }
 
-/// Traefik, which only a benchmark needs.
+/// Returns the path of Traefik, which is fetched if it is missing. Only a benchmark needs it.
 pub fn traefik() -> Result<PathBuf> {
     single(TRAEFIK)
 }
 
+/// Returns the path of oauth2-proxy, which is fetched if it is missing.
 pub fn oauth2_proxy() -> Result<PathBuf> {
     single(OAUTH2_PROXY)
 }
 
-/// The one program of a package. It is fetched if it is missing.
+/// Returns the path of a package's only program, which is fetched if it is missing.
 fn single(package: Package) -> Result<PathBuf> {
     let own = std::env::var_os("TOWLINE_PROGRAMS").map(PathBuf::from);
     let folder = own.unwrap_or_else(|| pinned_folder("programs", [package.file].into_iter()));
@@ -176,14 +181,15 @@ fn fetch_into(folder: &Path, packages: &[Package]) -> Result<()> {
     Ok(())
 }
 
-/// A folder that holds all of these packages, each a file's name and digest. If it is missing it is
-/// made, and then handed to `finish`.
+/// Returns a folder that holds all of these packages, each given as a file name and a digest. If the
+/// folder is missing, the packages are unpacked and the folder is passed to `finish`.
 pub(crate) fn prefix(
     name: &str,
     packages: &[(&str, &str)],
     finish: fn(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let (folder, _lock) = (pinned_folder(name, packages.iter().map(|(file, _)| *file)), lock()?);
+    let folder = pinned_folder(name, packages.iter().map(|(file, _)| *file));
+    let _lock = lock()?;
     if !folder.join("complete").exists() {
         ensure!(
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
@@ -239,7 +245,8 @@ fn read_with_progress(agent: &ureq::Agent, url: &str, name: &str) -> Result<Vec<
     let body = agent.get(url).call()?.into_body();
     let total =
         body.content_length().map_or_else(|| "?".to_owned(), |bytes| (bytes >> 20).to_string());
-    let (mut reader, mut bytes) = (body.into_reader().take(MAX_DOWNLOAD_BYTES), Vec::new());
+    let mut reader = body.into_reader().take(MAX_DOWNLOAD_BYTES);
+    let mut bytes = Vec::new();
     let (step, end) = if io::stderr().is_terminal() { (1 << 20, '\r') } else { (16 << 20, '\n') };
     while reader.by_ref().take(step).read_to_end(&mut bytes)? > 0 {
         eprint!("  {} of {total} MiB{end}", bytes.len() >> 20);
@@ -261,7 +268,7 @@ fn unpack(file: &str, sha256: &str, take: impl FnOnce(&mut dyn Read) -> Result<(
     open().with_context(|| format!("cannot unpack {file}"))
 }
 
-/// Each program appears under its name only once it is whole.
+/// Extracts a package's programs. Each program appears under its name only once it is complete.
 fn take_programs(package: &Package, tar: impl Read, folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
@@ -280,9 +287,10 @@ fn take_programs(package: &Package, tar: impl Read, folder: &Path) -> Result<()>
     Ok(())
 }
 
-/// The `bin` folder of a Python environment with the pinned packages, made if it is missing.
+/// Returns the `bin` folder of a Python environment with the pinned packages, creating it if it is missing.
 pub fn python() -> Result<PathBuf> {
-    let (folder, _lock) = (pinned_folder("python", PYTHON_PACKAGES.iter().copied()), lock()?);
+    let folder = pinned_folder("python", PYTHON_PACKAGES.iter().copied());
+    let _lock = lock()?;
     if !folder.join("complete").exists() {
         eprintln!("Installing {}", PYTHON_PACKAGES.join(" "));
         command("python3").args(["-m", "venv", "--clear"]).arg(&folder).ok()?;
@@ -296,9 +304,10 @@ pub fn python() -> Result<PathBuf> {
     Ok(folder.join("bin"))
 }
 
-/// The `node_modules` of this npm manifest and lock file, installed if it is missing.
+/// Returns the `node_modules` of this npm manifest and lock file, installing it if it is missing.
 pub(crate) fn node_modules(manifest: &str, locked: &str) -> Result<PathBuf> {
-    let (folder, _lock) = (pinned_folder("node", [locked].into_iter()), lock()?);
+    let folder = pinned_folder("node", [locked].into_iter());
+    let _lock = lock()?;
     if !folder.join("complete").exists() {
         eprintln!("Installing oidc-provider, playwright-core and their checkers");
         fs::create_dir_all(&folder)?;

@@ -13,14 +13,15 @@ use rustix::process::{Pid, Signal};
 
 use crate::Process;
 
-/// Only ends a hang. It is far above what anything takes on a loaded machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+/// The time limit that ends a hang. It is far above what anything takes on a loaded machine.
+pub(crate) const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// Returns whether this process runs as root.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// A command with the pinned programs first on `PATH`, and none of the user's other settings.
+/// Returns a command with the pinned programs first on `PATH`, and no other environment variable.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let folders = [crate::programs::folder()]
@@ -32,12 +33,12 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Retries `check` until it passes.
+/// Retries `check` until it passes, for up to two minutes. `what` completes "gave up waiting until".
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match check() {
-            Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(
+            Err(_) if start.elapsed() < HANG_TIMEOUT => std::thread::sleep(
                 (start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(100)),
             ),
             result => return result.with_context(|| format!("gave up waiting until {what}")),
@@ -59,10 +60,12 @@ pub fn signal(id: u32, signal: Signal) -> Result<()> {
     Ok(rustix::process::kill_process(Pid::from_raw(id.try_into()?).context("no process")?, signal)?)
 }
 
+/// Returns the resident memory of the process with this id.
 pub fn resident_kib(id: u32) -> Result<u64> {
     memory_kib(id, "VmRSS:")
 }
 
+/// Returns the highest resident memory that the process with this id has had.
 pub fn peak_resident_kib(id: u32) -> Result<u64> {
     memory_kib(id, "VmHWM:")
 }
@@ -74,38 +77,48 @@ fn memory_kib(id: u32, field: &str) -> Result<u64> {
     Ok(value.with_context(|| format!("no {field}"))?.parse()?)
 }
 
+/// The result of a command that has exited.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Output {
+    /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
+    /// The standard output.
     pub stdout: String,
+    /// The standard error.
     pub stderr: String,
 }
 
 impl Output {
-    /// Its stdout, if it succeeded.
+    /// Returns the stdout. Fails, with both outputs, unless the exit code is 0.
     pub fn ok(self) -> Result<String> {
         ensure!(self.code == Some(0), "exit code {:?}\n{}{}", self.code, self.stdout, self.stderr);
         Ok(self.stdout)
     }
 }
 
+/// Ways to run a [`Command`] that fail if the command hangs.
 pub trait Run {
-    /// Starts it with this input, to be read line by line.
+    /// Starts the command with this stdin. Its stdout can then be read line by line.
+    // RENAME start_with
     fn begin_with(&mut self, input: &[u8]) -> Result<Running>;
 
+    /// Starts the command with an empty stdin.
+    // RENAME start
     fn begin(&mut self) -> Result<Running> {
         self.begin_with(b"")
     }
 
+    /// Runs the command to its end with this stdin. Any exit code is accepted.
     fn run_with(&mut self, input: &str) -> Result<Output> {
         self.begin_with(input.as_bytes())?.finish()
     }
 
+    /// Runs the command to its end with an empty stdin. Any exit code is accepted.
     fn run(&mut self) -> Result<Output> {
         self.run_with("")
     }
 
-    /// Its stdout, if it succeeds.
+    /// Runs the command and returns its stdout. Fails unless the exit code is 0.
     fn ok(&mut self) -> Result<String> {
         self.run()?.ok()
     }
@@ -114,7 +127,8 @@ pub trait Run {
 impl Run for Command {
     fn begin_with(&mut self, input: &[u8]) -> Result<Running> {
         let name = format!("{:?} {:?}", self.get_program(), self.get_args().collect::<Vec<_>>());
-        let (mut stdin, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut stdin = tempfile::tempfile()?;
+        let stderr = tempfile::tempfile()?;
         stdin.write_all(input)?;
         stdin.rewind()?;
         self.stdin(stdin).stdout(Stdio::piped()).stderr(stderr.try_clone()?);
@@ -133,7 +147,8 @@ impl Run for Command {
     }
 }
 
-/// Killed when it is dropped.
+/// A command that has been started. It is killed when this value is dropped.
+// RENAME RunningCommand
 pub struct Running {
     name: String,
     child: Child,
@@ -142,26 +157,27 @@ pub struct Running {
 }
 
 impl Running {
+    /// Returns the process id.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
     fn next(&mut self) -> Result<Option<String>> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(HANG_TIMEOUT) {
             Ok(line) => Ok(Some(line)),
             Err(RecvTimeoutError::Disconnected) => Ok(None),
             Err(RecvTimeoutError::Timeout) => bail!("{} hangs\n{}", self.name, self.stderr()?),
         }
     }
 
-    /// So far. It leaves alone the offset that the child writes at.
+    /// Returns the stderr so far. Reading does not move the offset that the child writes at.
     pub fn stderr(&self) -> Result<String> {
         let mut bytes = vec![0; self.stderr.metadata()?.len().try_into()?];
         self.stderr.read_exact_at(&mut bytes, 0)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// The next line of its stdout, with its line end.
+    /// Returns the next line of stdout, with its line end. Fails if stdout ends first.
     pub fn line(&mut self) -> Result<String> {
         match self.next()? {
             Some(line) => Ok(line),
@@ -169,13 +185,13 @@ impl Running {
         }
     }
 
-    /// Kills it, if it still runs, and returns what it had said.
+    /// Kills the command if it is still running, and returns its output.
     pub fn interrupt(mut self) -> Result<Output> {
         self.child.kill()?;
         self.finish()
     }
 
-    /// Waits for its end. The stdout is what [`Self::line`] has not taken.
+    /// Waits for the command to exit. The stdout lacks the lines that [`Self::line`] has returned.
     pub fn finish(mut self) -> Result<Output> {
         let mut stdout = String::new();
         while let Some(line) = self.next()? {

@@ -14,14 +14,15 @@ enum Pair {
     Edwards(Ed25519KeyPair),
 }
 
+/// A private key that signs ID tokens.
 pub struct Signer {
     algorithm: String,
     id: String,
     pair: Pair,
 }
 
-/// `base` with the fields of `changes`. A null takes a field away.
-pub(crate) fn changed(mut base: Value, changes: &Value) -> Value {
+/// Returns `base` with the fields of `changes` set. A null removes a field.
+pub(crate) fn merged(mut base: Value, changes: &Value) -> Value {
     if let (Some(fields), Some(changes)) = (base.as_object_mut(), changes.as_object()) {
         fields.extend(changes.clone());
         fields.retain(|_, value| !value.is_null());
@@ -30,7 +31,7 @@ pub(crate) fn changed(mut base: Value, changes: &Value) -> Value {
 }
 
 impl Signer {
-    /// A new key, for the algorithm of this name.
+    /// Generates a key for a JWS algorithm such as `RS256`. `id` is the key's `kid`.
     pub fn new(algorithm: &str, id: &str) -> Result<Self> {
         let rsa = |padding| anyhow::Ok(Pair::Rsa(RsaKeyPair::generate(KeySize::Rsa2048)?, padding));
         let curve = |signing, name| anyhow::Ok(Pair::Curve(EcdsaKeyPair::generate(signing)?, name));
@@ -49,12 +50,13 @@ impl Signer {
         Ok(Self { algorithm: algorithm.to_owned(), id: id.to_owned(), pair })
     }
 
-    /// Its public key, as a JWK.
+    /// Returns the public key as a JWK.
     pub fn published(&self) -> Value {
         let key = match &self.pair {
             Pair::Rsa(pair, _) => {
                 let public = pair.public_key();
-                let (n, e) = (public.modulus(), public.exponent());
+                let n = public.modulus();
+                let e = public.exponent();
                 json!({"kty": "RSA", "n": BASE64.encode(n.big_endian_without_leading_zero()), "e": BASE64.encode(e.big_endian_without_leading_zero())})
             }
             Pair::Curve(pair, curve) => {
@@ -66,17 +68,18 @@ impl Signer {
                 json!({"kty": "OKP", "crv": "Ed25519", "x": BASE64.encode(pair.public_key())})
             }
         };
-        changed(key, &json!({"kid": self.id, "use": "sig", "alg": self.algorithm}))
+        merged(key, &json!({"kid": self.id, "use": "sig", "alg": self.algorithm}))
     }
 
     fn unsigned(&self, header: &Value, claims: &Value) -> String {
-        let header = changed(json!({"alg": self.algorithm, "kid": self.id, "typ": "JWT"}), header);
+        let header = merged(json!({"alg": self.algorithm, "kid": self.id, "typ": "JWT"}), header);
         format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims.to_string()))
     }
 
-    /// `header` has changes to the usual one.
+    /// Returns a signed token. The fields of `header` override those of the default header.
     pub fn sign(&self, header: &Value, claims: &Value) -> Result<String> {
-        let (message, random) = (self.unsigned(header, claims), SystemRandom::new());
+        let message = self.unsigned(header, claims);
+        let random = SystemRandom::new();
         let signature = match &self.pair {
             Pair::Rsa(pair, padding) => {
                 let mut signature = vec![0; pair.public_modulus_len()];
@@ -89,11 +92,11 @@ impl Signer {
         Ok(format!("{message}.{}", BASE64.encode(signature)))
     }
 
-    /// HS256 tokens, each with one spelling of the public key as its secret.
+    /// Returns HS256 tokens, each with one encoding of the public key as its secret.
     pub fn sign_with_public_key(&self, claims: &Value) -> Result<Vec<String>> {
         let Pair::Rsa(pair, _) = &self.pair else { bail!("it is not an RSA key") };
-        let (message, public) =
-            (self.unsigned(&json!({"alg": "HS256"}), claims), pair.public_key());
+        let message = self.unsigned(&json!({"alg": "HS256"}), claims);
+        let public = pair.public_key();
         let secrets = [
             public.as_ref(),
             public.modulus().big_endian_without_leading_zero(),

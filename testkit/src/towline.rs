@@ -27,35 +27,40 @@ fn logs(process: &Process, text: &str, times: usize) -> Result<()> {
     })
 }
 
+/// A running `towline hub`.
 pub struct Hub {
+    /// The hub's process.
     pub process: Process,
+    /// The port on which the hub listens.
     pub port: u16,
     binary: PathBuf,
-    /// Of its shared database.
+    /// The URL of the shared database, if the hub is a replica.
     database: Option<String>,
-    /// For its next start.
+    /// Environment variables for the next [`Self::restart`].
     pub variables: Vec<(&'static str, String)>,
     dir: TempDir,
 }
 
 impl Hub {
+    /// The `TOWLINE_HUB_SECRET` of every replica.
     pub const SECRET: &str = "the-secret-of-every-replica";
 
-    /// On a free loopback port, from an empty folder.
+    /// Starts a hub on a free loopback port, with an empty data directory.
     pub fn start(binary: &Path, flags: &[&str]) -> Result<Self> {
         Self::start_on(binary, free_port()?, flags)
     }
 
+    /// Starts a hub on this loopback port, with an empty data directory.
     pub fn start_on(binary: &Path, port: u16, flags: &[&str]) -> Result<Self> {
         Self::start_in(binary, scratch("hub")?, port, None, flags)
     }
 
-    /// One of the replicas on the database at this URL. They all have [`Self::SECRET`].
+    /// Starts a replica on the database at this URL. All replicas have [`Self::SECRET`].
     pub fn replica(binary: &Path, database: &str, flags: &[&str]) -> Result<Self> {
         Self::start_in(binary, scratch("hub")?, free_port()?, Some(database), flags)
     }
 
-    /// From the folder `data` in `dir`, whatever that holds.
+    /// Starts a hub whose data directory is `data` in `dir`, which may already hold data.
     pub fn start_in(
         binary: &Path,
         dir: TempDir,
@@ -74,7 +79,7 @@ impl Hub {
         })
     }
 
-    /// `towline hub` and these arguments, on the storage that a hub in `dir` has.
+    /// Returns `towline hub` with these arguments, for the data directory in `dir` and this database.
     pub fn command(
         binary: &Path,
         dir: &Path,
@@ -104,7 +109,7 @@ impl Hub {
             hub.args(["--listen", &format!("127.0.0.1:{port}")]);
         }
         hub.envs(variables.iter().cloned());
-        // On a small machine the default is one, and then nothing would test a hub's threads.
+        // On a small machine the default is one thread, and then nothing would test a hub with several.
         hub.args(flags).envs(database.map(|_| ("TOWLINE_THREADS", "2")));
         std::fs::write(dir.join("log"), "")?;
         let mut process = Process::start(&mut hub, &dir.join("log"))?;
@@ -116,7 +121,7 @@ impl Hub {
         Ok(process)
     }
 
-    /// Kills it, if it still runs, and starts it again from the same folder on [`Self::port`].
+    /// Kills the hub if it is running, and starts it again from the same folder on [`Self::port`].
     pub fn restart(&mut self, flags: &[&str]) -> Result<()> {
         self.process.kill();
         self.process = Self::launch(
@@ -130,6 +135,7 @@ impl Hub {
         Ok(())
     }
 
+    /// Waits for the hub to exit, and returns its exit code, or `None` if a signal ended it.
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
         exit_code(&mut self.process)
     }
@@ -141,15 +147,16 @@ impl Hub {
         Ok(())
     }
 
-    /// `towline hub` and these arguments, on this hub's storage.
+    /// Returns `towline hub` with these arguments, for this hub's data directory and database.
+    // RENAME subcommand
     pub fn beside(&self, arguments: &[&str]) -> Command {
         Self::command(&self.binary, self.dir.path(), self.database.as_deref(), arguments)
     }
 
-    /// The value of one sample, such as `links{state="cut"}`.
+    /// Returns the value of one metric sample, such as `links{state="cut"}`.
     pub fn metric(&self, sample: &str) -> Result<u64> {
-        let (page, start) =
-            (self.admin_http()?.get("/towline/metrics")?.text()?, format!("towline_{sample} "));
+        let page = self.admin_http()?.get("/towline/metrics")?.text()?;
+        let start = format!("towline_{sample} ");
         Ok(page
             .lines()
             .find_map(|line| line.strip_prefix(&start))
@@ -157,6 +164,7 @@ impl Hub {
             .parse()?)
     }
 
+    /// Waits until a metric sample is `least` or more.
     pub fn metric_reaches(&self, sample: &str, least: u64) -> Result<()> {
         eventually(&format!("{sample} is {least} or more"), || {
             let value = self.metric(sample)?;
@@ -165,52 +173,56 @@ impl Hub {
         })
     }
 
-    /// Its address on loopback.
+    /// Returns the hub's URL on loopback.
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    /// Waits until the hub's log contains `text`.
     pub fn logs(&self, text: &str) -> Result<()> {
         logs(&self.process, text, 1)
     }
 
-    /// A file in its data folder.
+    /// Returns the path of a file in the hub's data directory.
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join("data").join(name)
     }
 
-    /// The CLI, as the administrator. `arguments` are split at spaces.
+    /// Returns a CLI command that runs as the administrator. `arguments` are split at spaces.
     pub fn cli(&self, arguments: &str) -> Command {
         let mut cli = command(&self.binary);
         cli.env("TOWLINE_CONFIG", self.file("admin.yaml")).args(arguments.split_whitespace());
         cli
     }
 
-    /// With no credential.
+    /// Returns an HTTP client that sends no credential.
     pub fn http(&self) -> Result<Http> {
         Http::new(self.port, &self.file("ca.crt"))
     }
 
+    /// Returns the token in the hub's `admin.yaml`.
     pub fn admin_token(&self) -> Result<String> {
         let config: HubConfig =
             yaml::read(&files::read_text(&self.file("admin.yaml"))?).map_err(anyhow::Error::msg)?;
         Ok(config.token.expose())
     }
 
+    /// Returns an HTTP client that sends the administrator's token.
     pub fn admin_http(&self) -> Result<Http> {
         Ok(self.http()?.bearer(&self.admin_token()?))
     }
 
-    /// Returns the join token.
+    /// Adds a cluster, and returns its join token.
     pub fn add(&self, name: &str) -> Result<String> {
         Ok(self.cli(&format!("cluster add {name}")).ok()?.trim().to_owned())
     }
 
+    /// Waits until a request passes to the cluster with this name.
     pub fn wait(&self, name: &str) -> Result<()> {
         self.cli(&format!("cluster wait {name} --timeout 90s")).ok().map(drop)
     }
 
-    /// As [`Self::wait`], but it fails at once if `agent` exits, and always with the agent's log.
+    /// Like [`Self::wait`], but fails at once if `agent` exits. Any error includes the agent's log.
     pub fn wait_with(&self, name: &str, agent: &mut Agent) -> Result<()> {
         let waited = eventually("a request passes", || match agent.process.exit_status() {
             Some(_) => Ok(()),
@@ -220,13 +232,14 @@ impl Hub {
         waited.with_context(|| agent.process.log())
     }
 
-    /// Its entry in `cluster list -o json`.
+    /// Returns a cluster's entry in `cluster list -o json`.
     pub fn cluster(&self, name: &str) -> Result<Value> {
         let all: Vec<Value> = serde_json::from_str(&self.cli("cluster list -o json").ok()?)?;
         all.into_iter().find(|cluster| cluster["name"] == name).context("no such cluster")
     }
 
-    /// What `towline kubeconfig` prints for these arguments.
+    /// Returns a client with the kubeconfig that `towline kubeconfig` prints for these arguments.
+    // RENAME kube_env
     pub fn via(&self, arguments: &str) -> Result<Via> {
         Via::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)
     }
@@ -241,7 +254,7 @@ impl Hub {
         self.agent_in(scratch("agent")?, kubeconfig, variables, flags)
     }
 
-    /// As [`Self::agent`], but from the folder `data` in `dir`, whatever that holds.
+    /// Like [`Self::agent`], but the data directory is `data` in `dir`, which may already hold an identity.
     pub fn agent_in(
         &self,
         dir: TempDir,
@@ -271,15 +284,17 @@ impl Hub {
     }
 }
 
+/// A running `towline agent`.
 pub struct Agent {
+    /// The agent's process.
     pub process: Process,
-    /// What [`Self::restart`] runs.
+    /// The command that [`Self::restart`] runs.
     pub command: Command,
     dir: TempDir,
 }
 
 impl Agent {
-    /// Kills it, if it still runs, and starts it again with an empty log.
+    /// Kills the agent if it is running, and starts it again with an empty log.
     pub fn restart(&mut self) -> Result<()> {
         self.process.kill();
         std::fs::write(self.dir.path().join("log"), "")?;
@@ -287,19 +302,22 @@ impl Agent {
         Ok(())
     }
 
+    /// Sends SIGTERM, and does not wait.
     pub fn terminate(&self) -> Result<()> {
         signal(self.process.id(), Signal::TERM)
     }
 
+    /// Waits for the agent to exit, and returns its exit code, or `None` if a signal ended it.
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
         exit_code(&mut self.process)
     }
 
-    /// Waits until its log has said `text` this many times.
+    /// Waits until the agent's log contains `text` this many times.
     pub fn logs(&self, text: &str, times: usize) -> Result<()> {
         logs(&self.process, text, times)
     }
 
+    /// Returns the path of the agent's stored identity.
     pub fn identity_file(&self) -> PathBuf {
         self.dir.path().join("data/identity.json")
     }

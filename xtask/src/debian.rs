@@ -34,12 +34,12 @@ pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-ser
 pub(crate) const EDGE_BENCHMARK: &[&str] =
     &["curl", "haproxy", "iproute2", "libnginx-mod-http-modsecurity", "modsecurity-crs"];
 
-/// Node.js from elsewhere brings its own npm, which Debian's would conflict with.
+/// Installs npm if it is missing. Node.js from another source has its own npm, which conflicts with Debian's.
 pub(crate) fn install_npm() -> Result<()> {
     if command("npm").arg("--version").ok().is_ok() { Ok(()) } else { install(&["nodejs", "npm"]) }
 }
 
-/// Installs those that are missing. On other systems, the programs must be there already.
+/// Installs the packages that are missing. On a system without apt, the programs must be there already.
 pub(crate) fn install(packages: &[&str]) -> Result<()> {
     if command("apt-get").arg("--version").ok().is_err() {
         eprintln!("There is no apt-get here; make sure of the programs in: {}", packages.join(" "));

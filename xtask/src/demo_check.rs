@@ -9,28 +9,29 @@ use towline_testkit::{Cluster, Run, Signal, Via, signal};
 use crate::cargo::build_towline;
 
 pub(crate) fn run() -> Result<()> {
-    // First, so that the demo's own build has nothing to do.
+    // Build first, so that the demo's own build has nothing to do.
     build_towline("")?;
-    play(None).context("the demo failed")?;
+    run_demo(None).context("the demo failed")?;
 
     let cluster = Cluster::start()?;
     let objects = || cluster.direct.kubectl("get clusterrolebindings,configmaps -o name").ok();
     let before = objects()?;
-    play(Some(cluster.plane.admin_kubeconfig())).context("the demo failed with --kubeconfig")?;
+    run_demo(Some(cluster.plane.admin_kubeconfig()))
+        .context("the demo failed with --kubeconfig")?;
     ensure!(objects()? == before, "the demo left objects in the user's cluster");
     eprintln!("The demo works, with its own cluster and with a given one.");
     Ok(())
 }
 
-fn play(kubeconfig: Option<&Path>) -> Result<()> {
+fn run_demo(kubeconfig: Option<&Path>) -> Result<()> {
     let temp = tempfile::tempdir()?;
     let mut demo = Command::new(std::env::current_exe()?);
     demo.arg("demo").args(kubeconfig.iter().flat_map(|file| [Path::new("--kubeconfig"), file]));
     let mut demo = demo.env("TMPDIR", temp.path()).begin()?;
     let line = demo.line()?;
     let file = line.trim().strip_prefix("export KUBECONFIG=").with_context(|| line.clone())?;
-    let via = Via::new(&std::fs::read_to_string(file.trim_matches('\''))?)?;
-    via.kubectl("get namespace default").ok()?;
+    let env = Via::new(&std::fs::read_to_string(file.trim_matches('\''))?)?;
+    env.kubectl("get namespace default").ok()?;
 
     signal(demo.id(), Signal::INT)?;
     let end = demo.finish()?;
@@ -40,7 +41,7 @@ fn play(kubeconfig: Option<&Path>) -> Result<()> {
         end.stderr
     );
     end.ok()?;
-    ensure!(via.kubectl("get namespace default").ok().is_err(), "its hub is still running");
+    ensure!(env.kubectl("get namespace default").ok().is_err(), "its hub is still running");
     ensure!(temp.path().read_dir()?.next().is_none(), "it left files");
     Ok(())
 }

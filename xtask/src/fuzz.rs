@@ -8,17 +8,17 @@ use towline_testkit::programs;
 
 use crate::cargo::{cargo, show};
 
-/// What libFuzzer steers by.
+/// The compiler flags for the coverage instrumentation that guides libFuzzer.
 const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// [default: all]
+    /// The targets to run [default: all]
     #[arg(value_parser = TARGETS.map(|target| target.name))]
     targets: Vec<String>,
-    /// How long each is run
+    /// How long each target runs
     #[arg(long, default_value_t = 60)]
     seconds: u32,
 }
@@ -45,7 +45,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .arg(target.name)
             .env("RUSTFLAGS", COVERAGE)
             .env("CARGO_TARGET_DIR", home.join("target"));
-        // Optimised, but with the checks of a debug build.
+        // The build is optimised, but keeps the checks of a debug build.
         fuzzer.env("CARGO_PROFILE_DEV_OPT_LEVEL", "2");
         fuzzer.args([
             "--",

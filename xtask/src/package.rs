@@ -39,7 +39,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// It holds its own C library, so it needs nothing but a kernel.
+    /// Builds a static binary, which includes its C library and so needs nothing but a kernel.
     fn binary(&self) -> Result<PathBuf> {
         let target =
             self.target.as_ref().map(|target| format!("--target {target}")).unwrap_or_default();
@@ -108,8 +108,8 @@ fn add(archive: &mut Archive, top: &str, path: &Path) -> Result<()> {
 }
 
 pub(crate) fn dist(args: &Args) -> Result<PathBuf> {
-    let (top, mut archive) =
-        (format!("towline-{VERSION}-linux-{}", args.architecture()), Archive::default());
+    let top = format!("towline-{VERSION}-linux-{}", args.architecture());
+    let mut archive = Archive::default();
     archive.program(&format!("{top}/helm"), &args.helm()?)?;
     let binary = args.binary()?;
     archive.program(&format!("{top}/towline"), &binary)?;

@@ -10,15 +10,13 @@ use crate::package::{Args, dist, image};
 
 pub(crate) fn run() -> Result<()> {
     let temp = tempfile::tempdir()?;
-    let (args, at) = (
-        Args { output: temp.path().to_owned(), target: None, helm: None, debug: true },
-        |name: &str| temp.path().join(name),
-    );
+    let args = Args { output: temp.path().to_owned(), target: None, helm: None, debug: true };
+    let at = |name: &str| temp.path().join(name);
     let run = |program: &str, arguments: &str| {
         command(program).args(arguments.split(' ')).current_dir(&temp).ok()
     };
-    let (oci, release) =
-        (image(&args, None)?.display().to_string(), dist(&args)?.display().to_string());
+    let oci = image(&args, None)?.display().to_string();
+    let release = dist(&args)?.display().to_string();
     run("sha256sum", &format!("--check {oci}.sha256 {release}.sha256"))?;
 
     fs::create_dir(at("release"))?;
@@ -47,22 +45,22 @@ pub(crate) fn run() -> Result<()> {
     let objects = run("chroot", &format!("{render} --set part=hub --set url=https://hub.test"))?;
     ensure!(objects.contains("kind: 'Service'"), "the image renders no chart: {objects}");
 
-    // With no library around it, and a system whose own lookups would need one.
+    // The binary must resolve names with no shared library, even if nsswitch.conf names modules that need one.
     fs::write(at("root/etc/nsswitch.conf"), "hosts: mdns4_minimal [!UNAVAIL=return] resolve\n")?;
     fs::write(at("root/etc/hosts"), "127.0.0.9 hub.test\n")?;
     let mut doctor = command("chroot");
     doctor.arg(at("root")).args("/usr/local/bin/towline doctor --hub https://hub.test".split(' '));
-    let said = Netns::new()?.enter(|| doctor.run())?;
+    let output = Netns::new()?.enter(|| doctor.run())?;
     ensure!(
-        said.stdout.contains("hub.test is 127.0.0.9"),
-        "the binary does not run alone: {said:?}"
+        output.stdout.contains("hub.test is 127.0.0.9"),
+        "the binary does not run alone: {output:?}"
     );
 
     for unit in ["towline-hub.service", "towline-agent.service"] {
         let text = fs::read_to_string(at("release/deploy/systemd").join(unit))?;
         fs::write(at(unit), text.replace("/usr/local/bin", &at("release").to_string_lossy()))?;
-        let said = command("systemd-analyze").arg("verify").arg(at(unit)).run()?;
-        ensure!(said.code == Some(0) && !said.stderr.contains(unit), "{said:?}");
+        let output = command("systemd-analyze").arg("verify").arg(at(unit)).run()?;
+        ensure!(output.code == Some(0) && !output.stderr.contains(unit), "{output:?}");
     }
     eprintln!(
         "The image, the archive and the units are sound, and the binary runs with no library."

@@ -14,25 +14,30 @@ use towline_runtime::yaml;
 pub use self::controllers::{Edge, start_balancer, stop};
 use crate::{Agent, Hub, Via, scratch};
 
-/// The variable with the passphrase of `hub.backup`.
+/// The name and value of the variable that holds the passphrase of `hub.backup`.
 pub const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of the sample");
 
 const HUB_ARCHIVE: &str = "hub.tar.zst";
 const COMPRESSION_LEVEL: i32 = 19;
 
+/// The samples that one release wrote.
 pub struct Sample {
+    /// The folder that holds the samples.
     pub dir: PathBuf,
 }
 
 impl Sample {
+    /// Returns the path of a file in the sample's folder.
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }
 
+    /// Writes a file of the sample as indented JSON.
     pub fn write_json(&self, name: &str, value: &Value) -> Result<()> {
         Ok(fs::write(self.file(name), format!("{value:#}\n"))?)
     }
 
+    /// Reads a JSON file of the sample.
     pub fn read_json(&self, name: &str) -> Result<Value> {
         Ok(fs::read_to_string(self.file(name)).context(name.to_owned())?.parse()?)
     }
@@ -59,7 +64,7 @@ impl Sample {
         Ok(())
     }
 
-    /// Returns a new folder for [`Hub::start_in`], with a copy of the hub's in it.
+    /// Returns a new folder for [`Hub::start_in`], which holds a copy of the stored data directory.
     pub fn unpack_hub(&self) -> Result<TempDir> {
         let dir = scratch("hub")?;
         tar::Archive::new(zstd::Decoder::new(File::open(self.file(HUB_ARCHIVE))?)?).unpack(&dir)?;
@@ -76,7 +81,7 @@ impl Sample {
         Ok(agent)
     }
 
-    /// Reaches the hub's running plane with no hub on the way, by the stored CA and service account token.
+    /// Returns a client that reaches the hub's running plane directly, with the stored CA and token.
     pub fn plane_client(&self, hub: &Hub) -> Result<Via> {
         let port = fs::read_to_string(plane_folder(hub)?.join("port"))?;
         let ca = self.credential("/plane/ca")?;
@@ -88,7 +93,7 @@ impl Sample {
     }
 }
 
-/// A sample's hub has one plane.
+/// Returns the folder of the only plane that a sample's hub has.
 fn plane_folder(hub: &Hub) -> Result<PathBuf> {
     Ok(hub.file("planes").read_dir()?.next().context("the hub has no plane")??.path())
 }

@@ -1,4 +1,4 @@
-//! `towline addon apply` beside `kubectl apply --server-side`, and an agent mending drift, on a real API server.
+//! `towline addon apply` beside `kubectl apply --server-side`, and an agent correcting drift, on a real API server.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -15,7 +15,7 @@ const MANY: usize = 1000;
 const ALL: usize = 10_000;
 const EDITS: usize = 20;
 
-struct Bed<'a> {
+struct Fixture<'a> {
     cluster: Cluster,
     http: Http,
     binary: &'a Path,
@@ -33,13 +33,13 @@ fn manifests(count: usize) -> String {
 }
 
 fn seconds(command: &mut Command) -> Result<f64> {
-    let began = Instant::now();
+    let started = Instant::now();
     ensure!(command.stdout(Stdio::null()).status()?.success());
-    Ok(began.elapsed().as_secs_f64())
+    Ok(started.elapsed().as_secs_f64())
 }
 
-impl Bed<'_> {
-    /// To ConfigMaps and Secrets, as the API server counts them.
+impl Fixture<'_> {
+    /// Returns the API server's count of writes to ConfigMaps and Secrets.
     fn writes(&self) -> Result<u64> {
         let metrics = self.http.get("/metrics")?.text()?;
         let has = |line: &str, label: &str, values: &[&str]| {
@@ -66,25 +66,27 @@ impl Bed<'_> {
             .map(drop)
     }
 
-    /// The seconds of a first apply and of an unchanged one, and the writes of that.
+    /// Returns the seconds of a first apply, the seconds of an unchanged apply, and the latter's writes.
     fn applies(&self, name: &str, count: usize, with_towline: bool) -> Result<[f64; 3]> {
         self.namespace(name)?;
-        let (via, file) = (&self.cluster.direct, format!("{name}.yaml"));
-        std::fs::write(via.home().join(&file), manifests(count))?;
+        let env = &self.cluster.direct;
+        let file = format!("{name}.yaml");
+        std::fs::write(env.home().join(&file), manifests(count))?;
         let mut apply = if with_towline {
-            via.command(self.binary)
+            env.command(self.binary)
         } else {
-            via.kubectl("apply --server-side")
+            env.kubectl("apply --server-side")
         };
         apply
             .args(if with_towline { vec!["addon", "apply", name] } else { Vec::new() })
             .args(["-n", name, "-f", &file]);
-        let (first, before) = (seconds(&mut apply)?, self.writes()?);
+        let first = seconds(&mut apply)?;
+        let before = self.writes()?;
         Ok([first, seconds(&mut apply)?, (self.writes()? - before) as f64])
     }
 
-    /// How many Secrets hold an addon's inventory and history, and the KiB of the largest.
-    fn shelf(&self, name: &str) -> Result<(usize, usize)> {
+    /// Returns how many Secrets hold an addon's inventory and history, and the KiB of the largest.
+    fn inventory_size(&self, name: &str) -> Result<(usize, usize)> {
         let list: Value = self
             .cluster
             .direct
@@ -99,8 +101,8 @@ impl Bed<'_> {
         Ok((sizes.clone().count(), sizes.max().unwrap_or(0)))
     }
 
-    /// In milliseconds, from before each edit is sent until a read shows it undone. Then the agent's MiB.
-    fn mendings(&self) -> Result<(Vec<f64>, f64)> {
+    /// Returns the milliseconds from sending each edit until a read shows it undone, and the agent's MiB.
+    fn drift_corrections(&self) -> Result<(Vec<f64>, f64)> {
         self.namespace("kept")?;
         let hub = Hub::start(self.binary, &[])?;
         let agent = hub.connect("one", self.cluster.plane.admin_kubeconfig(), &[])?;
@@ -110,8 +112,8 @@ impl Bed<'_> {
         let patcher = self.http.with("Content-Type: application/merge-patch+json");
         let one = |number| {
             sleep(Duration::from_secs(1));
-            let (path, began) =
-                (format!("/api/v1/namespaces/kept/configmaps/map-{}", number * 37), Instant::now());
+            let path = format!("/api/v1/namespaces/kept/configmaps/map-{}", number * 37);
+            let started = Instant::now();
             ensure!(
                 patcher
                     .send("PATCH", &path, r#"{"data": {"setting-0": "edited"}}"#)?
@@ -120,13 +122,13 @@ impl Bed<'_> {
             );
             while self.http.get(&path)?.text()?.contains("edited") {
                 ensure!(
-                    began.elapsed().as_secs() < 60,
+                    started.elapsed().as_secs() < 60,
                     "it is not mended:\n{}",
                     agent.process.log()
                 );
                 sleep(Duration::from_millis(10));
             }
-            Ok(began.elapsed().as_secs_f64() * 1000.0)
+            Ok(started.elapsed().as_secs_f64() * 1000.0)
         };
         Ok(((0..EDITS).map(one).collect::<Result<_>>()?, resident_mib(&[agent.process.id()])?))
     }
@@ -134,11 +136,11 @@ impl Bed<'_> {
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let cluster = Cluster::start()?;
-    let bed = Bed { http: cluster.http()?, cluster, binary };
+    let fixture = Fixture { http: cluster.http()?, cluster, binary };
     let mut runs = [Vec::new(), Vec::new()];
     for round in 0..usize::from(rounds) {
         for program in [round % 2, 1 - round % 2] {
-            runs[program].push(bed.applies(
+            runs[program].push(fixture.applies(
                 &format!("run-{round}-{program}"),
                 MANY,
                 program == 1,
@@ -148,8 +150,9 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let most_writes = runs[1].iter().map(|run| run[2]).fold(0.0, f64::max);
     let [kubectl, many] =
         runs.map(|runs| [0, 1, 2].map(|column| median(runs.iter().map(|run| run[column]))));
-    let (mendings, agent_mib) = bed.mendings()?;
-    let (all, (secrets, largest)) = (bed.applies("all", ALL, true)?, bed.shelf("all")?);
+    let (drift_corrections, agent_mib) = fixture.drift_corrections()?;
+    let all = fixture.applies("all", ALL, true)?;
+    let (secrets, largest) = fixture.inventory_size("all")?;
 
     table_head(&["apply", "first, s", "unchanged, s", "writes when unchanged"]);
     for (name, [first, again, writes]) in [
@@ -159,10 +162,8 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     ] {
         println!("| {name} | {first:.2} | {again:.2} | {writes} |");
     }
-    let (slowest, [first, again]) = (
-        mendings.iter().copied().fold(0.0, f64::max),
-        [0, 1].map(|column| kubectl[column] / many[column]),
-    );
+    let slowest = drift_corrections.iter().copied().fold(0.0, f64::max);
+    let [first, again] = [0, 1].map(|column| kubectl[column] / many[column]);
     let growth = [0, 1].map(|column| all[column] / many[column]);
     println!("\nThe agent that keeps 1,000 objects takes {agent_mib:.1} MiB.\n");
     target(first >= 2.5, &format!("a first apply 2.5 times as fast as kubectl ({first:.2} times)"));
@@ -176,7 +177,7 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
         slowest < 1000.0,
         &format!(
             "drift mended within 1 s (median {:.0} ms, slowest of {EDITS} {slowest:.0} ms)",
-            median(mendings)
+            median(drift_corrections)
         ),
     );
     target(

@@ -8,21 +8,21 @@ use towline_testkit::{Hub, Upstream, Wire};
 
 use super::{median, paths, table_head, target, wrk};
 
-pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
+pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
     let upstream = Upstream::start("")?;
     table_head(&["round trip ms", "p50 ms", "bulk MB/s"]);
     let mut rates = Vec::new();
     for round_trip in [50, 200] {
         let hub = Hub::start(binary, &[])?;
-        let wire = Wire::to(&[hub.port])?;
-        wire.set_delay(Duration::from_millis(round_trip / 2));
-        let way = paths::through(&hub, &upstream, &["--hub", &wire.url()])?;
-        let bulk =
-            (0..rounds).map(|_| Ok(wrk::run(&way, "/large", 1, length)?.bytes_per_second / 1e6));
+        let proxy = Wire::to(&[hub.port])?;
+        proxy.set_delay(Duration::from_millis(round_trip / 2));
+        let endpoint = paths::through(&hub, &upstream, &["--hub", &proxy.url()])?;
+        let bulk = (0..rounds)
+            .map(|_| Ok(wrk::run(&endpoint, "/large", 1, duration)?.bytes_per_second / 1e6));
         let rate = median(bulk.collect::<Result<Vec<_>>>()?);
         println!(
             "| {round_trip} | {:.1} | {rate:.0} |",
-            wrk::run(&way, "/small", 1, length)?.p50_ms
+            wrk::run(&endpoint, "/small", 1, duration)?.p50_ms
         );
         rates.push(rate);
     }

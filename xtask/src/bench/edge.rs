@@ -12,7 +12,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Cluster, Netns, Nginx, Process, Run, free_port, listening, programs};
 
-/// An EndpointSlice may hold no loopback address.
+/// The backend's address. An EndpointSlice may not hold a loopback address.
 const BACKEND_IP: &str = "10.204.0.1";
 const BACKEND_PORT: u16 = 8080;
 const BODY_BYTES: usize = 1024;
@@ -41,14 +41,15 @@ fn two_ports() -> Result<[u16; 2]> {
 }
 
 fn edge(binary: &Path, cluster: &Cluster, flags: &[&str]) -> Result<Proxy> {
-    let (ports, mut edge) = (two_ports()?, cluster.direct.command(binary));
+    let ports = two_ports()?;
+    let mut edge = cluster.direct.command(binary);
     let [http, https] = ports.map(|port| format!("127.0.0.1:{port}"));
     edge.args(["edge", "--http", &http, "--https", &https]).args(flags);
     let process = Process::start(&mut edge, &cluster.direct.home().join("edge.log"))?;
     Proxy::once_listening("towline edge", process, ports)
 }
 
-/// `/seen` tells what a proxy sent, and how many requests that connection has carried.
+/// Starts the backend. `/seen` returns the headers that a proxy sent, and the connection's request count.
 fn backend() -> Result<Nginx> {
     let plain = format!(
         "server {{
@@ -68,7 +69,7 @@ fn rules(name: &str, host: &str) -> Value {
     json!([{"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}])
 }
 
-/// A Service, its EndpointSlice and its Ingress, which lead `host` to the backend.
+/// Returns a Service, its EndpointSlice and its Ingress, which route `host` to the backend.
 fn site(name: &str, host: &str) -> [Value; 3] {
     [
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
@@ -90,7 +91,8 @@ fn with_cluster(work: impl FnOnce(&Cluster) -> Result<()> + Send) -> Result<()> 
     let netns = Netns::new()?;
     netns.shell(&format!("ip address add {BACKEND_IP}/32 dev lo"))?;
     netns.enter(|| {
-        let (cluster, _backend) = (Cluster::start()?, backend()?);
+        let cluster = Cluster::start()?;
+        let _backend = backend()?;
         let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass",
             "metadata": {"name": "towline"}, "spec": {"controller": "towline.dev/edge"}});
         create(&cluster, &class)?;
@@ -98,15 +100,15 @@ fn with_cluster(work: impl FnOnce(&Cluster) -> Result<()> + Send) -> Result<()> 
     })
 }
 
-pub(super) fn run(binary: &Path, rounds: u8, length: Duration, ingresses: usize) -> Result<()> {
-    // In the namespace there is no network to fetch it from.
+pub(super) fn run(binary: &Path, rounds: u8, duration: Duration, ingresses: usize) -> Result<()> {
+    // Traefik is fetched first, since the namespace has no network.
     let traefik = programs::traefik()?;
     with_cluster(|cluster| {
-        cpu::run(binary, &traefik, cluster, rounds, length)?;
+        cpu::run(binary, &traefik, cluster, rounds, duration)?;
         scale::run(binary, cluster, ingresses)
     })
 }
 
-pub(super) fn run_firewall(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
-    with_cluster(|cluster| firewall::run(binary, cluster, rounds, length))
+pub(super) fn run_firewall(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
+    with_cluster(|cluster| firewall::run(binary, cluster, rounds, duration))
 }

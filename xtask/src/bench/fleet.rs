@@ -40,7 +40,7 @@ fn start_agents(hub: &Hub, planes: &[Cluster], count: usize) -> Result<Vec<Agent
     (0..count).map(start).collect()
 }
 
-/// One HTTP/2 connection for a cluster's watches, as a controller has.
+/// Opens a cluster's watches on one HTTP/2 connection, as a controller does.
 async fn open_watches(
     port: u16,
     tls: Arc<rustls::ClientConfig>,
@@ -67,8 +67,10 @@ async fn open_all(hub: &Hub, clusters: usize) -> Result<Vec<h2::RecvStream>> {
     let mut tls =
         Trust::default().with(&files::read_certificates(&hub.file("ca.crt"))?).client_config(None);
     tls.alpn_protocols = vec![b"h2".to_vec()];
-    let (tls, token, mut opening, mut streams) =
-        (Arc::new(tls), hub.admin_token()?, JoinSet::new(), Vec::new());
+    let tls = Arc::new(tls);
+    let token = hub.admin_token()?;
+    let mut opening = JoinSet::new();
+    let mut streams = Vec::new();
     for cluster in 0..clusters {
         opening.spawn(open_watches(hub.port, tls.clone(), token.clone(), cluster));
         while (opening.len() >= 16 || cluster + 1 == clusters)
@@ -93,14 +95,15 @@ async fn each_gets_an_event(streams: &mut [h2::RecvStream]) -> Result<()> {
     Ok(())
 }
 
-/// The median time and the size of the hub's answer to the fleet page, which asks every 2 s.
+/// Returns the median milliseconds and the size of the hub's answer to the fleet page, which asks every 2 s.
 fn page_refresh(hub: &Hub) -> Result<(f64, usize)> {
     let page = hub.http()?.with("Towline-Page: 1");
     let token = serde_json::json!({"token": hub.admin_token()?}).to_string();
     let login = page.send("POST", "/towline/page/session", &token)?;
     let cookie = login.header("set-cookie").and_then(|all| all.split(';').next());
     let page = page.with(&format!("Cookie: {}", cookie.context("the login failed")?));
-    let (mut times, mut bytes) = (Vec::new(), 0);
+    let mut times = Vec::new();
+    let mut bytes = 0;
     for _ in 0..21 {
         let start = Instant::now();
         let mut reply = page.get("/towline/page/clusters")?;
@@ -135,7 +138,8 @@ fn measure(binary: &Path, count: usize) -> Result<(f64, Duration)> {
         plane.direct.kubectl("create --validate=false -f -").run_with(TEMPLATE)?.ok().map(drop)
     })?;
     runtime.block_on(each_gets_an_event(&mut streams))?;
-    let (fan_out, watching) = (start.elapsed(), resident_mib(&process)?);
+    let fan_out = start.elapsed();
+    let watching = resident_mib(&process)?;
     ensure!(
         hub.metric(r#"streams{kind="followed"}"#)? == streams.len() as u64,
         "not every watch is open"

@@ -80,21 +80,21 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Some(file) => file.canonicalize()?,
         None => build_towline("--release")?,
     };
-    let length = Duration::from_secs(args.seconds.into());
+    let duration = Duration::from_secs(args.seconds.into());
     if wants(Part::Proxies) {
-        proxies::run(&towline, args.rounds, length)?;
+        proxies::run(&towline, args.rounds, duration)?;
     }
     if wants(Part::Access) {
-        access::run(&towline, args.rounds, length)?;
+        access::run(&towline, args.rounds, duration)?;
     }
     if wants(Part::Stalled) {
-        stalled::run(&towline, length)?;
+        stalled::run(&towline, duration)?;
     }
     if wants(Part::Distance) {
-        distance::run(&towline, args.rounds, length)?;
+        distance::run(&towline, args.rounds, duration)?;
     }
     if wants(Part::Recovery) {
-        recovery::run(&towline, args.rounds, length)?;
+        recovery::run(&towline, args.rounds, duration)?;
     }
     if wants(Part::Fleet) {
         programs::fetch(programs::CONTROL_PLANE)?;
@@ -119,10 +119,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         debian::install(debian::EDGE_BENCHMARK)?;
         programs::fetch(programs::CONTROL_PLANE)?;
         if wants(Part::Edge) {
-            edge::run(&towline, args.rounds, length, args.ingresses.into())?;
+            edge::run(&towline, args.rounds, duration, args.ingresses.into())?;
         }
         if wants(Part::Firewall) {
-            edge::run_firewall(&towline, args.rounds, length)?;
+            edge::run_firewall(&towline, args.rounds, duration)?;
         }
     }
     if wants(Part::Rollout) && !is_root() {

@@ -1,4 +1,4 @@
-//! The ways from wrk to one upstream.
+//! The network paths from wrk to one upstream.
 
 use std::any::Any;
 use std::fs;
@@ -7,21 +7,22 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use towline_testkit::{Hub, Nginx, Process, Run, Upstream, command, free_port, is_root, listening};
 
-pub(super) struct Way {
+/// A URL for wrk to load, and the processes that carry its requests.
+pub(super) struct Endpoint {
     pub(super) name: &'static str,
     pub(super) url: String,
     pub(super) token: String,
-    /// What stands between wrk and the upstream, nearest to wrk first.
+    /// The processes between wrk and the upstream, nearest to wrk first.
     roots: Vec<u32>,
     _alive: Box<dyn Any>,
 }
 
-impl Way {
+impl Endpoint {
     pub(super) fn new(name: &'static str, url: String, roots: Vec<u32>, alive: impl Any) -> Self {
         Self { name, url, token: Upstream::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
     }
 
-    /// Its processes, with those that they have started.
+    /// Returns the ids of those processes and of their descendants.
     pub(super) fn processes(&self) -> Result<Vec<u32>> {
         let ids = fs::read_dir("/proc")?
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
@@ -39,7 +40,7 @@ impl Way {
     }
 }
 
-/// The user and system time that these processes have used.
+/// Returns the user and system time that these processes have used.
 pub(super) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
     let mut ticks = 0.0;
     for id in processes {
@@ -49,7 +50,7 @@ pub(super) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
-/// The fields of `/proc/ID/stat` from the state on.
+/// Returns the fields of `/proc/ID/stat`, starting at the state.
 fn stat(id: u32) -> Result<Vec<String>> {
     let text = fs::read_to_string(format!("/proc/{id}/stat"))?;
     Ok(text.rsplit_once(") ").context("no name")?.1.split(' ').map(String::from).collect())
@@ -59,23 +60,29 @@ fn https(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
 }
 
-pub(super) fn direct(upstream: &Upstream) -> Way {
-    Way::new("direct", https(upstream.nginx.port), Vec::new(), ())
+pub(super) fn direct(upstream: &Upstream) -> Endpoint {
+    Endpoint::new("direct", https(upstream.nginx.port), Vec::new(), ())
 }
 
-/// Plain HTTP in front, as it is always used.
-pub(super) fn kubectl_proxy(upstream: &Upstream) -> Result<Way> {
+/// Starts `kubectl proxy`, which serves plain HTTP, as it does in real use.
+pub(super) fn kubectl_proxy(upstream: &Upstream) -> Result<Endpoint> {
     let port = free_port()?;
     let mut process = Process::start(
         &mut upstream.direct.kubectl(&format!("proxy --port {port}")),
         &upstream.direct.home().join("log"),
     )?;
     listening(&mut process, "127.0.0.1", port)?;
-    Ok(Way::new("kubectl proxy", format!("http://127.0.0.1:{port}"), vec![process.id()], process))
+    Ok(Endpoint::new(
+        "kubectl proxy",
+        format!("http://127.0.0.1:{port}"),
+        vec![process.id()],
+        process,
+    ))
 }
 
-/// TLS on all three legs, with kept connections, and streaming as a tunnel must.
-pub(super) fn two_nginx(upstream: &Upstream) -> Result<Way> {
+/// Starts two nginx in a row. All three legs use TLS and reuse connections, and responses are streamed as
+/// in a tunnel.
+pub(super) fn two_nginx(upstream: &Upstream) -> Result<Endpoint> {
     let before = |port: u16| {
         let http = format!(
             "upstream next {{ server 127.0.0.1:{port}; keepalive 256; keepalive_requests 100000000; }}"
@@ -86,7 +93,7 @@ pub(super) fn two_nginx(upstream: &Upstream) -> Result<Way> {
     };
     let far = before(upstream.nginx.port)?;
     let near = before(far.port)?;
-    Ok(Way::new(
+    Ok(Endpoint::new(
         "two nginx",
         https(near.port),
         vec![near.process.id(), far.process.id()],
@@ -94,9 +101,11 @@ pub(super) fn two_nginx(upstream: &Upstream) -> Result<Way> {
     ))
 }
 
-/// The caller's own TLS passes through, so nothing on the way reads a request.
-pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Way> {
-    let (dir, ssh_port, port) = (tempfile::tempdir()?, free_port()?, free_port()?);
+/// Starts `ssh -R`. The caller's own TLS passes through, so no process on the path reads a request.
+pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Endpoint> {
+    let dir = tempfile::tempdir()?;
+    let ssh_port = free_port()?;
+    let port = free_port()?;
     let file = |name: &str| dir.path().join(name).display().to_string();
     command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file("key")]).ok()?;
     fs::write(
@@ -130,23 +139,23 @@ pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Way> {
     ]);
     let mut client = Process::start(&mut ssh, file("ssh.log").as_ref())?;
     listening(&mut client, "127.0.0.1", port)?;
-    Ok(Way::new("ssh -R", https(port), vec![server.id(), client.id()], (client, server, dir)))
+    Ok(Endpoint::new("ssh -R", https(port), vec![server.id(), client.id()], (client, server, dir)))
 }
 
-/// Also returns the hub, which the way needs for as long as it is used. The agent is its last process.
-pub(super) fn towline(binary: &Path, upstream: &Upstream) -> Result<(Way, Hub)> {
+/// Starts a hub and an agent, which is the endpoint's last process. Keep the hub while the endpoint is used.
+pub(super) fn towline(binary: &Path, upstream: &Upstream) -> Result<(Endpoint, Hub)> {
     let hub = Hub::start(binary, &[])?;
     Ok((through(&hub, upstream, &[])?, hub))
 }
 
-/// Through `hub`, and an agent with these flags.
-pub(super) fn through(hub: &Hub, upstream: &Upstream, flags: &[&str]) -> Result<Way> {
+/// Starts an agent with these flags, and returns the endpoint through `hub` and that agent.
+pub(super) fn through(hub: &Hub, upstream: &Upstream, flags: &[&str]) -> Result<Endpoint> {
     let agent = hub.connect(
         "bench",
         &upstream.direct.kubeconfig(),
         &[&["--no-admin-binding"], flags].concat(),
     )?;
     let url = format!("{}/clusters/bench", https(hub.port));
-    let way = Way::new("towline", url, vec![hub.process.id(), agent.process.id()], agent);
-    Ok(Way { token: hub.via("bench")?.token()?, ..way })
+    let endpoint = Endpoint::new("towline", url, vec![hub.process.id(), agent.process.id()], agent);
+    Ok(Endpoint { token: hub.via("bench")?.token()?, ..endpoint })
 }

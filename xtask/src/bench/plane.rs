@@ -16,7 +16,7 @@ fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| start.elapsed().as_secs_f64())
 }
 
-/// Until `/readyz` passes: from nothing, and again on the data that this has left.
+/// Returns the seconds until `/readyz` passes, first with no data and then with the first start's data.
 fn bare(runtime: &tokio::runtime::Runtime) -> Result<[f64; 2]> {
     let dir = scratch("bare")?;
     let plane = BarePlane::new(dir.path(), "cluster.local", None)?;
@@ -25,7 +25,7 @@ fn bare(runtime: &tokio::runtime::Runtime) -> Result<[f64; 2]> {
     Ok([first, timed(|| runtime.block_on(plane.serve()))?])
 }
 
-/// The whole of each command.
+/// Returns the seconds that `plane create` and `plane wake` take.
 fn through(hub: &Hub) -> Result<[f64; 2]> {
     let order = |arguments: &str| timed(|| hub.cli(&format!("plane {arguments}")).ok().map(drop));
     let create = order("create dev")?;
@@ -37,8 +37,10 @@ fn through(hub: &Hub) -> Result<[f64; 2]> {
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (hub, mut samples) = (Hub::start(binary, &[])?, [Vec::new(), Vec::new()]);
-    // An API server's start varies by more than towline adds: so more rounds. The first fills the page cache.
+    let hub = Hub::start(binary, &[])?;
+    let mut samples = [Vec::new(), Vec::new()];
+    // An API server's start varies by more than towline adds, so there are more rounds. The first round
+    // only fills the page cache.
     for round in 0..=usize::from(rounds) * 2 {
         for index in [round % 2, 1 - round % 2] {
             let times = if index == 0 { bare(&runtime)? } else { through(&hub)? };
@@ -50,8 +52,8 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
         let [bare, own] = samples.each_ref().map(|all| all.iter().map(move |times| times[when]));
         let ratio = median(own.clone()) / median(bare.clone());
         let [bare, own] = [bare, own].map(|times| {
-            let (least, most) =
-                (times.clone().fold(f64::MAX, f64::min), times.clone().fold(0.0, f64::max));
+            let least = times.clone().fold(f64::MAX, f64::min);
+            let most = times.clone().fold(0.0, f64::max);
             format!("{:.2} ({least:.2} to {most:.2})", median(times))
         });
         println!("| {name} | {bare} | {own} | {ratio:.2} |");

@@ -1,4 +1,4 @@
-//! Every way to the same nginx, in one run, with the rounds interleaved.
+//! Compares every path to the same nginx in one run, with the rounds interleaved.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use towline_testkit::Upstream;
 
-use super::paths::{self, Way};
+use super::paths::{self, Endpoint};
 use super::{median, resident_mib, table_head, target, wrk};
 
 const CONNECTIONS: u32 = 32;
@@ -19,16 +19,16 @@ struct Figures {
     bulk_mb: f64,
 }
 
-fn measure(way: &Way, length: Duration) -> Result<Figures> {
-    let alone = wrk::run(way, "/small", 1, length)?;
-    let before = paths::cpu_seconds(&way.processes()?)?;
-    let crowd = wrk::run(way, "/small", CONNECTIONS, length)?;
-    let cpu_us = (paths::cpu_seconds(&way.processes()?)? - before) * 1e6 / crowd.requests;
-    let bulk_mb = wrk::run(way, "/large", 1, length)?.bytes_per_second / 1e6;
+fn measure(endpoint: &Endpoint, duration: Duration) -> Result<Figures> {
+    let serial = wrk::run(endpoint, "/small", 1, duration)?;
+    let before = paths::cpu_seconds(&endpoint.processes()?)?;
+    let concurrent = wrk::run(endpoint, "/small", CONNECTIONS, duration)?;
+    let cpu_us = (paths::cpu_seconds(&endpoint.processes()?)? - before) * 1e6 / concurrent.requests;
+    let bulk_mb = wrk::run(endpoint, "/large", 1, duration)?.bytes_per_second / 1e6;
     Ok(Figures {
-        p50_ms: alone.p50_ms,
-        p99_ms: alone.p99_ms,
-        per_second: crowd.per_second,
+        p50_ms: serial.p50_ms,
+        p99_ms: serial.p99_ms,
+        per_second: concurrent.per_second,
         cpu_us,
         bulk_mb,
     })
@@ -45,11 +45,11 @@ fn medians(rounds: &[Figures]) -> Figures {
     }
 }
 
-pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
+pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
     let upstream = Upstream::start("")?;
     let (tunnel, _hub) = paths::towline(binary, &upstream)?;
     let agent = tunnel.processes()?.split_off(1);
-    let ways = [
+    let endpoints = [
         paths::direct(&upstream),
         paths::kubectl_proxy(&upstream)?,
         paths::two_nginx(&upstream)?,
@@ -57,18 +57,18 @@ pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
         tunnel,
     ];
     let mut idle = Vec::new();
-    for way in &ways {
-        wrk::run(way, "/small", 1, Duration::from_secs(1))?;
-        idle.push(resident_mib(&way.processes()?)?);
+    for endpoint in &endpoints {
+        wrk::run(endpoint, "/small", 1, Duration::from_secs(1))?;
+        idle.push(resident_mib(&endpoint.processes()?)?);
     }
     let agent_idle = resident_mib(&agent)?;
 
-    let mut samples = ways.each_ref().map(|_| Vec::new());
+    let mut samples = endpoints.each_ref().map(|_| Vec::new());
     for round in 0..usize::from(rounds) {
         eprintln!("Round {} of {rounds}", round + 1);
-        // A different way goes first each time.
-        for index in (0..ways.len()).map(|turn| (turn + round) % ways.len()) {
-            samples[index].push(measure(&ways[index], length)?);
+        // A different endpoint goes first in each round.
+        for index in (0..endpoints.len()).map(|turn| (turn + round) % endpoints.len()) {
+            samples[index].push(measure(&endpoints[index], duration)?);
         }
     }
     let figures = samples.each_ref().map(|rounds| medians(rounds));
@@ -81,12 +81,12 @@ pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
         "bulk MB/s",
         "idle MiB",
     ]);
-    for ((way, Figures { p50_ms, p99_ms, per_second, cpu_us, bulk_mb }), idle) in
-        ways.iter().zip(&figures).zip(idle)
+    for ((endpoint, Figures { p50_ms, p99_ms, per_second, cpu_us, bulk_mb }), idle) in
+        endpoints.iter().zip(&figures).zip(idle)
     {
         println!(
             "| {} | {p50_ms:.3} | {p99_ms:.3} | {per_second:.0} | {cpu_us:.1} | {bulk_mb:.0} | {idle:.1} |",
-            way.name
+            endpoint.name
         );
     }
 

@@ -1,4 +1,4 @@
-//! How long each fault is felt, and what a hop between replicas costs.
+//! How long each fault delays a request, and what a hop between replicas costs.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -23,10 +23,10 @@ fn row(name: &str, rounds: u8, mut measure: impl FnMut() -> Result<Duration>) ->
     Ok(longest)
 }
 
-/// From `fault` until a request that is made right after it has its answer.
-fn felt(hub: &Hub, fault: impl FnOnce()) -> Result<Duration> {
+/// Returns the time from `fault` until a request that is sent right after it is answered.
+fn request_delay(hub: &Hub, fault: impl FnOnce()) -> Result<Duration> {
     let http = hub.admin_http()?;
-    // A link that has lasted is mended with no backoff.
+    // Once a link has lasted a second, the agent reconnects with no backoff.
     std::thread::sleep(Duration::from_millis(1100));
     let start = Instant::now();
     fault();
@@ -54,40 +54,41 @@ fn revocation(at: &Hub, elsewhere: &Hub) -> Result<Duration> {
     })
 }
 
-pub(super) fn run(binary: &Path, rounds: u8, length: Duration) -> Result<()> {
-    let (upstream, server) = (Upstream::start("")?, Postgres::start()?);
+pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
+    let upstream = Upstream::start("")?;
+    let server = Postgres::start()?;
     let database = server.database()?;
-    let (mut holder, other) = (
-        Hub::replica(binary, &database, ONE_THREAD)?,
-        Hub::replica(binary, &database, ONE_THREAD)?,
-    );
+    let mut holder = Hub::replica(binary, &database, ONE_THREAD)?;
+    let other = Hub::replica(binary, &database, ONE_THREAD)?;
     table_head(&["caller at", "p50 ms", "requests/s", "bulk MB/s"]);
-    let mut way = paths::through(&holder, &upstream, &[])?;
+    let mut endpoint = paths::through(&holder, &upstream, &[])?;
     for (name, hub) in [("the agent's replica", &holder), ("another replica", &other)] {
-        way.url = format!("https://127.0.0.1:{}/clusters/bench", hub.port);
-        let (alone, crowd) =
-            (wrk::run(&way, "/small", 1, length)?, wrk::run(&way, "/small", 32, length)?);
-        let bulk = wrk::run(&way, "/large", 1, length)?.bytes_per_second / 1e6;
-        println!("| {name} | {:.3} | {:.0} | {bulk:.0} |", alone.p50_ms, crowd.per_second);
+        endpoint.url = format!("https://127.0.0.1:{}/clusters/bench", hub.port);
+        let serial = wrk::run(&endpoint, "/small", 1, duration)?;
+        let concurrent = wrk::run(&endpoint, "/small", 32, duration)?;
+        let bulk = wrk::run(&endpoint, "/large", 1, duration)?.bytes_per_second / 1e6;
+        println!("| {name} | {:.3} | {:.0} | {bulk:.0} |", serial.p50_ms, concurrent.per_second);
     }
 
-    let wire = Wire::to(&[holder.port, other.port])?;
+    let proxy = Wire::to(&[holder.port, other.port])?;
     let mut agent = holder.connect(
         "faults",
         &upstream.direct.kubeconfig(),
-        &["--no-admin-binding", "--hub", &wire.url()],
+        &["--no-admin-binding", "--hub", &proxy.url()],
     )?;
     table_head(&["fault", "median ms", "longest ms"]);
-    row("a cut", rounds, || felt(&other, || wire.cut()))?;
+    row("a cut", rounds, || request_delay(&other, || proxy.cut()))?;
     let black_hole = row("a black hole", rounds, || {
-        felt(&other, || {
-            wire.black_hole();
-            wire.heal();
+        request_delay(&other, || {
+            proxy.black_hole();
+            proxy.heal();
         })
     })?;
-    row("the agent killed and started", rounds, || felt(&other, || drop(agent.restart())))?;
+    row("the agent killed and started", rounds, || {
+        request_delay(&other, || drop(agent.restart()))
+    })?;
     row("the agent's replica killed", rounds, || {
-        let time = felt(&other, || holder.process.kill())?;
+        let time = request_delay(&other, || holder.process.kill())?;
         holder.restart(ONE_THREAD)?;
         agent.restart()?;
         agent.logs("linked to", 1).map(|()| time)

@@ -8,12 +8,12 @@ use towline_testkit::{Run, Site, Via};
 
 use super::{median, table_head, target};
 
-/// The milliseconds that it takes right after the apply, and once more when that has finished.
-fn measure(via: &Via, direct: &Via) -> Result<[f64; 2]> {
-    via.kubectl("apply -f -").run_with(Site::deployment())?.ok()?;
+/// Returns the milliseconds that `rollout status` takes right after the apply, and again after the rollout.
+fn measure(env: &Via, direct: &Via) -> Result<[f64; 2]> {
+    env.kubectl("apply -f -").run_with(Site::deployment())?.ok()?;
     let timed = || {
         let start = Instant::now();
-        via.kubectl("rollout status deployment/web --timeout 5s").ok()?;
+        env.kubectl("rollout status deployment/web --timeout 5s").ok()?;
         anyhow::Ok(start.elapsed().as_secs_f64() * 1000.0)
     };
     let times = [timed()?, timed()?];
@@ -25,12 +25,12 @@ fn measure(via: &Via, direct: &Via) -> Result<[f64; 2]> {
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let site = Site::start(binary)?;
-    let ways = [&site.island.cluster.direct, &site.tunnelled];
+    let endpoints = [&site.island.cluster.direct, &site.tunnelled];
     let mut samples = [Vec::new(), Vec::new()];
-    // Starting pods takes far longer, and varies far more, than what is measured: so more rounds.
+    // Starting pods takes far longer, and varies far more, than what is measured, so there are more rounds.
     for round in 0..=usize::from(rounds) * 4 {
         for index in [round % 2, 1 - round % 2] {
-            let times = measure(ways[index], &site.island.cluster.direct)?;
+            let times = measure(endpoints[index], &site.island.cluster.direct)?;
             // The first round fills kubectl's caches.
             samples[index].extend((round > 0).then_some(times));
         }

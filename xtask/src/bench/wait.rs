@@ -17,14 +17,14 @@ const ALL: usize = 10_000;
 /// Time enough for either program to have its watch open.
 const SETTLING: Duration = Duration::from_millis(500);
 
-struct Bed<'a> {
+struct Fixture<'a> {
     cluster: Cluster,
     http: Http,
-    /// kubectl, and then towline.
+    /// The paths of kubectl and of towline, in that order.
     programs: [&'a Path; 2],
 }
 
-/// No scheduler takes it, so only the benchmark writes its status.
+/// Returns a pod that no scheduler takes, so that only the benchmark writes its status.
 fn pod(number: usize, ready: &str) -> Value {
     let env: Value = (0..20)
         .map(|index| json!({"name": format!("SETTING_{index}"), "value": "x".repeat(40)}))
@@ -36,7 +36,7 @@ fn pod(number: usize, ready: &str) -> Value {
     })
 }
 
-impl Bed<'_> {
+impl Fixture<'_> {
     fn send(&self, method: &str, path: &str, body: &Value) -> Result<()> {
         let mut reply = self.http.send(method, path, &body.to_string())?;
         ensure!(reply.status < 300, "{}", reply.text()?);
@@ -69,25 +69,26 @@ impl Bed<'_> {
         command
     }
 
-    /// In milliseconds, from before the change is sent until the program has exited.
+    /// Returns the milliseconds from sending a change until the program has exited.
     fn reaction(&self, program: usize) -> Result<f64> {
         self.set_ready(0, "False")?;
         let mut waiting = self.wait(program, "pod/pod-0 --for condition=Ready").spawn()?;
         sleep(SETTLING);
         ensure!(waiting.try_wait()?.is_none(), "it did not wait");
-        let began = Instant::now();
+        let started = Instant::now();
         self.set_ready(0, "True")?;
         ensure!(waiting.wait()?.success());
-        Ok(began.elapsed().as_secs_f64() * 1000.0)
+        Ok(started.elapsed().as_secs_f64() * 1000.0)
     }
 
     fn seconds_for_many(&self, program: usize) -> Result<f64> {
-        let began = Instant::now();
+        let started = Instant::now();
         ensure!(self.wait(program, "pods -l app=web --for condition=Ready").status()?.success());
-        Ok(began.elapsed().as_secs_f64())
+        Ok(started.elapsed().as_secs_f64())
     }
 
-    /// As the API server counts them. The controllers' own are of the whole cluster.
+    /// Returns the API server's count of namespaced pod watches. The controllers watch the whole cluster, and
+    /// so are not counted.
     fn open_watches(&self) -> Result<u64> {
         let metrics = self.http.get("/metrics")?.text()?;
         let is_ours = |line: &&str| {
@@ -102,7 +103,7 @@ impl Bed<'_> {
             .sum()
     }
 
-    /// While a file names them all, and none is as it is waited for.
+    /// Counts the open watches while towline waits for a file of many pods, none of which meets the condition.
     fn watches_for_many(&self) -> Result<u64> {
         let manifest: String =
             (0..MANY).map(|number| format!("{}\n", pod(number, "True"))).collect();
@@ -115,7 +116,7 @@ impl Bed<'_> {
         self.open_watches()
     }
 
-    /// In MiB, from its start until every pod has been deleted.
+    /// Returns towline's peak memory in MiB, from its start until every pod has been deleted.
     fn peak_for_all(&self) -> Result<f64> {
         let waiting = self.wait(1, "--for no-running-pods").begin()?;
         eventually("it has seen them", || {
@@ -134,27 +135,28 @@ impl Bed<'_> {
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let cluster = Cluster::start()?;
     cluster.direct.kubectl("wait --for create serviceaccount/default").ok()?;
-    let bed = Bed {
+    let fixture = Fixture {
         http: cluster.http()?.with("Content-Type: application/json"),
         cluster,
         programs: [Path::new("kubectl"), binary],
     };
-    bed.make(0..1)?;
+    fixture.make(0..1)?;
     let mut reactions = [Vec::new(), Vec::new()];
     for round in 0..usize::from(rounds) * 6 {
         for program in [round % 2, 1 - round % 2] {
-            reactions[program].push(bed.reaction(program)?);
+            reactions[program].push(fixture.reaction(program)?);
         }
     }
-    bed.make(1..MANY)?;
+    fixture.make(1..MANY)?;
     // kubectl takes minutes, at a pace that its own rate limit sets.
     let many = [
-        bed.seconds_for_many(0)?,
-        median((0..rounds).map(|_| bed.seconds_for_many(1)).collect::<Result<Vec<_>>>()?),
+        fixture.seconds_for_many(0)?,
+        median((0..rounds).map(|_| fixture.seconds_for_many(1)).collect::<Result<Vec<_>>>()?),
     ];
-    let watches = bed.watches_for_many()?;
-    bed.make(MANY..ALL)?;
-    let (peak, reactions) = (bed.peak_for_all()?, reactions.map(median));
+    let watches = fixture.watches_for_many()?;
+    fixture.make(MANY..ALL)?;
+    let peak = fixture.peak_for_all()?;
+    let reactions = reactions.map(median);
 
     table_head(&["wait", "change to exit, p50 ms", "1,000 pods, s"]);
     for (index, name) in ["kubectl", "towline"].into_iter().enumerate() {

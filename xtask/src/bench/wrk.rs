@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use towline_testkit::{Run, command};
 
-use super::paths::Way;
+use super::paths::Endpoint;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Report {
@@ -17,34 +17,39 @@ pub(super) struct Report {
     pub(super) p99_ms: f64,
 }
 
-pub(super) fn run(way: &Way, path: &str, connections: u32, length: Duration) -> Result<Report> {
-    // The token is this run's own, and opens only a hub that ends with it.
+pub(super) fn run(
+    endpoint: &Endpoint,
+    path: &str,
+    connections: u32,
+    duration: Duration,
+) -> Result<Report> {
+    // The token may appear on the command line, since it is valid only at a hub that ends with this run.
     let arguments = format!(
         "--latency --timeout 60s -t1 -c{connections} -d{}s {}{path} -H",
-        length.as_secs(),
-        way.url
+        duration.as_secs(),
+        endpoint.url
     );
     let text = command("wrk")
         .args(arguments.split(' '))
-        .arg(format!("Authorization: Bearer {}", way.token))
+        .arg(format!("Authorization: Bearer {}", endpoint.token))
         .ok()?;
-    parse(&text).with_context(|| format!("through {}:\n{text}", way.name))
+    parse(&text).with_context(|| format!("through {}:\n{text}", endpoint.name))
 }
 
-/// Of one request, which the Lua in `script` makes.
+/// Runs wrk with the one request that the Lua in `script` builds.
 pub(super) fn run_script(
-    way: &Way,
+    endpoint: &Endpoint,
     script: &Path,
     connections: u32,
-    length: Duration,
+    duration: Duration,
 ) -> Result<Report> {
     let arguments = format!(
         "--latency --timeout 60s -t1 -c{connections} -d{}s {} -s",
-        length.as_secs(),
-        way.url
+        duration.as_secs(),
+        endpoint.url
     );
     let text = command("wrk").args(arguments.split(' ')).arg(script).ok()?;
-    parse(&text).with_context(|| format!("through {}:\n{text}", way.name))
+    parse(&text).with_context(|| format!("through {}:\n{text}", endpoint.name))
 }
 
 fn parse(text: &str) -> Result<Report> {

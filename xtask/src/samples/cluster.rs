@@ -53,7 +53,8 @@ fn apply_chart(binary: &Path, plane: &Via, sample: &Sample) -> Result<Value> {
     Ok(plane.command(binary).args("addon history web -o json".split(' ')).ok()?.parse()?)
 }
 
-/// With no node, an installation fails while it waits for its pods. It has stored its options by then.
+/// Installs each component. With no node, an installation fails while it waits for its pods, but it has
+/// stored its options by then.
 fn install_parts(binary: &Path, hub: &Hub, plane: &Via) -> Result<()> {
     let join = hub.add("shop-eu")?;
     for (part, options) in INSTALLATIONS {
@@ -68,7 +69,8 @@ fn install_parts(binary: &Path, hub: &Hub, plane: &Via) -> Result<()> {
     Ok(())
 }
 
-/// The namespace `shop` comes first to a host, which an older Ingress then names too. Returns the edge's answer to a challenge.
+/// Lets the namespace `shop` claim a host, and then adds that host to an older Ingress. Returns the edge's
+/// answer to an ACME challenge.
 fn run_edge(binary: &Path, plane: &Via) -> Result<String> {
     let mut edge = Edge::start(binary, plane)?;
     edge.get("shop.test", "/", 301)?;

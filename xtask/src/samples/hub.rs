@@ -13,7 +13,7 @@ use super::input;
 /// These are the longest lifetimes that a hub allows.
 pub(super) const FLAGS: &[&str] = &["--agent-cert-ttl=365d", "--plane-cert-ttl=3650d"];
 
-/// Its CA has been replaced once, so `ca.key` holds an earlier CA too.
+/// Starts a hub and rotates its CA once, so that `ca.key` holds an earlier CA too.
 pub(super) fn start(binary: &Path) -> Result<Hub> {
     let mut hub = Hub::start_on(binary, 8443, FLAGS)?;
     hub.beside(&["rotate-ca"]).ok()?;
@@ -21,7 +21,7 @@ pub(super) fn start(binary: &Path) -> Result<Hub> {
     Ok(hub)
 }
 
-/// After a clean stop, the hub knows only what it has stored.
+/// Stops the hub cleanly and starts it again, so that it knows only what it has stored.
 pub(super) fn restart(hub: &mut Hub) -> Result<()> {
     hub.stop()?;
     hub.restart(FLAGS)

@@ -74,7 +74,8 @@ fn write(binary: &Path, sample: &Sample) -> Result<()> {
     sample.pack_hub(&hub)
 }
 
-/// Moves the hub to PostgreSQL by its backup. It then writes there what a backup lacks: reports and audit events.
+/// Moves the hub to PostgreSQL by restoring its backup, and then adds what a backup lacks: reports and
+/// audit events.
 fn write_postgres(binary: &Path, plane: &Via, sample: &Sample) -> Result<()> {
     let postgres = Postgres::start()?;
     let database = postgres.database()?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use towline_testkit::{Hub, Run, Via};
 
-/// These hold sentences for people, which a later release may word otherwise.
+/// The fields that hold sentences for people, which a later release may word differently.
 const PROSE_FIELDS: [&str; 3] = ["message", "lastError", "problem"];
 
 fn remove_prose(value: &mut Value) {
@@ -24,7 +24,7 @@ fn print(hub: &Hub, arguments: &str) -> Result<Value> {
     Ok(printed)
 }
 
-/// Returns what a backup holds too, by the command that prints it.
+/// Returns the state that a backup also holds, keyed by the command that prints it.
 pub(super) fn lasting_state(hub: &Hub) -> Result<Value> {
     let mut state = json!({});
     for arguments in ["cluster list", "token list", "plane show dev"] {
@@ -60,7 +60,7 @@ pub(super) fn whole_state(hub: &Hub) -> Result<Value> {
     Ok(state)
 }
 
-/// Returns the UID and content of the objects that the sample has made, by the kubectl command that lists them.
+/// Returns the UID and content of the sample's objects, keyed by the kubectl command that lists them.
 pub(super) fn objects(plane: &Via) -> Result<Value> {
     let mut objects = Map::new();
     for namespace in ["shop", "web", "banner", "catalog"] {

@@ -9,7 +9,7 @@ use towline_testkit::{Cluster, Run, ServerCertificate, command, eventually, scra
 
 use super::peers::{self, HOST};
 use super::{Proxy, create, edge, site};
-use crate::bench::paths::{Way, cpu_seconds};
+use crate::bench::paths::{Endpoint, cpu_seconds};
 use crate::bench::{median, table_head, target, wrk};
 
 const CONNECTIONS: u32 = 32;
@@ -26,8 +26,9 @@ fn route(cluster: &Cluster, tls: &ServerCertificate) -> Result<()> {
     objects.iter().try_for_each(|object| create(cluster, object))
 }
 
-/// Waits until it does the same work as the others: that certificate, those headers, and a kept connection.
-fn way(proxy: &Proxy, scheme: &str, tls: &ServerCertificate) -> Result<Way> {
+/// Waits until the proxy does the same work as the others: it serves the certificate, sends the
+/// forwarding headers, and reuses its connection to the backend.
+fn endpoint(proxy: &Proxy, scheme: &str, tls: &ServerCertificate) -> Result<Endpoint> {
     let url =
         format!("{scheme}://{HOST}:{}", if scheme == "http" { proxy.http } else { proxy.https });
     eventually(&format!("{} serves {url}", proxy.name), || {
@@ -43,15 +44,15 @@ fn way(proxy: &Proxy, scheme: &str, tls: &ServerCertificate) -> Result<Way> {
         Ok(())
     })
     .with_context(|| proxy.process.log())?;
-    let way = Way::new(proxy.name, url, vec![proxy.process.id()], ());
-    wrk::run(&way, "/", CONNECTIONS, Duration::from_secs(1)).map(|_| way)
+    let endpoint = Endpoint::new(proxy.name, url, vec![proxy.process.id()], ());
+    wrk::run(&endpoint, "/", CONNECTIONS, Duration::from_secs(1)).map(|_| endpoint)
 }
 
-/// Microseconds of CPU for a request, and requests a second.
-fn measure(way: &Way, length: Duration) -> Result<[f64; 2]> {
-    let before = cpu_seconds(&way.processes()?)?;
-    let report = wrk::run(way, "/", CONNECTIONS, length)?;
-    Ok([(cpu_seconds(&way.processes()?)? - before) * 1e6 / report.requests, report.per_second])
+/// Returns the microseconds of CPU per request, and the requests per second.
+fn measure(endpoint: &Endpoint, duration: Duration) -> Result<[f64; 2]> {
+    let before = cpu_seconds(&endpoint.processes()?)?;
+    let report = wrk::run(endpoint, "/", CONNECTIONS, duration)?;
+    Ok([(cpu_seconds(&endpoint.processes()?)? - before) * 1e6 / report.requests, report.per_second])
 }
 
 pub(super) fn run(
@@ -59,9 +60,10 @@ pub(super) fn run(
     traefik: &Path,
     cluster: &Cluster,
     rounds: u8,
-    length: Duration,
+    duration: Duration,
 ) -> Result<()> {
-    let (dir, tls) = (scratch("proxies")?, ServerCertificate::new(HOST)?);
+    let dir = scratch("proxies")?;
+    let tls = ServerCertificate::new(HOST)?;
     route(cluster, &tls)?;
     let proxies = [
         peers::nginx(dir.path(), &tls)?,
@@ -69,14 +71,15 @@ pub(super) fn run(
         peers::traefik(traefik, dir.path(), &tls)?,
         edge(binary, cluster, &["--threads", "1"])?,
     ];
-    let ways = proxies.iter().flat_map(|proxy| SCHEMES.map(|scheme| way(proxy, scheme, &tls)));
-    let ways = ways.collect::<Result<Vec<_>>>()?;
-    let mut samples = vec![Vec::new(); ways.len()];
+    let endpoints =
+        proxies.iter().flat_map(|proxy| SCHEMES.map(|scheme| endpoint(proxy, scheme, &tls)));
+    let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+    let mut samples = vec![Vec::new(); endpoints.len()];
     for round in 0..usize::from(rounds) {
         eprintln!("Round {} of {rounds}", round + 1);
-        // A different way goes first each time.
-        for index in (0..ways.len()).map(|turn| (turn + round) % ways.len()) {
-            samples[index].push(measure(&ways[index], length)?);
+        // A different endpoint goes first in each round.
+        for index in (0..endpoints.len()).map(|turn| (turn + round) % endpoints.len()) {
+            samples[index].push(measure(&endpoints[index], duration)?);
         }
     }
     let figure = |proxy: usize, scheme: usize, which: usize| {
@@ -98,7 +101,8 @@ pub(super) fn run(
     println!();
     for (scheme, name) in ["plain", "over TLS"].into_iter().enumerate() {
         let [nginx, _, traefik, towline] = [0, 1, 2, 3].map(|proxy| figure(proxy, scheme, 0));
-        let (of_nginx, of_traefik) = (towline / nginx, towline / traefik);
+        let of_nginx = towline / nginx;
+        let of_traefik = towline / traefik;
         target(
             of_nginx <= 1.2,
             &format!("at most 1.2 times nginx's CPU, {name} ({of_nginx:.2} times)"),

@@ -11,7 +11,7 @@ use towline_testkit::{
 };
 
 use super::{BACKEND_IP, BACKEND_PORT, create, edge, site};
-use crate::bench::paths::{Way, cpu_seconds};
+use crate::bench::paths::{Endpoint, cpu_seconds};
 use crate::bench::{median, table_head, target, wrk};
 
 const CONNECTIONS: u32 = 8;
@@ -34,8 +34,8 @@ const QUERY: &str =
     "/search?q=blue+garden+hose&page=2&sort=price_asc&category=outdoor&utm_source=newsletter";
 const JSON: &str = "application/json";
 
-/// A script for wrk. A request with a body is a POST.
-fn script(dir: &Path, name: &str, host: &str, (kind, body): (&str, &str)) -> Result<PathBuf> {
+/// Writes a script for wrk. A request with a body is a POST, whose content type is `kind`.
+fn script(dir: &Path, name: &str, host: &str, kind: &str, body: &str) -> Result<PathBuf> {
     let [file, script] = ["body", "lua"].map(|ending| dir.join(format!("{name}.{ending}")));
     let mut text = String::from_iter(
         HEADERS
@@ -53,7 +53,7 @@ fn script(dir: &Path, name: &str, host: &str, (kind, body): (&str, &str)) -> Res
     Ok(script)
 }
 
-/// An order with as many items as make it that long.
+/// Returns a shop order in JSON, with enough items to be `bytes` long.
 fn order(bytes: usize) -> String {
     let item = |number: usize| {
         json!({"sku": format!("GH-{:05}", number * 37), "name": format!("Garden hose, {number} m"), "quantity": number % 5 + 1, "price": 19.95,
@@ -70,15 +70,20 @@ fn order(bytes: usize) -> String {
     order.to_string()
 }
 
-/// Microseconds of CPU for a request.
-fn measure(way: &Way, script: &Path, connections: u32, length: Duration) -> Result<f64> {
-    let before = cpu_seconds(&way.processes()?)?;
-    let report = wrk::run_script(way, script, connections, length)?;
-    Ok((cpu_seconds(&way.processes()?)? - before) * 1e6 / report.requests)
+/// Returns the microseconds of CPU per request.
+fn measure(
+    endpoint: &Endpoint,
+    script: &Path,
+    connections: u32,
+    duration: Duration,
+) -> Result<f64> {
+    let before = cpu_seconds(&endpoint.processes()?)?;
+    let report = wrk::run_script(endpoint, script, connections, duration)?;
+    Ok((cpu_seconds(&endpoint.processes()?)? - before) * 1e6 / report.requests)
 }
 
-/// Once its firewall is known to be at work.
-fn way(name: &'static str, port: u16, process: u32) -> Result<Way> {
+/// Returns a proxy's endpoint once its firewall blocks an attack and passes a harmless request.
+fn endpoint(name: &'static str, port: u16, process: u32) -> Result<Endpoint> {
     let url = format!("http://127.0.0.1:{port}");
     eventually(&format!("{name} blocks, and passes"), || {
         for (query, expected) in [("a=1", "200"), ("a=%3Cscript%3E", "403")] {
@@ -98,27 +103,26 @@ fn way(name: &'static str, port: u16, process: u32) -> Result<Way> {
         }
         Ok(())
     })?;
-    Ok(Way::new(name, url, vec![process], ()))
+    Ok(Endpoint::new(name, url, vec![process], ()))
 }
 
 fn beside_libmodsecurity(
-    own: &Way,
-    theirs: &Way,
+    own: &Endpoint,
+    theirs: &Endpoint,
     dir: &Path,
     rounds: u8,
-    length: Duration,
+    duration: Duration,
 ) -> Result<()> {
-    let (mut rows, body) = (Vec::new(), order(4096));
+    let mut rows = Vec::new();
+    let body = order(4096);
     for (name, body) in [("GET with a query and cookies", ""), ("POST of 4 KiB of JSON", &body)] {
-        let (guarded, open) = (
-            script(dir, "guarded", HOST, (JSON, body))?,
-            script(dir, "open", "open.example", (JSON, body))?,
-        );
+        let guarded = script(dir, "guarded", HOST, JSON, body)?;
+        let open = script(dir, "open", "open.example", JSON, body)?;
         let mut samples = [const { Vec::new() }; 3];
         for round in 0..usize::from(rounds) {
             for index in (0..3).map(|turn| (turn + round) % 3) {
-                let (way, script) = [(theirs, &guarded), (own, &guarded), (own, &open)][index];
-                samples[index].push(measure(way, script, CONNECTIONS, length)?);
+                let (endpoint, script) = [(theirs, &guarded), (own, &guarded), (own, &open)][index];
+                samples[index].push(measure(endpoint, script, CONNECTIONS, duration)?);
             }
         }
         rows.push((name, samples.map(median)));
@@ -146,10 +150,10 @@ fn repeated(start: &str, piece: &str, end: &str, bytes: usize) -> String {
     [start, &piece.repeat((bytes - start.len() - end.len()) / piece.len()), end].concat()
 }
 
-fn as_bodies_grow(way: &Way, dir: &Path) -> Result<()> {
+fn as_bodies_grow(endpoint: &Endpoint, dir: &Path) -> Result<()> {
     const FORM: &str = "application/x-www-form-urlencoded";
     const FILE: &str = "--b\r\nContent-Disposition: form-data; name=a; filename=a.txt\r\n\r\n";
-    /// With its type, and its limit.
+    /// A kind of body: its name, its content type, its size limit, and the function that generates it.
     type Shape = (&'static str, &'static str, usize, fn(usize) -> String);
     let shapes: [Shape; 7] = [
         ("JSON, many values", JSON, 1 << 19, order),
@@ -187,10 +191,14 @@ fn as_bodies_grow(way: &Way, dir: &Path) -> Result<()> {
     for (name, kind, limit, make) in shapes {
         let mut pace = Vec::new();
         for bytes in [limit / 16, limit / 4, limit] {
-            let script = script(dir, "growing", "watched.example", (kind, &make(bytes)))?;
+            let script = script(dir, "growing", "watched.example", kind, &make(bytes))?;
             pace.push(
-                measure(way, &script, 1, Duration::from_secs(if bytes == limit { 6 } else { 2 }))?
-                    * 1000.0
+                measure(
+                    endpoint,
+                    &script,
+                    1,
+                    Duration::from_secs(if bytes == limit { 6 } else { 2 }),
+                )? * 1000.0
                     / bytes as f64,
             );
         }
@@ -213,24 +221,25 @@ fn as_bodies_grow(way: &Way, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn run(binary: &Path, cluster: &Cluster, rounds: u8, length: Duration) -> Result<()> {
+pub(super) fn run(binary: &Path, cluster: &Cluster, rounds: u8, duration: Duration) -> Result<()> {
     for (name, mode) in [("open", "off"), ("watched", "detect"), ("shop", "block")] {
         let mut objects = site(name, &format!("{name}.example"));
         objects[2]["metadata"]["annotations"] = json!({"towline.dev/firewall": mode});
         objects.iter().try_for_each(|object| create(cluster, object))?;
     }
-    let (crs, dir) = (Crs::new(1, false)?, scratch("firewall")?);
+    let crs = Crs::new(1, false)?;
+    let dir = scratch("firewall")?;
     let edge =
         edge(binary, cluster, &["--threads", "1", "--rules", &crs.path().to_string_lossy()])?;
     let reference =
         ModSecurity::start(&crs.path(), &format!("{BACKEND_IP}:{BACKEND_PORT}"), false)?;
-    let own = way(edge.name, edge.http, edge.process.id())?;
+    let own = endpoint(edge.name, edge.http, edge.process.id())?;
     beside_libmodsecurity(
         &own,
-        &way("libmodsecurity", reference.port, reference.process.id())?,
+        &endpoint("libmodsecurity", reference.port, reference.process.id())?,
         dir.path(),
         rounds,
-        length,
+        duration,
     )?;
     println!(
         "The edge's memory has peaked at {} MiB.",

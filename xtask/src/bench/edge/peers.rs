@@ -73,9 +73,10 @@ pub(super) fn haproxy(dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
     Proxy::once_listening("HAProxy", Process::start(&mut haproxy, &dir.join("haproxy.log"))?, ports)
 }
 
-/// It sends the same headers unasked.
+/// Starts Traefik, which sends the same forwarding headers by default.
 pub(super) fn traefik(program: &Path, dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
-    let (ports @ [http, https], rule) = (two_ports()?, format!("Host(`{HOST}`)"));
+    let ports @ [http, https] = two_ports()?;
+    let rule = format!("Host(`{HOST}`)");
     let routes = json!({
         "http": {
             "routers": {

@@ -14,17 +14,17 @@ use crate::bench::{median, table_head, target};
 
 const CHANGES: usize = 50;
 const WRITERS: usize = 8;
-/// Between two requests that look for a change, which is the measurement's resolution.
-const LOOK_INTERVAL: Duration = Duration::from_micros(500);
-const PATIENCE: Duration = Duration::from_secs(60);
-/// In the order of [`site`].
+/// The time between two requests that look for a change, which is the measurement's resolution.
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The API paths of the objects that [`site`] returns, in the same order.
 const COLLECTIONS: [&str; 3] = [
     "/api/v1/namespaces/default/services",
     "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
     "/apis/networking.k8s.io/v1/namespaces/default/ingresses",
 ];
 
-/// Of a site's objects, and its host.
+/// Returns the name of a site's objects, and the site's host.
 fn names(number: usize) -> (String, String) {
     (format!("site-{number}"), format!("site-{number}.bench.test"))
 }
@@ -53,7 +53,7 @@ fn populate(api: &Http, count: usize) -> Result<()> {
 
 fn serves(edge: &Proxy, host: &str) -> Result<bool> {
     let mut socket = TcpStream::connect(("127.0.0.1", edge.http))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.write_all(
         format!("GET / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes(),
     )?;
@@ -62,9 +62,11 @@ fn serves(edge: &Proxy, host: &str) -> Result<bool> {
     Ok(response.starts_with(b"HTTP/1.1 200"))
 }
 
-/// Gives an Ingress another host. Returns the milliseconds until that is served: from the API server's answer, and from the request.
+/// Gives an Ingress another host. Returns the milliseconds until that host is served, counted from the
+/// API server's answer and from the request.
 fn change(api: &Http, edge: &Proxy, number: usize, turn: usize) -> Result<[f64; 2]> {
-    let (name, host) = (names(number).0, format!("moved-{turn}.bench.test"));
+    let name = names(number).0;
+    let host = format!("moved-{turn}.bench.test");
     ensure!(!serves(edge, &host)?, "{host} is served before it exists");
     let patch = json!({"spec": {"rules": rules(&name, &host)}}).to_string();
     let mut connection = api.get("/version")?;
@@ -75,8 +77,8 @@ fn change(api: &Http, edge: &Proxy, number: usize, turn: usize) -> Result<[f64; 
     let accepted = Instant::now();
     ensure!(reply.status == 200, "cannot change {name}: {}", reply.text()?);
     while !serves(edge, &host)? {
-        ensure!(accepted.elapsed() < PATIENCE, "the change of {name} never came");
-        std::thread::sleep(LOOK_INTERVAL);
+        ensure!(accepted.elapsed() < TIMEOUT, "the change of {name} never came");
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok([accepted, asked].map(|since| since.elapsed().as_secs_f64() * 1000.0))
 }
@@ -85,7 +87,8 @@ pub(super) fn run(binary: &Path, cluster: &Cluster, count: usize) -> Result<()> 
     eprintln!("Creating {count} Ingresses, Services and EndpointSlices");
     let api = cluster.http()?;
     populate(&api, count)?;
-    let (started, edge) = (Instant::now(), edge(binary, cluster, &[])?);
+    let started = Instant::now();
+    let edge = edge(binary, cluster, &[])?;
     let is_served = |number| {
         let host = names(number).1;
         ensure!(serves(&edge, &host)?, "{host} is not served");

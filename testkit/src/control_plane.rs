@@ -12,12 +12,12 @@ use towline_kube::{Client, ConfigSource};
 use towline_plane::{CertificateSubject, Component, ControlPlaneConfig, Keys, Ports, free_port};
 use towline_runtime::files;
 
-use crate::run::PATIENCE;
+use crate::run::HANG_TIMEOUT;
 use crate::{Process, command};
 
 pub(crate) const SERVICE_NETWORK: &str = "10.96.0.0/16";
 const LIFETIME: Period = Period::from_secs(365 * 86_400);
-const LOOK_INTERVAL: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct AccountFiles {
     pub certificate: PathBuf,
@@ -25,21 +25,22 @@ pub struct AccountFiles {
     pub kubeconfig: PathBuf,
 }
 
-/// Dropping it ends its processes.
+/// The processes of a control plane. Dropping this value ends them.
+// RENAME ControlPlane
 pub struct BarePlane {
     dir: PathBuf,
-    blueprint: ControlPlaneConfig,
+    config: ControlPlaneConfig,
     keys: Keys,
     admin: PathBuf,
-    /// For etcd and for the API server. A later flag replaces an earlier one.
-    more_flags: [Vec<&'static str>; 2],
+    /// Extra flags for etcd and for the API server, in that order. A later flag replaces an earlier one.
+    extra_flags: [Vec<&'static str>; 2],
     processes: Mutex<Vec<(Component, Process)>>,
 }
 
 impl BarePlane {
-    /// Writes its files, and starts nothing.
+    /// Writes the control plane's keys and settings to `dir`, and starts nothing.
     pub fn new(dir: &Path, domain: &str, advertise: Option<Ipv4Addr>) -> Result<Self> {
-        let blueprint = ControlPlaneConfig {
+        let config = ControlPlaneConfig {
             version: "1.34".parse()?,
             domain: domain.parse()?,
             networks: Networks {
@@ -59,19 +60,20 @@ impl BarePlane {
             agent: None,
         };
         let keys = Keys::generate()?;
-        let certificates = blueprint.certificates(&keys, LIFETIME)?;
-        for (name, text) in
-            Component::ALL.into_iter().flat_map(|part| blueprint.files(part, &keys, &certificates))
+        let certificates = config.certificates(&keys, LIFETIME)?;
+        for (name, text) in Component::ALL
+            .into_iter()
+            .flat_map(|component| config.files(component, &keys, &certificates))
         {
             std::fs::write(dir.join(name), text)?;
         }
         let admin = dir.join("admin.kubeconfig");
         let plane = Self {
             dir: dir.to_owned(),
-            blueprint,
+            config,
             keys,
             admin,
-            more_flags: Default::default(),
+            extra_flags: Default::default(),
             processes: Mutex::default(),
         };
         plane.account(&CertificateSubject {
@@ -84,11 +86,12 @@ impl BarePlane {
     }
 
     pub(crate) fn with_ipv6_services(mut self) -> Self {
-        self.more_flags[1].push("--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112");
+        self.extra_flags[1].push("--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112");
         self
     }
 
-    /// Returns once a pod could be created. With the API server's watch cache there are bookmarks, and without it streaming lists.
+    /// Starts the control plane, and returns once a pod could be created. With the watch cache the API server
+    /// sends bookmarks, and without it the API server serves streaming lists.
     pub(crate) async fn start(mut self, watch_cache: bool) -> Result<Self> {
         let direct = [
             "--kubelet-certificate-authority=ca.crt",
@@ -98,8 +101,8 @@ impl BarePlane {
         let uncached = ["--watch-cache=false", "--feature-gates=WatchList=true"]
             .into_iter()
             .filter(|_| !watch_cache);
-        self.more_flags[0].push("--unsafe-no-fsync");
-        self.more_flags[1].extend(direct.into_iter().chain(uncached));
+        self.extra_flags[0].push("--unsafe-no-fsync");
+        self.extra_flags[1].extend(direct.into_iter().chain(uncached));
         self.serve().await?;
         self.run(Component::Controllers)?;
         self.wait_for("/api/v1/namespaces/default/serviceaccounts/default").await?;
@@ -107,13 +110,13 @@ impl BarePlane {
         Ok(self)
     }
 
-    /// Starts etcd and the API server, and returns once that is ready.
+    /// Starts etcd and the API server, and returns once the API server is ready.
     pub async fn serve(&self) -> Result<()> {
         self.run(Component::Etcd)?;
         self.restart_api_server().await
     }
 
-    /// Its data stays.
+    /// Kills all the processes, and keeps etcd's data.
     pub fn kill(&self) {
         self.processes().clear();
     }
@@ -122,21 +125,24 @@ impl BarePlane {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns the path of a kubeconfig whose user is in `system:masters`.
     pub fn admin_kubeconfig(&self) -> &Path {
         &self.admin
     }
 
+    /// Returns the path of the cluster's CA certificate.
     pub fn ca_file(&self) -> PathBuf {
         self.dir.join("ca.crt")
     }
 
+    /// Issues a certificate for `account`, and writes it with its key and a kubeconfig.
     pub fn account(&self, account: &CertificateSubject<'_>) -> Result<AccountFiles> {
         let pair = self.keys.cluster.issue(account, LIFETIME)?;
         let [certificate, key, kubeconfig] = ["crt", "key", "kubeconfig"]
             .map(|suffix| self.dir.join(format!("{}.{suffix}", account.name)));
         files::write_private(
             &kubeconfig,
-            self.keys.kubeconfig(&format!("https://127.0.0.1:{}", self.blueprint.ports.api), &pair),
+            self.keys.kubeconfig(&format!("https://127.0.0.1:{}", self.config.ports.api), &pair),
         )?;
         files::write_private(&key, &pair.key)?;
         files::write_public(&certificate, &pair.certificate)?;
@@ -145,7 +151,7 @@ impl BarePlane {
 
     /// Kills the API server, and returns once another is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
-        self.processes().retain(|(part, _)| *part != Component::Api);
+        self.processes().retain(|(component, _)| *component != Component::Api);
         self.run(Component::Api)?;
         self.wait_for("/readyz").await
     }
@@ -155,15 +161,15 @@ impl BarePlane {
         Ok(self.processes().iter_mut().try_for_each(|(_, process)| process.check())?)
     }
 
-    fn run(&self, part: Component) -> Result<()> {
-        for program in self.blueprint.programs(part) {
+    fn run(&self, component: Component) -> Result<()> {
+        for program in self.config.programs(component) {
             let mut command = command(program.name);
             command
                 .args(program.flags)
-                .args(self.more_flags.get(part as usize).into_iter().flatten());
+                .args(self.extra_flags.get(component as usize).into_iter().flatten());
             command.envs(program.variables.iter().copied()).current_dir(&self.dir);
             self.processes().push((
-                part,
+                component,
                 Process::start(&mut command, &self.dir.join(format!("{}.log", program.name)))?,
             ));
         }
@@ -171,20 +177,18 @@ impl BarePlane {
     }
 
     async fn wait_for(&self, path: &str) -> Result<()> {
-        let (start, client) = (
-            Instant::now(),
-            Client::new(ConfigSource::file(&self.admin))
-                .await
-                .context("cannot read its kubeconfig")?,
-        );
+        let start = Instant::now();
+        let client = Client::new(ConfigSource::file(&self.admin))
+            .await
+            .context("cannot read its kubeconfig")?;
         while let Err(error) = client.get(path).await {
             self.check()?;
             ensure!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < HANG_TIMEOUT,
                 "the control plane did not serve {path}: {error}; its logs are in {}",
                 self.dir.display()
             );
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! npm's `oidc-provider`, and Chromium with a person at it.
+//! npm's `oidc-provider`, and a scripted Chromium that logs in to it as a person would.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ const SCRIPTS: [(&str, &str); 4] = [
     ("tsconfig.json", include_str!("../provider/tsconfig.json")),
 ];
 
+/// An OpenID provider on loopback, at which people log in.
+// RENAME OidcProvider
 pub struct Provider {
     _process: Process,
     port: u16,
@@ -26,7 +28,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// A new folder with the scripts and the packages that they need, which are installed if they are missing.
+    /// Returns a new folder with the scripts and their packages, which are installed if they are missing.
     pub fn folder() -> Result<TempDir> {
         let dir = scratch("provider")?;
         let packages = programs::node_modules(
@@ -38,10 +40,11 @@ impl Provider {
         Ok(dir)
     }
 
-    /// It also sends people back to these addresses.
+    /// Starts a provider that also accepts these redirect URIs.
     pub fn start(redirect_uris: &[&str]) -> Result<Self> {
-        let (dir, port, tls) =
-            (Self::folder()?, free_port()?, ServerCertificate::new("127.0.0.1")?);
+        let dir = Self::folder()?;
+        let port = free_port()?;
+        let tls = ServerCertificate::new("127.0.0.1")?;
         let mut node = command("node");
         node.arg(dir.path().join("provider.mjs"))
             .arg(port.to_string())
@@ -52,13 +55,14 @@ impl Provider {
         Ok(Self { _process: process, port, tls, dir })
     }
 
-    /// What an Issuer's spec needs to name it.
+    /// Returns the `url` and `ca` fields of an Issuer's spec for this provider.
     pub fn address(&self) -> Result<Value> {
         Ok(
             json!({"url": format!("https://127.0.0.1:{}", self.port), "ca": fs::read_to_string(self.tls.ca())?}),
         )
     }
 
+    /// Returns the path of the CA that signed the provider's certificate.
     pub fn ca(&self) -> PathBuf {
         self.tls.ca()
     }
@@ -91,12 +95,13 @@ impl Provider {
         )
     }
 
-    /// A program that opens the URL it is given, and logs in as `login`. See `provider.mjs` for logins.
+    /// Writes a program that opens the URL it is given and logs in as `login`, and returns the program's
+    /// path. `provider.mjs` lists the logins.
     pub fn browser(&self, login: &str) -> Result<PathBuf> {
         use std::os::unix::fs::PermissionsExt;
-        let (folder, path) =
-            (self.dir.path().display(), self.dir.path().join(format!("as-{login}")));
-        // By a program of its own: a file that this process held open could not be run by another thread's child.
+        let folder = self.dir.path().display();
+        let path = self.dir.path().join(format!("as-{login}"));
+        // `tee` writes the script. If this process held the file open, another thread's child could not run it.
         let script = format!(
             "#!/bin/sh\nHOME='{folder}' exec node '{folder}/browser.mjs' '{login}' \"$1\"\n"
         );
@@ -105,7 +110,7 @@ impl Provider {
         Ok(path)
     }
 
-    /// One of the packages' programs, to be run in `folder`.
+    /// Returns a command that runs one of the npm packages' programs in `folder`.
     pub fn tool(folder: &Path, name: &str) -> Command {
         let mut tool = command(folder.join("node_modules/.bin").join(name));
         tool.current_dir(folder);

@@ -1,4 +1,4 @@
-//! nginx where an API server would be: a fast one for benchmarks, or one that misbehaves.
+//! nginx in place of an API server: a fast server for benchmarks, or a server that misbehaves.
 
 use anyhow::Result;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
@@ -6,13 +6,17 @@ use towline_runtime::yaml;
 
 use crate::{Nginx, Via, free_port};
 
+/// An nginx that answers enough of the Kubernetes API for an agent to start.
+// RENAME FakeApiServer
 pub struct Upstream {
+    /// The server.
     pub nginx: Nginx,
+    /// A client whose kubeconfig points straight at the server.
     pub direct: Via,
 }
 
 impl Upstream {
-    /// What the agent presents to it.
+    /// The bearer token in the kubeconfig, which the agent sends to the server.
     pub const TOKEN: &str = "credential-of-the-cluster";
     /// The size of `/large`.
     pub const LARGE_BYTES: u64 = 256 << 20;

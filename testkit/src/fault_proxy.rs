@@ -14,17 +14,17 @@ use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-/// A quiet connection whose time is up is cut after this much more.
-const CUT_PATIENCE: Duration = Duration::from_millis(50);
+/// A connection that has reached its lifetime, and carries no data, is cut after this much more time.
+const CUT_GRACE: Duration = Duration::from_millis(50);
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_IN_FLIGHT: usize = 4096;
 
 #[derive(Clone, Default)]
 struct Settings {
     targets: Vec<u16>,
-    life: Option<Duration>,
+    lifetime: Option<Duration>,
     delay: Duration,
-    /// In bytes a second.
+    /// The rate limit, in bytes a second.
     rate: Option<u32>,
     is_black_hole: bool,
 }
@@ -32,9 +32,9 @@ struct Settings {
 #[derive(Default)]
 struct Shared {
     settings: Mutex<Settings>,
-    /// Raised to cut, and to swallow, every connection that is open.
+    /// Counters that are raised to cut, or to black-hole, every open connection.
     cut: watch::Sender<u32>,
-    swallow: watch::Sender<u32>,
+    black_hole: watch::Sender<u32>,
     connections: AtomicU32,
 }
 
@@ -44,38 +44,45 @@ impl Shared {
     }
 }
 
-/// Each connection goes to the first of its targets that takes it. Settings hold for new connections.
+/// A TCP proxy that injects faults. Each connection goes to the first target that accepts it. A changed
+/// setting applies only to new connections.
+// RENAME FaultProxy
 pub struct Wire {
+    /// The loopback port on which the proxy listens.
     pub port: u16,
     shared: Arc<Shared>,
     _runtime: Runtime,
 }
 
 impl Wire {
+    /// Starts a proxy to these loopback ports.
     pub fn to(targets: &[u16]) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let (port, shared) = (crate::free_port()?, Arc::new(Shared::default()));
+        let port = crate::free_port()?;
+        let shared = Arc::new(Shared::default());
         shared.settings().targets = targets.to_vec();
-        let (listener, accepting) =
-            (runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)))?, shared.clone());
+        let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)))?;
+        let accepting = shared.clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(carry(accepting.clone(), socket));
+                tokio::spawn(proxy_connection(accepting.clone(), socket));
             }
         });
         Ok(Self { port, shared, _runtime: runtime })
     }
 
+    /// Returns the proxy's address as an `https` URL.
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    /// Replaces the ports that new connections go to.
     pub fn set_targets(&self, targets: &[u16]) {
         self.shared.settings().targets = targets.to_vec();
     }
 
-    /// In each direction.
+    /// Delays data by this long in each direction.
     pub fn set_delay(&self, delay: Duration) {
         self.shared.settings().delay = delay;
     }
@@ -85,27 +92,29 @@ impl Wire {
         self.shared.settings().rate = Some(rate);
     }
 
+    /// Closes every open connection.
     pub fn cut(&self) {
         self.shared.cut.send_modify(|count| *count += 1);
     }
 
-    /// Cuts now, and each later connection at this age, at a random byte of what is then passing.
-    pub fn cut_every(&self, life: Duration) {
-        self.shared.settings().life = Some(life);
+    /// Cuts every open connection, and cuts each later one at this age, at a random byte of the passing data.
+    pub fn cut_every(&self, lifetime: Duration) {
+        self.shared.settings().lifetime = Some(lifetime);
         self.cut();
     }
 
-    /// Open connections pass nothing ever again, and stay open. So do new ones, until [`Self::heal`].
+    /// Makes open connections stay open and never pass data again. New ones do the same until [`Self::heal`].
     pub fn black_hole(&self) {
         self.shared.settings().is_black_hole = true;
-        self.shared.swallow.send_modify(|count| *count += 1);
+        self.shared.black_hole.send_modify(|count| *count += 1);
     }
 
+    /// Lets new connections pass data again after [`Self::black_hole`].
     pub fn heal(&self) {
         self.shared.settings().is_black_hole = false;
     }
 
-    /// How many it has accepted.
+    /// Returns how many connections the proxy has accepted.
     pub fn connections(&self) -> u32 {
         self.shared.connections.load(Ordering::Relaxed)
     }
@@ -120,33 +129,36 @@ async fn connect(targets: &[u16]) -> io::Result<TcpStream> {
     Err(io::ErrorKind::ConnectionRefused.into())
 }
 
-async fn carry(shared: Arc<Shared>, mut near: TcpStream) -> io::Result<()> {
-    let (mut cut, mut swallow) = (shared.cut.subscribe(), shared.swallow.subscribe());
+async fn proxy_connection(shared: Arc<Shared>, mut client: TcpStream) -> io::Result<()> {
+    let mut cut = shared.cut.subscribe();
+    let mut black_hole = shared.black_hole.subscribe();
     let settings = shared.settings().clone();
     let seed = shared.connections.fetch_add(1, Ordering::Relaxed);
     if settings.is_black_hole {
         return std::future::pending().await;
     }
-    let mut far = connect(&settings.targets).await?;
-    near.set_nodelay(true)?;
-    far.set_nodelay(true)?;
-    let doom = settings.life.map(|life| Instant::now() + life);
-    let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    let pass = |from, to| pass(from, to, &settings, doom, fastrand::Rng::with_seed(seed.into()));
+    let mut server = connect(&settings.targets).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let cut_at = settings.lifetime.map(|lifetime| Instant::now() + lifetime);
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
+    let forward =
+        |from, to| forward(from, to, &settings, cut_at, fastrand::Rng::with_seed(seed.into()));
     tokio::select! {
         biased;
         _ = cut.changed() => Ok(()),
-        _ = swallow.changed() => std::future::pending().await,
-        () = sleep_until(doom.unwrap_or_else(Instant::now) + CUT_PATIENCE), if doom.is_some() => Ok(()),
-        passed = async { tokio::try_join!(pass(from_near, to_far), pass(from_far, to_near)) } => passed.map(drop),
+        _ = black_hole.changed() => std::future::pending().await,
+        () = sleep_until(cut_at.unwrap_or_else(Instant::now) + CUT_GRACE), if cut_at.is_some() => Ok(()),
+        passed = async { tokio::try_join!(forward(from_client, to_server), forward(from_server, to_client)) } => passed.map(drop),
     }
 }
 
-async fn pass(
+async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     &Settings { delay, rate, .. }: &Settings,
-    doom: Option<Instant>,
+    cut_at: Option<Instant>,
     mut random: fastrand::Rng,
 ) -> io::Result<()> {
     let (sender, mut in_flight) = mpsc::channel(if delay.is_zero() { 1 } else { CHUNKS_IN_FLIGHT });
@@ -165,7 +177,7 @@ async fn pass(
             if !delay.is_zero() {
                 sleep_until(due).await;
             }
-            if doom.is_some_and(|doom| Instant::now() >= doom) {
+            if cut_at.is_some_and(|cut_at| Instant::now() >= cut_at) {
                 to.write_all(&chunk[..random.usize(..chunk.len())]).await?;
                 return Err(io::ErrorKind::ConnectionReset.into());
             }

@@ -1,33 +1,39 @@
-//! A cluster with a real node and DNS, in a network namespace that leads nowhere. It needs root.
+//! A cluster with a real node and DNS, in a network namespace with no route out. It needs root.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
 
+use crate::control_plane::SERVICE_NETWORK;
 use crate::node::{NODE_IP, Node, POD_GATEWAY};
-use crate::plane::SERVICE_NETWORK;
 use crate::{Cluster, Netns, Run};
 
+/// A cluster with one node that runs pods, in a network namespace of its own.
+// RENAME SingleNodeCluster
 pub struct Island {
     node: Node,
-    /// Its `direct` runs inside.
+    /// The control plane. The commands of its `direct` client run inside the namespace.
     pub cluster: Cluster,
+    /// The network namespace that holds the control plane and the node.
     pub inside: Netns,
 }
 
 impl Island {
+    /// The node's address, which exists only inside the namespace.
     pub const NODE_IP: &str = NODE_IP;
-    /// The start of addresses that a test may give to Services as their load balancers'.
+    /// The first three octets of the addresses that a test may give to LoadBalancer Services.
     pub const BALANCERS: &str = "10.202.0";
 
+    /// Starts the cluster, with the binary `towline` in the node's images, and waits until the node is ready.
     pub fn start(towline: &Path, domain: &str) -> Result<Self> {
         Self::with_images(towline, domain, &[])
     }
 
-    /// Its node also loads these archives.
+    /// Like [`Self::start`], but the node also loads these image archives.
     pub fn with_images(towline: &Path, domain: &str, images: &[PathBuf]) -> Result<Self> {
-        let (inside, balancers) = (Netns::new()?, Self::BALANCERS);
+        let inside = Netns::new()?;
+        let balancers = Self::BALANCERS;
         inside.shell(&format!(
             "ip address add {NODE_IP}/32 dev lo
             ip link add cni0 address 02:00:00:00:00:01 up type bridge; ip address add {POD_GATEWAY} dev cni0
@@ -43,7 +49,7 @@ impl Island {
         Ok(Self { node, cluster, inside })
     }
 
-    /// An empty PersistentVolume on the node, whose storage class has its name.
+    /// Creates an empty PersistentVolume on the node. The volume and its storage class are both called `name`.
     pub fn add_volume(&self, name: &str) -> Result<()> {
         let anywhere =
             json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});

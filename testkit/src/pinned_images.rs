@@ -10,14 +10,12 @@ const OFFICIAL: &str = "registry.k8s.io";
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const VERSION: &str = "v1.34.3";
 
-fn kept(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
-    let (folder, _lock) = (
-        programs::pinned_folder(
-            "images",
-            [include_str!("stock.rs"), include_str!("image.rs")].into_iter(),
-        ),
-        programs::lock()?,
+fn cached(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
+    let folder = programs::pinned_folder(
+        "images",
+        [include_str!("pinned_images.rs"), include_str!("image.rs")].into_iter(),
     );
+    let _lock = programs::lock()?;
     if !folder.join(name).exists() {
         std::fs::create_dir_all(&folder)?;
         std::fs::write(folder.join("partial"), pack()?)?;
@@ -26,8 +24,8 @@ fn kept(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
     Ok(folder.join(name))
 }
 
-fn holding(mut image: Image, names: &[&str]) -> Result<Image> {
-    // Kubernetes' programs need it, though ldd lists nothing for them.
+fn with_programs(mut image: Image, names: &[&str]) -> Result<Image> {
+    // Kubernetes' programs need the dynamic loader, though ldd lists nothing for them.
     image.layer.program(LOADER, LOADER.as_ref())?;
     for name in names {
         let program = programs::folder().join(name);
@@ -38,10 +36,10 @@ fn holding(mut image: Image, names: &[&str]) -> Result<Image> {
 }
 
 impl Image {
-    /// `pause:local` and `busybox:local`.
+    /// Returns the archives of `pause:local` and `busybox:local`.
     pub fn basics() -> Result<Vec<PathBuf>> {
         let busybox = |name: &str, entrypoint| {
-            kept(name, || Self::busybox(entrypoint)?.archive(&[&format!("{name}:local")], false))
+            cached(name, || Self::busybox(entrypoint)?.archive(&[&format!("{name}:local")], false))
         };
         Ok(vec![
             busybox("pause", &["/bin/sleep", "2147483647"])?,
@@ -49,7 +47,7 @@ impl Image {
         ])
     }
 
-    /// One image under the official names of a control plane's, and as `etcd:local`.
+    /// Returns the archive of one image that has the control plane's official names, and the name `etcd:local`.
     pub fn control_plane() -> Result<PathBuf> {
         let programs = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
         let names = programs.map(|name| {
@@ -59,16 +57,18 @@ impl Image {
                 format!("{OFFICIAL}/{name}:{VERSION}")
             }
         });
-        kept("control-plane", || {
-            holding(Self::busybox(&[])?, &programs)?
+        cached("control-plane", || {
+            with_programs(Self::busybox(&[])?, &programs)?
                 .archive(&names.each_ref().map(String::as_str), false)
         })
     }
 
-    /// One image under kube-proxy's official name, with this machine's iptables, and as `coredns:local`.
+    /// Returns the archive of one image that has kube-proxy's official name, and the name `coredns:local`.
+    /// The image includes this machine's iptables.
     pub fn node_addons() -> Result<PathBuf> {
-        kept("node-addons", || {
-            let mut image = holding(Self::busybox(&["/bin/coredns"])?, &["kube-proxy", "coredns"])?;
+        cached("node-addons", || {
+            let mut image =
+                with_programs(Self::busybox(&["/bin/coredns"])?, &["kube-proxy", "coredns"])?;
             let iptables = Path::new("/usr/sbin/iptables").canonicalize()?;
             for name in ["iptables", "iptables-restore", "iptables-save"] {
                 image.layer.program(&format!("bin/{name}"), &iptables)?;

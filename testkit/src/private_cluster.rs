@@ -13,26 +13,39 @@ use crate::cluster::DOMAIN;
 use crate::node::POD_NETWORK;
 use crate::{Agent, Hub, Island, Netns, Nginx, Via, free_port};
 
+/// A cluster behind a firewall, whose agent is linked to a hub outside.
+// RENAME PrivateCluster
 pub struct Site {
-    /// As the hub's administrator, from outside.
+    /// A client that reaches the cluster from outside, through the hub, as the hub's administrator.
     pub tunnelled: Via,
+    /// The cluster's agent, which runs inside.
     pub agent: Agent,
+    /// The load balancer in front of the hub.
     pub balancer: Nginx,
+    /// The hub, which runs outside.
     pub hub: Hub,
+    /// The cluster and its node, in the inside network namespace.
+    // RENAME single_node
     pub island: Island,
+    /// The network namespace of the hub, the load balancer and the clients.
     pub outside: Netns,
 }
 
 impl Site {
+    /// The cluster's name at the hub.
     pub const CLUSTER: &str = "private";
-    /// The two ends of the wire between the namespaces.
+    /// The outside end of the veth pair between the namespaces. The load balancer listens here.
     pub const OUTSIDE_IP: &str = "10.201.0.1";
+    /// The inside end of the veth pair. It rejects new connections from outside.
     pub const INSIDE_IP: &str = "10.201.0.2";
 
+    /// Starts everything with the binary `towline`, and waits until a request passes through the tunnel.
     pub fn start(towline: &Path) -> Result<Self> {
-        let (island, outside) = (Island::start(towline, DOMAIN)?, Netns::new()?);
+        let island = Island::start(towline, DOMAIN)?;
+        let outside = Netns::new()?;
         let Island { inside, cluster, .. } = &island;
-        let (inside_ip, outside_ip) = (Self::INSIDE_IP, Self::OUTSIDE_IP);
+        let inside_ip = Self::INSIDE_IP;
+        let outside_ip = Self::OUTSIDE_IP;
         outside.shell(&format!(
             "ip link add wire type veth peer name wire netns {}
             ip address add {outside_ip}/30 dev wire; ip link set wire up",
@@ -48,7 +61,8 @@ impl Site {
         let (balancer, hub, join) = outside.enter(|| {
             let hub_port = free_port()?;
             let balancer = Nginx::in_front_of(outside_ip, 443, hub_port)?;
-            let (url, ca) = (format!("https://{outside_ip}"), balancer.tls.ca());
+            let url = format!("https://{outside_ip}");
+            let ca = balancer.tls.ca();
             let flags = ["--url", &url, "--outer-ca", &ca.to_string_lossy()];
             let hub = Hub::start_on(towline, hub_port, &flags)?;
             let join = hub.add(Self::CLUSTER)?;
@@ -66,7 +80,7 @@ impl Site {
         Ok(Self { tunnelled, agent, balancer, hub, island, outside })
     }
 
-    /// A Deployment named `web`, whose three pods each serve their name on port 8080.
+    /// Returns the manifest of the Deployment `web`, whose three pods each serve their name on port 8080.
     pub fn deployment() -> &'static str {
         include_str!("deployment.yaml")
     }
