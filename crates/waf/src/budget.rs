@@ -1,9 +1,9 @@
-//! The work that one request may cause. It grows with the request's size, and no faster.
+//! Limits the work that one request may cause. The limit grows linearly with the request's size.
 
-/// A unit is about one byte looked at by one rule.
+/// The budget that every request starts with. A unit is about one byte that one rule reads.
 const FIXED_UNITS: u64 = 20_000_000;
 const UNITS_PER_BYTE: u64 = 2000;
-/// Starting an operator or a transformation, beside the bytes that it reads.
+/// The cost of starting an operator or a transformation, in addition to the bytes that it reads.
 const UNITS_PER_CALL: u64 = 16;
 const UNITS_PER_STEP: u64 = 10;
 
@@ -36,7 +36,7 @@ impl Budget {
         self.spend(UNITS_PER_CALL + bytes as u64)
     }
 
-    /// One step of backtracking, which reads `bytes`.
+    /// Charges for one step of backtracking, which reads `bytes`.
     pub(crate) fn step(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
         self.spend(UNITS_PER_STEP + bytes as u64)
     }

@@ -1,4 +1,4 @@
-//! The collections that outlast a request, such as `IP`. They live in memory.
+//! Stores the collections that outlast a request, such as `IP`, in memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::variable::PersistentCollection;
 
-/// Past it, the half that was used longest ago is forgotten.
+/// The store's size limit. Beyond it, the half of the records that changed longest ago is dropped.
 const MAX_BYTES: usize = 16 << 20;
-/// Longer keys, names and values are cut.
+/// The length to which keys, names and values are truncated.
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_VARIABLES: usize = 100;
 const BYTES_PER_ENTRY: usize = 200;
@@ -63,7 +63,7 @@ struct Records {
 
 pub(crate) struct CollectionStore {
     records: Mutex<Records>,
-    /// How long a variable lasts after its record's last change, unless it has a time of its own.
+    /// How long a variable lasts after its record's last change, unless it has its own expiry time.
     timeout: Duration,
 }
 

@@ -1,17 +1,19 @@
-//! What is wrong with a rule set, and where.
+//! Errors and notes about a rule set, with their locations.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-/// Loading stops after this many.
+/// The number of diagnostics after which loading stops.
 pub(crate) const MAX_DIAGNOSTICS: usize = 20;
 
+/// A line in a file of rules, or in a sample request.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Location {
+    /// The file's path, or the name under which the text was added.
     pub file: Arc<str>,
-    /// Where the directive begins, or 0 for the file as a whole.
+    /// The line on which the directive begins, counted from 1, or 0 for the file as a whole.
     pub line: u32,
 }
 
@@ -31,10 +33,13 @@ impl fmt::Display for Location {
     }
 }
 
+/// An error or a note about a rule set or a sample request. It is displayed as `FILE:LINE: TEXT`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
+    /// The place that the message is about.
     #[serde(flatten)]
     pub location: Location,
+    /// The message, without the location.
     pub text: String,
 }
 
@@ -44,17 +49,17 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Why a rule set is refused. There is at least one.
+/// The errors for which a rule set is rejected. There is at least one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostics {
-    pub(crate) fn unless_empty(mut problems: Vec<Diagnostic>) -> Result<(), Self> {
-        problems.truncate(MAX_DIAGNOSTICS);
-        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+    pub(crate) fn unless_empty(mut diagnostics: Vec<Diagnostic>) -> Result<(), Self> {
+        diagnostics.truncate(MAX_DIAGNOSTICS);
+        if diagnostics.is_empty() { Ok(()) } else { Err(Self(diagnostics)) }
     }
 
-    /// The first, and a count of the rest, on one line.
+    /// Returns the first error and a count of the others, on one line.
     pub fn summary(&self) -> String {
         match self.0.as_slice() {
             [] => String::new(),
@@ -72,20 +77,20 @@ impl fmt::Display for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
-/// A user's text inside a message. It is shown in quotes, and cut if it is long.
+/// A user's text inside a message. It is shown in quotes, and truncated if it is long.
 #[derive(Debug)]
 pub(crate) struct Quoted {
     start: String,
-    is_cut: bool,
+    is_truncated: bool,
 }
 
 pub(crate) fn quoted(text: &str) -> Quoted {
     let start: String = text.chars().take(60).collect();
-    Quoted { is_cut: start.len() < text.len(), start }
+    Quoted { is_truncated: start.len() < text.len(), start }
 }
 
 impl fmt::Display for Quoted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}{}", self.start, if self.is_cut { "..." } else { "" })
+        write!(f, "{:?}{}", self.start, if self.is_truncated { "..." } else { "" })
     }
 }

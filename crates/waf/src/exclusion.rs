@@ -1,4 +1,4 @@
-//! Finds the narrowest rule that lets a request through, and proves it by running it.
+//! Finds the narrowest exclusion rule that lets a request through, and verifies that rule by running it.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -12,7 +12,7 @@ use crate::sample::SampleRequest;
 use crate::source::RuleSources;
 use crate::transformation::{PercentEncoding, percent_decode};
 
-/// CRS leaves the ids below 100,000 to its users.
+/// The first id that is tried for an exclusion. CRS leaves the ids below 100,000 to its users.
 const FIRST_ID: u64 = 10_001;
 const MAX_ROUNDS: usize = 30;
 const MAX_REMOVALS: usize = 400;
@@ -21,10 +21,11 @@ const CAUTION: &str = "\
 # It is safer to mend the client, or to raise the limit that the note names.
 ";
 
-/// A variable that one rule no longer looks at, or without one the whole rule.
+/// A rule's id, and the variable that the rule no longer inspects. Without a variable, the whole rule is
+/// removed.
 type Removal = (RuleId, Option<String>);
 
-/// A pattern for exactly `text`, in characters that need no quoting.
+/// Returns a pattern that matches exactly `text`, written in characters that need no quoting.
 fn exact_pattern(text: &[u8]) -> String {
     let escaped = |byte: &u8| match byte.is_ascii_alphanumeric() || *byte == b'_' {
         true => char::from(*byte).to_string(),
@@ -48,19 +49,20 @@ fn target((variable, key): &(&str, Option<Vec<u8>>)) -> String {
     }
 }
 
-/// What may help against a refusal: leaving out the values that scored or were refused, and else those rules.
+/// Returns the removals to try next for a blocked request: the variables that scored or caused the block,
+/// or if those are all `known`, the rules themselves.
 fn removals(report: &Report, known: &BTreeSet<Removal>) -> Vec<Removal> {
-    let by = report.intervention.as_ref().map(|refusal| refusal.cause);
+    let cause = report.intervention.as_ref().map(|intervention| intervention.cause);
     let scored = report.matches.iter().filter(|found| found.score > 0);
-    let refusing =
-        report.matches.iter().filter(|found| by == Some(InterventionCause::Rule(found.rule)));
-    let all = || scored.clone().chain(refusing.clone());
+    let blocking =
+        report.matches.iter().filter(|found| cause == Some(InterventionCause::Rule(found.rule)));
+    let all = || scored.clone().chain(blocking.clone());
     let choices: [Vec<Removal>; 3] = [
         all()
             .flat_map(|found| found.targets.iter().map(|it| (found.rule, Some(target(it)))))
             .collect(),
         scored.clone().map(|found| (found.rule, None)).collect(),
-        refusing.clone().map(|found| (found.rule, None)).collect(),
+        blocking.clone().map(|found| (found.rule, None)).collect(),
     ];
     choices
         .into_iter()
@@ -94,7 +96,10 @@ impl SampleRequest {
         rule + "\"\n"
     }
 
-    /// SecLang to load before the other rules. None if the request passes, or no rule is what refuses it.
+    /// Returns a SecLang rule that lets this request through when it is loaded before the other rules.
+    ///
+    /// Returns `None` if the request is not blocked, or if no exclusion is found, as when the cause is not
+    /// a rule.
     pub fn exclusion(&self, firewall: &Arc<Firewall>) -> Option<String> {
         let taken: BTreeSet<_> =
             firewall.layers.in_order().flat_map(RuleSet::rules).map(|rule| rule.id).collect();
@@ -116,7 +121,7 @@ impl SampleRequest {
                 report = try_with(&needed).filter(|_| needed.len() <= MAX_REMOVALS)?;
             }
         }
-        // The wider go first, so that the narrower are the ones to stay.
+        // Try to drop the wider removals first, so that the narrower removals are the ones that stay.
         let mut order: Vec<_> = needed.iter().cloned().collect();
         order.sort_by_key(|removal| removal.1.is_some());
         for removal in Some(order).filter(|_| !report.is_blocked)? {

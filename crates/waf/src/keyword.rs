@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Quoted, quoted};
 
-/// A word is not in the table of those that may stand in its place.
+/// A word is not among the keywords that are valid in its position.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum KeywordError {
     #[error("the {kind} {name} is not supported{}", hint(*suggestion))]

@@ -1,4 +1,4 @@
-//! Splits a file into statements, and each into words.
+//! Splits a file into statements, and each statement into words.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ enum LexError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Statement {
     pub(crate) location: Location,
-    /// As written, on one line.
+    /// The statement as it was written, joined into one line.
     pub(crate) text: String,
-    /// At least one.
+    /// The directive's name and its arguments. There is at least one word.
     pub(crate) words: Vec<String>,
 }
 
-/// The text up to the `quote` that no backslash escapes, and what follows that.
+/// Returns the text up to the first `quote` that no backslash escapes, and the text after that quote.
 pub(crate) fn until_quote(text: &str, quote: char) -> Option<(String, &str)> {
     let mut word = String::new();
     let mut rest = text.chars();
@@ -59,20 +59,21 @@ fn words(text: &str) -> Result<Vec<String>, LexError> {
     Ok(words)
 }
 
-/// A rule is often turned off by a `#` before its first line alone.
-fn is_hidden_rule(comment: &str) -> bool {
+/// Returns whether a comment is a disabled rule. Such a comment includes its continuation lines, because a
+/// rule is often turned off by a `#` before its first line alone.
+fn is_disabled_rule(comment: &str) -> bool {
     let text = comment.trim_start_matches(['#', ' ', '\t']);
     text.starts_with("SecRule") || text.starts_with("SecAction")
 }
 
 pub(crate) fn statements(file: &Arc<str>, text: &str) -> Vec<Result<Statement, Diagnostic>> {
-    // Files that were joined have a byte-order mark in the middle.
+    // Concatenated files can have a byte-order mark in the middle.
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_ascii_end());
     let mut found = Vec::new();
     let mut lines = lines.zip(1..);
     while let Some((first, line)) = lines.next() {
         let mut text = first.trim_ascii_start().to_owned();
-        if text.starts_with('#') && !is_hidden_rule(&text) {
+        if text.starts_with('#') && !is_disabled_rule(&text) {
             continue;
         }
         while text.ends_with('\\') {

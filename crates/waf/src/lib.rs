@@ -1,7 +1,9 @@
-//! SecLang rules in, verdicts out. It follows libmodsecurity 3, and knows no sockets or Kubernetes.
+//! A web application firewall: compiles SecLang rules, and inspects requests and responses with them.
 //!
-//! [`RuleSources`] are compiled to [`RuleSet`], which are joined into a [`Firewall`]. That runs an
-//! [`Transaction`] for each request, which ends in a [`Report`].
+//! [`RuleSources`] are compiled to a [`RuleSet`], and rule sets are joined into a [`Firewall`]. Each
+//! request runs in a [`Transaction`], which ends in a [`Report`].
+//!
+//! The crate follows libmodsecurity 3. It knows nothing about sockets or Kubernetes.
 
 mod body;
 mod budget;

@@ -25,7 +25,7 @@ pub(crate) enum RulePart {
 #[derive(Clone)]
 pub(crate) enum Segment {
     Text(Vec<u8>),
-    /// Its first value, or nothing.
+    /// A macro that expands to the target's first value, or to nothing if there is none.
     Value(Target),
     Rule(RulePart),
 }
@@ -33,7 +33,8 @@ pub(crate) enum Segment {
 #[derive(Clone, Default)]
 pub(crate) struct MacroString(pub(crate) Vec<Segment>);
 
-/// None if `inside` is not meant as a macro, as the count in the pattern `%{2}`.
+/// Parses the text between `%{` and `}`. Returns `None` if it is not meant as a macro, like the count in
+/// the pattern `%{2}`.
 fn segment(inside: &str) -> Option<Result<Segment, KeywordError>> {
     let (name, key) =
         inside.split_once(['.', ':']).map_or((inside, None), |(name, key)| (name, Some(key)));
@@ -82,7 +83,7 @@ impl MacroString {
         }
     }
 
-    /// What every expansion begins with.
+    /// Returns the literal text that every expansion begins with.
     pub(crate) fn start(&self) -> &[u8] {
         if let Some(Segment::Text(text)) = self.0.first() { text } else { &[] }
     }

@@ -1,4 +1,4 @@
-//! One pass over a text that tells which of all the operators can match it.
+//! Finds out, in one pass over a text, which operators could match that text.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use aho_corasick::{Anchored, BuildError};
 use crate::pattern::{Clause, MAX_CLAUSES};
 
 const WORDS: usize = 6;
-/// Beyond these, an operator is simply run on every text.
+/// The most operators that the prefilter covers. An operator beyond this limit or the next runs on every
+/// text.
 const MAX_OPERATORS: usize = 64 * WORDS;
 const MAX_LITERALS: usize = 30_000;
 
@@ -29,7 +30,7 @@ impl OperatorSet {
         self.0[operator / 64] & 1 << (operator % 64) != 0
     }
 
-    /// Adds those that are in both.
+    /// Adds the operators that are in both `first` and `second`.
     pub(crate) fn add_common(&mut self, first: &Self, second: &Self) {
         for word in 0..WORDS {
             self.0[word] |= first.0[word] & second.0[word];
@@ -37,7 +38,7 @@ impl OperatorSet {
     }
 }
 
-/// For each rank, the tests whose clause of that rank holds.
+/// For each rank, the operators whose clause of that rank holds.
 type SatisfiedClauses = [OperatorSet; MAX_CLAUSES];
 
 fn add_all(satisfied: &mut SatisfiedClauses, more: &SatisfiedClauses) {
@@ -54,7 +55,8 @@ pub(crate) struct PrefilterBuilder {
 }
 
 impl PrefilterBuilder {
-    /// None if it would not help, or there is no room.
+    /// Registers an operator's clauses. Returns `None` if there are no clauses, or if the prefilter is
+    /// full.
     pub(crate) fn add(&mut self, clauses: &[Clause]) -> Option<OperatorId> {
         let literals: usize = clauses.iter().map(Vec::len).sum();
         if clauses.is_empty()
@@ -101,14 +103,14 @@ impl PrefilterBuilder {
 pub(crate) struct Prefilter {
     automaton: DFA,
     literals: Vec<SatisfiedClauses>,
-    /// Literals of one byte, which count once however often they occur.
+    /// The one-byte literals, by byte. Each counts once, however often it occurs.
     bytes: Vec<Option<SatisfiedClauses>>,
-    /// Clauses that tests do not have, and that so always hold.
+    /// For each rank, the operators that have no clause of that rank. A missing clause always holds.
     absent: SatisfiedClauses,
 }
 
 impl Prefilter {
-    /// The same for the text in any case.
+    /// Returns the operators that could match `text`. The result does not depend on the text's case.
     pub(crate) fn candidates(&self, text: &[u8]) -> OperatorSet {
         let automaton = &self.automaton;
         let Ok(mut state) = automaton.start_state(Anchored::No) else {

@@ -1,4 +1,4 @@
-//! What an inspection found.
+//! The report of what a transaction found.
 
 use std::fmt;
 
@@ -13,38 +13,48 @@ use crate::rule_id::RuleId;
 pub enum ReportDetail {
     /// The names of the variables that matched, and none of their values.
     Names,
-    /// Also the values, except those whose names suggest a credential.
+    /// The names and the values, except values whose names suggest a credential.
     Values,
-    /// Also what an exclusion would have to name.
+    /// The names, the values, and the targets that an exclusion would have to name.
     Targets,
 }
 
 /// A value that a rule matched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct MatchedVariable {
+    /// The variable's name with its key, such as `ARGS:q`.
     pub name: String,
-    /// Its beginning, after the rule's transformations.
+    /// The start of the value, after the rule's transformations, or `(hidden)` if it is redacted.
     pub value: String,
 }
 
+/// A rule that matched, and the variables that it matched.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct RuleMatch {
+    /// The rule's id.
     pub rule: RuleId,
+    /// The place where the rule is written.
     #[serde(flatten)]
     pub location: Location,
+    /// The rule's `msg`, with its macros expanded and credentials redacted.
     pub message: String,
+    /// The rule's expanded `logdata`. It is empty with [`ReportDetail::Names`].
     #[serde(skip_serializing_if = "String::is_empty")]
     pub data: String,
+    /// The name of the rule's `severity`, such as `CRITICAL`, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub severity: Option<&'static str>,
-    /// What it added to an anomaly score.
+    /// The amount that the rule added to an anomaly score.
     pub score: i64,
+    /// The first few variables that matched.
     pub variables: Vec<MatchedVariable>,
-    /// The variables that its first link matched, as an exclusion names them. Only a sample's are kept.
+    /// The variables that the rule's first link matched, as an exclusion names them. They are kept only
+    /// with [`ReportDetail::Targets`].
     #[serde(skip)]
     pub(crate) targets: Vec<(&'static str, Option<Vec<u8>>)>,
 }
 
+/// The reason why the firewall blocks a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum InterventionCause {
@@ -52,19 +62,24 @@ pub enum InterventionCause {
     Size,
     /// The request took more work than its size allows.
     Budget,
+    /// This rule matched, and its action is `deny`, `drop` or `redirect`.
     #[serde(untagged)]
     Rule(RuleId),
 }
 
+/// The response that the firewall asks for, instead of the backend's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Intervention {
+    /// The status to answer with.
     #[serde(serialize_with = "as_number")]
     pub status: StatusCode,
+    /// The reason for the intervention.
     #[serde(rename = "by")]
     pub cause: InterventionCause,
+    /// The `Location` header to send, if the rule redirects.
     #[serde(skip)]
     pub location: Option<HeaderValue>,
-    /// The rule says `drop`.
+    /// Whether the rule's action is `drop`, which asks to close the connection.
     #[serde(skip)]
     pub drops_connection: bool,
 }
@@ -73,25 +88,27 @@ fn as_number<S: Serializer>(status: &StatusCode, serializer: S) -> Result<S::Ok,
     serializer.serialize_u16(status.as_u16())
 }
 
+/// The result of a transaction: its intervention, its matches and its notes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// Whether the intervention takes effect. It does not if the firewall only detects.
     pub is_blocked: bool,
-    /// Without `is_blocked`, what would have happened if the firewall did more than detect.
+    /// The intervention, if any. Without `is_blocked`, it is what a blocking firewall would have done.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "refusal")]
     pub intervention: Option<Intervention>,
     /// The sum of the matches' scores.
     pub score: i64,
-    /// Of the rules that log or refuse, in the order in which they ran.
+    /// The matches of the rules that log or intervene, in the order in which the rules ran.
     pub matches: Vec<RuleMatch>,
-    /// What was not inspected in full, and why.
+    /// Messages that say what was not inspected in full, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
 
 impl fmt::Display for RuleMatch {
-    /// One line, without the values.
+    /// Writes the match on one line, without the values.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rule {}", self.rule)?;
         if self.score != 0 {
@@ -105,7 +122,7 @@ impl fmt::Display for RuleMatch {
 }
 
 impl Report {
-    /// There is nothing to tell.
+    /// Returns whether the report has no intervention, no match and no note.
     pub fn is_empty(&self) -> bool {
         self.intervention.is_none() && self.matches.is_empty() && self.notes.is_empty()
     }

@@ -26,15 +26,15 @@ pub(crate) struct MisplacedAction {
 #[derive(Clone, Default)]
 pub(crate) struct ChainLink {
     pub(crate) targets: Targets,
-    /// None for a `SecAction`, which always matches.
+    /// The operator. It is `None` for a `SecAction`, which always matches.
     pub(crate) call: Option<OperatorCall>,
     pub(crate) transformations: Vec<Transformation>,
     pub(crate) transformation_set: TransformationSet,
-    /// It has `t:none`, and so takes none of the default transformations.
+    /// Whether the link has `t:none`, and so takes none of the default transformations.
     pub(crate) ignores_default_transformations: bool,
     pub(crate) captures: bool,
     pub(crate) is_multi_match: bool,
-    /// They happen for each value that matches, even if a later link does not.
+    /// The assignments, which run for each value that matches, even if a later link does not match.
     pub(crate) set_vars: Vec<SetVar>,
 }
 
@@ -59,7 +59,7 @@ pub(crate) struct Rule {
     pub(crate) id: RuleId,
     pub(crate) location: Location,
     pub(crate) phase: Phase,
-    /// At least one.
+    /// The rule's links. A compiled rule has at least one.
     pub(crate) chain: Vec<ChainLink>,
     pub(crate) disruptive_action: Option<DisruptiveAction>,
     pub(crate) status: Option<StatusCode>,
@@ -73,7 +73,7 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    /// Its id is 0 until an action gives one.
+    /// Creates an empty rule. Its id is 0 until an `id` action sets it.
     pub(crate) fn new(location: Location) -> Self {
         Self {
             id: RuleId(0),
@@ -92,7 +92,8 @@ impl Rule {
         }
     }
 
-    /// It begins with `MATCHED_VAR` or its kin, and so means what the rule before it matched.
+    /// Returns whether the first link reads a `MATCHED_VAR*` variable, and so refers to what the previous
+    /// rule matched.
     pub(crate) fn reads_previous_match(&self) -> bool {
         self.chain[0].targets.included.iter().any(|target| target.variable.is_matched_var())
     }

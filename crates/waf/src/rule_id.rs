@@ -13,6 +13,7 @@ pub(crate) struct InvalidRuleId {
     text: Quoted,
 }
 
+/// The number that the `id` action gives a rule. It is unique within a rule set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct RuleId(pub u64);
 

@@ -16,18 +16,25 @@ use crate::syntax::EngineMode;
 use crate::transaction::{BodyExtent, Request, Transaction};
 
 const MAX_HEADERS: usize = 1000;
-/// From the range that is set aside for examples.
+/// The default client address, from the range that is reserved for examples.
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
+/// A request that is written in a file, as `towline waf check` reads it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SampleRequest {
+    /// The request's method.
     pub method: Method,
+    /// The path and the query, as the client sends them.
     pub target: String,
-    /// If the backend gets another.
+    /// The target that the backend gets, if it differs from `target`.
     pub resolved_target: Option<String>,
+    /// The protocol, such as `HTTP/1.1`.
     pub protocol: String,
+    /// The headers, with a `Content-Length` that fits the body.
     pub headers: HeaderMap,
+    /// The body, as a client would send it.
     pub body: Bytes,
+    /// The client's address, which is 192.0.2.1 unless the caller changes it.
     pub client: IpAddr,
 }
 
@@ -37,7 +44,8 @@ enum SampleBody<'a> {
     Binary(&'a [u8]),
 }
 
-/// The head as text, and the body as a client would send it. A file that is not text keeps its body as it is.
+/// Splits a request file into its head, as text, and its body. If the file is not text, the body stays as
+/// it is.
 fn split(file: &[u8]) -> (String, SampleBody<'_>) {
     if let Some(text) = decode(file) {
         let start = text.len() - text.trim_start().len();
@@ -52,7 +60,7 @@ fn split(file: &[u8]) -> (String, SampleBody<'_>) {
 }
 
 impl SampleRequest {
-    /// Whether it begins as a request does, which no rule does.
+    /// Returns whether the file begins with a request line, which a file of rules never does.
     pub fn is_likely(file: &[u8]) -> bool {
         let head = split(file).0;
         let mut words = head.split_whitespace();
@@ -62,7 +70,10 @@ impl SampleRequest {
                 .is_some_and(|target| target.starts_with(['/', '*']) || target.contains("://"))
     }
 
-    /// A request line, headers, an empty line and a body. `Content-Length` is set to what the body has.
+    /// Parses a request line, headers, an empty line and a body. `Content-Length` is set to the body's
+    /// length.
+    ///
+    /// `name` is the file name that errors show.
     pub fn parse(name: &str, file: &[u8]) -> Result<Self, Diagnostic> {
         let diagnostic =
             |line: u32, text: &str| Location { file: name.into(), line }.diagnostic(text);
@@ -135,7 +146,7 @@ impl SampleRequest {
         self.resolved_target.as_ref().unwrap_or(&self.target)
     }
 
-    /// As far as the edge goes before it asks the backend.
+    /// Begins a transaction and runs phases 1 and 2, as the edge does before it calls the backend.
     pub fn begin(&self, firewall: &Arc<Firewall>, mode: EngineMode) -> Transaction {
         let request = Request {
             method: self.method.as_str(),
@@ -146,13 +157,13 @@ impl SampleRequest {
             client: self.client,
             id: b"0123456789abcdef0123456789abcdef",
         };
-        let mut inspection =
+        let mut transaction =
             Transaction::begin(firewall.clone(), mode, &request, ReportDetail::Targets);
-        inspection.process_request_body(self.body.clone(), BodyExtent::Whole);
-        inspection
+        transaction.process_request_body(self.body.clone(), BodyExtent::Whole);
+        transaction
     }
 
-    /// What the firewall does with it when it blocks.
+    /// Runs the request through the firewall in blocking mode, without a response, and returns the report.
     pub fn inspect(&self, firewall: &Arc<Firewall>) -> Report {
         self.begin(firewall, EngineMode::Block).finish()
     }

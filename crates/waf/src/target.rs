@@ -1,4 +1,4 @@
-//! What a rule looks at: `ARGS|!ARGS:/^note_/|&REQUEST_HEADERS:Host`.
+//! Targets, the variables that a rule inspects: `ARGS|!ARGS:/^note_/|&REQUEST_HEADERS:Host`.
 
 use std::sync::Arc;
 
@@ -37,11 +37,11 @@ pub(crate) enum TargetError {
     TooManyVariables { max: usize },
 }
 
-/// Which of a variable's values. Case never counts.
+/// Selects some of a variable's values by name, ignoring case.
 #[derive(Clone)]
 pub(crate) enum Key {
     All,
-    /// In lower case.
+    /// One name, in lower case.
     Name(Vec<u8>),
     Pattern(Arc<Pattern>),
 }
@@ -84,7 +84,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// `VARIABLE` or `VARIABLE:KEY`, where the key may hold anything.
+    /// Parses `VARIABLE` or `VARIABLE:KEY`, where the key may hold any character.
     pub(crate) fn parse(text: &str) -> Result<Self, TargetError> {
         let (name, key) =
             text.split_once(':').map_or((text, None), |(name, key)| (name, Some(key)));
@@ -111,7 +111,7 @@ pub(crate) struct Targets {
     pub(crate) excluded: Vec<Target>,
 }
 
-/// A key, and what follows it.
+/// Returns a key, and the text that follows it.
 fn split_key<'a>(name: &str, text: &'a str) -> Result<(String, &'a str), TargetError> {
     let is_end = |rest: &str| rest.is_empty() || rest.starts_with(['|', ',']);
     if let Some(rest) = text.strip_prefix('\'') {

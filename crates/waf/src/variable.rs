@@ -40,7 +40,7 @@ impl Scalar {
     pub(crate) const COUNT: usize = Self::Uri as usize + 1;
 }
 
-/// What is odd about a multipart body.
+/// An irregularity in a multipart body, which rules read as a `MULTIPART_*` variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MultipartFlag {
     Any,
@@ -52,11 +52,11 @@ pub(crate) enum MultipartFlag {
     InvalidQuoting,
     LfLine,
     MissingSemicolon,
-    /// What makes the body malformed here, or cannot happen.
+    /// A flag that is never set, because its cause makes the body malformed here, or cannot occur.
     Never,
 }
 
-/// Values with names.
+/// A collection of named values, such as the arguments or the headers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FieldCollection {
     Args,
@@ -64,7 +64,7 @@ pub(crate) enum FieldCollection {
     Cookies,
     FileSizes,
     Files,
-    /// Always empty, as only `@geoLookup` would fill it.
+    /// A collection that is always empty, because only `@geoLookup` would fill it.
     Geo,
     Headers,
     PartHeaders,
@@ -77,7 +77,7 @@ impl FieldCollection {
     pub(crate) const COUNT: usize = Self::Xml as usize + 1;
 }
 
-/// Variables that outlast a request.
+/// A collection whose variables outlast a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum PersistentCollection {
     Global,

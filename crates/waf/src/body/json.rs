@@ -1,14 +1,15 @@
-//! JSON as arguments: `{"a": [{"b": 1}]}` gives `json.a.array_0.b`.
+//! Parses JSON into arguments: `{"a": [{"b": 1}]}` gives `json.a.array_0.b`.
 //!
-//! serde_json would round numbers, and refuse the lone surrogates that browsers send.
+//! serde_json is not used, because it would round numbers, and reject the lone surrogates that browsers
+//! send.
 
 use super::{BodyError, FieldSink, Limits};
 use crate::variable::FieldCollection;
 
 struct OpenContainer {
-    /// The length of its own name.
+    /// The length of the container's own name.
     name_bytes: usize,
-    /// For an array, how many values it has had.
+    /// For an array, the number of values so far. It is `None` for an object.
     count: Option<usize>,
 }
 
@@ -31,25 +32,25 @@ impl Reader<'_> {
         self.text.get(self.at).copied()
     }
 
-    fn skip(&mut self, is_wanted: impl Fn(u8) -> bool) -> usize {
-        let count = self.text[self.at..].iter().take_while(|byte| is_wanted(**byte)).count();
+    fn skip(&mut self, is_skipped: impl Fn(u8) -> bool) -> usize {
+        let count = self.text[self.at..].iter().take_while(|byte| is_skipped(**byte)).count();
         self.at += count;
         count
     }
 
-    /// Takes the next byte if it is one of these.
+    /// Consumes the next byte if it is one of `bytes`.
     fn take(&mut self, bytes: &[u8]) -> bool {
         let is_there = self.text.get(self.at).is_some_and(|byte| bytes.contains(byte));
         self.at += usize::from(is_there);
         is_there
     }
 
-    fn mark(&mut self, byte: u8) -> bool {
+    fn take_punctuation(&mut self, byte: u8) -> bool {
         self.peek();
         self.take(&[byte])
     }
 
-    fn unit(&mut self) -> Result<u32, BodyError> {
+    fn utf16_unit(&mut self) -> Result<u32, BodyError> {
         (0..4).try_fold(0, |sum, _| {
             let digit = self.text.get(self.at).and_then(|byte| char::from(*byte).to_digit(16));
             let digit = digit.ok_or_else(|| self.error("\\u needs four hex digits"))?;
@@ -58,11 +59,11 @@ impl Reader<'_> {
         })
     }
 
-    fn letter(&mut self) -> Result<char, BodyError> {
-        let first = self.unit()?;
+    fn unicode_escape(&mut self) -> Result<char, BodyError> {
+        let first = self.utf16_unit()?;
         let after = self.at;
         if (0xd800..0xdc00).contains(&first) && self.take(b"\\") && self.take(b"u") {
-            let second = self.unit()?;
+            let second = self.utf16_unit()?;
             if (0xdc00..0xe000).contains(&second) {
                 return Ok(char::from_u32(0x10000 + ((first & 0x3ff) << 10 | second & 0x3ff))
                     .unwrap_or('?'));
@@ -86,7 +87,7 @@ impl Reader<'_> {
             } else if !self.take(b"\\") {
                 return Err(self.error("a string holds a control character"));
             } else if self.take(b"u") {
-                out.extend_from_slice(self.letter()?.encode_utf8(&mut [0; 4]).as_bytes());
+                out.extend_from_slice(self.unicode_escape()?.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 let known =
                     self.text.get(self.at).and_then(|byte| memchr::memchr(*byte, b"\"\\/bfnrt"));
@@ -107,7 +108,7 @@ impl Reader<'_> {
             && (!self.take(b"eE") || (self.take(b"+-"), digits(self)).1)
     }
 
-    /// `null` is empty. A number is as it is written.
+    /// Appends a scalar's text. `null` gives nothing, and a number stays as it is written.
     fn scalar(&mut self, out: &mut Vec<u8>) -> Result<(), BodyError> {
         let start = self.at;
         if self.take(b"\"") {
@@ -124,7 +125,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Makes `name` that of the next value in `open`.
+    /// Reads up to the next value in `open`, and sets `name` to that value's name.
     fn member(&mut self, open: &mut OpenContainer, name: &mut Vec<u8>) -> Result<(), BodyError> {
         name.truncate(open.name_bytes);
         name.push(b'.');
@@ -133,14 +134,14 @@ impl Reader<'_> {
             name.extend_from_slice(itoa::Buffer::new().format(*count).as_bytes());
             *count += 1;
             return Ok(());
-        } else if !self.mark(b'"') {
+        } else if !self.take_punctuation(b'"') {
             return Err(self.error("a name in quotes is expected"));
         }
         self.string(name)?;
         if name.len() == open.name_bytes + 1 {
             name.extend_from_slice(b"empty-key");
         }
-        if self.mark(b':') { Ok(()) } else { Err(self.error("a colon is expected")) }
+        if self.take_punctuation(b':') { Ok(()) } else { Err(self.error("a colon is expected")) }
     }
 }
 
@@ -159,7 +160,7 @@ pub(crate) fn json(
         if !is_first {
             value.clear();
             let read = reader.scalar(&mut value);
-            // The start of a body may end inside a long string.
+            // A truncated body may end inside a long string, whose start must still be inspected.
             if read.is_ok() || !value.is_empty() {
                 sink.add_field(FieldCollection::BodyArgs, &name, &value)?;
             }
@@ -174,7 +175,7 @@ pub(crate) fn json(
             reader.at += 1;
         }
         while stack
-            .pop_if(|open| reader.mark(if open.count.is_some() { b']' } else { b'}' }))
+            .pop_if(|open| reader.take_punctuation(if open.count.is_some() { b']' } else { b'}' }))
             .is_some()
         {
             is_first = false;
@@ -182,7 +183,9 @@ pub(crate) fn json(
         match stack.last_mut() {
             None if reader.peek().is_none() => return Ok(()),
             None => return Err(reader.error("something follows the value")),
-            Some(open) if is_first || reader.mark(b',') => reader.member(open, &mut name)?,
+            Some(open) if is_first || reader.take_punctuation(b',') => {
+                reader.member(open, &mut name)?
+            }
             Some(_) => return Err(reader.error("a comma or a closing bracket is expected")),
         }
     }

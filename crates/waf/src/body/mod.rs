@@ -36,7 +36,7 @@ impl BodyProcessor {
         ["form", "multipart", "JSON", "XML"][self as usize]
     }
 
-    /// Rules choose the other two.
+    /// Returns the processor that a `Content-Type` implies. Only rules select the JSON and XML processors.
     pub(crate) fn of(content_type: &[u8]) -> Option<Self> {
         let kinds = [
             ("application/x-www-form-urlencoded", Self::Form),
@@ -54,11 +54,11 @@ impl BodyProcessor {
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) depth: usize,
-    /// For a multipart body without its files.
+    /// The most bytes that a multipart body may have without its files.
     pub(crate) no_files_limit: usize,
 }
 
-/// Why a parser stopped. It quotes nothing, as a body may hold credentials.
+/// Why a parser stopped. The message never quotes the body, which may hold credentials.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum BodyError {
     #[error("is malformed at byte {0}: {1}")]
@@ -104,7 +104,7 @@ pub(crate) fn split_pair(pair: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b'=', pair).map_or((pair, &[]), |at| (&pair[..at], &pair[at + 1..]))
 }
 
-/// A `%` that begins no escape stays as it is, as servers keep it.
+/// Parses a URL-encoded form. A `%` that begins no escape stays as it is, because servers keep it too.
 pub(crate) fn form(
     text: &[u8],
     list: FieldCollection,

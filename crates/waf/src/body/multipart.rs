@@ -1,13 +1,14 @@
-//! `multipart/form-data`: fields are arguments, and files are known by their names and sizes.
+//! Parses `multipart/form-data`. Fields become arguments, and only the names and sizes of files are kept.
 //!
-//! What servers could split in different ways is a flaw or an oddity, so that no part hides from the rules.
+//! Input that servers could split in different ways is an error or sets a flag, so that no part hides from
+//! the rules.
 
 use memchr::{memchr, memmem};
 
 use super::{BodyError, FieldSink, Limits};
 use crate::variable::{FieldCollection, MultipartFlag};
 
-/// The standard allows 70.
+/// The longest boundary that is accepted. The standard allows 70 bytes.
 const MAX_BOUNDARY_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -60,7 +61,7 @@ fn boundary<'a>(
     }
 }
 
-/// A parameter's value, and what follows it.
+/// Returns a parameter's value, and the text that follows it.
 fn parameter<'a>(
     text: &'a [u8],
     multipart_flags: &mut MultipartFlags,
@@ -85,7 +86,7 @@ fn parameter<'a>(
     }
 }
 
-/// The part's name, and its file's.
+/// Parses a `Content-Disposition` into the part's name and its file name, which is empty for a field.
 fn disposition(text: &[u8], multipart_flags: &mut MultipartFlags) -> Option<(Vec<u8>, Vec<u8>)> {
     let (kind, mut rest) = text.trim_ascii().split_at_checked(9)?;
     let mut found = [("name", None), ("filename", None), ("filename*", None)];
@@ -99,10 +100,10 @@ fn disposition(text: &[u8], multipart_flags: &mut MultipartFlags) -> Option<(Vec
     }
     let [name, filename, encoded] = found.map(|slot| slot.1);
     // With `filename*` alone, some servers see a file, and others a field.
-    let is_sound = kind.eq_ignore_ascii_case(b"form-data")
+    let is_valid = kind.eq_ignore_ascii_case(b"form-data")
         && rest.is_empty()
         && (encoded.is_none() || filename.is_some());
-    Some((name.filter(|_| is_sound)?, filename.unwrap_or_default()))
+    Some((name.filter(|_| is_valid)?, filename.unwrap_or_default()))
 }
 
 struct Parser<'a, S> {
@@ -121,16 +122,16 @@ impl<'a, S: FieldSink> Parser<'a, S> {
         Ok(line.strip_suffix(b"\r").unwrap_or(line))
     }
 
-    /// Reads up to the part's content. Gives its name, and its file's.
-    fn head(&mut self, most_bytes: usize) -> Result<(Vec<u8>, Vec<u8>), BodyError> {
+    /// Reads a part's headers, and returns the part's name and its file name.
+    fn head(&mut self, max_bytes: usize) -> Result<(Vec<u8>, Vec<u8>), BodyError> {
         let start = self.at;
         let mut headers = Vec::<Vec<u8>>::new();
         let malformed = |cause| BodyError::Malformed(start, cause);
         loop {
             match (self.line()?, headers.last_mut()) {
                 ([], _) => break,
-                _ if self.at - start > most_bytes => {
-                    return Err(BodyError::LargeFields(most_bytes));
+                _ if self.at - start > max_bytes => {
+                    return Err(BodyError::LargeFields(max_bytes));
                 }
                 (line, _) if line.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') => {
                     return Err(malformed("a part's header has a control character"));
@@ -192,7 +193,8 @@ pub(crate) fn multipart(
             ));
         }
         let (name, filename) = parser.head(limits.no_files_limit)?;
-        // The line end before a boundary is the boundary's. That of an empty part may end its head too.
+        // The line end before a boundary belongs to the boundary. In an empty part, the same line end may
+        // also end the headers.
         let end = finder.find(&body[parser.at - 1..]).map(|length| parser.at - 1 + length);
         let content = body.get(parser.at..end.unwrap_or(body.len())).unwrap_or_default();
         parser

@@ -1,3 +1,5 @@
+//! Tests of the parsers of forms, JSON, XML and multipart bodies.
+
 use super::*;
 use crate::variable::MultipartFlag;
 
@@ -25,7 +27,7 @@ impl FieldSink for Vec<String> {
     }
 }
 
-/// The values, or the flaw.
+/// Returns the parsed values joined by `|`, or the error's message.
 fn parsed(parse: impl FnOnce(&mut Vec<String>) -> Result<(), BodyError>) -> String {
     let mut values = Vec::new();
     parse(&mut values).map_or_else(|error| error.to_string(), |()| values.join("|"))
@@ -63,7 +65,7 @@ fn json_values_are_named_by_their_paths() {
 #[test]
 fn json_is_what_serde_json_takes_it_to_be() {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut sound = 0;
+    let mut valid = 0;
     let segments = [
         "[", "]", "{\"a\":", "}", ",", "\"b\"", "\"\\", ":", "1", "-", "0", ".5", "e1", "null",
         "tru", " ", "\"\t\"",
@@ -71,23 +73,23 @@ fn json_is_what_serde_json_takes_it_to_be() {
     for _ in 0..100_000 {
         let text =
             String::from_iter((0..random.u8(1..7)).map(|_| random.choice(segments).unwrap()));
-        let is_sound =
+        let is_valid =
             json(text.as_bytes(), Limits { depth: 10, ..LIMITS }, &mut Vec::new()).is_ok();
         assert_eq!(
-            is_sound,
+            is_valid,
             serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok(),
             "{text}"
         );
-        sound += usize::from(is_sound);
+        valid += usize::from(is_valid);
     }
-    assert!(sound > 5000);
+    assert!(valid > 5000);
 }
 
 #[test]
 fn xml_gives_its_text_and_attributes_and_resolves_no_entity() {
-    let sound = "<?xml version='1.0'?><!DOCTYPE a SYSTEM 'a.dtd'><a xmlns='x' b='&lt;1'>c&#x41;<!--d--><e><![CDATA[<f>]]></e></a>\n";
-    let wide = Vec::from_iter(format!("\u{feff}{sound}").encode_utf16().flat_map(u16::to_le_bytes));
-    for text in [sound.as_bytes(), &wide, format!("\u{feff}{sound}").as_bytes()] {
+    let valid = "<?xml version='1.0'?><!DOCTYPE a SYSTEM 'a.dtd'><a xmlns='x' b='&lt;1'>c&#x41;<!--d--><e><![CDATA[<f>]]></e></a>\n";
+    let wide = Vec::from_iter(format!("\u{feff}{valid}").encode_utf16().flat_map(u16::to_le_bytes));
+    for text in [valid.as_bytes(), &wide, format!("\u{feff}{valid}").as_bytes()] {
         assert_eq!(parsed(|sink| xml(text, LIMITS, sink)), "//@*=<1|/*=cA<f>");
     }
     for (text, cause) in [
@@ -142,11 +144,11 @@ fn multipart_fields_are_arguments_and_files_do_not_count_toward_their_limit() {
 fn multipart_that_servers_read_differently_is_malformed_or_odd() {
     let with_head =
         |head: &str| format!("--b\r\nContent-Disposition: form-data; {head}\r\n\r\n1\r\n--b--");
-    let sound = with_head("name=a");
+    let valid = with_head("name=a");
     for (parameters, body) in [
-        ("", sound.clone()),
-        ("; boundary=b; boundary=c", sound.clone()),
-        ("; xboundary=b", sound.clone()),
+        ("", valid.clone()),
+        ("; boundary=b; boundary=c", valid.clone()),
+        ("; xboundary=b", valid.clone()),
         ("; boundary=b", format!("{FIELD}1")),
         ("; boundary=b", format!("{FIELD}1\r\n--bx\r\n--b--")),
         ("; boundary=b", with_head("name=a; name=b")),
@@ -157,12 +159,12 @@ fn multipart_that_servers_read_differently_is_malformed_or_odd() {
         assert!(parts(parameters, &body).0.starts_with("is malformed"), "{parameters} {body:?}");
     }
     for (parameters, body, flag) in [
-        ("; boundary=\"b\"", sound.clone(), MultipartFlag::BoundaryQuoted),
-        ("; boundary= b", sound.clone(), MultipartFlag::BoundaryWhitespace),
-        (" boundary=b", sound.clone(), MultipartFlag::MissingSemicolon),
-        ("; boundary=b", format!("x\r\n{sound}"), MultipartFlag::DataBefore),
-        ("; boundary=b", format!("{sound}\r\n{sound}"), MultipartFlag::DataAfter),
-        ("; boundary=b", sound.replace('\r', ""), MultipartFlag::LfLine),
+        ("; boundary=\"b\"", valid.clone(), MultipartFlag::BoundaryQuoted),
+        ("; boundary= b", valid.clone(), MultipartFlag::BoundaryWhitespace),
+        (" boundary=b", valid.clone(), MultipartFlag::MissingSemicolon),
+        ("; boundary=b", format!("x\r\n{valid}"), MultipartFlag::DataBefore),
+        ("; boundary=b", format!("{valid}\r\n{valid}"), MultipartFlag::DataAfter),
+        ("; boundary=b", valid.replace('\r', ""), MultipartFlag::LfLine),
         ("; boundary=b", with_head("\r\n name=a"), MultipartFlag::HeaderFolding),
         ("; boundary=b", with_head("name='a'"), MultipartFlag::InvalidQuoting),
     ] {

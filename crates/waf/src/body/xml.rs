@@ -1,6 +1,7 @@
-//! XML as all of its text, `XML:/*`, and each of its attributes, `XML://@*`.
+//! Parses XML into all of its text, `XML:/*`, and each of its attributes, `XML://@*`.
 //!
-//! Only `&lt;` and its kin, and numbered characters, are decoded. A document that declares an entity is refused.
+//! Only the predefined entities, such as `&lt;`, and numeric character references are decoded. A document
+//! that declares an entity is rejected.
 
 use quick_xml::errors::Error;
 use quick_xml::escape::unescape;
@@ -12,7 +13,8 @@ use crate::variable::{FieldCollection, XML_ATTRIBUTES, XML_TEXT};
 
 const UNKNOWN_ENTITY: &str = "an entity is unknown, and none is ever resolved";
 
-/// In any other, the same bytes could be other markup.
+/// Returns whether the encoding is supported. In other encodings, the same bytes could be different
+/// markup.
 fn is_like_ascii(encoding: &[u8]) -> bool {
     let encoding = encoding.to_ascii_lowercase();
     ["utf-8", "utf8", "utf-16", "us-ascii", "ascii", "latin", "iso-8859-", "windows-125"]
@@ -111,6 +113,6 @@ pub(crate) fn xml(
     let narrow = narrow.transpose()?;
     let mut text = Vec::new();
     let outcome = read(narrow.as_ref().map_or(document, String::as_bytes), limits, &mut text, sink);
-    // What came before a flaw is still inspected.
+    // The text that came before an error is still inspected.
     outcome.and(sink.add_field(FieldCollection::Xml, XML_TEXT.as_bytes(), &text))
 }

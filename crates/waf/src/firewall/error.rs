@@ -3,7 +3,7 @@
 use crate::diagnostic::Quoted;
 use crate::rule_id::RuleId;
 
-/// What is wrong with a rule, once all the rules around it are known.
+/// An error in a rule that shows only once all the rules around it are known.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FirewallError {
     #[error("this gives rule {id} over {max} variables")]

@@ -1,7 +1,8 @@
-//! Runs the rules once with no request, to find those that the constants switch off.
+//! Constant folding: runs the rules once without a request, to find the rules that constants switch off.
 //!
-//! CRS sets its options in `TX`, and tests them before each group of rules. What is known of `TX`
-//! is carried down each phase, and where two ways meet, only what they agree on stays known.
+//! CRS sets its options in `TX`, and tests them before each group of rules. The known values of `TX` are
+//! carried through each phase. Where two paths of execution meet, only the values on which they agree stay
+//! known.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use crate::variable::Variable;
 
 /// The rule with which CRS refuses every request if its setup has not run.
 const CRS_SETUP_CHECK: RuleId = RuleId(901_001);
-/// These keep folding quick. What is beyond them is left to each request.
+/// This limit and the next keep folding quick. Variables beyond them are evaluated for each request.
 const MAX_NAMES: usize = 500;
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -36,14 +37,14 @@ enum Value {
 #[derive(Clone, Default)]
 struct Constants {
     values: BTreeMap<Arc<[u8]>, Value>,
-    /// A name that is not in `values` is unset, unless it begins with one of these.
-    open: BTreeSet<Arc<[u8]>>,
+    /// The prefixes of unknown names. Any other name that is not in `values` is unset.
+    unknown_prefixes: BTreeSet<Arc<[u8]>>,
 }
 
 impl Constants {
     fn get(&self, name: &[u8]) -> Value {
         let other = || {
-            if self.open.iter().any(|start| name.starts_with(start)) {
+            if self.unknown_prefixes.iter().any(|start| name.starts_with(start)) {
                 Value::Unknown
             } else {
                 Value::Unset
@@ -54,11 +55,11 @@ impl Constants {
 
     fn forget(&mut self, start: &[u8]) {
         self.values.retain(|name, _| !name.starts_with(start));
-        self.open.insert(start.into());
+        self.unknown_prefixes.insert(start.into());
     }
 
     fn bound(&mut self) {
-        if self.values.len() + self.open.len() > MAX_NAMES {
+        if self.values.len() + self.unknown_prefixes.len() > MAX_NAMES {
             *self = Self::default();
             self.forget(b"");
         }
@@ -71,7 +72,7 @@ impl Constants {
             self.values
                 .insert(name.clone(), if own == other.get(&name) { own } else { Value::Unknown });
         }
-        self.open.extend(other.open.iter().cloned());
+        self.unknown_prefixes.extend(other.unknown_prefixes.iter().cloned());
         self.bound();
     }
 
@@ -102,7 +103,8 @@ impl Constants {
         (text.len() <= MAX_VALUE_BYTES).then_some(text)
     }
 
-    /// Whether the link matches. If so, it matches once.
+    /// Returns whether the link matches, or `None` if that depends on the request. A link that is known to
+    /// match matches exactly once.
     fn evaluate(&self, link: &ChainLink, budget: &mut Budget) -> Option<bool> {
         let Some(call) = &link.call else { return Some(true) };
         let values: Vec<_> = link.targets.included.iter().map(|target| self.of(target)).collect();
@@ -130,7 +132,7 @@ impl Constants {
         Some(matches.ok()? != call.is_negated)
     }
 
-    fn change(&mut self, set_var: &SetVar, is_sure: bool) {
+    fn change(&mut self, set_var: &SetVar, is_certain: bool) {
         let Some(name) = set_var.name.constant() else { return self.forget(set_var.name.start()) };
         let sum = |amount: &MacroString, sign: i64| {
             let old = match self.get(name) {
@@ -148,7 +150,7 @@ impl Constants {
             |text: Option<Vec<u8>>| text.map_or(Value::Unknown, |text| Value::Is(text.into()));
         let value = match &set_var.change {
             Assignment::Expire(_) => return,
-            _ if !is_sure => Value::Unknown,
+            _ if !is_certain => Value::Unknown,
             Assignment::Set(value) => to_value(self.expand(value)),
             Assignment::Add(amount) => to_value(sum(amount, 1)),
             Assignment::Subtract(amount) => to_value(sum(amount, -1)),
@@ -167,9 +169,9 @@ fn merge_into(slot: &mut Option<Constants>, constants: &Constants) {
 
 struct FoldedRule {
     matches: Option<bool>,
-    /// It changes no variable.
+    /// Whether the rule changes no variable.
     is_pure: bool,
-    /// Something is taken as known because it runs.
+    /// Whether folding relies on this rule being run.
     is_assumed: bool,
 }
 
@@ -206,25 +208,25 @@ pub(crate) struct Folded {
     pub(crate) active: usize,
 }
 
-/// Sets each step's `resume`.
+/// Sets each step's `resume`, so that requests skip the steps that have nothing to do.
 pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnostics> {
     let mut folded = Folded::default();
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let mut budget = Budget::default();
-    // What holds as each phase begins.
+    // The constants that hold at the start of each phase.
     let mut entries: [Option<Constants>; 6] =
         [Some(Constants::default()), None, None, None, None, None];
     for (phase, steps) in phases.iter_mut().enumerate() {
         let mut here = entries[phase].take();
         let mut ahead = vec![None; steps.len() + 1];
-        // For each step that has nothing to do, the one that follows it.
+        // For each step that has nothing to do, the index of the step that follows it.
         let mut passes = vec![None; steps.len()];
         let can_pass = !steps.iter().any(|step| step.rule.reads_previous_match());
         for (index, step) in steps.iter().enumerate() {
             ahead[index].take().inspect(|constants| merge_into(&mut here, constants));
             let (Some(constants), rule) = (&mut here, &step.rule) else { continue };
             let Ok(outcome) = run(rule, constants, &mut budget)
-                .map_err(|cause| problems.push(rule.location.diagnostic(cause)))
+                .map_err(|cause| diagnostics.push(rule.location.diagnostic(cause)))
             else {
                 continue;
             };
@@ -241,7 +243,7 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnosti
             if outcome.matches == Some(false) {
                 continue;
             } else if outcome.matches.is_some() && rule.id == CRS_SETUP_CHECK {
-                problems.push(rule.location.diagnostic(FirewallError::MissingCrsSetup));
+                diagnostics.push(rule.location.diagnostic(FirewallError::MissingCrsSetup));
             }
             if !is_passive {
                 entries[phase + 1..].iter_mut().for_each(|entry| merge_into(entry, constants));
@@ -254,7 +256,7 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnosti
         ahead[steps.len()].take().inspect(|constants| merge_into(&mut here, constants));
         if let Some(constants) = &here {
             merge_into(&mut entries[phase + 1], constants);
-            // Any phase may be the last before the logging.
+            // Any phase may be the last one before the logging phase.
             merge_into(&mut entries[Phase::Logging as usize], constants);
         }
         for (index, next) in passes.into_iter().enumerate().rev() {
@@ -262,5 +264,5 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnosti
                 next.map_or(index, |next| steps.get(next).map_or(next, |step| step.resume));
         }
     }
-    Diagnostics::unless_empty(problems).map(|()| folded)
+    Diagnostics::unless_empty(diagnostics).map(|()| folded)
 }

@@ -1,4 +1,4 @@
-//! Joins rule sets into what one host runs.
+//! Joins rule sets into the firewall that one host runs.
 
 mod error;
 mod fold;
@@ -30,13 +30,16 @@ static BUILT_IN: LazyLock<Result<RuleSet, Diagnostics>> = LazyLock::new(|| {
     RuleSet::compile(&sources, RuleSetScope::Custom)
 });
 
-/// The parts of a firewall, in the order in which their rules run.
+/// The rule sets of a firewall, in the order in which their rules run.
 #[derive(Clone, Default)]
 pub struct Layers {
-    /// What any other part overrides.
+    /// The rule set whose settings every other layer overrides.
     pub base: Option<Arc<RuleSet>>,
+    /// The custom rule sets that run before the installed rules, such as exclusions.
     pub before: Vec<Arc<RuleSet>>,
+    /// The rule set that many firewalls share, such as CRS. It provides the prefilter.
     pub installed: Option<Arc<RuleSet>>,
+    /// The custom rule sets that run after the installed rules.
     pub after: Vec<Arc<RuleSet>>,
 }
 
@@ -46,22 +49,25 @@ impl Layers {
         all.map(Arc::as_ref)
     }
 
-    /// A later one's settings and defaults win.
+    /// Returns the rule sets by rising precedence: a later set's settings and defaults win.
     fn by_precedence(&self) -> impl Iterator<Item = &RuleSet> {
         let all = self.base.iter().chain(&self.installed).chain(&self.before).chain(&self.after);
         all.map(Arc::as_ref)
     }
 }
 
+/// The rules and settings of one host, ready to run. Each request runs in a
+/// [`Transaction`](crate::Transaction).
 pub struct Firewall {
     pub(crate) layers: Layers,
     pub(crate) phases: [Vec<PhaseStep>; 5],
-    /// The rules that folding takes to run. A request that removes one goes on unfolded.
+    /// The rules that folding assumes will run. A request that removes one of them continues without
+    /// folding.
     pub(crate) assumed_rules: Vec<Arc<Rule>>,
     pub(crate) config: Config,
     pub(crate) prefilter: Option<Arc<Prefilter>>,
     pub(crate) store: CollectionStore,
-    /// A rule of phase 5 looks at the response.
+    /// Whether a rule in phase 5 reads the response.
     pub(crate) logs_responses: bool,
     notes: Vec<Diagnostic>,
     /// How many of the first notes are about the base and the installed rules.
@@ -69,18 +75,20 @@ pub struct Firewall {
     active: usize,
 }
 
-/// Those of each part, by weight. `used` has a mark for each edit.
+/// Returns the notes of each layer, in the order of precedence. `used` says for each update whether it
+/// matched a rule.
 fn notes(layers: &Layers, used: Vec<bool>) -> Vec<Vec<Diagnostic>> {
     let mut used = used.into_iter();
-    let of_part = |rules: &RuleSet| {
-        let idle = rules.updates.iter().zip(&mut used).filter(|(_, used)| !used);
-        let idle = idle.map(|(edit, _)| edit.0.diagnostic("this matches no rule"));
-        rules.notes.iter().cloned().chain(idle).collect()
+    let of_layer = |rules: &RuleSet| {
+        let unused = rules.updates.iter().zip(&mut used).filter(|(_, used)| !used);
+        let unused = unused.map(|(update, _)| update.0.diagnostic("this matches no rule"));
+        rules.notes.iter().cloned().chain(unused).collect()
     };
-    layers.by_precedence().map(of_part).collect()
+    layers.by_precedence().map(of_layer).collect()
 }
 
-/// None if it is removed. Marks the edits that it has met in `used`.
+/// Applies the layers' updates to a rule, and marks in `used` those that match it. Returns `None` if the
+/// rule is removed.
 fn updated(
     rule: &Arc<Rule>,
     layers: &Layers,
@@ -88,14 +96,14 @@ fn updated(
 ) -> Result<Option<Arc<Rule>>, Diagnostic> {
     let mut rule = rule.clone();
     let mut is_removed = false;
-    for ((location, selector, edit), used) in
+    for ((location, selector, update), used) in
         layers.by_precedence().flat_map(|rules| &rules.updates).zip(used)
     {
         if !selector.covers(&rule) {
             continue;
         }
         *used = true;
-        match edit {
+        match update {
             RuleUpdate::Remove => is_removed = true,
             RuleUpdate::Targets(more) => {
                 let targets = &mut Arc::make_mut(&mut rule).chain[0].targets;
@@ -121,6 +129,10 @@ fn updated(
 }
 
 impl Firewall {
+    /// Joins the layers with the built-in rules, applies removals, updates and defaults, and folds
+    /// constants.
+    ///
+    /// Fails if the rules are invalid in combination, as when a `skipAfter` has no marker.
     pub fn new(layers: Layers) -> Result<Self, Diagnostics> {
         let known: HashSet<RuleId> =
             layers.by_precedence().flat_map(RuleSet::rules).map(|rule| rule.id).collect();
@@ -159,14 +171,14 @@ impl Firewall {
                 },
             }
         }
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         for (phase, index, position) in placed {
             match next_step(&phases[phase][index], index, position, &markers) {
                 Ok(next) => phases[phase][index].next = next.min(phases[phase].len()),
-                Err(diagnostic) => problems.push(diagnostic),
+                Err(diagnostic) => diagnostics.push(diagnostic),
             }
         }
-        Diagnostics::unless_empty(problems)?;
+        Diagnostics::unless_empty(diagnostics)?;
 
         let mut config = Config::default();
         layers
@@ -194,27 +206,27 @@ impl Firewall {
         })
     }
 
-    /// What `SecRuleEngine` says.
+    /// Returns the mode that `SecRuleEngine` sets, which is [`EngineMode::Block`] by default.
     pub fn mode(&self) -> EngineMode {
         self.config.mode
     }
 
-    /// What loads, but does not do what its author may expect.
+    /// Returns notes about directives that load, but may not do what their author expects.
     pub fn notes(&self) -> &[Diagnostic] {
         &self.notes
     }
 
-    /// Those of them that are about the parts before and after the installed rules.
+    /// Returns only the notes about [`Layers::before`] and [`Layers::after`].
     pub fn custom_notes(&self) -> &[Diagnostic] {
         &self.notes[self.shared_notes..]
     }
 
-    /// The rules that are not removed. A chain counts once.
+    /// Returns the number of rules that are not removed. A chain counts as one rule.
     pub fn rules(&self) -> usize {
         self.phases.iter().map(Vec::len).sum()
     }
 
-    /// Those of them that the constants, such as the paranoia level, leave to run.
+    /// Returns the number of rules that constants, such as the paranoia level, do not switch off.
     pub fn active_rules(&self) -> usize {
         self.active
     }

@@ -1,4 +1,4 @@
-//! A rule as it stands in its phase: with its default actions, and with where a match leads.
+//! A rule as a step of its phase, with its default actions and the step that follows a match.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use crate::syntax::{DisruptiveAction, Skip};
 /// A rule in its phase, with the defaults filled in.
 pub(crate) struct PhaseStep {
     pub(crate) rule: Arc<Rule>,
-    /// Never `Block`.
+    /// The action to take. It is never `Block`, which is resolved to the default action.
     pub(crate) disruptive_action: DisruptiveAction,
     pub(crate) status: Option<http::StatusCode>,
     pub(crate) logs: bool,
-    /// The step that follows a match.
+    /// The index of the step that follows a match.
     pub(crate) next: usize,
-    /// The first step from here on that the constants leave anything to do.
+    /// The index of the first step, from this step on, that folding has not switched off.
     pub(crate) resume: usize,
 }
 
@@ -54,7 +54,8 @@ pub(super) fn with_defaults(mut rule: Arc<Rule>, defaults: Option<&Rule>) -> Pha
     }
 }
 
-/// For each name, where it stands: its place among all items, and the step that follows it in each phase.
+/// The occurrences of each `SecMarker` name. An occurrence is the marker's position among all items, and
+/// the index of the step that follows it in each phase.
 pub(super) type Markers<'a> = BTreeMap<&'a str, Vec<(usize, [usize; 5])>>;
 
 pub(super) fn next_step(

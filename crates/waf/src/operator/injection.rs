@@ -1,4 +1,5 @@
-//! `@detectSQLi` and `@detectXSS`: libinjection's Rust port, mended where it departs from the original.
+//! `@detectSQLi` and `@detectXSS`, built on libinjection's Rust port and corrected where the port departs
+//! from the original.
 
 use libinjectionrs::sqli::{SqliFlags, SqliState};
 use libinjectionrs::xss::{Html5Flags, Html5State, TokenType};
@@ -6,10 +7,10 @@ use memchr::memmem;
 
 use crate::budget::{Budget, BudgetExceeded};
 
-/// Each reads a value in up to five ways.
+/// The cost of each byte. Both detectors read a value in up to five contexts.
 const UNITS_PER_BYTE: usize = 50;
 
-/// The port reads a word anew from each dot and backtick in it.
+/// Returns the extra cost of a value. The port rereads a word from each dot and backtick in it.
 fn rereading(value: &[u8]) -> usize {
     let words = value.split(|byte| b" ,()=;\t\r\n".contains(byte));
     words
@@ -51,7 +52,8 @@ pub(super) fn sql_fingerprint(
     Ok(fingerprint(&changed))
 }
 
-/// The port knows a list of event handlers, and browsers keep adding to theirs.
+/// Returns whether the value sets any attribute named `on...`. The port knows only a fixed list of event
+/// handlers, and browsers keep adding more.
 fn has_handler(value: &[u8], context: Html5Flags) -> bool {
     let mut state = Html5State::new(value, context);
     let mut is_handler = false;

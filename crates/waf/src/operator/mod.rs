@@ -1,4 +1,4 @@
-//! What a rule asks of a value: `@rx ^a`, `!@within GET PUT`.
+//! Operators, the tests that a rule applies to a value: `@rx ^a`, `!@within GET PUT`.
 
 mod error;
 mod injection;
@@ -21,12 +21,13 @@ use crate::macro_string::MacroString;
 use crate::pattern::{Clause, Groups, MatchDetail, Pattern};
 use crate::prefilter::OperatorId;
 
-/// For a pattern with macros: how many of its expansions are kept, and what compiling one costs.
+/// How many compiled expansions of a pattern with macros are cached. The next constant is the cost of
+/// compiling one.
 const CACHED_PATTERNS: usize = 8;
 const UNITS_PER_PATTERN: usize = 2_000_000;
 const MAX_EXPANDED_PATTERN_BYTES: usize = 4096;
 
-/// Of a value to the argument.
+/// A comparison of a value, which comes first, with the operator's argument.
 type Relation = fn(&[u8], &[u8]) -> bool;
 type PatternCache = Mutex<VecDeque<(Vec<u8>, Arc<Pattern>)>>;
 
@@ -42,7 +43,7 @@ pub(crate) enum Operator {
     DetectXss,
     /// The bytes that are allowed.
     ValidateByteRange(Box<[bool; 256]>),
-    /// It needs the network or a database. It is refused wherever a request can reach it.
+    /// An operator that needs the network or a database. It is rejected wherever a request can reach it.
     Lookup(&'static str),
 }
 
@@ -50,7 +51,8 @@ pub(crate) enum Operator {
 pub(crate) struct OperatorCall {
     pub(crate) operator: Arc<Operator>,
     pub(crate) is_negated: bool,
-    /// What each value that matches holds, until the prefilter takes it and gives an `id`.
+    /// The literals that every matching value contains. The prefilter takes them, and assigns `id` in
+    /// return.
     pub(crate) clauses: Vec<Clause>,
     pub(crate) id: Option<OperatorId>,
 }
@@ -62,7 +64,7 @@ pub(crate) struct Captured {
     pub(crate) fingerprint: Option<String>,
 }
 
-/// As C's `atoll`: the digits that the text begins with, or 0.
+/// Parses an integer as C's `atoll` does: from the digits that the text begins with, or else 0.
 pub(crate) fn integer(text: &[u8]) -> i64 {
     let (sign, digits) = match text.trim_ascii_start() {
         [b'-', digits @ ..] => (-1, digits),
@@ -74,7 +76,8 @@ pub(crate) fn integer(text: &[u8]) -> i64 {
     })
 }
 
-/// None if the expansion is no pattern, which then matches nothing.
+/// Compiles an expanded pattern, or takes it from the cache. Returns `None` for an invalid pattern, which
+/// then matches nothing.
 fn expanded_pattern(
     cache: &PatternCache,
     text: &[u8],
@@ -103,7 +106,7 @@ fn is_among(networks: &[IpNet], value: &[u8]) -> bool {
 }
 
 impl Operator {
-    /// What the caller expands, and passes to [`Self::matches`].
+    /// Returns the argument that the caller must expand and pass to [`Self::matches`].
     pub(crate) fn argument(&self) -> Option<&MacroString> {
         match self {
             Self::MacroPattern(template, _)

@@ -48,7 +48,7 @@ fn networks<'a>(lines: impl Iterator<Item = &'a str>) -> Compiled {
     };
     let lines = lines.flat_map(|line| line.split('#').next());
     let words = lines.flat_map(|line| line.split([',', ' ', '\t'])).filter(|word| !word.is_empty());
-    // Sorted and apart, they can be searched by halves.
+    // Aggregation sorts the networks and removes overlaps, which allows a binary search.
     plain(Operator::IpMatch(IpNet::aggregate(&words.map(network).collect::<Result<_, _>>()?)))
 }
 
@@ -72,7 +72,7 @@ fn text(relation: Relation, argument: &str) -> Compiled {
 enum Arity {
     NoArgument(fn() -> Compiled),
     Argument(fn(&str) -> Compiled),
-    /// It takes the text of the files that its argument names.
+    /// The operator takes the text of the files that its argument names.
     Files(fn(&str) -> Compiled),
 }
 
@@ -113,7 +113,7 @@ const OPERATORS: &[(&str, Arity)] = &[
     ("@within", Arity::Argument(|it| text(|value, list| contains(list, value), it))),
 ];
 
-/// Whether it is negated, its name, and its argument.
+/// Splits an operator into whether it is negated, its name, and its argument.
 fn split(text: &str) -> (bool, &str, &str) {
     let rest = text.strip_prefix('!').unwrap_or(text);
     let (name, argument) = match rest.trim_start() {

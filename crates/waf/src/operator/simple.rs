@@ -21,7 +21,7 @@ pub(super) fn has_bad_escape(value: &[u8]) -> bool {
     memchr_iter(b'%', value).any(|at| !value.get(at + 1..at + 3).is_some_and(is_hex))
 }
 
-/// From `9,10,32-126`.
+/// Parses a list such as `9,10,32-126` into a table of the allowed bytes.
 pub(super) fn byte_ranges(text: &str) -> Result<Box<[bool; 256]>, ArgumentError> {
     let mut allowed = Box::new([false; 256]);
     for range in text.split(',') {

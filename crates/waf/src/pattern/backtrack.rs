@@ -1,7 +1,7 @@
-//! A backtracking matcher, for references, look-around and atomic groups.
+//! A backtracking matcher, for backreferences, look-around and atomic groups.
 //!
-//! Every step and every byte is paid for from the budget, which no crate offers: those that count
-//! backtracks do not count what they read between them.
+//! Every step and every byte is charged to the budget. No crate offers that: the crates that count
+//! backtracks do not count the bytes that they read between backtracks.
 
 use regex_syntax::hir::{Class, Hir, HirKind, Look, Repetition};
 
@@ -18,11 +18,11 @@ type ByteSet = Box<[bool; 256]>;
 
 enum Instruction {
     Literal(Box<[u8]>),
-    /// As many bytes of the set as there are, and then fewer.
+    /// Matches as many bytes of the set as possible, and fewer on backtracking.
     Run {
         set: ByteSet,
-        least: usize,
-        most: usize,
+        min: usize,
+        max: usize,
     },
     Fork {
         first: usize,
@@ -30,7 +30,7 @@ enum Instruction {
     },
     Jump(usize),
     Save(usize),
-    /// Leaves a loop whose round, begun at the saved place, took nothing.
+    /// Leaves a loop if the iteration that began at the saved position consumed nothing.
     LeaveIfEmpty {
         slot: usize,
         exit: usize,
@@ -41,7 +41,7 @@ enum Instruction {
         ignores_case: bool,
     },
     Back(usize),
-    /// What follows, up to its `Done`, is matched once, and never tried again.
+    /// Matches the following instructions, up to their `Done`, once, and never backtracks into them.
     Once {
         is_negated: bool,
         advances: bool,
@@ -51,7 +51,7 @@ enum Instruction {
 }
 
 enum Frame {
-    /// To go on from each place between `from` and `to`, the last first.
+    /// Resumes at instruction `at` from each position between `from` and `to`, the last position first.
     Retry {
         at: usize,
         from: usize,
@@ -83,14 +83,14 @@ fn byte_set(class: &Class) -> ByteSet {
 
 impl Backtracker {
     pub(super) fn new(hir: &Hir, groups: usize) -> Result<Self, PatternError> {
-        let mut made = Self { code: Vec::new(), groups, slots: 2 * (groups + 1) };
-        made.add(hir)?;
-        made.code.push(Instruction::Done);
-        Ok(made)
+        let mut compiled = Self { code: Vec::new(), groups, slots: 2 * (groups + 1) };
+        compiled.add(hir)?;
+        compiled.code.push(Instruction::Done);
+        Ok(compiled)
     }
 
-    /// Room for an instruction that needs to know what follows it.
-    fn gap(&mut self) -> usize {
+    /// Reserves a slot for an instruction whose jump target is not known yet.
+    fn reserve(&mut self) -> usize {
         self.code.push(Instruction::Done);
         self.code.len() - 1
     }
@@ -103,7 +103,7 @@ impl Backtracker {
             HirKind::Empty => self.code.push(Instruction::Jump(self.code.len() + 1)),
             HirKind::Literal(bytes) => self.code.push(Instruction::Literal(bytes.0.clone())),
             HirKind::Class(class) => {
-                self.code.push(Instruction::Run { set: byte_set(class), least: 1, most: 1 });
+                self.code.push(Instruction::Run { set: byte_set(class), min: 1, max: 1 });
             }
             HirKind::Look(look) => self.code.push(Instruction::Look(*look)),
             HirKind::Repetition(repetition) => self.repeat(repetition)?,
@@ -122,9 +122,9 @@ impl Backtracker {
         let Some((last, others)) = branches.split_last() else { return Ok(()) };
         let mut exits = Vec::new();
         for branch in others {
-            let fork = self.gap();
+            let fork = self.reserve();
             add(self, branch)?;
-            exits.push(self.gap());
+            exits.push(self.reserve());
             self.code[fork] = Instruction::Fork { first: fork + 1, second: self.code.len() };
         }
         add(self, last)?;
@@ -139,20 +139,20 @@ impl Backtracker {
         Repetition { min, max, greedy, sub }: &Repetition,
     ) -> Result<(), PatternError> {
         if let (HirKind::Class(class), true) = (sub.kind(), greedy) {
-            let least = *min as usize;
-            let most = max.map_or(usize::MAX, |max| max as usize);
-            self.code.push(Instruction::Run { set: byte_set(class), least, most });
+            let min = *min as usize;
+            let max = max.map_or(usize::MAX, |max| max as usize);
+            self.code.push(Instruction::Run { set: byte_set(class), min, max });
             return Ok(());
         }
         (0..*min).try_for_each(|_| self.add(sub))?;
         let mut forks = Vec::new();
         match max {
             Some(max) => (*min..*max).try_for_each(|_| {
-                forks.push(self.gap());
+                forks.push(self.reserve());
                 self.add(sub)
             })?,
             None => {
-                let fork = self.gap();
+                let fork = self.reserve();
                 let slot = self.slots;
                 self.slots += 1;
                 self.code.push(Instruction::Save(slot));
@@ -187,17 +187,18 @@ impl Backtracker {
             Marker::Ahead { is_negated } | Marker::Behind { is_negated } => (is_negated, false),
             Marker::Atomic => (false, true),
         };
-        let once = self.gap();
+        let once = self.reserve();
         if let Marker::Behind { .. } = marker {
-            // From each place that its length allows, it must end here.
+            // Try each start that the look-behind's length allows. The match must end at the current
+            // position.
             let properties = sub.properties();
             let lengths =
-                properties.minimum_len().zip(properties.maximum_len().filter(|most| *most <= 255));
-            let (least, most) = lengths.ok_or(PatternError::LongLookBehind)?;
+                properties.minimum_len().zip(properties.maximum_len().filter(|max| *max <= 255));
+            let (min, max) = lengths.ok_or(PatternError::LongLookBehind)?;
             let slot = self.slots;
             self.slots += 1;
             self.code.push(Instruction::Save(slot));
-            self.choose(&Vec::from_iter(least..=most), |this, length| {
+            self.choose(&Vec::from_iter(min..=max), |this, length| {
                 this.code.push(Instruction::Back(*length));
                 Ok(())
             })?;
@@ -213,7 +214,7 @@ impl Backtracker {
         Ok(())
     }
 
-    /// The first match that begins at `from` or later.
+    /// Finds the first match that begins at `from` or later, and appends its spans to `groups`.
     pub(super) fn find(
         &self,
         text: &[u8],
@@ -265,27 +266,28 @@ fn holds(look: Look, text: &[u8], at: usize) -> bool {
 }
 
 impl Search<'_> {
-    /// Where the match ends. After one, only the frames that restore slots are left.
-    fn run(&mut self, mut at: usize, mut place: usize) -> Result<Option<usize>, BudgetExceeded> {
+    /// Runs from instruction `at`, and returns the position at which the match ends. After a match, only
+    /// the frames that restore slots stay on the stack.
+    fn run(&mut self, mut at: usize, mut position: usize) -> Result<Option<usize>, BudgetExceeded> {
         let floor = self.stack.len();
         loop {
             if let Instruction::Done = self.code[at] {
                 self.stack
                     .extract_if(floor.., |frame| matches!(frame, Frame::Retry { .. }))
                     .count();
-                return Ok(Some(place));
+                return Ok(Some(position));
             }
             if self.stack.len() > MAX_STACK {
                 return Err(BudgetExceeded);
             }
-            match self.step(at, place)?.or_else(|| self.back_up(floor)) {
-                Some(next) => (at, place) = next,
+            match self.step(at, position)?.or_else(|| self.backtrack(floor)) {
+                Some(next) => (at, position) = next,
                 None => return Ok(None),
             }
         }
     }
 
-    fn back_up(&mut self, floor: usize) -> Option<(usize, usize)> {
+    fn backtrack(&mut self, floor: usize) -> Option<(usize, usize)> {
         while self.stack.len() > floor {
             match self.stack.pop()? {
                 Frame::Restore { slot, value } => self.slots[slot] = value,
@@ -298,40 +300,44 @@ impl Search<'_> {
         None
     }
 
-    fn step(&mut self, at: usize, place: usize) -> Result<Option<(usize, usize)>, BudgetExceeded> {
-        let rest = &self.text[place..];
+    fn step(
+        &mut self,
+        at: usize,
+        position: usize,
+    ) -> Result<Option<(usize, usize)>, BudgetExceeded> {
+        let rest = &self.text[position..];
         let mut read = 0;
-        let past = |count: usize| (at + 1, place + count);
+        let past = |count: usize| (at + 1, position + count);
         let next = match &self.code[at] {
             Instruction::Literal(bytes) => {
                 read = bytes.len();
                 rest.starts_with(bytes).then(|| past(read))
             }
-            Instruction::Run { set, least, most } => {
-                read = rest.iter().take(*most).take_while(|byte| set[usize::from(**byte)]).count();
-                if read > *least {
+            Instruction::Run { set, min, max } => {
+                read = rest.iter().take(*max).take_while(|byte| set[usize::from(**byte)]).count();
+                if read > *min {
                     self.stack.push(Frame::Retry {
                         at: at + 1,
-                        from: place + least,
-                        to: place + read - 1,
+                        from: position + min,
+                        to: position + read - 1,
                     });
                 }
-                (read >= *least).then(|| past(read))
+                (read >= *min).then(|| past(read))
             }
             Instruction::Fork { first, second } => {
-                self.stack.push(Frame::Retry { at: *second, from: place, to: place });
-                Some((*first, place))
+                self.stack.push(Frame::Retry { at: *second, from: position, to: position });
+                Some((*first, position))
             }
-            Instruction::Jump(to) => Some((*to, place)),
+            Instruction::Jump(to) => Some((*to, position)),
             Instruction::Save(slot) => {
-                let value = std::mem::replace(&mut self.slots[*slot], place);
+                let value = std::mem::replace(&mut self.slots[*slot], position);
                 self.stack.push(Frame::Restore { slot: *slot, value });
                 Some(past(0))
             }
             Instruction::LeaveIfEmpty { slot, exit } => {
-                Some(if self.slots[*slot] == place { (*exit, place) } else { past(0) })
+                Some(if self.slots[*slot] == position { (*exit, position) } else { past(0) })
             }
-            Instruction::Look(look) => holds(*look, self.text, place).then(|| past(0)),
+            Instruction::Look(look) => holds(*look, self.text, position).then(|| past(0)),
             Instruction::Reference { group, ignores_case } => {
                 let earlier = self.text.get(self.slots[2 * group]..self.slots[2 * group + 1]);
                 earlier.and_then(|earlier| {
@@ -341,10 +347,12 @@ impl Search<'_> {
                         .then(|| past(read))
                 })
             }
-            Instruction::Back(count) => place.checked_sub(*count).map(|place| (at + 1, place)),
-            Instruction::Once { is_negated, advances, next } => match self.run(at + 1, place)? {
-                Some(end) if !is_negated => Some((*next, if *advances { end } else { place })),
-                None if *is_negated => Some((*next, place)),
+            Instruction::Back(count) => {
+                position.checked_sub(*count).map(|position| (at + 1, position))
+            }
+            Instruction::Once { is_negated, advances, next } => match self.run(at + 1, position)? {
+                Some(end) if !is_negated => Some((*next, if *advances { end } else { position })),
+                None if *is_negated => Some((*next, position)),
                 _ => None,
             },
             Instruction::Done => None,

@@ -1,20 +1,21 @@
-//! What a text must hold, in lower case, for a pattern to match it.
+//! Extracts the literals, in lower case, that a text must contain for a pattern to match it.
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-/// Longer literals tell little more, and make the automaton larger.
+/// The length to which literals are cut. Longer literals are hardly more selective, and make the automaton
+/// larger.
 const MAX_LITERAL_BYTES: usize = 6;
 const MAX_OPEN: usize = 100;
 const MAX_OPEN_BEFORE_BRANCHES: usize = 12;
-/// A clause that holds this often at each place of an ordinary text rules nothing out.
-const MAX_CHANCE: f64 = 0.12;
+/// A clause with this probability of matching at each position of an ordinary text rules nothing out.
+const MAX_PROBABILITY: f64 = 0.12;
 pub(crate) const MAX_CLAUSES: usize = 3;
 
-/// The text holds at least one of these.
+/// A set of literals, of which a matching text contains at least one.
 pub(crate) type Clause = Vec<Vec<u8>>;
 
-/// Roughly how often a literal begins at one place of an ordinary request.
-fn chance(literal: &[u8]) -> f64 {
+/// Estimates the probability that a literal begins at a given position of an ordinary request.
+fn probability(literal: &[u8]) -> f64 {
     let of_byte = |byte: &u8| match byte {
         b'e' | b't' | b'a' | b'o' | b'i' | b'n' | b's' | b'r' | b' ' => 0.08,
         b'j' | b'q' | b'x' | b'z' => 0.015,
@@ -28,21 +29,21 @@ fn chance(literal: &[u8]) -> f64 {
     literal.iter().map(of_byte).product::<f64>().max(1e-5)
 }
 
-fn clause_chance(clause: &Clause) -> f64 {
-    clause.iter().map(|literal| chance(literal)).sum()
+fn clause_probability(clause: &Clause) -> f64 {
+    clause.iter().map(|literal| probability(literal)).sum()
 }
 
-/// Each literal as its rarest part.
+/// Builds a clause from the rarest part of each literal.
 pub(crate) fn clause<T: AsRef<[u8]>>(literals: impl IntoIterator<Item = T>) -> Clause {
     let rarest = |literal: T| {
         let lower = literal.as_ref().to_ascii_lowercase();
-        let weight = |part: &[u8]| part.chunks(1).map(chance).product::<f64>();
+        let weight = |part: &[u8]| part.chunks(1).map(probability).product::<f64>();
         let part = lower.windows(MAX_LITERAL_BYTES).min_by(|a, b| weight(a).total_cmp(&weight(b)));
         part.unwrap_or(&lower).to_vec()
     };
     let mut clause: Clause = literals.into_iter().map(rarest).collect();
     clause.sort();
-    // What begins with another literal adds nothing.
+    // A literal that begins with another literal adds nothing.
     clause.dedup_by(|later, earlier| later.starts_with(earlier));
     clause
 }
@@ -50,7 +51,7 @@ pub(crate) fn clause<T: AsRef<[u8]>>(literals: impl IntoIterator<Item = T>) -> C
 /// What is known of a text at one point of a match.
 #[derive(Clone)]
 struct LiteralState {
-    /// One of these ends here.
+    /// The literals of which one ends at this point.
     open: Vec<Vec<u8>>,
     closed: Vec<Clause>,
 }
@@ -68,14 +69,19 @@ impl LiteralState {
         self.closed.push(clause(std::mem::replace(&mut self.open, vec![Vec::new()])));
     }
 
-    /// The rarest first.
+    /// Returns the most selective clauses, the rarest first.
     fn clauses(mut self) -> Vec<Clause> {
         self.close();
         let mut rated: Vec<_> =
-            self.closed.into_iter().map(|it| (clause_chance(&it), it)).collect();
+            self.closed.into_iter().map(|it| (clause_probability(&it), it)).collect();
         rated.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
         rated.dedup();
-        rated.into_iter().filter(|it| it.0 < MAX_CHANCE).take(MAX_CLAUSES).map(|it| it.1).collect()
+        rated
+            .into_iter()
+            .filter(|it| it.0 < MAX_PROBABILITY)
+            .take(MAX_CLAUSES)
+            .map(|it| it.1)
+            .collect()
     }
 
     fn one_of(&mut self, bytes: &[u8]) {
@@ -95,7 +101,7 @@ impl LiteralState {
         let ends: Vec<_> = branches
             .map(|branch| {
                 let mut end = Self::new(self.open.clone());
-                end.pass(branch);
+                end.visit(branch);
                 end
             })
             .collect();
@@ -116,7 +122,7 @@ impl LiteralState {
         }
     }
 
-    fn pass(&mut self, hir: &Hir) {
+    fn visit(&mut self, hir: &Hir) {
         match hir.kind() {
             HirKind::Empty | HirKind::Look(_) => {}
             HirKind::Literal(literal) => {
@@ -135,25 +141,28 @@ impl LiteralState {
             }
             HirKind::Class(class @ Class::Unicode(characters)) => {
                 match characters.to_byte_class() {
-                    Some(bytes) if !class.is_empty() => self.pass(&Hir::class(Class::Bytes(bytes))),
+                    Some(bytes) if !class.is_empty() => {
+                        self.visit(&Hir::class(Class::Bytes(bytes)))
+                    }
                     _ => self.close(),
                 }
             }
-            HirKind::Capture(group) => self.pass(&group.sub),
-            HirKind::Concat(parts) => parts.iter().for_each(|part| self.pass(part)),
+            HirKind::Capture(group) => self.visit(&group.sub),
+            HirKind::Concat(parts) => parts.iter().for_each(|part| self.visit(part)),
             HirKind::Alternation(branches) => self.branch(branches.iter()),
             HirKind::Repetition(repetition) => match (repetition.min, repetition.max) {
                 (0, Some(1)) => self.branch([&*repetition.sub, &Hir::empty()].into_iter()),
                 (0, _) => self.close(),
                 (min, max) => {
-                    // Only what is flat is passed twice, or nested loops would take exponential time.
+                    // Only an expression without subexpressions is visited repeatedly. Otherwise nested
+                    // loops would take exponential time.
                     let is_flat = repetition.sub.kind().subs().is_empty();
                     let rounds = if is_flat { min.min(3) } else { 1 };
-                    (0..rounds).for_each(|_| self.pass(&repetition.sub));
+                    (0..rounds).for_each(|_| self.visit(&repetition.sub));
                     if max != Some(rounds) {
                         self.close();
                         if is_flat {
-                            self.pass(&repetition.sub);
+                            self.visit(&repetition.sub);
                         }
                     }
                 }
@@ -162,9 +171,9 @@ impl LiteralState {
     }
 }
 
-/// Each of them holds for every text that matches.
+/// Returns clauses that all hold for every text that the pattern matches.
 pub(super) fn required(hir: &Hir) -> Vec<Clause> {
     let mut known = LiteralState::nothing();
-    known.pass(hir);
+    known.visit(hir);
     known.clauses()
 }

@@ -1,7 +1,7 @@
 //! Patterns as libmodsecurity reads them: PCRE over bytes, with DOTALL and MULTILINE.
 //!
-//! Each is matched in linear time. One that needs backtracking is first matched without the parts
-//! that need it, and only a text that passes is searched again, on a budget.
+//! Patterns are matched in linear time. A pattern that needs backtracking is first matched without the
+//! parts that need it. Only a text that passes is searched again with backtracking, on a budget.
 
 mod backtrack;
 mod error;
@@ -27,13 +27,13 @@ use crate::budget::{Budget, BudgetExceeded};
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 const MAX_NESTING: u32 = 150;
-/// `TX:0` to `TX:9`.
+/// The number of capture groups that are kept, as `TX:0` to `TX:9`.
 pub(crate) const MAX_GROUPS: usize = 10;
 
-/// The whole match, and then its groups.
+/// The span of the whole match, followed by the spans of its groups.
 pub(crate) type Groups = Vec<Option<Range<usize>>>;
 
-/// How much of a match is wanted.
+/// How much detail of a match the caller needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MatchDetail {
     Nothing,
@@ -46,7 +46,8 @@ pub(crate) struct Pattern {
     begins_at_a_line: bool,
 }
 
-/// It matches at least what `hir` does. Without `is_loose`, the two are the same.
+/// Returns an expression without backtracking that matches at least what `hir` matches. Without
+/// `is_loose`, the two match the same texts.
 fn linear(hir: &Hir, is_loose: bool) -> Hir {
     let inner = |hir: &Hir| linear(hir, is_loose);
     match hir.kind() {
@@ -76,7 +77,7 @@ fn parse(text: &str, ignores_case: bool) -> Result<Hir, PatternError> {
     let mut parser = regex_syntax::ParserBuilder::new();
     parser.unicode(false).utf8(false).dot_matches_new_line(true).multi_line(true);
     let parsed = parser.case_insensitive(ignores_case).nest_limit(MAX_NESTING).build().parse(text);
-    // Its own message would quote the translation, which the user has not written.
+    // The parser's own message would quote the translated pattern, which the user has not written.
     parsed.map_err(|error| match error {
         regex_syntax::Error::Parse(error) => PatternError::Parse(error.kind().clone()),
         regex_syntax::Error::Translate(error) => PatternError::Translate(error.kind().clone()),
@@ -89,7 +90,7 @@ impl Pattern {
         Self::with(pattern, ignores_case, |_| ()).map(|made| made.0)
     }
 
-    /// With what every text that it matches holds.
+    /// Compiles a pattern, and also returns the clauses that hold for every text that it matches.
     pub(crate) fn with_clauses(pattern: &[u8]) -> Result<(Self, Vec<Clause>), InvalidPattern> {
         Self::with(pattern, false, literals::required)
     }
@@ -97,7 +98,7 @@ impl Pattern {
     fn with<T>(
         pattern: &[u8],
         ignores_case: bool,
-        study: fn(&Hir) -> T,
+        analyse: fn(&Hir) -> T,
     ) -> Result<(Self, T), InvalidPattern> {
         let compile = || {
             if pattern.len() > MAX_PATTERN_BYTES {
@@ -114,7 +115,7 @@ impl Pattern {
             let linear =
                 linear.map_err(|_| PatternError::TooLarge { max_mib: MAX_COMPILED_BYTES >> 20 })?;
             let begins_at_a_line = hir.properties().look_set_prefix().contains(Look::StartLF);
-            Ok((Self { linear, exact, begins_at_a_line }, study(&hir)))
+            Ok((Self { linear, exact, begins_at_a_line }, analyse(&hir)))
         };
         compile().map_err(InvalidPattern)
     }
@@ -131,7 +132,7 @@ impl Pattern {
         self.find(text, MatchDetail::Nothing, &mut Groups::new(), budget)
     }
 
-    /// After a match, `groups` has at least the detail that is asked for.
+    /// Returns whether the pattern matches. After a match, `groups` has at least the requested detail.
     pub(crate) fn find(
         &self,
         text: &[u8],

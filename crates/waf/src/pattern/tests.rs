@@ -1,3 +1,5 @@
+//! Tests that patterns compile and match as they do in PCRE.
+
 use super::*;
 
 fn found(pattern: &str, text: &str) -> Option<Vec<Option<String>>> {

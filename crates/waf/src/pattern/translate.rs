@@ -1,6 +1,6 @@
-//! PCRE's syntax, over bytes, as that of the `regex` crates.
+//! Translates PCRE's syntax, over bytes, into the syntax of the `regex` crates.
 //!
-//! What those lack becomes a named group, for [`Marker::of`] to read back.
+//! A construct that those crates lack becomes a named group, which [`Marker::of`] reads back.
 
 use std::fmt::Write;
 
@@ -75,13 +75,13 @@ impl<'a> Translator<'a> {
         self.rest.strip_prefix(start.as_bytes()).map(|rest| self.rest = rest).is_some()
     }
 
-    fn run(&mut self, most: usize, test: impl Fn(u8) -> bool) -> &'a [u8] {
-        let count = self.rest.iter().take(most).take_while(|byte| test(**byte)).count();
+    fn run(&mut self, max: usize, test: impl Fn(u8) -> bool) -> &'a [u8] {
+        let count = self.rest.iter().take(max).take_while(|byte| test(**byte)).count();
         self.rest.split_off(..count).unwrap_or_default()
     }
 
-    fn number(&mut self, most: usize, radix: u32) -> Option<u32> {
-        let digits = self.run(most, |byte| char::from(byte).is_digit(radix));
+    fn number(&mut self, max: usize, radix: u32) -> Option<u32> {
+        let digits = self.run(max, |byte| char::from(byte).is_digit(radix));
         u32::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
     }
 
@@ -115,7 +115,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// What follows a `{`, if it is a count and no literal.
+    /// Consumes the text after a `{` if it is a repetition count. Returns `None` if the brace is a
+    /// literal.
     fn count(&mut self) -> Option<&'a [u8]> {
         let end = self.rest.iter().position(|byte| !matches!(byte, b'0'..=b'9' | b','))?;
         let commas = self.rest[..end].iter().filter(|byte| **byte == b',').count();
@@ -180,7 +181,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// With the character that ends it.
+    /// Reads a group's name, and consumes the character that ends it.
     fn name(&mut self) -> Result<&'a [u8], PatternError> {
         let name = self.run(32, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let is_closed = self.next().is_some_and(|byte| b">'})".contains(&byte));
@@ -202,7 +203,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// What an escape means both in a class and outside.
+    /// Reads the escapes that mean the same inside and outside a class. The caller handles
+    /// [`Escape::Other`].
     fn escape(&mut self) -> Result<Escape, PatternError> {
         let byte = |number: Option<u32>| {
             let byte = u8::try_from(number.unwrap_or(0)).map(Escape::Byte);
@@ -274,7 +276,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// An escape such as `\101`, whose first digit has been read.
+    /// Reads the rest of an escape such as `\101`, whose first digit has been read.
     fn octal(&mut self, first: u8) -> Result<u8, PatternError> {
         let more = self.run(2, |byte| matches!(byte, b'0'..=b'7'));
         let digits = String::from_utf8_lossy(&[&[first], more].concat()).into_owned();
@@ -282,7 +284,8 @@ impl<'a> Translator<'a> {
             .map_err(|_| PatternError::UnsupportedEscape { letter: char::from(first) })
     }
 
-    /// A byte, or else a class, which is written at once.
+    /// Reads one member of a class. Returns a byte, or `None` for a nested class, which is written to the
+    /// output at once.
     fn member(&mut self) -> Result<Option<u8>, PatternError> {
         match self.next().ok_or(PatternError::UnclosedClass)? {
             b'\\' => match self.escape()? {

@@ -5,7 +5,7 @@ use crate::rule::MisplacedAction;
 use crate::rule_id::RuleId;
 use crate::syntax::SyntaxError;
 
-/// What is wrong with a directive, by itself or among the others.
+/// An error in a directive, by itself or in combination with the other directives.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CompileError {
     #[error(transparent)]

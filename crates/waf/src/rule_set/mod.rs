@@ -18,12 +18,12 @@ const MAX_RULES: usize = 20_000;
 const MAX_UPDATES: usize = 5000;
 const MAX_LINKS: usize = 50;
 
-/// Whose rules they are.
+/// How a rule set is used, which decides its memory limit and whether it gets a prefilter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RuleSetScope {
     /// The set that many firewalls share. It gets the prefilter.
     Installed,
-    /// Those that one firewall adds.
+    /// A set that one firewall adds to the installed rules.
     Custom,
 }
 
@@ -38,10 +38,11 @@ pub(crate) enum RuleSetItem {
     Marker(String),
 }
 
+/// Compiled rules, updates and settings, which any number of firewalls can share.
 #[derive(Default)]
 pub struct RuleSet {
     pub(crate) items: Vec<RuleSetItem>,
-    /// Each `SecDefaultAction`, as a rule without a test.
+    /// Each `SecDefaultAction`, as a rule without an operator.
     pub(crate) defaults: Vec<Rule>,
     pub(crate) updates: Vec<(Location, RuleSelector, RuleUpdate)>,
     pub(crate) settings: Vec<Setting>,
@@ -71,7 +72,8 @@ fn defaults(location: &Location, actions: Vec<Action>) -> Result<Rule, CompileEr
     Ok(rule)
 }
 
-/// Two sets of one firewall may share an id, since their authors do not know of each other.
+/// Reports the ids that occur twice in one set. Two sets of one firewall may share an id, because their
+/// authors do not know of each other.
 fn repeated_ids(rules: &RuleSet) -> Vec<Diagnostic> {
     let mut known = HashMap::new();
     let repeated = rules.rules().filter_map(|rule| {
@@ -112,7 +114,8 @@ impl Compiler {
         }
         if let Some(call) = &mut rule.chain[index].call {
             let clauses = std::mem::take(&mut call.clauses);
-            // A response is one long text, which a rule's own search reads as fast.
+            // Rules for responses skip the prefilter. A response is one long text, which the rule's own
+            // search reads just as fast.
             let prefilter = self
                 .prefilter
                 .as_mut()
@@ -151,8 +154,8 @@ impl Compiler {
             {
                 return Err(CompileError::UpdatesIdOrPhase);
             }
-            Directive::RuleUpdate(selector, edit) => {
-                self.rules.updates.push((location.clone(), selector, edit))
+            Directive::RuleUpdate(selector, update) => {
+                self.rules.updates.push((location.clone(), selector, update))
             }
             Directive::Set(setting) => {
                 self.rules.notes.extend(setting.note.iter().map(|note| location.diagnostic(note)));
@@ -176,20 +179,23 @@ impl Compiler {
 }
 
 impl RuleSet {
+    /// Compiles the sources. The error lists the first problems in reading or compiling them, by file and
+    /// line.
     pub fn compile(sources: &RuleSources, scope: RuleSetScope) -> Result<Self, Diagnostics> {
         let prefilter = (scope == RuleSetScope::Installed).then(PrefilterBuilder::default);
         let mut compiler = Compiler { prefilter, ..Compiler::default() };
-        let mut problems = sources.problems.clone();
+        let mut diagnostics = sources.diagnostics.clone();
         let mut bytes = 0;
-        // What follows a broken statement may be the rest of its chain, and is then only parsed.
-        let mut has_failed = !problems.is_empty();
+        // After an error, later statements are only parsed, because they may be the rest of a broken
+        // chain.
+        let mut has_failed = !diagnostics.is_empty();
         for entry in &sources.entries {
             let location = &entry.statement.location;
             if let Some(rule) = compiler
                 .open_chain
                 .take_if(|rule| rule.location.file != location.file && !has_failed)
             {
-                problems.push(rule.location.diagnostic(CompileError::ChainAtEndOfFile));
+                diagnostics.push(rule.location.diagnostic(CompileError::ChainAtEndOfFile));
             }
             let taken = entry
                 .statement
@@ -202,29 +208,29 @@ impl RuleSet {
             has_failed |= taken.is_err();
             let exceeded_limit = compiler.exceeded_limit(bytes, scope);
             let is_over_limit = exceeded_limit.is_some();
-            problems.extend(
+            diagnostics.extend(
                 taken
                     .err()
                     .into_iter()
                     .chain(exceeded_limit)
                     .map(|cause| location.diagnostic(cause)),
             );
-            if is_over_limit || problems.len() >= MAX_DIAGNOSTICS {
+            if is_over_limit || diagnostics.len() >= MAX_DIAGNOSTICS {
                 has_failed = true;
                 break;
             }
         }
         let open_chain = compiler.open_chain.filter(|_| !has_failed);
-        problems.extend(
+        diagnostics.extend(
             open_chain.map(|rule| rule.location.diagnostic(CompileError::ChainAtEndOfFile)),
         );
-        // Those of reading came first. The files keep their order.
+        // The errors from reading the files came first, so sort by line. The files keep their order.
         let files =
-            Vec::from_iter(problems.iter().map(|diagnostic| diagnostic.location.file.clone()));
-        problems.sort_by_key(|Diagnostic { location: location, .. }| {
+            Vec::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.location.file.clone()));
+        diagnostics.sort_by_key(|Diagnostic { location, .. }| {
             (files.iter().position(|file| *file == location.file), location.line)
         });
-        Diagnostics::unless_empty(problems)?;
+        Diagnostics::unless_empty(diagnostics)?;
         Diagnostics::unless_empty(repeated_ids(&compiler.rules))?;
         let whole = Location { file: "the rules".into(), line: 0 };
         let prefilter = compiler.prefilter.map(PrefilterBuilder::build).transpose();

@@ -1,4 +1,4 @@
-//! Makes one flat folder of a rule set, as a ConfigMap can hold.
+//! Flattens a rule set into one directory of files, which a ConfigMap can hold.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::RuleSources;
 use crate::diagnostic::Diagnostics;
 
-/// Its last part, in the characters that a ConfigMap's key may have.
+/// Returns the path's file name, reduced to the characters that a ConfigMap's key may have.
 fn flat_name(path: &str) -> String {
     let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
     let name = name
@@ -15,7 +15,9 @@ fn flat_name(path: &str) -> String {
 }
 
 impl RuleSources {
-    /// Files by name, which as a folder give the same rules. They lose their comments, but not their line numbers.
+    /// Returns files, by name, that give the same rules when they are loaded as one directory.
+    ///
+    /// The files lose their comments, but keep their line numbers. Fails if the sources could not be read.
     pub fn bundle(&self) -> Result<BTreeMap<String, String>, Diagnostics> {
         self.check()?;
         let mut files = BTreeMap::new();

@@ -28,7 +28,8 @@ pub(crate) struct SourceEntry {
 
 type FileVersion = Option<(SystemTime, u64, PathBuf)>;
 
-/// A mounted ConfigMap changes by a link that moves.
+/// Returns the file's time, size and real path. The real path counts, because a mounted ConfigMap is
+/// updated by moving a symbolic link.
 fn file_version(path: &Path) -> FileVersion {
     let found = path.metadata().ok()?;
     Some((found.modified().ok()?, found.len(), path.canonicalize().ok()?))
@@ -38,7 +39,7 @@ fn file_version(path: &Path) -> FileVersion {
 #[derive(Debug, Clone, Default)]
 pub struct RuleSources {
     pub(crate) entries: Vec<SourceEntry>,
-    pub(crate) problems: Vec<Diagnostic>,
+    pub(crate) diagnostics: Vec<Diagnostic>,
     versions: BTreeMap<PathBuf, FileVersion>,
     files: usize,
     bytes: usize,
@@ -58,12 +59,12 @@ fn is_include(word: &str) -> Option<bool> {
 }
 
 impl RuleSources {
-    /// Files and folders, in order. What is wrong with them is reported when they are compiled.
+    /// Reads files and directories, in order. Errors are reported when the sources are compiled.
     pub fn read(paths: &[PathBuf]) -> Self {
         let mut sources = Self::default();
         for path in paths {
             if let Err(cause) = sources.read_path(path, 0) {
-                sources.problems.push(
+                sources.diagnostics.push(
                     Location { file: path.to_string_lossy().into(), line: 0 }.diagnostic(cause),
                 );
             }
@@ -71,7 +72,8 @@ impl RuleSources {
         sources
     }
 
-    /// Adds text that may read no file. `data` gives those that it names.
+    /// Adds rules that are not allowed to read files. `data` returns the text of each data file that they
+    /// name.
     pub fn add(&mut self, name: &str, text: &str, data: &dyn Fn(&str) -> Option<String>) {
         let text = files::decode(text.as_bytes()).unwrap_or_default();
         for statement in statements(&name.into(), &text) {
@@ -90,34 +92,38 @@ impl RuleSources {
         }
     }
 
+    /// Returns whether the sources hold no statement and no error.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.problems.is_empty()
+        self.entries.is_empty() && self.diagnostics.is_empty()
     }
 
-    /// Whether reading them again may give something else.
+    /// Returns whether any file or directory that was read has changed since.
     pub fn has_changed(&self) -> bool {
         self.versions.iter().any(|(path, old)| file_version(path) != *old)
     }
 
     pub(crate) fn check(&self) -> Result<(), Diagnostics> {
-        Diagnostics::unless_empty(self.problems.clone())
+        Diagnostics::unless_empty(self.diagnostics.clone())
     }
 
-    /// `resolve` gives the statement's data, or None if it has dealt with the statement.
+    /// Adds a statement, or records its error. `resolve` returns the text of the statement's data files,
+    /// or `None` if it has handled the statement itself.
     fn add_statement(
         &mut self,
         statement: Result<Statement, Diagnostic>,
         resolve: impl FnOnce(&mut Self, &Statement) -> Result<Option<Vec<String>>, SourceError>,
     ) {
-        if self.problems.len() >= MAX_DIAGNOSTICS {
+        if self.diagnostics.len() >= MAX_DIAGNOSTICS {
             return;
         }
         match statement.map(|statement| (resolve(self, &statement), statement)) {
             Ok((Ok(data), statement)) => {
                 self.entries.extend(data.map(|data| SourceEntry { statement, data }))
             }
-            Ok((Err(cause), statement)) => self.problems.push(statement.location.diagnostic(cause)),
-            Err(diagnostic) => self.problems.push(diagnostic),
+            Ok((Err(cause), statement)) => {
+                self.diagnostics.push(statement.location.diagnostic(cause))
+            }
+            Err(diagnostic) => self.diagnostics.push(diagnostic),
         }
     }
 
@@ -138,13 +144,14 @@ impl RuleSources {
 
     fn text(&mut self, path: &Path) -> Result<String, SourceError> {
         self.watch(path);
-        // So that `-` is a file's name.
+        // `-` is a file name here, and does not mean stdin.
         let path = if path == Path::new("-") { Path::new("./-") } else { path };
         let text = files::read_input(path, MAX_FILE_MIB);
         self.count(text.map_err(SourceError::Read)?)
     }
 
-    /// In the order of their names, whatever their case, so that `crs-setup.conf` precedes `REQUEST-901`.
+    /// Lists the files that match `pattern`, sorted by name regardless of case, so that `crs-setup.conf`
+    /// precedes `REQUEST-901`.
     fn list(&mut self, folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, SourceError> {
         let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         self.watch(listed);
@@ -160,7 +167,7 @@ impl RuleSources {
         Ok(names.iter().map(|name| folder.join(name)).collect())
     }
 
-    /// As a CRS release is laid out.
+    /// Lists a directory's rule files in the order in which a CRS release loads them.
     fn folder(&mut self, folder: &Path) -> Result<Vec<PathBuf>, SourceError> {
         let plugins = folder.join("plugins");
         let lists = [

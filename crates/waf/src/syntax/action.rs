@@ -23,12 +23,12 @@ const SEVERITIES: [&str; 8] =
 #[derive(Clone)]
 pub(crate) enum DisruptiveAction {
     Pass,
-    /// Whatever `SecDefaultAction` says.
+    /// The action that `SecDefaultAction` sets.
     Block,
     Deny,
     Drop,
     Redirect(MacroString),
-    /// No more rules run up to the end of this phase, or of the present one.
+    /// Skips all rules up to the end of the given phase, or for `None` of the current phase.
     Allow(Option<Phase>),
 }
 
@@ -50,9 +50,9 @@ pub(crate) enum Assignment {
 /// A `setvar` or `expirevar`.
 #[derive(Clone)]
 pub(crate) struct SetVar {
-    /// None for `TX`.
+    /// The persistent collection, or `None` for `TX`.
     pub(crate) collection: Option<PersistentCollection>,
-    /// In lower case, outside its macros.
+    /// The variable's name, in lower case outside its macros.
     pub(crate) name: MacroString,
     pub(crate) change: Assignment,
     pub(crate) is_score: bool,
@@ -71,13 +71,13 @@ pub(crate) enum Action {
     Tag(String),
     Severity(&'static str),
     Skip(Skip),
-    /// None for `t:none`.
+    /// A `t:` action. It holds `None` for `t:none`.
     Transformation(Option<Transformation>),
     Capture,
     MultiMatch,
     SetVar(SetVar),
     Ctl(Arc<CtlAction>),
-    /// It describes the rule to people.
+    /// An action that only describes the rule, and has no effect.
     Metadata,
 }
 
@@ -221,7 +221,7 @@ fn action(name: &str, value: &str) -> Result<Action, SyntaxError> {
     }
 }
 
-/// An action's value, and what follows it.
+/// Returns an action's value, and the text that follows it.
 fn split_value(text: &str) -> Result<(String, &str), SyntaxError> {
     match text.strip_prefix('\'') {
         Some(rest) => {
@@ -229,7 +229,7 @@ fn split_value(text: &str) -> Result<(String, &str), SyntaxError> {
         }
         None => {
             let (value, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
-            // As in `setvar:tx.methods='GET PUT'`.
+            // The quotes may be inside the value, as in `setvar:tx.methods='GET PUT'`.
             let inner =
                 value.trim_end().strip_suffix('\'').and_then(|value| value.split_once("='"));
             Ok((

@@ -10,7 +10,7 @@ use crate::diagnostic::quoted;
 use crate::keyword::{KeywordError, one_of};
 use crate::transformation::UnicodeMap;
 
-/// `SecRequestBodyLimit`, unless it is set.
+/// The default of `SecRequestBodyLimit`, in bytes.
 pub const DEFAULT_REQUEST_BODY_LIMIT: usize = 13_107_200;
 /// Bodies are inspected in memory, so larger limits are lowered to these.
 const MAX_BODY_BYTES: usize = 128 << 20;
@@ -18,12 +18,15 @@ const MAX_PARSED_BYTES: usize = 16 << 20;
 const MAX_ARGUMENTS: usize = 100_000;
 const MAX_DEPTH: usize = 10_000;
 
+/// The mode of a firewall, as `SecRuleEngine` sets it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EngineMode {
+    /// Rules run, and their interventions take effect.
     Block,
-    /// Rules run and are reported, but nothing is refused.
+    /// Rules run and are reported, but nothing is blocked.
     Detect,
+    /// No rules run.
     Off,
 }
 
@@ -48,7 +51,7 @@ pub(crate) struct Config {
     pub(crate) depth: usize,
     pub(crate) response_body_access: bool,
     pub(crate) response_body_limit: usize,
-    /// None for the usual ones.
+    /// The response types whose bodies are inspected, or `None` for the default types.
     pub(crate) response_types: Option<Vec<String>>,
     pub(crate) refuses_large_responses: bool,
     pub(crate) collection_timeout_seconds: u32,
@@ -75,7 +78,7 @@ impl Default for Config {
     }
 }
 
-/// A change to the configuration, and what its author should know of it.
+/// A change to the configuration, and an optional note for its author.
 pub(crate) struct Setting {
     pub(crate) apply: Box<dyn Fn(&mut Config) + Send + Sync>,
     pub(crate) note: Option<String>,
@@ -121,7 +124,7 @@ fn add_types(text: &str) -> Result<Setting, SyntaxError> {
     Ok(Setting { apply: Box::new(apply), note: None })
 }
 
-/// From a file in which each code page's number is followed by pairs like `00a0:20`.
+/// Parses one code page from a file in which each page's number is followed by pairs like `00a0:20`.
 pub(super) fn unicode_map(text: &str, page: &str) -> Result<Setting, SyntaxError> {
     let mut lines = text.lines().skip_while(|line| line.split_whitespace().next() != Some(page));
     lines.next().ok_or_else(|| SyntaxError::UnknownCodePage { page: quoted(page) })?;

@@ -92,7 +92,7 @@ const CTL_OPTIONS: &[(&str, ParseCtl)] = &[
 ];
 
 impl CtlAction {
-    /// None for one that asks for what is always so.
+    /// Parses a `ctl` action. Returns `None` for an option that has no effect in this engine.
     pub(super) fn parse(text: &str) -> Result<Option<Self>, SyntaxError> {
         let (name, value) = text.split_once('=').ok_or(SyntaxError::MalformedCtl)?;
         named("option", name.trim(), CTL_OPTIONS)?(value.trim())

@@ -19,7 +19,7 @@ use crate::lexer::Statement;
 use crate::operator::{OperatorCall, files_named};
 use crate::target::Targets;
 
-/// A change to rules, wherever they stand.
+/// A change to the selected rules, whether they come before or after the directive.
 pub(crate) enum RuleUpdate {
     Remove,
     Targets(Targets),
@@ -27,7 +27,7 @@ pub(crate) enum RuleUpdate {
 }
 
 pub(crate) enum Directive {
-    /// A `SecRule`, or without a test a `SecAction`.
+    /// A `SecRule`, or a `SecAction` if it has no operator.
     ChainLink(Targets, Option<OperatorCall>, Vec<Action>),
     Marker(String),
     Defaults(Vec<Action>),
@@ -48,7 +48,7 @@ enum DirectiveKind {
     UnicodeMap,
 }
 
-/// With what must follow each.
+/// The directives that are not settings, each with the usage of its arguments.
 const DIRECTIVES: &[(&str, (DirectiveKind, &str))] = &[
     ("SecAction", (DirectiveKind::Action, "\"ACTIONS\"")),
     ("SecDefaultAction", (DirectiveKind::Defaults, "\"ACTIONS\"")),
@@ -86,7 +86,7 @@ fn setting(name: &str, rest: &[String]) -> Result<Directive, SyntaxError> {
 }
 
 impl Statement {
-    /// The data files that it names.
+    /// Returns the data files that the statement names.
     pub(crate) fn files(&self) -> Vec<&str> {
         match self.words.as_slice() {
             [name, _, operator, ..] if name.eq_ignore_ascii_case("SecRule") => {
@@ -97,7 +97,7 @@ impl Statement {
         }
     }
 
-    /// `data` is the text of its [`Self::files`].
+    /// Parses the statement. `data` is the text of its [`Self::files`].
     pub(crate) fn parse(&self, data: &str) -> Result<Directive, SyntaxError> {
         let name = &self.words[0];
         let rest = &self.words[1..];
@@ -147,7 +147,7 @@ impl Statement {
 }
 
 impl Directive {
-    /// The memory that its patterns take.
+    /// Returns the bytes of memory that the directive's patterns take.
     pub(crate) fn bytes(&self) -> usize {
         let of_action = |action: &Action| match action {
             Action::Ctl(ctl) if let CtlAction::RemoveTarget(_, target) = &**ctl => target.bytes(),

@@ -19,7 +19,7 @@ use crate::variable::Variable;
 
 const UNITS_FOR_STORING: usize = 1000;
 
-/// Where in the rules an inspection is.
+/// The rule and the link that a transaction is evaluating.
 #[derive(Clone, Copy)]
 pub(super) struct RuleCursor<'a> {
     pub(super) firewall: &'a Firewall,
@@ -137,7 +137,8 @@ impl TransactionState {
         Ok(())
     }
 
-    /// `field` holds the value as it is transformed.
+    /// Runs the operator on `field`, which holds the transformed value. After a match, it runs the link's
+    /// captures and assignments.
     #[inline(never)]
     fn run_operator(
         &mut self,

@@ -1,4 +1,4 @@
-//! One request on its way through a firewall.
+//! A transaction: the inspection of one request and its response.
 
 mod evaluate;
 mod phase;
@@ -40,11 +40,11 @@ struct TransactionState {
     mode: EngineMode,
     reads_request: bool,
     reads_response: bool,
-    /// The request's body has a `Content-Encoding`.
+    /// Whether the request's body has a `Content-Encoding`.
     is_encoded: bool,
-    /// No rules run up to the end of this phase.
+    /// The phase up to whose end an `allow` action skips all rules.
     allowed_to: Option<Phase>,
-    /// No rule that folding relies on has been removed.
+    /// Whether folding still applies. It stops once a rule that it relies on is removed.
     is_folded: bool,
     removed: Vec<Arc<CtlAction>>,
     open_collections: Vec<RecordKey>,
@@ -52,22 +52,26 @@ struct TransactionState {
     rule_score: i64,
     report: Report,
     detail: ReportDetail,
-    // These only save allocations.
+    // The remaining fields are scratch space, which only saves allocations.
     captured: Captured,
     fields: Vec<Field>,
     macro_fields: Vec<Field>,
     buffers: [Vec<u8>; 2],
 }
 
-/// How much of a body is given.
+/// How much of a body the caller passes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BodyExtent {
+    /// The complete body.
     Whole,
-    /// It is over its limit.
+    /// Only the start of the body, because the body is over its limit.
     Partial,
 }
 
-/// Its steps are taken in the order in which they stand here, until there is a [`Self::refusal`].
+/// The inspection of one request and its response.
+///
+/// The caller runs the phases in order, from [`Self::begin`] to [`Self::finish`], and stops serving the
+/// request once there is an [`Self::intervention`].
 pub struct Transaction {
     firewall: Arc<Firewall>,
     state: Box<TransactionState>,
@@ -78,7 +82,7 @@ fn too_large(status: StatusCode) -> Intervention {
 }
 
 impl Transaction {
-    /// Runs phase 1.
+    /// Begins a transaction, and runs phase 1 on the request's head.
     pub fn begin(
         firewall: Arc<Firewall>,
         mode: EngineMode,
@@ -110,10 +114,10 @@ impl Transaction {
             macro_fields: Vec::new(),
             buffers: Default::default(),
         });
-        let mut inspection = Self { firewall, state };
-        error.inspect(|error| inspection.set_request_body_error(&format!("the query {error}")));
-        inspection.state.run(&inspection.firewall, Phase::RequestHeaders);
-        inspection
+        let mut transaction = Self { firewall, state };
+        error.inspect(|error| transaction.set_request_body_error(&format!("the query {error}")));
+        transaction.state.run(&transaction.firewall, Phase::RequestHeaders);
+        transaction
     }
 
     /// Marks the request as malformed, which rule 200002 refuses.
@@ -122,12 +126,12 @@ impl Transaction {
         self.state.note(message.to_owned());
     }
 
-    /// What to answer instead of serving the request.
+    /// Returns the response to send instead of serving the request, if the request is blocked.
     pub fn intervention(&self) -> Option<&Intervention> {
         self.state.report.intervention.as_ref().filter(|_| self.state.report.is_blocked)
     }
 
-    /// The most bytes that [`Self::request_body`] takes, or None if it needs none.
+    /// Returns the most bytes that [`Self::process_request_body`] inspects, or `None` if it needs no body.
     pub fn request_limit(&self) -> Option<usize> {
         let config = &self.firewall.config;
         let limit = match self.state.values.processor {
@@ -137,12 +141,13 @@ impl Transaction {
         (self.state.reads_request && self.state.will_run(Phase::RequestBody)).then_some(limit)
     }
 
-    /// If so, a body that is known to be over the limit need not be read.
+    /// Returns whether a body over the limit is blocked. If so, a body that is known to be too large need
+    /// not be read.
     pub fn refuses_large_requests(&self) -> bool {
         self.firewall.config.refuses_large_requests && self.state.mode == EngineMode::Block
     }
 
-    /// Whether the inspection ends here.
+    /// Records that the body is over a limit, and returns whether that blocks the request.
     fn is_too_large(&mut self, what: String) -> bool {
         let is_refused = self.firewall.config.refuses_large_requests
             && self.state.intervene(too_large(StatusCode::PAYLOAD_TOO_LARGE));
@@ -154,7 +159,7 @@ impl Transaction {
         is_refused
     }
 
-    /// Runs phase 2. A request without a body has an empty one.
+    /// Runs phase 2. For a request without a body, pass an empty body.
     pub fn process_request_body(&mut self, mut body: Bytes, extent: BodyExtent) {
         let Some(limit) = self.request_limit() else {
             return self.state.run(&self.firewall, Phase::RequestBody);
@@ -189,12 +194,13 @@ impl Transaction {
         self.state.values.texts.release_derived();
     }
 
-    /// For the report: something that the caller has kept from the inspection.
+    /// Adds a note to the report, about something that the caller has withheld from inspection.
     pub fn note(&mut self, note: &str) {
         self.state.note(note.to_owned());
     }
 
-    /// If not, the inspection can be finished before there is a response.
+    /// Returns whether any rule needs the response. If not, the transaction can be finished before the
+    /// response arrives.
     pub fn wants_response(&self) -> bool {
         let has_rules = |phase: Phase| {
             let steps = &self.firewall.phases[phase as usize];
@@ -205,7 +211,8 @@ impl Transaction {
             && (wants_body || has_rules(Phase::ResponseHeaders) || self.firewall.logs_responses)
     }
 
-    /// Runs phase 3. Gives the most bytes that [`Self::response_body`] takes, or None if it needs none.
+    /// Runs phase 3. Returns the most bytes that [`Self::process_response_body`] inspects, or `None` if it
+    /// needs no body.
     pub fn process_response_headers(
         &mut self,
         status: StatusCode,
@@ -225,7 +232,8 @@ impl Transaction {
         is_listed.then_some(config.response_body_limit)
     }
 
-    /// Runs phase 4, on a whole body or on a start of it that is over the limit.
+    /// Runs phase 4 on the whole body. For a body over the limit, a prefix that is also over the limit is
+    /// enough.
     pub fn process_response_body(&mut self, body: &[u8]) {
         let config = &self.firewall.config;
         let state = &mut self.state;
@@ -238,17 +246,17 @@ impl Transaction {
         state.run(&self.firewall, Phase::ResponseBody);
     }
 
-    /// The work done so far, in units of about one byte read by one rule.
+    /// Returns the work done so far, in units of about one byte read by one rule.
     pub fn work(&self) -> u64 {
         self.state.budget.used
     }
 
-    /// What has been found so far.
+    /// Returns the report of the phases that have run so far.
     pub fn report(&self) -> &Report {
         &self.state.report
     }
 
-    /// Runs phase 5.
+    /// Runs phase 5, and returns the final report.
     pub fn finish(mut self) -> Report {
         self.state.run(&self.firewall, Phase::Logging);
         self.state.report

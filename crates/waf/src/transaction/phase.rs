@@ -1,4 +1,4 @@
-//! Runs a phase's rules, and does what those that match ask for.
+//! Runs a phase's rules, and the actions of the rules that match.
 
 use http::{HeaderValue, StatusCode};
 
@@ -52,22 +52,22 @@ impl TransactionState {
         firewall: &Firewall,
         step: &PhaseStep,
     ) -> Result<Option<Intervention>, BudgetExceeded> {
-        let by = InterventionCause::Rule(step.rule.id);
-        let closes = matches!(step.disruptive_action, DisruptiveAction::Drop);
-        let mut refusal = Intervention {
+        let cause = InterventionCause::Rule(step.rule.id);
+        let drops_connection = matches!(step.disruptive_action, DisruptiveAction::Drop);
+        let mut intervention = Intervention {
             status: step.status.unwrap_or(StatusCode::FORBIDDEN),
-            cause: by,
+            cause,
             location: None,
-            drops_connection: closes,
+            drops_connection,
         };
         match &step.disruptive_action {
             DisruptiveAction::Deny | DisruptiveAction::Drop => {}
             DisruptiveAction::Redirect(address) => {
                 let mut text = Vec::new();
                 self.expand(firewall, &step.rule, address, &mut text)?;
-                // An address that no header can hold leaves a plain refusal.
-                refusal.location = HeaderValue::from_bytes(&text).ok();
-                refusal.status = match refusal.location {
+                // If the address is not a valid header value, the request is denied without a redirect.
+                intervention.location = HeaderValue::from_bytes(&text).ok();
+                intervention.status = match intervention.location {
                     Some(_) => {
                         step.status.filter(StatusCode::is_redirection).unwrap_or(StatusCode::FOUND)
                     }
@@ -78,7 +78,7 @@ impl TransactionState {
                 return Ok(None);
             }
         }
-        Ok(Some(refusal))
+        Ok(Some(intervention))
     }
 
     fn evaluate_rule(&mut self, firewall: &Firewall, rule: &Rule) -> Result<bool, BudgetExceeded> {
@@ -95,7 +95,7 @@ impl TransactionState {
         Ok(true)
     }
 
-    /// False if the phase ends here.
+    /// Runs the actions of a rule that has matched. Returns false if the phase ends here.
     fn run_actions(
         &mut self,
         firewall: &Firewall,
@@ -103,15 +103,15 @@ impl TransactionState {
     ) -> Result<bool, BudgetExceeded> {
         let phase = step.rule.phase;
         self.run_ctl_actions(firewall, &step.rule)?;
-        let refusal =
+        let intervention =
             if phase == Phase::Logging { None } else { self.intervention_for(firewall, step)? };
-        if step.logs || refusal.is_some() {
+        if step.logs || intervention.is_some() {
             self.record(firewall, &step.rule)?;
         }
-        if let Some(refusal) = refusal {
-            return Ok(!self.intervene(refusal));
+        if let Some(intervention) = intervention {
+            return Ok(!self.intervene(intervention));
         }
-        // Even if it only detects, so that it reports what blocking would do.
+        // `allow` also applies in detection mode, so that the report shows what blocking would do.
         if let DisruptiveAction::Allow(end) = step.disruptive_action {
             self.allowed_to = end;
             return Ok(false);

@@ -14,7 +14,7 @@ use crate::variable::{Scalar, Variable};
 
 const MAX_EXPANSION_BYTES: usize = 32 << 20;
 
-/// A value that the present rule has matched.
+/// A value that the current rule has matched.
 #[derive(Clone, Copy)]
 pub(super) struct MatchedValue {
     pub(super) variable: Variable,
@@ -23,11 +23,11 @@ pub(super) struct MatchedValue {
 }
 
 impl TransactionState {
-    /// As `ARGS:q`.
+    /// Returns the full name of a matched value, such as `ARGS:q`.
     fn name_of(&mut self, matched: MatchedValue) -> Result<TextId, BudgetExceeded> {
         let texts = &mut self.values.texts;
         match matched.field.key {
-            // It is the name of what an earlier link matched.
+            // The key is already the full name of the value that an earlier link matched.
             Some(key) if matched.variable.is_matched_var() => Ok(key),
             Some(key) => {
                 let name = [matched.variable.name().as_bytes(), b":", texts.bytes(key)].concat();
@@ -116,7 +116,7 @@ impl TransactionState {
         Ok(())
     }
 
-    /// Appends to `out`. `show` appends a variable's value.
+    /// Expands `template`, and appends the result to `out`. `show` appends each variable's value.
     pub(super) fn expand_with(
         &mut self,
         firewall: &Firewall,
@@ -149,7 +149,7 @@ impl TransactionState {
         Ok(())
     }
 
-    /// Replaces `out`, and tells whether a credential went into it.
+    /// Replaces `out` with the expansion of `template`, and returns whether a credential went into it.
     pub(super) fn expand(
         &mut self,
         firewall: &Firewall,

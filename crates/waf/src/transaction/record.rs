@@ -21,9 +21,9 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 const MAX_SCORE_DIGITS: usize = 3;
 const HIDDEN: &str = "(hidden)";
 
-fn printable(text: &[u8], most: usize) -> String {
+fn printable(text: &[u8], max: usize) -> String {
     let mut redacted = String::new();
-    for chunk in text[..text.len().min(most)].utf8_chunks() {
+    for chunk in text[..text.len().min(max)].utf8_chunks() {
         for letter in chunk.valid().chars() {
             if letter.is_control() {
                 redacted.extend(letter.escape_default())
@@ -33,7 +33,7 @@ fn printable(text: &[u8], most: usize) -> String {
         }
         redacted.extend(chunk.invalid().escape_ascii().map(char::from));
     }
-    redacted + if text.len() > most { "..." } else { "" }
+    redacted + if text.len() > max { "..." } else { "" }
 }
 
 impl TransactionState {
@@ -44,7 +44,10 @@ impl TransactionState {
         if is_secret { HIDDEN.to_owned() } else { printable(text, MAX_VALUE_BYTES) }
     }
 
-    /// No name tells for sure that a value is harmless. Short numbers stay, since scores are such.
+    /// Returns a macro's value as a message may show it.
+    ///
+    /// [`ReportDetail::Names`] hides every value, because no name proves that a value is harmless. Short
+    /// numbers stay, since they may be scores.
     fn redacted_value(&self, id: TextId) -> String {
         let text = self.values.texts.bytes(id);
         let may_be_a_score = text.len() <= MAX_SCORE_DIGITS && text.iter().all(u8::is_ascii_digit);
@@ -94,7 +97,8 @@ impl TransactionState {
         MatchedVariable { name, value }
     }
 
-    /// Those of the first link, unless a later one chose among them.
+    /// Returns the variables to report: those of the first link, or those of the last link if it chose
+    /// among several.
     fn variables(&self, rule: &Rule) -> Vec<MatchedVariable> {
         let of_link = |link: usize| self.matched.iter().filter(move |matched| matched.link == link);
         let link = if of_link(0).nth(1).is_some() { rule.chain.len() - 1 } else { 0 };
@@ -155,11 +159,11 @@ impl TransactionState {
         }
     }
 
-    /// Whether it takes effect.
-    pub(super) fn intervene(&mut self, refusal: Intervention) -> bool {
+    /// Records an intervention, and returns whether it takes effect.
+    pub(super) fn intervene(&mut self, intervention: Intervention) -> bool {
         self.report.is_blocked = self.mode == EngineMode::Block;
         if self.report.is_blocked || self.report.intervention.is_none() {
-            self.report.intervention = Some(refusal);
+            self.report.intervention = Some(intervention);
         }
         self.report.is_blocked
     }

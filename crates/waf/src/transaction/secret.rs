@@ -1,4 +1,4 @@
-//! Tells credentials by their names. What is made from one is as secret as it is.
+//! Recognises credentials by their names. A text that is derived from a credential is secret too.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use crate::transformation::{PercentEncoding, percent_decode};
 
 const MAX_PLAIN_NAME_BYTES: usize = 200;
-/// A URL in the query of another is encoded once more.
+/// How many layers of percent-encoding are undone. A URL in the query of another URL is encoded once more.
 const MAX_ENCODINGS: usize = 4;
 
 static WORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
@@ -46,7 +46,7 @@ static WORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
         .ok()
 });
 
-/// Whether the value with this name may be a credential.
+/// Returns whether the value with this name may be a credential.
 pub(super) fn is_secret_name(name: &[u8]) -> bool {
     let last = name
         .strip_suffix(b"]")
@@ -60,12 +60,12 @@ pub(super) fn is_secret_name(name: &[u8]) -> bool {
     is_short || WORDS.as_ref().is_none_or(|words| words.is_match(name))
 }
 
-/// Whether such a name may hold the value too, as when JSON is sent as a form.
+/// Returns whether a name may hold its value too, as when JSON is sent as a form.
 pub(super) fn may_contain_value(name: &[u8]) -> bool {
     name.len() > MAX_PLAIN_NAME_BYTES || name.iter().any(|byte| b"\"':= >".contains(byte))
 }
 
-/// Whether a text that is not parsed, such as a `Referer` or a message, may have a credential inside.
+/// Returns whether an unparsed text, such as a `Referer` or a message, may contain a credential.
 pub(super) fn may_contain_secret(text: &[u8]) -> bool {
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_ENCODINGS {
@@ -76,7 +76,7 @@ pub(super) fn may_contain_secret(text: &[u8]) -> bool {
         }
     }
     let mut segments = text.split_inclusive(|byte| b"=:>".contains(byte));
-    // The last is followed by no value.
+    // The last segment is followed by no value, so it cannot name a credential.
     segments.next_back();
     segments.any(|segment| {
         let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-[]".contains(byte);

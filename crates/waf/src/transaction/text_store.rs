@@ -1,7 +1,7 @@
-//! Every text of one inspection, and what has been worked out about it.
+//! Stores every text of one transaction, and caches what has been computed from each text.
 //!
-//! Many rules ask for the same transformations of the same value. Each is done once, and each
-//! result passes the prefilter once.
+//! Many rules ask for the same transformations of the same value. Each transformation runs once, and each
+//! result passes through the prefilter once.
 
 use bytes::Bytes;
 
@@ -9,19 +9,19 @@ use crate::budget::{Budget, BudgetExceeded};
 use crate::prefilter::{OperatorId, OperatorSet, Prefilter};
 use crate::transformation::{Transformation, TransformationSet, UnicodeMap};
 
-/// Past it, results are made anew for each rule.
-const MAX_REMEMBERED_BYTES: usize = 32 << 20;
-/// Past it, the request is refused as if its budget were spent.
+/// The size of the cache of derived texts. Beyond it, results are computed again for each rule.
+const MAX_CACHED_BYTES: usize = 32 << 20;
+/// The limit on derived texts. Beyond it, the request is blocked as if its budget were spent.
 const MAX_BYTES: usize = 512 << 20;
-/// What rules may store, beside the request itself.
+/// The most bytes that rules may store, in addition to the request itself.
 const MAX_STORED_BYTES: usize = 64 << 20;
-/// Less than this is not worth giving back.
+/// The size below which the memory of derived texts is not worth releasing.
 const IDLE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TextId {
     Kept(u32),
-    /// Good until the end of the rule.
+    /// A transformed text, whose id is valid only until the end of the rule.
     Derived(u32),
 }
 
@@ -31,10 +31,10 @@ struct Text {
     end: usize,
     is_body: bool,
     is_secret: bool,
-    /// The transformations that may change it.
+    /// The transformations that may change the text, once they are computed.
     changing: Option<TransformationSet>,
     candidates: Option<OperatorSet>,
-    /// The last text that was derived from it. That leads to the one before, and so on.
+    /// The last text that was derived from this text. Its `sibling` leads to the previous one, and so on.
     child: Option<u32>,
     sibling: Option<u32>,
     made_by: Option<Transformation>,
@@ -78,7 +78,7 @@ pub(super) struct TextStore {
     stored_bytes: usize,
 }
 
-/// A point to which derived texts can be taken back.
+/// A point to which the derived texts can be truncated.
 pub(super) struct Mark(usize, usize);
 
 impl TextStore {
@@ -100,7 +100,7 @@ impl TextStore {
         TextId::Kept(self.kept.add(text, is_secret))
     }
 
-    /// As [`Self::add`], for a text that a rule has made.
+    /// Adds a text that a rule has made, and counts it against the limit on stored bytes.
     pub(super) fn store(&mut self, text: &[u8], is_secret: bool) -> Result<TextId, BudgetExceeded> {
         self.stored_bytes += text.len() + size_of::<Text>();
         if self.stored_bytes > MAX_STORED_BYTES {
@@ -114,7 +114,7 @@ impl TextStore {
         self.add(itoa::Buffer::new().format(number).as_bytes(), false)
     }
 
-    /// The request's body, which is not copied.
+    /// Adds the request's body without copying it.
     pub(super) fn add_body(&mut self, body: Bytes, is_secret: bool) -> TextId {
         let id = self.add(&[], is_secret);
         *self.text_mut(id) = Text { start: 0, end: body.len(), is_body: true, ..*self.text(id) };
@@ -161,19 +161,20 @@ impl TextStore {
     pub(super) fn may_match(
         &mut self,
         id: TextId,
-        test: OperatorId,
+        operator: OperatorId,
         prefilter: &Prefilter,
     ) -> bool {
         if let Some(candidates) = &self.text(id).candidates {
-            return candidates.has(test);
+            return candidates.has(operator);
         }
         let candidates = prefilter.candidates(self.bytes(id));
-        self.text_mut(id).candidates.insert(candidates).has(test)
+        self.text_mut(id).candidates.insert(candidates).has(operator)
     }
 
-    /// Some if there is no room to remember more. What is derived after it must then be taken back.
+    /// Returns a mark if the cache is full. The caller must then truncate the derived texts back to that
+    /// mark.
     pub(super) fn mark_if_full(&self) -> Option<Mark> {
-        (self.derived.size() > MAX_REMEMBERED_BYTES)
+        (self.derived.size() > MAX_CACHED_BYTES)
             .then_some(Mark(self.derived.bytes.len(), self.derived.texts.len()))
     }
 
@@ -182,7 +183,7 @@ impl TextStore {
         self.derived.texts.truncate(texts);
     }
 
-    /// The same id if nothing changes.
+    /// Returns the id of the transformed text, which is `id` itself if nothing changes.
     #[inline]
     pub(super) fn transformed(
         &mut self,
@@ -224,7 +225,7 @@ impl TextStore {
         } else if self.derived.size() + result.len() > MAX_BYTES {
             return Err(BudgetExceeded);
         } else {
-            let is_remembered = self.mark_if_full().is_none();
+            let is_cached = self.mark_if_full().is_none();
             let index = self.derived.add(&result, parent.is_secret);
             made = TextId::Derived(index);
             let child = self.text_mut(made);
@@ -232,7 +233,7 @@ impl TextStore {
             child.sibling = parent.child;
             child.candidates =
                 parent.candidates.filter(|_| transformation == Transformation::Lowercase);
-            if is_remembered {
+            if is_cached {
                 parent.child = Some(index);
             }
         }
@@ -241,7 +242,7 @@ impl TextStore {
         Ok(made)
     }
 
-    /// Gives memory back, as a response can take long to come.
+    /// Releases the memory of derived texts, because the response can take long to arrive.
     pub(super) fn release_derived(&mut self) {
         if self.derived.size() > IDLE_BYTES {
             self.derived = Arena::default();

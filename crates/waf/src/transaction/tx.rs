@@ -10,7 +10,7 @@ use super::variables::Field;
 use crate::budget::BudgetExceeded;
 
 pub(super) struct TxCollection {
-    /// Names, in lower case, in the order in which they were first set.
+    /// The lower-case names and their values, in the order in which the names were first set.
     entries: Vec<(TextId, Option<TextId>)>,
     index: HashTable<usize>,
     hasher: RandomState,

@@ -14,23 +14,28 @@ use crate::syntax::Config;
 use crate::transformation::{PercentEncoding, percent_decode};
 use crate::variable::{FieldCollection, Scalar};
 
-/// For the values of a body that are no arguments, such as XML attributes.
+/// The most values in a collection that does not hold arguments, such as XML attributes.
 const MAX_FIELDS: usize = 100_000;
-/// A JSON value's name is its whole path, so names can be far longer than the body.
+/// The limit on all names together. A JSON value's name is its whole path, so the names can be far longer
+/// than the body.
 const MAX_NAME_BYTES: usize = 8 << 20;
 
 /// A request's head, as the client sent it.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
+    /// The method, such as `GET`.
     pub method: &'a str,
-    /// The path and the query.
+    /// The path and the query, exactly as the client sent them.
     pub raw_target: &'a str,
-    /// The same as the backend gets it, which may be without its dot segments.
+    /// The path and the query as the backend gets them, which may be without dot segments.
     pub target: &'a str,
-    /// Such as `HTTP/1.1`.
+    /// The protocol, such as `HTTP/1.1`.
     pub protocol: &'a str,
+    /// The request's headers, including `Host`.
     pub headers: &'a HeaderMap,
+    /// The client's address, which rules read as `REMOTE_ADDR`.
     pub client: IpAddr,
+    /// The request's id, which rules read as `UNIQUE_ID`.
     pub id: &'a [u8],
 }
 
@@ -42,12 +47,12 @@ pub(super) struct Field {
 
 pub(super) struct Variables {
     pub(super) texts: TextStore,
-    /// One that a request lacks is empty, and so is still tested.
+    /// The variables with one value. A variable that the request lacks is empty, and so is still tested.
     pub(super) scalars: [TextId; Scalar::COUNT],
     pub(super) lists: [Vec<Field>; FieldCollection::COUNT],
     pub(super) multipart_flags: MultipartFlags,
     pub(super) processor: Option<BodyProcessor>,
-    /// Of all that has been added.
+    /// The bytes that have been added since the budget was last raised for them.
     pub(super) bytes: usize,
     content_type: Option<HeaderValue>,
     max_arguments: usize,
@@ -101,7 +106,7 @@ impl Variables {
         let is_named_so = is_secret_name(name);
         let is_secret =
             is_named_so || matches!(list, FieldCollection::Cookies | FieldCollection::Xml);
-        // A cookie without a name is all name.
+        // A cookie without a `=` is parsed as a name, so that name may be the credential.
         let is_name_secret = is_named_so && may_contain_value(name)
             || list == FieldCollection::Cookies && value.is_empty();
         let field = Field {
@@ -137,7 +142,7 @@ impl Variables {
         self.set(Scalar::BodyErrorMessage, message.as_bytes(), false);
     }
 
-    /// With what is wrong with the query.
+    /// Fills the variables from a request's head. Also returns the error in parsing the query, if any.
     pub(super) fn new(request: &Request<'_>, config: &Config) -> (Self, Option<BodyError>) {
         let mut texts = TextStore::new();
         let mut values = Self {

@@ -1,12 +1,12 @@
-//! Transformations that undo an encoding. What is not a valid escape stays as it is.
+//! Transformations that undo an encoding. An invalid escape stays as it is.
 
 use std::io::Write;
 
 use super::UnicodeMap;
 use super::strip::is_space;
 
-/// Copies `text`. At each byte that `is_start`, `escape` may write something else for the bytes
-/// that it takes from the rest.
+/// Copies `text` to `out`. At each byte for which `is_start` holds, `escape` may write a replacement, and
+/// return how many bytes it has consumed.
 pub(super) fn rewrite(
     mut text: &[u8],
     out: &mut Vec<u8>,
@@ -24,7 +24,7 @@ pub(super) fn rewrite(
     out.extend_from_slice(text);
 }
 
-/// As [`rewrite`], where each escape gives one byte.
+/// Works like [`rewrite`], for escapes that each give one byte.
 fn unescape(
     text: &[u8],
     out: &mut Vec<u8>,
@@ -43,8 +43,8 @@ fn unescape(
     );
 }
 
-fn digits(text: &[u8], most: usize, radix: u32) -> &[u8] {
-    &text[..text.iter().take(most).take_while(|byte| char::from(**byte).is_digit(radix)).count()]
+fn digits(text: &[u8], max: usize, radix: u32) -> &[u8] {
+    &text[..text.iter().take(max).take_while(|byte| char::from(**byte).is_digit(radix)).count()]
 }
 
 fn exactly(text: &[u8], count: usize) -> Option<&[u8]> {
@@ -60,7 +60,7 @@ pub(super) fn low_byte(digits: &[u8], radix: u32) -> u8 {
     value(digits, radix).to_le_bytes()[0]
 }
 
-/// Full-width ASCII becomes ASCII, and any other character its low byte.
+/// Maps full-width ASCII to ASCII, and any other character to its low byte.
 fn narrow(code: u32) -> u8 {
     code.to_le_bytes()[0] + if (0xff01..0xff5f).contains(&code) { 0x20 } else { 0 }
 }
@@ -74,7 +74,7 @@ pub(crate) enum PercentEncoding<'a> {
     Wide(&'a UnicodeMap),
 }
 
-/// Whether every `%` began an escape.
+/// Appends the decoded text to `out`, and returns whether every `%` began a valid escape.
 pub(crate) fn percent_decode(text: &[u8], kind: PercentEncoding<'_>, out: &mut Vec<u8>) -> bool {
     let has_plus = !matches!(kind, PercentEncoding::Path);
     let mut is_valid = true;
@@ -126,7 +126,7 @@ pub(super) fn html(text: &[u8], out: &mut Vec<u8>) {
     });
 }
 
-/// The byte that a backslash and `letter` stand for in C.
+/// Returns the byte that a backslash and `letter` stand for in C.
 fn control(letter: u8) -> u8 {
     b"abtnvfr".iter().zip(7..).find(|pair| *pair.0 == letter).map_or(letter, |pair| pair.1)
 }
@@ -188,7 +188,8 @@ pub(super) fn sql_hex(text: &[u8], out: &mut Vec<u8>) {
     );
 }
 
-/// Overlong forms count, since that is how a filter is stepped around. A lone first byte is dropped.
+/// Rewrites UTF-8 sequences as `%uXXXX`. Overlong forms count too, because they are used to evade filters.
+/// A lone leading byte is dropped.
 pub(super) fn utf8_to_escapes(text: &[u8], out: &mut Vec<u8>) {
     rewrite(
         text,
@@ -219,7 +220,7 @@ fn sextet(byte: u8) -> Option<u8> {
     }
 }
 
-/// Skips whatever is not of the alphabet.
+/// Decodes base64, and skips every byte that is not in its alphabet.
 pub(super) fn any_base64(text: &[u8], out: &mut Vec<u8>) {
     let mut bits = 0_u16;
     let mut count = 0;
@@ -233,7 +234,7 @@ pub(super) fn any_base64(text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Nothing for a text that is not base64, and nothing for a last group that lacks its padding.
+/// Decodes base64 strictly. Invalid text gives nothing, and a last group without its padding is dropped.
 pub(super) fn base64(text: &[u8], out: &mut Vec<u8>) {
     let mut count = 0;
     let mut padding = 0;

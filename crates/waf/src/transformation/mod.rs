@@ -17,10 +17,11 @@ pub(crate) use self::decode::{PercentEncoding, percent_decode};
 use self::strip::is_space;
 use crate::keyword::{KeywordError, named};
 
-/// What `SecUnicodeMapFile` gives: the byte that stands for a character.
+/// The table from `SecUnicodeMapFile`, which maps a character to the byte that stands for it.
 pub(crate) type UnicodeMap = BTreeMap<u16, u8>;
 
-/// With the bytes without which it changes nothing, or none if it may change any text.
+/// Defines the transformations. Each may have a test for its trigger bytes, without which it changes
+/// nothing. A transformation without a test may change any text.
 macro_rules! transformations {
     ($($variant:ident $($name:literal)+ $(if $test:expr)?,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +71,7 @@ transformations! {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct TransformationSet(u32);
 
-/// Those for any text, and those for each byte.
+/// Bit masks of the transformations that may change any text, and of those that each byte triggers.
 static BY_BYTE: LazyLock<(u32, [u32; 256])> = LazyLock::new(|| {
     let mut always = 0;
     let mut table = [0; 256];
@@ -85,7 +86,7 @@ static BY_BYTE: LazyLock<(u32, [u32; 256])> = LazyLock::new(|| {
 });
 
 impl TransformationSet {
-    /// At least those that change `text`.
+    /// Returns a set that includes every transformation that changes `text`.
     pub(crate) fn changing(text: &[u8]) -> Self {
         let (always, table) = &*BY_BYTE;
         Self(text.iter().fold(*always, |all, byte| all | table[usize::from(*byte)]))
@@ -109,7 +110,7 @@ impl Transformation {
         named("transformation", name, NAMES)
     }
 
-    /// Appends to `out`, which is empty.
+    /// Writes the transformed text to `out`, which must be empty.
     pub(crate) fn apply(self, text: &[u8], unicode_map: &UnicodeMap, out: &mut Vec<u8>) {
         let bytes = text.iter().copied();
         match self {

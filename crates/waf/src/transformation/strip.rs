@@ -1,4 +1,4 @@
-//! Transformations that take out what a shell, a file system or a database would pass over.
+//! Transformations that remove what a shell, a file system or a database would ignore.
 
 use memchr::memmem;
 
@@ -8,7 +8,7 @@ pub(super) fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
-/// With both bytes of a no-break space.
+/// Returns whether the byte is white space, or either byte of a no-break space in UTF-8.
 pub(super) fn is_wide_space(byte: u8) -> bool {
     is_space(byte) || matches!(byte, 0xa0 | 0xc2)
 }
@@ -35,7 +35,8 @@ pub(super) fn path(text: &[u8], is_slash: impl Fn(u8) -> bool, out: &mut Vec<u8>
         if matches!(segment, [] | [b'.']) {
             continue;
         }
-        // libmodsecurity drops any segment that ends in two dots. Here only a folder's name goes, so that no command does.
+        // libmodsecurity drops any segment that ends in two dots. Here only a segment that looks like a
+        // directory's name is dropped, so that no command is lost.
         let is_name =
             |byte: &u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || b".%_-".contains(byte);
         let leads_up = segment == b".."
@@ -57,7 +58,7 @@ pub(super) fn path(text: &[u8], is_slash: impl Fn(u8) -> bool, out: &mut Vec<u8>
     }
 }
 
-/// The length of the comment that begins `text`, and whether it is closed.
+/// Returns the length of the comment that begins `text`, and whether the comment is closed.
 fn comment(text: &[u8], start: &str, end: &str) -> Option<(usize, bool)> {
     let inside = text.strip_prefix(start.as_bytes())?;
     let found = memmem::find(inside, end.as_bytes());

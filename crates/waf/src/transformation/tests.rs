@@ -1,3 +1,5 @@
+//! Tests of the transformations, and of their trigger bytes.
+
 use super::*;
 
 fn applied(transformation: Transformation, text: &[u8]) -> Vec<u8> {
@@ -7,7 +9,7 @@ fn applied(transformation: Transformation, text: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn each_gives_what_libmodsecurity_does() {
+fn each_transformation_gives_what_libmodsecurity_does() {
     for (name, text, expected) in [
         ("base64Decode", "aGk=", "hi"),
         ("base64DecodeExt", "a.G k", "hi"),
@@ -63,7 +65,7 @@ fn each_gives_what_libmodsecurity_does() {
 }
 
 #[test]
-fn one_that_is_said_to_change_nothing_changes_nothing() {
+fn a_transformation_changes_no_text_that_lacks_its_trigger_bytes() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20_000 {
         let byte = |random: &mut fastrand::Rng| {

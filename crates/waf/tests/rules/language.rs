@@ -3,7 +3,7 @@
 use http::{HeaderMap, StatusCode, header};
 use towline_waf::EngineMode;
 
-use crate::{assert_outcomes, brief, firewall, post, sample};
+use crate::{assert_outcomes, firewall, post, sample, summary};
 
 #[test]
 fn each_operator_matches_one_value_and_not_another() {
@@ -58,19 +58,21 @@ fn variables_hold_what_the_request_has() {
     ] {
         let report = sample(request)
             .inspect(&firewall(&format!("SecRule {variables} @unconditionalMatch id:1")));
-        let seen =
-            report.matches[0].variables.iter().map(|seen| format!("{}={}", seen.name, seen.value));
-        assert_eq!(Vec::from_iter(seen).join(","), expected);
+        let variables = report.matches[0]
+            .variables
+            .iter()
+            .map(|variable| format!("{}={}", variable.name, variable.value));
+        assert_eq!(Vec::from_iter(variables).join(","), expected);
     }
 }
 
 #[test]
-fn phases_run_in_order_and_a_refusal_leaves_only_the_logging() {
+fn phases_run_in_order_and_an_intervention_leaves_only_the_logging() {
     let rules = "SecAction id:5,phase:5\nSecRule ARGS:b . id:2,deny,status:418\nSecAction id:3\nSecRule ARGS:a . id:1,phase:1,drop";
     assert_outcomes(rules, &[("/", "3 5"), ("/?b=1", "2 5 =418"), ("/?a=1&b=1", "1 5 =403")]);
     let report = sample("/?a=1&b=1").begin(&firewall(rules), EngineMode::Detect).finish();
     assert_eq!(
-        (brief(&report).as_str(), report.intervention.unwrap().status),
+        (summary(&report).as_str(), report.intervention.unwrap().status),
         ("1 2 3 5", StatusCode::FORBIDDEN)
     );
 }
@@ -192,15 +194,15 @@ fn a_response_is_read_only_if_that_is_asked_for_and_its_type_is_listed() {
         ("text/html", "a longer secret", "2"),
         ("image/png", "secret", "2"),
     ] {
-        let mut inspection = sample("/").begin(&firewall, EngineMode::Block);
-        assert!(inspection.wants_response());
+        let mut transaction = sample("/").begin(&firewall, EngineMode::Block);
+        assert!(transaction.wants_response());
         let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, kind.parse().unwrap())]);
-        if inspection
+        if transaction
             .process_response_headers(StatusCode::INTERNAL_SERVER_ERROR, &headers)
             .is_some()
         {
-            inspection.process_response_body(body.as_bytes());
+            transaction.process_response_body(body.as_bytes());
         }
-        assert_eq!(brief(&inspection.finish()), expected);
+        assert_eq!(summary(&transaction.finish()), expected);
     }
 }

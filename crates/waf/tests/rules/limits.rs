@@ -2,7 +2,7 @@
 
 use towline_waf::{EngineMode, InterventionCause};
 
-use crate::{brief, firewall, post, sample};
+use crate::{firewall, post, sample, summary};
 
 const JSON: &str = "application/json";
 
@@ -39,7 +39,7 @@ fn what_cannot_be_inspected_is_refused_and_if_that_is_switched_off_still_noted()
         for (rules, expected) in [(limits, strictly), (&lenient, leniently)] {
             let report = sample(&request).inspect(&firewall(rules));
             assert!(
-                brief(&report) == expected && report.notes[0].contains(note),
+                summary(&report) == expected && report.notes[0].contains(note),
                 "{request}: {report:?}"
             );
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use towline_waf::RuleSources;
 
-use crate::{brief, firewall, linked, load, sample};
+use crate::{firewall, linked, load, sample, summary};
 
 #[test]
 fn what_is_wrong_or_unsupported_is_named_with_its_line() {
@@ -44,13 +44,13 @@ fn what_is_wrong_or_unsupported_is_named_with_its_line() {
         ("SecRule ARGS \"@pmFromFile /etc/passwd\" id:1", "cannot read files"),
         ("SecUnicodeMapFile ../a 20127", "cannot read files"),
     ] {
-        let problems =
+        let diagnostics =
             load(&format!("SecAction id:9\n# A comment \\\n{text}")).err().unwrap().to_string();
         assert!(
-            problems.starts_with("a.conf:3: ")
-                && problems.contains(cause)
-                && !problems.contains('\n'),
-            "{text}: {problems}"
+            diagnostics.starts_with("a.conf:3: ")
+                && diagnostics.contains(cause)
+                && !diagnostics.contains('\n'),
+            "{text}: {diagnostics}"
         );
     }
 }
@@ -92,11 +92,13 @@ const FILES: [(&str, &str); 8] = [
 
 fn outcome(folder: &Path) -> Vec<(String, u32)> {
     let firewall = linked(&RuleSources::read(&[folder.to_owned()]))
-        .unwrap_or_else(|problems| panic!("{problems}"));
+        .unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
     let reports = ["/?a=one", "/?a=two"].map(|request| sample(request).inspect(&firewall));
     reports
         .iter()
-        .map(|report| (brief(report), report.matches.iter().map(|found| found.location.line).sum()))
+        .map(|report| {
+            (summary(report), report.matches.iter().map(|found| found.location.line).sum())
+        })
         .collect()
 }
 
@@ -153,14 +155,17 @@ fn files_that_are_missing_or_include_themselves_are_refused() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         write(folder.path(), &[("a.conf", text)], |text| text.into());
-        let problems =
+        let diagnostics =
             linked(&RuleSources::read(&[folder.path().to_owned()])).err().unwrap().to_string();
-        assert!(problems.contains(cause), "{problems}");
+        assert!(diagnostics.contains(cause), "{diagnostics}");
     }
 }
 
 #[test]
 fn problems_come_in_the_order_of_their_lines() {
-    let problems = load("SecNothing\nSecAction \"id:1\nSecAction nothing").err().unwrap();
-    assert_eq!(Vec::from_iter(problems.0.iter().map(|problem| problem.location.line)), [1, 2, 3]);
+    let diagnostics = load("SecNothing\nSecAction \"id:1\nSecAction nothing").err().unwrap();
+    assert_eq!(
+        Vec::from_iter(diagnostics.0.iter().map(|diagnostic| diagnostic.location.line)),
+        [1, 2, 3]
+    );
 }

@@ -1,4 +1,4 @@
-//! Rules as users write them, through the crate's public face.
+//! Tests of rules as users write them, through the crate's public API.
 
 #![allow(clippy::unwrap_used)]
 
@@ -27,10 +27,10 @@ fn load(text: &str) -> Result<Arc<Firewall>, Diagnostics> {
 }
 
 fn firewall(text: &str) -> Arc<Firewall> {
-    load(text).unwrap_or_else(|problems| panic!("{problems}"))
+    load(text).unwrap_or_else(|diagnostics| panic!("{diagnostics}"))
 }
 
-/// A bare target is a GET.
+/// Parses a sample request. A bare target is a GET.
 fn sample(text: &str) -> SampleRequest {
     let text = if text.starts_with('/') { format!("GET {text}") } else { text.to_owned() };
     SampleRequest::parse("request", text.as_bytes()).unwrap()
@@ -40,13 +40,13 @@ fn post(kind: &str, body: &str) -> String {
     format!("POST /\nContent-Type: {kind}\n\n{body}")
 }
 
-/// The ids that matched, and then the status if it is blocked.
-fn brief(report: &Report) -> String {
+/// Returns the ids of the rules that matched, followed by the status if the request is blocked.
+fn summary(report: &Report) -> String {
     let status = report
         .intervention
         .iter()
         .filter(|_| report.is_blocked)
-        .map(|refusal| format!("={}", refusal.status.as_u16()));
+        .map(|intervention| format!("={}", intervention.status.as_u16()));
     Vec::from_iter(report.matches.iter().map(|found| found.rule.to_string()).chain(status))
         .join(" ")
 }
@@ -56,7 +56,7 @@ fn assert_outcomes(rules: &str, cases: &[(&str, &str)]) {
     let firewall = firewall(rules);
     for (request, expected) in cases {
         assert_eq!(
-            brief(&sample(request).inspect(&firewall)),
+            summary(&sample(request).inspect(&firewall)),
             *expected,
             "{request:.200}\n{rules}"
         );
