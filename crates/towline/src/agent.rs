@@ -21,54 +21,59 @@ Examples:
   # Later starts
   towline agent --data-dir agent --kubeconfig admin.conf
 
-  # Serving one group only, whatever the hub's administrator wants
+  # Serve only one group, whatever the hub's administrator allows
   TOWLINE_JOIN=TOKEN towline agent --data-dir agent --allow-groups deployers
 
 Environment:
   TOWLINE_JOIN            the join token; it has no flag, which would show it in process lists
-  HTTPS_PROXY, NO_PROXY   the proxy on the way to the hub";
+  HTTPS_PROXY, NO_PROXY   the proxy through which to reach the hub";
 
 /// Run the agent, which dials out to a hub and forwards its requests to one cluster
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// Where the agent's key and certificate are kept; made if it is missing
+    /// The directory that holds the agent's key and certificate; it is created if it is missing, and
+    /// required outside a pod
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Keep them in this Secret instead [default in a pod: towline-agent]
+    /// Keep the agent's key and certificate in this Secret, instead of in --data-dir [default in a pod:
+    /// towline-agent]
     #[arg(long, env = "TOWLINE_SECRET", value_name = "NAME", conflicts_with = "data_dir")]
     secret: Option<ObjectName>,
-    /// The Secret's namespace [default: the pod's, or the context's]
+    /// The namespace of --secret [default: the pod's namespace, or the context's]
     #[arg(short, long, env = "TOWLINE_NAMESPACE", conflicts_with = "data_dir")]
     namespace: Option<ObjectName>,
-    /// The cluster's kubeconfig [default: as for kubectl, or else the pod's service account]
+    /// The kubeconfig of the cluster [default: $KUBECONFIG or ~/.kube/config, or else the pod's service
+    /// account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, env = "TOWLINE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
-    /// Read the join token from this file, in place of TOWLINE_JOIN
+    /// Read the join token from this file, instead of from TOWLINE_JOIN
     #[arg(long, env = "TOWLINE_JOIN_FILE", value_name = "FILE")]
     join_file: Option<PathBuf>,
-    /// Dial this URL, in place of the one in the join token
+    /// The URL at which to dial the hub [default: the URL in the join token]
     #[arg(long, env = "TOWLINE_HUB", value_name = "URL")]
     hub: Option<HubUrl>,
-    /// The private CA of a load balancer in front of the hub, or of the hub's --tls-cert
+    /// A PEM file with the private CA of the certificate at the hub's URL: that of a load balancer, or of
+    /// the hub's --tls-cert
     #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
     outer_ca: Option<PathBuf>,
-    /// Serve only callers in these groups, and pass on no other group
+    /// Serve only callers in one of these groups, and pass no other group on to the cluster [default: all
+    /// groups]
     #[arg(long, env = "TOWLINE_ALLOW_GROUPS", value_name = "GROUP,...", value_delimiter = ',', value_parser = allowed_group)]
     allow_groups: Option<Vec<Group>>,
-    /// The cluster's DNS domain, for addons' templates [default: found in the cluster]
+    /// The cluster's DNS domain, for the templates of addons [default: detected in the cluster]
     #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
     cluster_domain: Option<towline_api::Domain>,
-    /// Do not bind towline:admins and towline:addons to cluster-admin at enrolment
+    /// Do not bind the groups towline:admins and towline:addons to cluster-admin when the agent enrols
     #[arg(long, env = "TOWLINE_NO_ADMIN_BINDING", value_parser = BoolishValueParser::new())]
     no_admin_binding: bool,
-    /// Serve /readyz and /livez here, in plain HTTP, for a pod's probes
+    /// Serve /readyz and /livez at this address, over plain HTTP, for a pod's probes [default: not served]
     #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
     health_listen: Option<std::net::SocketAddr>,
-    /// How long open requests may go on after SIGTERM
+    /// How long open requests may continue after SIGTERM
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
     #[command(flatten)]
@@ -99,7 +104,7 @@ pub(crate) fn join_token(file: Option<&Path>) -> Result<Option<JoinToken>, Failu
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let join = join_token(args.join_file.as_deref())?;
     let cluster = ConfigSource::find(args.kubeconfig, args.context).map_err(Failure::input)?;
-    let home = match (args.data_dir, args.secret, &cluster) {
+    let identity_location = match (args.data_dir, args.secret, &cluster) {
         (Some(folder), ..) => IdentityLocation::Folder(folder),
         (None, Some(name), _) => IdentityLocation::Secret { namespace: args.namespace, name },
         (None, None, ConfigSource::Pod) => IdentityLocation::Secret {
@@ -114,7 +119,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     };
     let options = Options {
         cluster,
-        identity_location: home,
+        identity_location,
         join,
         hub: args.hub,
         outer_ca: args.outer_ca,

@@ -34,48 +34,53 @@ const VERBS: [&str; 14] = [
     "other",
 ];
 
-/// Show who asked for what, the latest last
+/// Search the hub's audit log of requests; the latest event is printed last
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// From this long ago, this date in UTC, or this RFC 3339 time
+    /// Only events since this time: a duration ago such as 2h, a date in UTC such as 2026-03-01, or an RFC
+    /// 3339 time
     #[arg(long, value_name = "WHEN", value_parser = timestamp)]
     since: Option<Timestamp>,
-    /// Up to then
+    /// Only events up to this time: a duration ago, a date in UTC, or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = timestamp)]
     until: Option<Timestamp>,
-    /// Part of the user, a person's address or a token's name; or a token's id
+    /// Only events whose user, email address or token name contains this text, or whose token has this id
     #[arg(long, value_name = "TEXT")]
     user: Option<String>,
-    /// A CI job's project or repository
+    /// Only requests from the CI jobs of this project or repository
     #[arg(long)]
     project: Option<String>,
-    /// A CI job's id
+    /// Only requests from the CI job with this id
     #[arg(long, value_name = "ID")]
     job: Option<String>,
+    /// Only requests to this cluster
     #[arg(long)]
     cluster: Option<String>,
+    /// Only requests in this namespace
     #[arg(short, long)]
     namespace: Option<String>,
-    /// As RBAC names it, such as get, list, watch or create; may be repeated
+    /// Only requests with this RBAC verb, such as get, list, watch or create; may be repeated
     #[arg(long = "verb", value_name = "VERB", value_delimiter = ',', value_parser = VERBS, hide_possible_values = true)]
     verbs: Vec<String>,
-    /// Only requests to change something
+    /// Only requests to change something; dry runs are left out
     #[arg(long, conflicts_with = "verbs")]
     writes: bool,
-    /// Not abbreviated, such as secrets, deployments.apps or pods/exec
+    /// Only requests for this resource, such as secrets, deployments.apps or pods/exec; short names such
+    /// as deploy do not work
     #[arg(long)]
     resource: Option<String>,
-    /// The object's name
+    /// Only requests for the object with this name
     #[arg(long)]
     name: Option<String>,
-    /// ok, denied, failed, open or lost
+    /// Only events with this outcome: ok, denied, failed, open (a stream has started) or lost (events were
+    /// dropped)
     #[arg(long, value_parser = outcome)]
     outcome: Option<AuditOutcome>,
-    /// A Towline-Request-Id
+    /// Only the request with this Towline-Request-Id
     #[arg(long)]
     id: Option<RequestId>,
-    /// How many of the latest to show
+    /// How many of the latest matching events to show
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
     #[command(flatten)]

@@ -25,11 +25,12 @@ Examples:
   # Beside another balancer
   towline balancer --pool 192.168.1.224/28 --class example.com/internal";
 
-/// Give addresses to Services of type LoadBalancer, and answer ARP and NDP for them
+/// Run the balancer, which gives addresses to LoadBalancer Services and answers ARP and NDP for them
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// Addresses to give, each RANGE a CIDR, FIRST-LAST or one address; repeat it, or put ';' between pools
+    /// A pool of addresses to assign, where each RANGE is a CIDR, FIRST-LAST or one address; for several
+    /// pools, repeat the flag or separate them with ';'
     #[arg(
         long,
         env = "TOWLINE_POOL",
@@ -38,38 +39,41 @@ pub(crate) struct Args {
         required = true
     )]
     pool: Vec<Pool>,
-    /// Serve the Services with this loadBalancerClass [default: those with none]
+    /// Serve the Services that have this loadBalancerClass [default: the Services that have no class]
     #[arg(long, env = "TOWLINE_CLASS", value_name = "NAME")]
     class: Option<ClassName>,
-    /// With --class, also serve those with none
+    /// With --class, also serve the Services that have no loadBalancerClass
     #[arg(long, env = "TOWLINE_DEFAULT_CLASS", value_parser = BoolishValueParser::new())]
     default_class: bool,
-    /// Announce every address on these [default: each on those whose subnet holds it]
+    /// Announce every address on these network interfaces [default: for each address, the interfaces whose
+    /// subnet contains it]
     #[arg(long, env = "TOWLINE_INTERFACE", value_name = "NAME,...", value_delimiter = ',')]
     interface: Vec<InterfaceName>,
-    /// The node that this runs on [default: the host's name]
+    /// The name of the node that this replica runs on [default: the host name]
     #[arg(long, env = "TOWLINE_NODE_NAME", value_name = "NAME")]
     node_name: Option<ObjectName>,
-    /// Only give addresses, where routes lead them to the nodes
+    /// Assign addresses without announcing them, for a network that already routes them to the nodes
     #[arg(long, env = "TOWLINE_NO_ANNOUNCE", value_parser = BoolishValueParser::new())]
     no_announce: bool,
-    /// Where the replicas keep their Lease and ledger [default: the pod's, or the context's]
+    /// The namespace of the replicas' Lease and of the ledger of assigned addresses [default: the pod's
+    /// namespace, or the context's]
     #[arg(short, long, env = "TOWLINE_NAMESPACE")]
     namespace: Option<Namespace>,
-    /// [default: as for kubectl, or else the pod's service account]
+    /// The kubeconfig of the cluster [default: $KUBECONFIG or ~/.kube/config, or else the pod's service
+    /// account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, env = "TOWLINE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
-    /// Serve /readyz, /livez and /metrics here, in plain HTTP
+    /// Serve /readyz, /livez and /metrics at this address, over plain HTTP [default: not served]
     #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
     health_listen: Option<SocketAddr>,
     #[command(flatten)]
     logging: Logging,
 }
 
-/// As a kubelet names its node.
+/// Returns the host name in lower case, which is the name that a kubelet gives its node.
 fn host_name() -> Result<ObjectName, Failure> {
     let name = files::read_text("/proc/sys/kernel/hostname".as_ref())?.trim().to_lowercase();
     name.parse().map_err(|problem| Failure::input(format!("{problem}; give --node-name")))

@@ -15,31 +15,35 @@ use crate::output::{self, Format};
     after_help = "Examples:\n  towline cluster add prod --label env=prod\n  towline cluster wait prod\n  towline cluster list"
 )]
 pub(crate) enum Command {
-    /// Add a cluster, and print a one-time join token for its agent
+    /// Register a cluster, and print a one-time join token for its agent
     #[command(
         after_help = "Example:\n  towline cluster add prod-eu --label env=prod --label region=eu"
     )]
     Add {
+        /// The cluster's name on the hub
         name: ClusterName,
-        /// A label for the cluster; may be repeated
+        /// A label for the cluster, by which Grants and Addons select it; may be repeated
         #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = label)]
         labels: Vec<(LabelKey, LabelValue)>,
         #[command(flatten)]
         join: JoinArgs,
     },
-    /// Set or remove a cluster's labels, by which grants select it
+    /// Set or remove a cluster's labels, by which Grants and Addons select it
     #[command(after_help = "Example:\n  towline cluster label prod-eu env=prod trial-")]
     Label {
+        /// The cluster's name on the hub
         name: ClusterName,
-        /// KEY=VALUE sets one, and KEY- removes one
+        /// KEY=VALUE sets a label, and KEY- removes a label
         #[arg(value_name = "CHANGE", required = true, value_parser = label_change)]
         changes: Vec<(LabelKey, Option<LabelValue>)>,
     },
-    /// Print a fresh join token for a cluster that exists
+    /// Print a new join token for a cluster that is already registered
     #[command(after_help = "Example:\n  towline cluster token prod-eu --ttl 10m")]
     Token {
+        /// The cluster's name on the hub
         name: ClusterName,
-        /// Another Kubernetes cluster now has this name: accept it, and revoke all earlier agents
+        /// The cluster was rebuilt: accept a different Kubernetes cluster under this name, and revoke all
+        /// earlier agents
         #[arg(long)]
         rebuilt: bool,
         #[command(flatten)]
@@ -48,22 +52,27 @@ pub(crate) enum Command {
     /// List the clusters, and whether each has an agent
     #[command(after_help = "Example:\n  towline cluster list -o json")]
     List(Format),
-    /// Wait until a request passes through a cluster's tunnel
+    /// Wait until a request reaches a cluster's API server through the tunnel
     #[command(after_help = "Example:\n  towline cluster wait prod-eu --timeout 2m")]
     Wait {
+        /// The cluster's name on the hub
         name: ClusterName,
         /// How long to wait; 0 checks once
         #[arg(long, value_name = "DURATION", default_value = "5m")]
         timeout: Period,
     },
-    /// Remove a cluster: end its link and revoke its agents. Nothing in the cluster changes
+    /// Remove a cluster from the hub, which ends its link and revokes its agents; nothing in the cluster
+    /// changes
     #[command(after_help = "Example:\n  towline cluster remove prod-eu")]
-    Remove { name: ClusterName },
+    Remove {
+        /// The cluster's name on the hub
+        name: ClusterName,
+    },
 }
 
 #[derive(clap::Args)]
 pub(crate) struct JoinArgs {
-    /// How long the join token lasts, up to 30d
+    /// How long the join token is valid, up to 30d
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     ttl: Period,
 }
@@ -134,7 +143,7 @@ fn print_join_token(name: &ClusterName, issued: &IssuedJoinToken) -> Result<(), 
 fn row(cluster: &Cluster) -> [String; 6] {
     let state = match (cluster.connected, cluster.since) {
         (true, _) => "connected",
-        _ if let Some(doing) = cluster.planned_absence() => doing,
+        _ if let Some(plane_state) = cluster.planned_absence() => plane_state,
         (false, Some(_)) => "disconnected",
         (false, None) => "never connected",
     };

@@ -8,16 +8,17 @@ use towline_runtime::Failure;
 
 #[derive(clap::Args)]
 pub(crate) struct Connection {
-    /// [default: as for kubectl, or else the pod's service account]
+    /// The kubeconfig of the cluster [default: $KUBECONFIG or ~/.kube/config, or else the pod's service
+    /// account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
 }
 
 impl Connection {
-    /// Whether the user has named one.
+    /// Returns whether the user has chosen a kubeconfig or a context, by a flag or by `KUBECONFIG`.
     pub(crate) fn is_given(&self) -> bool {
         self.kubeconfig.is_some()
             || self.context.is_some()

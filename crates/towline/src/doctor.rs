@@ -19,28 +19,29 @@ Examples:
   towline doctor
   towline doctor --hub https://hub.example.com --idle-time 2m
 
-  # The way as the agent has it
+  # Check the path from the agent's pod
   kubectl exec -n towline deployment/towline-agent -- towline doctor
 
-The hub is that of --hub, TOWLINE_JOIN, your config or the installed agent, in that order.
+The hub's URL comes from --hub, TOWLINE_JOIN, your config or the installed agent, in that order.
 It exits with 1 if a check fails.";
 
-/// Check the way from your kubeconfig to the hub, and give the fix for the first step that fails
+/// Check each step from your kubeconfig to the hub, and suggest a fix for the first step that fails
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
     #[command(flatten)]
     location: TargetArgs,
-    /// The hub to check the way to
+    /// The URL of the hub to check [default: from TOWLINE_JOIN, your config or the installed agent]
     #[arg(long, env = "TOWLINE_HUB", value_name = "URL", alias = "url")]
     hub: Option<HubUrl>,
-    /// Another CA to trust there
+    /// A PEM file with another CA to trust at the hub's URL
     #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
     outer_ca: Option<PathBuf>,
-    /// A domain to compare with the one that the cluster says
+    /// The DNS domain that you expect the cluster to have; it is compared with the detected domain
     #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
     cluster_domain: Option<Domain>,
-    /// How long to leave a response quiet; 0 skips that [default: just over the hub's --keepalive]
+    /// How long to leave a response idle, to detect idle timeouts; 0 skips that check [default: slightly
+    /// longer than the hub's --keepalive]
     #[arg(long, value_name = "DURATION", value_parser = idle_time)]
     idle_time: Option<Period>,
     #[command(flatten)]
@@ -68,11 +69,11 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         .map(|url| url.parse().map_err(|problem| Failure::input(format!("TOWLINE_URL: {problem}"))))
         .transpose()?;
     let has_file = towline_client::config_path().is_ok_and(|path| path.exists());
-    // The way can be checked with a URL alone.
+    // A URL is enough to check the path to the hub, so a missing config is not an error.
     let config = Settings::if_any().or_else(|failure| {
         if has_file || env_var("TOWLINE_TOKEN").is_some() { Err(failure) } else { Ok(None) }
     });
-    // In a hub's own pod.
+    // In a hub's own pod, the config is `admin.yaml` in the data directory.
     let admin_config = env_var("TOWLINE_DATA_DIR")
         .and_then(|folder| files::read_text(&PathBuf::from(folder).join("admin.yaml")).ok());
     let config = match (config, admin_config.and_then(|text| yaml::read(&text).ok())) {
@@ -84,7 +85,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         Err(_) if !args.location.connection.is_given() => None,
         _ => Some(args.location.target(Period::from_secs(30)).await),
     };
-    let wanted = DoctorOptions {
+    let options = DoctorOptions {
         target,
         is_in_pod: matches!(source, Ok(ConfigSource::Pod)),
         cluster_domain: args.cluster_domain,
@@ -111,7 +112,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
             let _ = output::lines([line].into_iter().chain(fix));
         }
     };
-    let report = doctor::run_checks(wanted, &show).await;
+    let report = doctor::run_checks(options, &show).await;
     if args.format.is_json() {
         output::json(&report)?;
     }

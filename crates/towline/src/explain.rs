@@ -16,15 +16,15 @@ Examples:
   # In the job, or after towline login
   towline explain prod-eu
 
-  # With the viewer role: another's token, even if it has expired
+  # With the viewer role: someone else's token, even if it has expired
   towline explain prod-eu --token-file job.jwt
 
-  # Or one that does not exist yet
+  # Or the claims of a token that does not exist yet
   towline explain prod-eu --issuer gitlab --claim project_path=shop/api --claim ref_protected=false
 
-It exits with 0 if the token is let in, and with 4 if not.";
+It exits with 0 if the token is allowed, and with 4 if it is not.";
 
-/// Show who the hub takes you for, and which clusters you reach
+/// Show your identity at the hub, and the clusters that you can access
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  towline whoami -o json")]
 pub(crate) struct WhoamiArgs {
@@ -32,19 +32,19 @@ pub(crate) struct WhoamiArgs {
     format: Format,
 }
 
-/// Show which grants match a token, and which claim fails
+/// Show which Grants match a token, and which claims keep the other Grants from matching
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// Also whether they are for this cluster
+    /// Also check whether the Grants give access to this cluster
     cluster: Option<ClusterName>,
-    /// An ID token to judge in place of your own, or - for stdin
+    /// A file with an ID token to check, or - for stdin [default: your own token]
     #[arg(long, value_name = "FILE", conflicts_with = "issuer")]
     token_file: Option<PathBuf>,
-    /// The Issuer that --claim is from
+    /// The Issuer that the claims in --claim come from
     #[arg(long, value_name = "NAME", requires = "claims")]
     issuer: Option<ObjectName>,
-    /// A claim to judge in place of a token; may be repeated, also with one name
+    /// A claim to check instead of a token; may be repeated, also with the same name
     #[arg(long = "claim", value_name = "NAME=VALUE", requires = "issuer", value_parser = claim)]
     claims: Vec<(String, String)>,
     #[command(flatten)]
@@ -75,12 +75,12 @@ pub(crate) fn print_caller(
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{:10}{value}", format!("{name}:")));
     output::lines(lines.chain([String::new()]))?;
-    let row = |reach: &ReachableCluster| {
+    let row = |cluster: &ReachableCluster| {
         [
-            reach.name.to_string(),
-            output::commas(&reach.groups),
-            output::commas(&reach.namespace),
-            output::commas(&reach.grants),
+            cluster.name.to_string(),
+            output::commas(&cluster.groups),
+            output::commas(&cluster.namespace),
+            output::commas(&cluster.grants),
         ]
     };
     output::table(clusters, ["CLUSTER", "GROUPS", "NAMESPACE", "GRANTS"], row)
@@ -148,14 +148,15 @@ fn all_grant_lines(explanation: &Explanation) -> Vec<String> {
     lines
 }
 
-/// Before an error that says only that the caller is refused.
-pub(crate) async fn note_why(hub: &Client, question: ExplainRequest) {
-    hub.explain(&question).await.iter().flat_map(all_grant_lines).for_each(output::note);
+/// Prints on stderr why each Grant does not match, ahead of an error that says only that the caller is
+/// refused.
+pub(crate) async fn print_grant_mismatches(hub: &Client, request: ExplainRequest) {
+    hub.explain(&request).await.iter().flat_map(all_grant_lines).for_each(output::note);
 }
 
-/// Notes the claims and grants, and returns what to end with.
-pub(crate) async fn refused_login(holder: &Client) -> Option<Failure> {
-    let explanation = holder.explain(&ExplainRequest::default()).await.ok()?;
+/// Prints the claims and Grants of a refused login, and returns the failure that the command ends with.
+pub(crate) async fn refused_login(token_client: &Client) -> Option<Failure> {
+    let explanation = token_client.explain(&ExplainRequest::default()).await.ok()?;
     claim_lines(&explanation)
         .into_iter()
         .chain(all_grant_lines(&explanation))
@@ -170,24 +171,24 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let read = |path: &PathBuf| {
         files::read_input(path, 1)?.parse().map_err(|problem| files::Error::content(path, problem))
     };
-    let mut supposed = Claims::default();
+    let mut claims = Claims::default();
     args.claims
         .into_iter()
-        .try_for_each(|(name, value)| supposed.add(&name, value))
+        .try_for_each(|(name, value)| claims.add(&name, value))
         .map_err(Failure::input)?;
-    let question = ExplainRequest {
+    let request = ExplainRequest {
         token: args.token_file.as_ref().map(read).transpose()?,
-        claims: args.issuer.is_some().then_some(supposed),
+        claims: args.issuer.is_some().then_some(claims),
         issuer: args.issuer,
         cluster: args.cluster,
     };
-    let explanation = hub.explain(&question).await?;
+    let explanation = hub.explain(&request).await?;
     if args.format.is_json() {
         output::json(&explanation)?;
     } else {
         let user = explanation.user.iter().map(|user| format!("user: {user}"));
         let place =
-            question.cluster.map(|name| format!(" at cluster \"{name}\"")).unwrap_or_default();
+            request.cluster.map(|name| format!(" at cluster \"{name}\"")).unwrap_or_default();
         let end = match (explanation.allowed, &explanation.problem) {
             (true, _) if place.is_empty() => "allowed".to_owned(),
             (true, _) => format!("allowed{place}, where its RBAC decides the rest"),

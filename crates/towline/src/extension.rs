@@ -17,28 +17,29 @@ Example:
   sudo -E towline extension local-workers --data-dir workers &
   towline plane create dev --extension local-workers
 
-It finds the hub as any command does. A token from `towline token create --group extension:NAME` is enough.";
+It finds the hub through your config, like other commands. A token from
+`towline token create --group extension:NAME` is enough.";
 
-/// Run one of towline's own extensions
+/// Run one of the extensions for planes that are built into towline
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  towline extension local-workers --data-dir workers")]
 pub(crate) enum Command {
-    /// Give planes nodes on this machine, each in namespaces of its own; it needs root
+    /// Provide workers for planes on this machine, each in its own Linux namespaces; it needs root
     #[command(after_help = LOCAL_HELP)]
     LocalWorkers {
-        /// That of its Extension
+        /// The name of the Extension object that this process serves
         #[arg(long, env = "TOWLINE_NAME", default_value = "local-workers")]
         name: ObjectName,
-        /// Where its nodes keep their files
+        /// The directory in which the workers keep their files
         #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
         data_dir: PathBuf,
-        /// Each plane's nodes get a /24 of this, on a bridge
+        /// The network of the workers; each plane gets a /24 of it, on a bridge
         #[arg(long, env = "TOWLINE_NETWORK", value_name = "CIDR", default_value = "10.213.0.0/16")]
         network: Network,
-        /// A folder of image archives, which every node loads
+        /// A directory of image archives, which every worker loads
         #[arg(long, env = "TOWLINE_IMAGES", value_name = "DIR")]
         images: Option<PathBuf>,
-        /// [default: containerd's]
+        /// The pause image of the workers' pods [default: containerd's default]
         #[arg(long, env = "TOWLINE_PAUSE_IMAGE", value_name = "REF")]
         pause_image: Option<Image>,
         #[command(flatten)]

@@ -42,7 +42,7 @@ pub(crate) enum FlagError {
     NodeCount,
 }
 
-/// Parses a duration that lies from `min` to `max`.
+/// Parses a duration between `min` and `max`, inclusive.
 pub(crate) fn period_between(text: &str, min: Period, max: Period) -> Result<Period, FlagError> {
     let period = text.parse::<Period>()?;
     (min..=max).contains(&period).then_some(period).ok_or(FlagError::PeriodOutOfRange { min, max })

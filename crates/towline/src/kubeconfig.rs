@@ -11,11 +11,13 @@ use crate::token::{Ttl, ttl};
 use crate::{explain, output};
 
 const HELP: &str = "\
+Without --exec, the kubeconfig holds a token for its clusters. A new token cannot manage the hub.
+
 Examples:
   # In a CI job that has TOWLINE_URL: every cluster that it is granted, into ~/.kube/config
   towline kubeconfig --write
 
-  # After towline login: contexts that go on working with each later login
+  # After towline login: contexts that keep working with each later login
   towline kubeconfig --write --exec
 
   # As the administrator: every cluster
@@ -25,24 +27,25 @@ Examples:
   towline kubeconfig prod-eu --group deployers --ttl 1d > deploy.yaml";
 
 /// Print a kubeconfig with one context for each cluster
-///
-/// It holds a new token, which reaches those clusters and cannot manage the hub.
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// The first becomes the current context [default: every cluster that you reach]
+    /// The clusters to include; the first becomes the current context [default: every cluster that you can
+    /// access]
     #[arg(value_name = "CLUSTER")]
     clusters: Vec<ClusterName>,
-    /// For an administrator: the token's group, which clusters see as towline:GROUP; may be repeated [default: admins]
+    /// For an administrator: a group for the new token, which clusters see as towline:GROUP; may be
+    /// repeated [default: admins]
     #[arg(long = "group", value_name = "GROUP", value_delimiter = ',', value_parser = Group::from_short)]
     groups: Vec<Group>,
-    /// How long the token lasts, or "never" [default: 90d; for a job or a person, at most a session]
+    /// How long the token is valid, or "never" [default: 90d; for a CI job or a login, at most as long as
+    /// a session]
     #[arg(long, value_name = "DURATION", value_parser = ttl)]
     ttl: Option<Ttl>,
-    /// Hold no token, and have clients run towline for one each time
+    /// Include no token; kubectl then runs `towline credential` to get your own token
     #[arg(long, conflicts_with_all = ["groups", "ttl"])]
     exec: bool,
-    /// Add the contexts to $KUBECONFIG or ~/.kube/config, in place of printing them
+    /// Add the contexts to $KUBECONFIG or ~/.kube/config, instead of printing them
     #[arg(long)]
     write: bool,
 }
@@ -51,9 +54,11 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  towline credential https://hub.example.com prod-eu")]
 pub(crate) struct CredentialArgs {
+    /// The URL of the hub that the kubeconfig points at
     hub: HubUrl,
+    /// The cluster that kubectl is about to call
     cluster: ClusterName,
-    /// Take only a job's token or TOWLINE_TOKEN, and never that of a config
+    /// Use only a CI job's token or TOWLINE_TOKEN, and never the token in a config
     #[arg(long)]
     no_config: bool,
 }
@@ -67,7 +72,7 @@ pub(crate) async fn credential(args: CredentialArgs) -> Result<(), Failure> {
     output::secret(&format!("{}\n", hub.exec_credential(&args.hub, &args.cluster).await?))
 }
 
-/// The file whose current context kubectl goes by.
+/// Returns the kubeconfig file from which kubectl takes its current context.
 pub(crate) fn default_path() -> Result<PathBuf, Failure> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let first = std::env::split_paths(&listed).find(|path| *path != *"");
@@ -94,16 +99,16 @@ fn describe_token(embedded: &EmbeddedToken) -> String {
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let program = args.exec.then(std::env::current_exe).transpose().map_err(Failure::failed)?;
-    let wanted = KubeconfigRequest {
+    let request = KubeconfigRequest {
         clusters: args.clusters,
         groups: args.groups,
         ttl: args.ttl.map(|Ttl(ttl)| ttl),
         plugin: program.map(|path| path.to_string_lossy().into_owned()),
     };
-    let issued = hub.kubeconfig(wanted).await;
-    // By the time that anyone reads a job's log, its token is gone.
+    let issued = hub.kubeconfig(request).await;
+    // Explain the refusal right away. By the time that anyone reads a job's log, the job's token is gone.
     if let Err(Error::NotGranted { cluster, .. }) = &issued {
-        explain::note_why(
+        explain::print_grant_mismatches(
             hub,
             ExplainRequest { cluster: cluster.clone(), ..ExplainRequest::default() },
         )

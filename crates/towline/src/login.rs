@@ -18,32 +18,32 @@ Examples:
   # Over SSH, with a browser on any other machine
   towline login https://hub.example.com --device
 
-  # For a hub with a certificate of its own
+  # For a hub with a certificate from its own CA
   TOWLINE_CA=ca.crt towline login https://hub.example.com:8443
 
 Environment:
   TOWLINE_CONFIG   where the session is kept [default: ~/.config/towline/config.yaml]
   BROWSER          the program that opens the provider's page [default: xdg-open]";
 
-/// Log in through your organisation's OpenID provider
+/// Log in to a hub through your organisation's OpenID Connect provider
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// The hub [default: TOWLINE_URL, or that of the last login]
+    /// The hub's URL [default: TOWLINE_URL, or the URL of the last login]
     url: Option<HubUrl>,
-    /// Which Issuer, if the hub offers several
+    /// The Issuer to log in through, if the hub offers several
     #[arg(long, value_name = "NAME")]
     issuer: Option<ObjectName>,
-    /// Show a code to enter in a browser on any machine
+    /// Show a code to enter in a browser on any machine, instead of opening a browser here
     #[arg(long)]
     device: bool,
-    /// Only print the address to open on this machine
+    /// Print the URL to open on this machine, instead of starting a browser
     #[arg(long, conflicts_with = "device")]
     no_browser: bool,
-    /// End the session sooner than the Issuer would
+    /// End the session after this long, if that is sooner than the Issuer's limit
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Period>,
-    /// How long to wait for you
+    /// How long to wait for you to log in
     #[arg(long, value_name = "DURATION", default_value = "10m")]
     timeout: Period,
 }
@@ -88,13 +88,13 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let timed_out = |_| {
         Failure::new(FailureKind::TimedOut, format!("nobody logged in within {}", args.timeout))
     };
-    let holder = login.client_with_token(
+    let token_client = login.client_with_token(
         tokio::time::timeout(args.timeout.duration(), token).await.map_err(timed_out)??,
     );
-    let hub = match login.finish(&holder, args.ttl).await {
+    let hub = match login.finish(&token_client, args.ttl).await {
         Err(Error::Refused(status)) if status.code == 403 => {
-            // The token is not kept, so this is the one chance to show it.
-            return Err(explain::refused_login(&holder)
+            // The token is not stored, so this is the only chance to show its claims.
+            return Err(explain::refused_login(&token_client)
                 .await
                 .unwrap_or_else(|| Failure::access(status)));
         }
@@ -108,7 +108,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// An administrator's tokens outlive the login that made them.
+/// Warns about the tokens that an administrator created, because they outlive the administrator's login.
 async fn warn_of_remaining_tokens(hub: &Client) -> Option<()> {
     let me = hub.whoami().await.ok().filter(|me| me.role.is_some() && me.issuer.is_some())?;
     let remains = |token: &&Token| {
@@ -129,9 +129,9 @@ pub(crate) async fn logout(hub: &Client) -> Result<(), Failure> {
     if sessions.is_empty() {
         return output::result("this job's kubeconfig holds no session\n");
     }
-    for holder in sessions {
-        warn_of_remaining_tokens(&holder).await;
-        match holder.logout().await {
+    for token_client in sessions {
+        warn_of_remaining_tokens(&token_client).await;
+        match token_client.logout().await {
             Err(Error::Refused(status)) if status.code == 401 => {
                 output::result("the session had already ended\n")?
             }

@@ -1,4 +1,4 @@
-//! The `towline` binary: flags in, output out.
+//! The `towline` binary. It parses flags, calls the other crates, and prints their results.
 
 mod addon;
 mod agent;
@@ -100,7 +100,7 @@ enum Command {
     #[command(subcommand)]
     Extension(extension::Command),
     Login(login::Args),
-    /// End the session of your login or, in a job, that of its kubeconfig
+    /// End your login's session or, in a CI job, the session in the job's kubeconfig
     #[command(after_help = "Example:\n  towline logout")]
     Logout,
     Whoami(explain::WhoamiArgs),
@@ -119,12 +119,14 @@ enum Command {
         after_help = "Examples:\n  source <(towline completions bash)\n  towline completions fish > ~/.config/fish/completions/towline.fish"
     )]
     Completions {
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
 
-/// Templates leave variables empty, which then count as unset. An empty list of allowed groups
-/// stays an error: unset, it would allow every group.
+/// Treats an empty environment variable as unset, because deployment templates leave variables empty.
+///
+/// An empty list of allowed groups stays an error, because an unset list would allow every group.
 fn ignore_if_empty(flag: Arg) -> Arg {
     let is_empty = flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
     if is_empty && flag.get_id() != "allow_groups" { flag.env(None) } else { flag }
@@ -161,7 +163,7 @@ fn main() -> ExitCode {
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            // One with no message has been told already.
+            // A failure without a message has already been reported.
             if !failure.message.is_empty() {
                 output::note(format_args!("error: {failure}"));
             }
@@ -225,6 +227,18 @@ mod tests {
             command.get_subcommands().for_each(check);
         }
         Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+
+    #[test]
+    fn every_visible_command_and_argument_has_help() {
+        fn check(command: &clap::Command) {
+            assert!(command.get_about().is_some(), "{command}");
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "{command}: {}", argument.get_id());
+            }
+            command.get_subcommands().filter(|command| !command.is_hide_set()).for_each(check);
+        }
         check(&Cli::command());
     }
 

@@ -26,72 +26,76 @@ fn all_kinds(conjunction: &str) -> String {
 }
 
 fn kind_help() -> String {
-    format!("{}, or KIND/NAME", Kind::list_all(Kind::name, "or"))
+    format!("The kind of object: {}; or KIND/NAME", Kind::list_all(Kind::name, "or"))
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Create or replace {}: all that are given, or none", all_kinds("and")),
+#[command(about = format!("Create or replace {} on the hub; either all of them change, or none do", all_kinds("and")),
     after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run\n  towline apply -f addon.yaml --wait"
 )]
 pub(crate) struct ApplyArgs {
-    /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
+    /// A YAML or JSON file, a directory of such files, or - for stdin; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// Check them and say what would change, but change nothing
+    /// Validate the objects and show what would change, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Then wait until each Addon is ready on its clusters, or its rollout has stopped, and each Plane is done
+    /// After applying, wait until each Addon is ready on its clusters or its rollout has stopped, and
+    /// until each Plane's changes are done
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
-    /// For each of them
+    /// How long --wait waits for each Addon or Plane
     #[arg(long, value_name = "DURATION", default_value = "30m", requires = "wait")]
     timeout: Period,
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Show {}", all_kinds("or")),
+#[command(about = format!("Show the hub's {}", all_kinds("or")),
     after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml\n  towline get addon dashboard"
 )]
 pub(crate) struct GetArgs {
     #[arg(value_name = "KIND", help = kind_help(), value_parser = selection)]
     what: Selection,
+    /// The object's name [default: all objects of the kind]
     name: Option<ObjectName>,
-    /// The form of the output
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Form,
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Form {
+enum OutputFormat {
     Table,
     Json,
     Yaml,
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Delete {}: all that are named, or none", all_kinds("or")),
+#[command(about = format!("Delete {} from the hub; either all of them are deleted, or none are", all_kinds("or")),
     after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
 )]
 pub(crate) struct DeleteArgs {
     #[arg(value_name = "KIND", help = kind_help(), value_parser = selection, required_unless_present = "files")]
     what: Option<Selection>,
+    /// The names of the objects to delete
     #[arg(value_name = "NAME")]
     names: Vec<ObjectName>,
-    /// Those in a file, a folder, or - for stdin; may be repeated
+    /// Delete the objects in this file, in this directory, or on stdin for -; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., conflicts_with = "what")]
     files: Vec<PathBuf>,
-    /// Pass over those that do not exist
+    /// Skip objects that do not exist
     #[arg(long)]
     ignore_not_found: bool,
-    /// Do not ask for a plane's name
+    /// Delete a Plane without asking you to type its name
     #[arg(short, long)]
     yes: bool,
 }
 
-/// Print an object's JSON Schema, or the OpenAPI document of the hub's API; it needs no hub
+/// Print the JSON Schema of a kind of object, or the OpenAPI document of the hub's API; no hub is needed
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  towline schema grant > grant.json\n  towline schema openapi")]
 pub(crate) struct SchemaArgs {
+    /// The kind of object, or openapi for the hub's API
     #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name).into_iter().chain(["openapi"])))]
     of: String,
 }
@@ -136,7 +140,7 @@ pub(crate) async fn apply(
     let mut documents = manifest::read(&files)?;
     documents
         .iter_mut()
-        .try_for_each(|document| expand_addon(document, &|said| output::warning(said)))?;
+        .try_for_each(|document| expand_addon(document, &|warning| output::warning(warning)))?;
     let changed = note_manifest_errors(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
     if wait {
@@ -149,7 +153,9 @@ pub(crate) async fn apply(
             let lines: Vec<String> = rollout
                 .clusters
                 .iter()
-                .map(|one| format!("addon/{name} on {}: {}: {}", one.name, one.state, one.message))
+                .map(|entry| {
+                    format!("addon/{name} on {}: {}: {}", entry.name, entry.state, entry.message)
+                })
                 .collect();
             lines.iter().filter(|line| !shown.contains(*line)).for_each(output::note);
             shown = lines.into_iter().collect();
@@ -187,7 +193,7 @@ pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure
         return Err(Failure::input("name what to delete, as in: towline delete grant NAME"));
     }
     for ObjectReference { name, .. } in
-        objects.iter().filter(|one| one.kind == Kind::Plane && !args.yes)
+        objects.iter().filter(|entry| entry.kind == Kind::Plane && !args.yes)
     {
         plane::confirm(name.as_str(), &format!("deletes plane \"{name}\" with all its objects"))?;
     }
@@ -199,7 +205,7 @@ pub(crate) async fn delete(hub: &Client, args: DeleteArgs) -> Result<(), Failure
 
 pub(crate) async fn get(
     hub: &Client,
-    GetArgs { what: Selection { kind, name: joined }, name, output: form }: GetArgs,
+    GetArgs { what: Selection { kind, name: joined }, name, output: format }: GetArgs,
 ) -> Result<(), Failure> {
     let (objects, is_one) = match (joined, name) {
         (Some(_), Some(_)) => {
@@ -208,16 +214,16 @@ pub(crate) async fn get(
         (Some(name), None) | (None, Some(name)) => (vec![hub.object(kind, &name).await?], true),
         (None, None) => (hub.objects(kind).await?, false),
     };
-    match form {
-        Form::Json if is_one => output::json(&objects[0]),
-        Form::Json => output::json(&objects),
-        Form::Yaml => output::result(
+    match format {
+        OutputFormat::Json if is_one => output::json(&objects[0]),
+        OutputFormat::Json => output::json(&objects),
+        OutputFormat::Yaml => output::result(
             &objects.iter().map(yaml::write_for_kubectl).collect::<Vec<_>>().join("---\n"),
         ),
-        Form::Table if is_one => {
+        OutputFormat::Table if is_one => {
             output::result(&kind.describe(&objects[0]).map_err(Failure::failed)?)
         }
-        Form::Table => output::result(&kind.table(&objects).to_string()),
+        OutputFormat::Table => output::result(&kind.table(&objects).to_string()),
     }
 }
 

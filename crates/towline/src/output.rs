@@ -1,4 +1,4 @@
-//! Results go to stdout, and all else to stderr.
+//! Prints results on stdout, and everything else on stderr.
 
 use std::fmt::Display;
 use std::fs::{File, Permissions};
@@ -22,13 +22,13 @@ pub(crate) fn result(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// A result that holds a credential. A file that it is redirected to first becomes its owner's alone.
+/// Prints a result that holds a credential. If stdout is a file, its mode is first set to 600.
 pub(crate) fn secret(text: &str) -> Result<(), Failure> {
     protect_stdout();
     result(text)
 }
 
-/// As [`secret`], for Kubernetes objects that are about to be printed.
+/// Protects stdout as [`secret`] does, if the objects that are about to be printed include a Secret.
 pub(crate) fn protect_secrets_in(objects: &[serde_json::Value]) {
     if objects.iter().any(|object| object["kind"] == "Secret") {
         protect_stdout();
@@ -57,7 +57,7 @@ pub(crate) fn warning(line: impl Display) {
     note(format_args!("warning: {line}"));
 }
 
-/// A result whose lines may hold others' text.
+/// Prints lines as a result. They may hold untrusted text, so each is made printable first.
 pub(crate) fn lines(lines: impl Iterator<Item = String>) -> Result<(), Failure> {
     result(&lines.map(|line| printable(&line, 4000) + "\n").collect::<String>())
 }
@@ -66,7 +66,7 @@ pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {
     result(&(serde_json::to_string_pretty(value).map_err(Failure::failed)? + "\n"))
 }
 
-/// What a value is called in JSON.
+/// Returns the string that a value, such as an enum's variant, is serialised as.
 pub(crate) fn json_name(value: &impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
@@ -77,7 +77,7 @@ pub(crate) fn commas(items: impl IntoIterator<Item: ToString>) -> String {
 
 #[derive(clap::Args)]
 pub(crate) struct Format {
-    /// The form of the output
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: FormatName,
 }

@@ -15,17 +15,18 @@ Examples:
 
 States: ready, progressing, suspended, failed, terminating, unknown";
 
-/// Say whether the objects in a file are ready, by their own status; it needs no cluster
+/// Show whether the objects in a file are ready, judging by their status; no cluster is needed
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// A YAML or JSON file, a folder of them, or - for stdin; may be repeated
+    /// A YAML or JSON file, a directory of such files, or - for stdin; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// A file of ReadinessRules, or a folder of them; may be repeated
+    /// A file or a directory of ReadinessRules, which define when a kind of object is ready; may be
+    /// repeated
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
-    /// Exit with 1 unless there is an object, and every one is ready
+    /// Exit with 1 unless there is at least one object, and every object is ready
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -43,24 +44,24 @@ pub(crate) fn run(Args { files, rules, check, format }: Args) -> Result<(), Fail
             document.location(&["apiVersion"])
         )));
     }
-    let findings: Vec<ObjectReport> = documents
+    let reports: Vec<ObjectReport> = documents
         .iter()
         .map(|document| ObjectReport::of(&document.value, rules.judge(&document.value)))
         .collect();
-    let row = |finding: &ObjectReport| {
+    let row = |report: &ObjectReport| {
         [
-            finding.kind.clone(),
-            output::commas(&finding.namespace),
-            finding.name.clone(),
-            output::commas(finding.state),
-            finding.reason.clone(),
+            report.kind.clone(),
+            output::commas(&report.namespace),
+            report.name.clone(),
+            output::commas(report.state),
+            report.reason.clone(),
         ]
     };
-    format.list(&findings, ["KIND", "NAMESPACE", "NAME", "STATE", "REASON"], row)?;
-    match findings.iter().filter(|finding| finding.state != Some(ReadinessState::Ready)).count() {
-        0 if check && findings.is_empty() => Err(Failure::failed("there is no object")),
+    format.list(&reports, ["KIND", "NAMESPACE", "NAME", "STATE", "REASON"], row)?;
+    match reports.iter().filter(|report| report.state != Some(ReadinessState::Ready)).count() {
+        0 if check && reports.is_empty() => Err(Failure::failed("there is no object")),
         count @ 1.. if check => {
-            Err(Failure::failed(format!("{count} of {} objects are not ready", findings.len())))
+            Err(Failure::failed(format!("{count} of {} objects are not ready", reports.len())))
         }
         _ => Ok(()),
     }

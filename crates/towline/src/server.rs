@@ -1,4 +1,4 @@
-//! What the hub and the agent do alike as processes.
+//! Runs a long-lived process, such as the hub or the agent: its logging, its runtime and its signals.
 
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -14,11 +14,11 @@ use crate::flag_value::FlagError;
 
 #[derive(clap::Args)]
 pub(crate) struct Logging {
-    /// How much to log, on stderr
+    /// The lowest level of the messages that are logged on stderr
     #[arg(long, env = "TOWLINE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|name| name.parse::<Level>()))]
     log_level: Level,
-    /// The form of the log: lines of text, or a JSON object a line
+    /// The format of the log: lines of text, or one JSON object on each line
     #[arg(long, env = "TOWLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     #[arg(value_parser = PossibleValuesParser::new(["text", "json"]).map(|name| if name == "json" { Format::Json } else { Format::Text }))]
     log_format: Format,
@@ -35,7 +35,8 @@ pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, FlagError> {
 
 pub(crate) type Shutdown = Pin<Box<dyn Future<Output = ()>>>;
 
-/// The first SIGTERM or SIGINT asks `server` to stop, and a second ends it at once.
+/// Runs `server` until it ends. The first SIGTERM or SIGINT asks it to stop, and a second signal ends it
+/// at once.
 pub(crate) fn run(
     logging: &Logging,
     mut runtime: Builder,
@@ -44,7 +45,8 @@ pub(crate) fn run(
     log::init(logging.log_level, logging.log_format);
     raise_open_file_limit();
     raise_malloc_trim_threshold();
-    // In larger batches, requests pass hub and agent as one convoy, and each waits while the other works.
+    // With larger batches, requests pass through the hub and the agent as one convoy, and each process
+    // waits while the other works.
     runtime.max_io_events_per_tick(16);
     let result = executor::block_on(runtime, async {
         let mut signals = Signals::catch().map_err(Failure::failed)?;

@@ -9,11 +9,15 @@ use towline_runtime::Failure;
 use crate::install::TargetArgs;
 use crate::output::{self, Format};
 
-/// Show the state, version and addresses of each installed part
-///
-/// It looks at the cluster of your kubeconfig, and at the hub of your config. It exits with 1 unless all is ready.
+/// Show the state, version and addresses of each installed component
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  towline status\n  towline status --context prod -o json")]
+#[command(after_help = "\
+Examples:
+  towline status
+  towline status --context prod -o json
+
+It checks the cluster in your kubeconfig and the hub in your config. It exits with 1 unless every
+component is ready.")]
 pub(crate) struct Args {
     #[command(flatten)]
     location: TargetArgs,
@@ -21,7 +25,7 @@ pub(crate) struct Args {
     format: Format,
 }
 
-fn describe(standing: &PartStatus) -> impl Iterator<Item = String> {
+fn describe(part_status: &PartStatus) -> impl Iterator<Item = String> {
     let PartStatus {
         part,
         namespace,
@@ -35,7 +39,7 @@ fn describe(standing: &PartStatus) -> impl Iterator<Item = String> {
         clusters,
         class,
         pools,
-    } = standing;
+    } = part_status;
     let location = namespace
         .as_ref()
         .map_or("of your config".to_owned(), |namespace| format!("in {namespace}"));
@@ -78,13 +82,13 @@ pub(crate) async fn run(Args { location, format }: Args) -> Result<(), Failure> 
         let domain = report.cluster_domain.iter().map(|domain| format!("cluster domain: {domain}"));
         output::lines(report.parts.iter().flat_map(describe).chain(domain))?;
     }
-    match report.parts.iter().find(|standing| standing.state != ReadinessState::Ready) {
+    match report.parts.iter().find(|part_status| part_status.state != ReadinessState::Ready) {
         _ if report.parts.is_empty() => Err(Failure::failed(
             "no part of towline is in this cluster, and no config for a hub; see: towline install --help",
         )),
-        Some(standing) => Err(Failure::failed(format!(
+        Some(part_status) => Err(Failure::failed(format!(
             "the {} is not ready; for the cause, run: towline doctor",
-            standing.part
+            part_status.part
         ))),
         None => Ok(()),
     }

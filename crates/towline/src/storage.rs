@@ -7,14 +7,16 @@ use towline_runtime::{Failure, files};
 
 #[derive(clap::Args)]
 pub(crate) struct StorageArgs {
-    /// The hub's folder, with its CA and, unless --database is given, its database
+    /// The hub's data directory (DIR), which holds its CA and, unless --database is given, its database
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR", required = true)]
     data_dir: Option<PathBuf>,
-    /// A postgres:// URL, for replicas to share; keep its password in the variable, or in PGPASSWORD
-    // It is read as text, since clap would print a value that it refused.
+    /// A postgres:// URL of a database that replicas share; if it has a password, pass the URL in
+    /// TOWLINE_DATABASE or the password in PGPASSWORD [default: SQLite in DIR]
+    // The URL is read as text, because clap's error would print it with its password.
     #[arg(long, env = "TOWLINE_DATABASE", value_name = "URL", hide_env_values = true)]
     database: Option<String>,
-    /// The secret that seals the CA in that database [default: DIR/secret, made by the first replica]
+    /// A file with the secret that encrypts the hub's CA in --database [default: DIR/secret, which the
+    /// first replica generates]
     #[arg(long, env = "TOWLINE_SECRET_FILE", value_name = "FILE", requires = "database")]
     secret_file: Option<PathBuf>,
 }
@@ -26,7 +28,7 @@ pub(crate) fn passphrase(
     variable: &str,
 ) -> Result<Option<Passphrase>, Failure> {
     let (origin, text) = match (file, std::env::var_os(variable)) {
-        // What was given may be the secret itself, so it is not repeated.
+        // The flag's value may be the secret itself, so the error does not print it.
         (Some(path), _) if !path.exists() => {
             return Err(Failure::input(format!(
                 "{flag} names no file that exists; to give the value itself, set {variable}"
@@ -43,7 +45,7 @@ pub(crate) fn passphrase(
         .map_err(|problem| Failure::input(format!("cannot use {origin}: {problem}")))
 }
 
-/// A warning, if a database's URL has put its password on the command line.
+/// Returns a warning if `url` has a password and was given on the command line.
 pub(crate) fn exposed_password_warning(url: &str) -> Option<&'static str> {
     let is_exposed = url.parse().is_ok_and(|url: PostgresUrl| url.has_password())
         && std::env::args_os().any(|argument| argument.to_string_lossy().contains(url));

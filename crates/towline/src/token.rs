@@ -17,22 +17,22 @@ Examples:
   # For Prometheus, which reaches no cluster
   towline token create metrics --role viewer --ttl never";
 
-/// Make, list and revoke tokens for scripts, kubeconfigs and configs
+/// Create, list and revoke hub tokens, for scripts, kubeconfigs and configs
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  towline token create nightly --group deployers\n  towline token list\n  towline token revoke 3f9a1c0e5b7d2468"
 )]
 pub(crate) enum Command {
-    /// Make a token, and print it once
+    /// Create a hub token, and print it; it is shown only once
     #[command(after_help = CREATE_HELP)]
     Create(CreateArgs),
-    /// List the hub's tokens and live sessions, without their secrets
+    /// List the hub's tokens and active sessions, without their secrets
     #[command(after_help = "Example:\n  towline token list -o json")]
     List(Format),
     /// Revoke a token or a session, and end its open requests
     #[command(after_help = "Example:\n  towline token revoke 3f9a1c0e5b7d2468")]
     Revoke {
-        /// From `towline token list`, or the first line of a kubeconfig
+        /// The token's id, from `towline token list` or from the first line of a kubeconfig
         id: TokenId,
     },
 }
@@ -40,18 +40,19 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("scope").required(true).multiple(true))]
 pub(crate) struct CreateArgs {
-    /// What it is for, as shown in the list and the audit log
+    /// A name that says what the token is for, shown in the token list and in the audit log
     name: Option<TokenName>,
-    /// A cluster that it reaches; may be repeated [default: with --group all, and otherwise none]
+    /// A cluster that the token can access; may be repeated [default: all clusters with --group, and
+    /// otherwise none]
     #[arg(long = "cluster", value_name = "CLUSTER", value_delimiter = ',', group = "scope")]
     clusters: Vec<ClusterName>,
-    /// Its group, which clusters see as towline:GROUP; may be repeated
+    /// A group for the token, which clusters see as towline:GROUP; may be repeated
     #[arg(long = "group", value_name = "GROUP", value_delimiter = ',', value_parser = Group::from_short, group = "scope")]
     groups: Vec<Group>,
-    /// What it may do with the hub itself: viewer or administrator [default: nothing]
+    /// The token's role on the hub itself: viewer or administrator [default: no role]
     #[arg(long, value_parser = role, group = "scope")]
     role: Option<Role>,
-    /// How long it lasts, or "never" [default: 90d]
+    /// How long the token is valid, or "never" [default: 90d]
     #[arg(long, value_name = "DURATION", value_parser = ttl)]
     ttl: Option<Ttl>,
 }

@@ -7,21 +7,21 @@ use towline_runtime::Failure;
 use crate::install::{TargetArgs, print_change};
 use crate::output;
 
-/// Remove what towline install made; a hub's data stays unless you ask
+/// Remove a component that `towline install` deployed; a hub's data is kept unless you pass --delete-data
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline uninstall agent\n  towline uninstall hub --delete-data\n  towline uninstall    # the hub and the agent"
 )]
 pub(crate) struct Args {
-    /// [default: the hub and the agent]
+    /// The component to remove [default: the hub and the agent]
     #[arg(value_parser = ["hub", "agent", "edge", "balancer"])]
     part: Option<String>,
-    /// Also delete the hub's volume and secrets, which locks its agents out for good
+    /// Also delete the hub's volume and Secrets, which locks its agents out permanently
     #[arg(long)]
     delete_data: bool,
     #[command(flatten)]
     location: TargetArgs,
-    /// For each part
+    /// How long the removal of each component may take
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
 }
@@ -37,7 +37,8 @@ pub(crate) async fn run(
     }
     let mut installations = Vec::new();
     let named = Part::ALL.into_iter().find(|each| part == Some(each.to_string()));
-    // Every site in the cluster may hang on the other two, so those go only by name.
+    // Every site in the cluster may depend on the edge and the balancer, so those are removed only by
+    // name.
     for each in named.map_or(vec![Part::Agent, Part::Hub], |part| vec![part]) {
         installations.push(target.find(each).await?);
     }

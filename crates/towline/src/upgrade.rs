@@ -11,33 +11,33 @@ use crate::flag_value;
 use crate::output::{self, Format};
 
 const HELP: &str = "\
+An agent whose new pod does not connect keeps its old pod, and no later wave starts.
+
 Examples:
   towline upgrade --tag 0.2.0
   towline upgrade --image IMAGE --label env=test
   towline upgrade --tag 0.2.0 --waves 1,10,100";
 
 /// Upgrade the hub's agents in waves, each through its own tunnel
-///
-/// An agent whose new pod does not link keeps its old one, and no later wave begins.
 #[derive(clap::Args)]
 #[command(after_help = HELP, group = clap::ArgGroup::new("release").args(["image", "tag"]).required(true))]
 pub(crate) struct Args {
-    /// In this order [default: all, by name]
+    /// The clusters whose agents to upgrade, in this order [default: all clusters, by name]
     #[arg(value_name = "CLUSTER")]
     clusters: Vec<ClusterName>,
-    /// The image for all of them
+    /// The new image for every agent
     #[arg(long, value_name = "REF")]
     image: Option<Image>,
-    /// A new tag for whichever image each has
+    /// The new tag for whichever image each agent already runs
     #[arg(long)]
     tag: Option<String>,
-    /// Only clusters with this label; may be repeated
+    /// Upgrade only the clusters with this label; may be repeated
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = flag_value::label)]
     labels: Vec<(LabelKey, LabelValue)>,
-    /// How many clusters each wave has; the last size repeats
+    /// The number of clusters in each wave; the last number repeats
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,5,25", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     waves: Vec<usize>,
-    /// For each cluster's new pod
+    /// How long to wait for each agent's new pod to connect
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
     #[command(flatten)]
@@ -55,7 +55,7 @@ pub(crate) async fn run(
 ) -> Result<(), Failure> {
     let release =
         image.map_or_else(|| TargetImage::Tag(tag.unwrap_or_default()), TargetImage::Image);
-    let wanted = FleetUpgrade {
+    let upgrade = FleetUpgrade {
         release,
         clusters,
         labels: flag_value::unique_labels(labels)?,
@@ -66,19 +66,19 @@ pub(crate) async fn run(
         true => output::note(describe(line)),
         false => drop(output::lines([describe(line)].into_iter())),
     };
-    let lines = wanted.run(hub, show).await?;
-    let count = |fate| lines.iter().filter(|line| line.result == fate).count();
-    let fates = [
+    let lines = upgrade.run(hub, show).await?;
+    let count = |outcome| lines.iter().filter(|line| line.result == outcome).count();
+    let outcomes = [
         UpgradeOutcome::Upgraded,
         UpgradeOutcome::Unchanged,
         UpgradeOutcome::Skipped,
         UpgradeOutcome::Failed,
         UpgradeOutcome::Untouched,
     ];
-    let counts: Vec<_> = fates
+    let counts: Vec<_> = outcomes
         .into_iter()
-        .filter(|fate| count(*fate) > 0)
-        .map(|fate| format!("{} {}", count(fate), output::json_name(&fate)))
+        .filter(|outcome| count(*outcome) > 0)
+        .map(|outcome| format!("{} {}", count(outcome), output::json_name(&outcome)))
         .collect();
     if format.is_json() {
         output::json(&lines)?;

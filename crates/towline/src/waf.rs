@@ -30,17 +30,18 @@ pub(crate) enum Command {
     Check(Args),
 }
 
-/// Lint a rule set; with a request, show what matches and how to let it through
+/// Validate a rule set; with a request, show which rules match it and how to let it through
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// SecLang files or folders, in order
+    /// The rules to check: SecLang files or directories, loaded in order
     #[arg(long, value_name = "PATH", num_args = 1.., value_delimiter = ',', required = true)]
     rules: Vec<PathBuf>,
-    /// A request as HTTP/1 writes it, or - for stdin
+    /// A file with an HTTP/1 request to run the rules on, or - for stdin [default: only validate the
+    /// rules]
     #[arg(value_name = "REQUEST_FILE")]
     request: Option<PathBuf>,
-    /// The address that the request comes from [default: 192.0.2.1]
+    /// The client's IP address, as the rules see it [default: 192.0.2.1]
     #[arg(long, value_name = "ADDRESS")]
     client: Option<IpAddr>,
     #[command(flatten)]
@@ -50,7 +51,8 @@ pub(crate) struct Args {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct CheckOutput<'a> {
-    problems: &'a [Diagnostic],
+    #[serde(rename = "problems")]
+    diagnostics: &'a [Diagnostic],
     notes: &'a [Diagnostic],
     rules: usize,
     active_rules: usize,
@@ -80,10 +82,12 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 }
 
 impl Args {
-    /// `--rules` takes all the paths that follow it, so the last of them may be the request.
+    /// Reads the sample request, if there is one. `--rules` takes all the paths that follow it, so its
+    /// last path may be the request.
     fn take_request(&mut self) -> Result<Option<SampleRequest>, Failure> {
         let is_request = |path: &mut PathBuf| {
-            // An empty request must not pass for an empty file of rules, which would succeed.
+            // An empty request must not be mistaken for an empty rules file, because the check would then
+            // succeed.
             let is_named_as_rules = path.extension().is_some_and(|end| end == "conf");
             let fits = |bytes: Vec<u8>| {
                 SampleRequest::is_likely(&bytes)
@@ -109,10 +113,10 @@ impl Args {
 }
 
 fn verdict(report: &Report) -> String {
-    let Some(refusal) = &report.intervention else {
+    let Some(intervention) = &report.intervention else {
         return format!("The request passes, with score {}.", report.score);
     };
-    let by = match refusal.cause {
+    let by = match intervention.cause {
         InterventionCause::Rule(id) => format!("by rule {id}"),
         InterventionCause::Size => "for its size".to_owned(),
         InterventionCause::Budget => "for the work that it takes".to_owned(),
@@ -121,7 +125,7 @@ fn verdict(report: &Report) -> String {
         if report.is_blocked { "is blocked" } else { "is only detected, and would be blocked" };
     format!(
         "The request {verb} {by}, with status {} and score {}.",
-        refusal.status.as_u16(),
+        intervention.status.as_u16(),
         report.score
     )
 }
@@ -130,8 +134,12 @@ fn show(report: &Report, exclusion: Option<&str>) -> Result<(), Failure> {
     let mut lines = Vec::new();
     for found in &report.matches {
         lines.extend([found.to_string(), format!("  at {}", found.location)]);
-        lines
-            .extend(found.variables.iter().map(|seen| format!("  {} = {}", seen.name, seen.value)));
+        lines.extend(
+            found
+                .variables
+                .iter()
+                .map(|variable| format!("  {} = {}", variable.name, variable.value)),
+        );
         lines.extend(Some(format!("  {}", found.data)).filter(|_| !found.data.is_empty()));
     }
     lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
@@ -152,7 +160,7 @@ fn check(
     format: &Format,
 ) -> Result<(), Failure> {
     let result = CheckOutput {
-        problems: &[],
+        diagnostics: &[],
         notes: firewall.notes(),
         rules: firewall.rules(),
         active_rules: firewall.active_rules(),
@@ -191,11 +199,14 @@ pub(crate) fn run(Command::Check(mut args): Command) -> Result<(), Failure> {
     let sample = args.take_request()?;
     match InstalledRules::load(&args.rules) {
         Ok(installed) => check(&installed.firewall, sample.as_ref(), &args.format),
-        Err(problems) => {
+        Err(diagnostics) => {
             if args.format.is_json() {
-                output::json(&CheckOutput { problems: &problems.0, ..CheckOutput::default() })?;
+                output::json(&CheckOutput {
+                    diagnostics: &diagnostics.0,
+                    ..CheckOutput::default()
+                })?;
             }
-            Err(rules_failure(&problems))
+            Err(rules_failure(&diagnostics))
         }
     }
 }

@@ -9,19 +9,19 @@ use towline_runtime::Failure;
 
 use crate::server::{self, Logging};
 
-/// Run the agent of a plane's node, through which logs, exec and webhooks reach it
+/// Run the agent on a plane's worker node, through which logs, exec and webhooks reach that node
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  towline plane join dev --node edge-1\n  towline worker --data-dir edge-1"
 )]
 pub(crate) struct Args {
-    /// The folder that towline plane join wrote
+    /// The directory that `towline plane join` wrote
     #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
-    /// Where this node's kubelet listens
+    /// The address at which this node's kubelet listens
     #[arg(long, env = "TOWLINE_KUBELET", value_name = "ADDR", default_value = "127.0.0.1:10250")]
     kubelet: SocketAddr,
-    /// Dial this URL, in place of the hub's own
+    /// The URL at which to dial the hub [default: the hub's own URL]
     #[arg(long, env = "TOWLINE_HUB", value_name = "URL")]
     hub: Option<HubUrl>,
     #[command(flatten)]

@@ -10,10 +10,11 @@ use towline_addon::{
 use towline_ready::{WaitCriteria, WaitResult};
 use towline_runtime::{Failure, FailureKind};
 
+use super::event::print_event;
 use super::flags::ClusterArgs;
-use super::note::print_note;
 use crate::output;
 
+/// Prints the changes to an addon as they happen, and keeps them for the summary or the JSON output.
 struct ChangeLog<'a> {
     cluster: &'a ClusterArgs,
     changes: RefCell<Vec<Change>>,
@@ -24,10 +25,10 @@ impl<'a> ChangeLog<'a> {
         Self { cluster, changes: RefCell::default() }
     }
 
-    fn record(&self, note: ApplyEvent) {
-        let ApplyEvent::Change(change) = note else { return print_note(note) };
+    fn record(&self, event: ApplyEvent) {
+        let ApplyEvent::Change(change) = event else { return print_event(event) };
         if !self.cluster.format.is_json() && change.action != Action::Unchanged {
-            // A reader that has gone must not stop an apply half way.
+            // A closed stdout must not stop an apply half way.
             let _ = output::lines([change.to_string()].into_iter());
         }
         self.changes.borrow_mut().push(change);
@@ -60,26 +61,29 @@ impl<'a> ChangeLog<'a> {
     }
 }
 
-/// `start` applies the objects. With a `goal`, the wait comes next, and then what was left until they are ready.
+/// Applies an addon, and prints the changes.
+///
+/// `start` applies the objects. With `criteria`, this function then waits for them, and finally runs the
+/// steps that were deferred until they are ready: the post- hooks and the prune.
 pub(super) async fn apply(
     addon: &Addon,
     start: impl AsyncFnOnce(
         &ApplyOptions,
         &dyn Fn(ApplyEvent),
     ) -> Result<(Release, ApplyOutcome), Failure>,
-    rules: ApplyOptions,
-    goal: Option<WaitCriteria>,
+    options: ApplyOptions,
+    criteria: Option<WaitCriteria>,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
     let log = ChangeLog::new(cluster);
-    let rules = ApplyOptions {
-        phase: if goal.is_some() { ApplyPhase::BeforeReady } else { ApplyPhase::Whole },
-        fail_fast: goal.as_ref().is_some_and(|goal| goal.fail_fast),
-        ..rules
+    let options = ApplyOptions {
+        phase: if criteria.is_some() { ApplyPhase::BeforeReady } else { ApplyPhase::Whole },
+        fail_fast: criteria.as_ref().is_some_and(|criteria| criteria.fail_fast),
+        ..options
     };
-    let (release, applied) = match start(&rules, &|note| log.record(note)).await {
+    let (release, applied) = match start(&options, &|event| log.record(event)).await {
         Ok(started) => started,
-        // Bad input has changed nothing, and gets no JSON.
+        // Invalid input has changed nothing, so no JSON is printed for it.
         Err(failure) if failure.kind == FailureKind::Input && log.changes.borrow().is_empty() => {
             return Err(failure);
         }
@@ -98,27 +102,27 @@ pub(super) async fn apply(
         if !applied.is_deferred {
             summarise()?;
         }
-        if let Some(wanted) = goal.and_then(|goal| applied.wait(goal, addon.timeout)) {
+        if let Some(spec) = criteria.and_then(|criteria| applied.wait(criteria, addon.timeout)) {
             let outcome =
-                crate::wait::wait_with_progress(addon.client.clone(), &wanted, true).await?;
+                crate::wait::wait_with_progress(addon.client.clone(), &spec, true).await?;
             if applied.is_deferred && outcome.result != WaitResult::Met {
                 output::note(
                     "no post- hook has run and nothing is pruned; a later apply does both",
                 );
             }
-            crate::wait::check_outcome(&outcome, &wanted, true)?;
+            crate::wait::check_outcome(&outcome, &spec, true)?;
         }
         if applied.is_deferred {
-            let rules = ApplyOptions {
+            let options = ApplyOptions {
                 phase: ApplyPhase::AfterReady,
                 let_jobs_expire: true,
-                ..rules.clone()
+                ..options.clone()
             };
-            let unless_unchanged = |note| match note {
+            let unless_unchanged = |event| match event {
                 ApplyEvent::Change(change) if change.action == Action::Unchanged => {}
                 other => log.record(other),
             };
-            addon.apply(&release, &rules, &unless_unchanged).await?;
+            addon.apply(&release, &options, &unless_unchanged).await?;
             summarise()?;
         }
         Ok(())
@@ -134,18 +138,18 @@ pub(super) struct DeleteOptions {
 
 pub(super) async fn delete(
     addon: &Addon,
-    rules: &ApplyOptions,
+    options: &ApplyOptions,
     DeleteOptions { dry_run, ignore_not_found }: DeleteOptions,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
     let log = ChangeLog::new(cluster);
     let found = match dry_run {
-        false => addon.delete(rules, &|note| log.record(note)).await,
+        false => addon.delete(options, &|event| log.record(event)).await,
         true => {
             let nothing =
                 Release::new(Vec::new(), addon.inventory_namespace.clone(), Trigger::Delete);
-            let differences = addon.diff(&nothing, rules, &print_note).await?;
-            let exists = !differences.is_empty() || !addon.history(&print_note).await?.is_empty();
+            let differences = addon.diff(&nothing, options, &print_event).await?;
+            let exists = !differences.is_empty() || !addon.history(&print_event).await?.is_empty();
             differences
                 .into_iter()
                 .for_each(|difference| log.record(ApplyEvent::Change(difference.change)));
@@ -168,19 +172,22 @@ pub(super) async fn delete(
 pub(super) async fn diff(
     addon: &Addon,
     release: &Release,
-    rules: &ApplyOptions,
+    options: &ApplyOptions,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
-    let differences = addon.diff(release, rules, &print_note).await?;
+    let differences = addon.diff(release, options, &print_event).await?;
     if cluster.format.is_json() {
         output::json(&differences)?;
     } else {
-        output::lines(differences.iter().flat_map(|one| {
-            [format!("# {}", one.change)].into_iter().chain(one.diff.lines().map(str::to_owned))
+        output::lines(differences.iter().flat_map(|difference| {
+            [format!("# {}", difference.change)]
+                .into_iter()
+                .chain(difference.diff.lines().map(str::to_owned))
         }))?;
     }
-    let count = |action| differences.iter().filter(|one| one.change.action == action).count();
-    match rules.max_deletions {
+    let count =
+        |action| differences.iter().filter(|difference| difference.change.action == action).count();
+    match options.max_deletions {
         _ if count(Action::Failed) > 0 => Err(Failure::input(format!(
             "an apply would fail for {} of the objects",
             count(Action::Failed)

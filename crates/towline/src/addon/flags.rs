@@ -9,20 +9,22 @@ use towline_api::{AddonName, Namespace, Period};
 use towline_ready::WaitCriteria;
 use towline_runtime::Failure;
 
-use super::note::print_note;
+use super::event::print_event;
 use crate::connection::Connection;
 use crate::output::Format;
 
-/// What every command that talks to a cluster takes.
+/// The flags of every subcommand that talks to a cluster.
 #[derive(clap::Args)]
 pub(crate) struct ClusterArgs {
-    /// For objects that name none [default: the addon's last, or else the context's]
+    /// The namespace for objects that name none; for list, show only the addons in this namespace
+    /// [default: the addon's current namespace, or else the context's]
     #[arg(short, long)]
     pub(super) namespace: Option<Namespace>,
-    /// Where inventories are kept; tenants must not be able to write Secrets there
+    /// The namespace that holds the inventories of addons; tenants must not be able to write Secrets in it
     #[arg(long, env = "TOWLINE_INVENTORY_NAMESPACE", value_name = "NAMESPACE", default_value = INVENTORY_NAMESPACE)]
     pub(super) inventory_namespace: Namespace,
-    /// For the change, again for --wait, and again for the hooks and the prune after that
+    /// How long the command may take; it applies separately to the change, to --wait, and to the hooks and
+    /// the prune after the wait
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     pub(super) timeout: Period,
     #[command(flatten)]
@@ -45,11 +47,12 @@ impl ClusterArgs {
         })
     }
 
-    /// For a command that has no use for `-n`.
+    /// Returns the addon for a command that does not render. There, `-n` is only checked against the
+    /// addon's namespace.
     pub(super) async fn existing(&self, name: AddonName) -> Result<Addon, Failure> {
         let addon = self.addon(name).await?;
         if let Some(given) = &self.namespace {
-            addon.check_namespace(given, &print_note).await?;
+            addon.check_namespace(given, &print_event).await?;
         }
         Ok(addon)
     }
@@ -57,25 +60,26 @@ impl ClusterArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct PolicyArgs {
-    /// Take over objects that exist, and are not this addon's
+    /// Take over existing objects that do not belong to this addon
     #[arg(long)]
     adopt: bool,
-    /// Delete and create again an object whose immutable fields change
+    /// Delete and recreate an object if one of its immutable fields changes
     #[arg(long)]
     recreate: bool,
-    /// Kinds that are otherwise kept: namespaces, crds, claims
+    /// Also delete these kinds, which are otherwise kept: namespaces, crds, claims (PersistentVolumeClaims
+    /// and PersistentVolumes)
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     also_delete: Vec<ProtectedKind>,
-    /// Let a new -n delete what the addon has in its old namespace
+    /// Allow -n to move the addon to another namespace, which deletes its objects in the old namespace
     #[arg(long = "move")]
     may_move: bool,
-    /// Keep what the addon has dropped, for a later apply to delete
+    /// Keep the objects that were removed from the addon; a later apply deletes them
     #[arg(long)]
     no_prune: bool,
-    /// Apply nothing if more objects than this would be pruned
+    /// Apply nothing if more than N objects would be pruned [default: no limit]
     #[arg(long, value_name = "N")]
     max_deletions: Option<usize>,
-    /// Run none of a chart's hooks
+    /// Do not run the chart's hooks
     #[arg(long)]
     no_hooks: bool,
 }
@@ -99,19 +103,20 @@ impl From<PolicyArgs> for ApplyOptions {
 
 #[derive(clap::Args)]
 pub(crate) struct WaitArgs {
-    /// Wait until its objects are ready, before its post- hooks and its prune
+    /// Wait until the addon's objects are ready, and only then run its post- hooks and prune
     #[arg(long)]
     wait: bool,
-    /// Also fail on a crash loop or an image that cannot be pulled
+    /// Also fail as soon as a pod is in a crash loop or cannot pull its image
     #[arg(long, requires = "wait")]
     fail_fast: bool,
-    /// A file of ReadinessRules, or a folder of them; may be repeated
+    /// A file or a directory of ReadinessRules, which define when a kind of object is ready; may be
+    /// repeated
     #[arg(long, value_name = "PATH", requires = "wait")]
     rules: Vec<PathBuf>,
 }
 
 impl WaitArgs {
-    pub(super) fn goal(&self) -> Result<Option<WaitCriteria>, Failure> {
+    pub(super) fn criteria(&self) -> Result<Option<WaitCriteria>, Failure> {
         let rules = towline_ready::ReadinessRules::read(&self.rules)?;
         Ok(self.wait.then(|| WaitCriteria {
             fail_fast: self.fail_fast,

@@ -9,8 +9,8 @@ use towline_addon::{Addon, Revision};
 use towline_api::Period;
 use towline_runtime::Failure;
 
+use super::event::print_event;
 use super::flags::ClusterArgs;
-use super::note::print_note;
 use crate::output::{self, json_name};
 
 fn age(revision: &Revision) -> String {
@@ -20,17 +20,19 @@ fn age(revision: &Revision) -> String {
 pub(super) async fn list(cluster: &ClusterArgs) -> Result<(), Failure> {
     let client = Arc::new(cluster.connection.client().await?);
     let mut all =
-        towline_addon::list(&client, &cluster.inventory_namespace, cluster.timeout, &print_note)
+        towline_addon::list(&client, &cluster.inventory_namespace, cluster.timeout, &print_event)
             .await?;
-    all.retain(|one| cluster.namespace.as_ref().is_none_or(|given| *given == one.latest.namespace));
+    all.retain(|item| {
+        cluster.namespace.as_ref().is_none_or(|given| *given == item.latest.namespace)
+    });
     cluster.format.list(
         &all,
         ["NAME", "NAMESPACE", "REVISION", "STATE", "OBJECTS", "AGE", "KEPT BY"],
-        |one| {
-            let latest = &one.latest;
-            let managed_by = if one.from_hub { "agent" } else { "" };
+        |item| {
+            let latest = &item.latest;
+            let managed_by = if item.from_hub { "agent" } else { "" };
             [
-                one.name.to_string(),
+                item.name.to_string(),
                 latest.namespace.to_string(),
                 latest.number.to_string(),
                 json_name(&latest.state),
@@ -43,19 +45,23 @@ pub(super) async fn list(cluster: &ClusterArgs) -> Result<(), Failure> {
 }
 
 pub(super) async fn history(addon: &Addon, cluster: &ClusterArgs) -> Result<(), Failure> {
-    let all = Some(addon.history(&print_note).await?)
+    let all = Some(addon.history(&print_event).await?)
         .filter(|all| !all.is_empty())
         .ok_or_else(|| addon.not_found_error())?;
-    cluster.format.list(&all, ["REVISION", "AGE", "STATE", "OBJECTS", "ORIGIN", "MESSAGE"], |one| {
-        [
-            one.number.to_string(),
-            age(one),
-            json_name(&one.state),
-            one.objects.to_string(),
-            one.origin.clone(),
-            one.message.clone().unwrap_or_default(),
-        ]
-    })
+    cluster.format.list(
+        &all,
+        ["REVISION", "AGE", "STATE", "OBJECTS", "ORIGIN", "MESSAGE"],
+        |item| {
+            [
+                item.number.to_string(),
+                age(item),
+                json_name(&item.state),
+                item.objects.to_string(),
+                item.origin.clone(),
+                item.message.clone().unwrap_or_default(),
+            ]
+        },
+    )
 }
 
 pub(super) async fn status(
@@ -64,7 +70,7 @@ pub(super) async fn status(
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
     let (summary, objects) =
-        addon.status(towline_ready::ReadinessRules::read(rules)?, &print_note).await?;
+        addon.status(towline_ready::ReadinessRules::read(rules)?, &print_event).await?;
     if cluster.format.is_json() {
         let mut whole = json!(summary);
         whole["objects"] = json!(objects);
@@ -82,14 +88,14 @@ pub(super) async fn status(
         )]
         .into_iter(),
     )?;
-    output::table(&objects, ["NAMESPACE", "OBJECT", "SYNC", "STATE", "REASON"], |one| {
-        let title = format!("{}/{}", one.object.kind.to_lowercase(), one.object.name);
+    output::table(&objects, ["NAMESPACE", "OBJECT", "SYNC", "STATE", "REASON"], |item| {
+        let title = format!("{}/{}", item.object.kind.to_lowercase(), item.object.name);
         [
-            one.object.namespace.clone().unwrap_or_default(),
+            item.object.namespace.clone().unwrap_or_default(),
             title,
-            json_name(&one.sync),
-            json_name(&one.state),
-            one.reason.clone(),
+            json_name(&item.sync),
+            json_name(&item.state),
+            item.reason.clone(),
         ]
     })
 }

@@ -1,9 +1,9 @@
 //! `towline addon`
 
 mod change;
+mod event;
 mod flags;
 mod inspect;
-mod note;
 mod source;
 
 use std::path::PathBuf;
@@ -14,35 +14,37 @@ use towline_api::{AddonName, Namespace};
 use towline_runtime::Failure;
 
 use self::change::DeleteOptions;
+pub(crate) use self::event::print_event;
 use self::flags::{ClusterArgs, PolicyArgs, WaitArgs};
-pub(crate) use self::note::print_note;
 use self::source::SourceArgs;
 use crate::executor;
 
-/// Apply sets of objects, and prune only what is provably theirs; it needs no hub
+/// Apply and prune addons, which are named sets of Kubernetes objects; no hub is needed
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  towline addon diff web -f k8s/\n  towline addon apply web -f k8s/ --wait\n  towline addon list"
 )]
 pub(crate) enum Command {
-    /// Print an addon's objects; it needs no cluster
+    /// Print an addon's objects, without contacting a cluster
     #[command(
         after_help = "Examples:\n  towline addon render web -f k8s/ --set replicas=3\n  towline addon render web -f chart/ --values prod.yaml -o json"
     )]
     Render {
+        /// The addon's name
         name: AddonName,
         #[command(flatten)]
         source: SourceArgs,
-        /// What templates and charts are told [default: default]
+        /// The namespace that templates and charts are rendered for [default: default]
         #[arg(short, long)]
         namespace: Option<Namespace>,
-        /// The form of the output
+        /// The output format
         #[arg(short, long, value_name = "FORMAT", default_value = "yaml", value_parser = ["yaml", "json"])]
         output: String,
     },
-    /// Show what an apply would create, change and delete; exit 1 if there is anything
+    /// Show what an apply would create, change and delete; exit with 1 if it would change anything
     #[command(after_help = "Example:\n  towline addon diff web -f k8s/")]
     Diff {
+        /// The addon's name
         name: AddonName,
         #[command(flatten)]
         source: SourceArgs,
@@ -51,11 +53,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterArgs,
     },
-    /// Create and update an addon's objects, and then delete those that it has dropped
+    /// Create and update an addon's objects, and then prune the objects that were removed from the addon
     #[command(
         after_help = "Examples:\n  towline addon apply web -f k8s/ -n shop --wait\n  towline addon apply web -f chart/ --set image.tag=1.10 --patch prod.yaml"
     )]
     Apply {
+        /// The addon's name
         name: AddonName,
         #[command(flatten)]
         source: SourceArgs,
@@ -74,30 +77,35 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterArgs,
     },
-    /// Show whether each object is as it was applied, and ready
+    /// Show whether each of an addon's objects is ready, and whether it has drifted
     #[command(after_help = "Example:\n  towline addon status web")]
     Status {
+        /// The addon's name
         name: AddonName,
-        /// A file of ReadinessRules, or a folder of them; may be repeated
+        /// A file or a directory of ReadinessRules, which define when a kind of object is ready; may be
+        /// repeated
         #[arg(long, value_name = "PATH")]
         rules: Vec<PathBuf>,
         #[command(flatten)]
         cluster: ClusterArgs,
     },
-    /// List an addon's last revisions
+    /// List an addon's recent revisions
     #[command(after_help = "Example:\n  towline addon history web")]
     History {
+        /// The addon's name
         name: AddonName,
         #[command(flatten)]
         cluster: ClusterArgs,
     },
-    /// Apply an earlier revision again, as a new one
+    /// Apply an earlier revision of an addon again, as a new revision
     #[command(
         after_help = "Examples:\n  towline addon rollback web --wait\n  towline addon rollback web 3"
     )]
     Rollback {
+        /// The addon's name
         name: AddonName,
-        /// [default: the last one before the latest that was applied whole]
+        /// The revision to return to, from `towline addon history` [default: the last fully applied
+        /// revision before the latest]
         revision: Option<u32>,
         #[command(flatten)]
         policy: PolicyArgs,
@@ -106,25 +114,27 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterArgs,
     },
-    /// Delete an addon's objects, by the rules of a prune
+    /// Delete an addon's objects, with the same safeguards as a prune
     #[command(
         after_help = "Examples:\n  towline addon delete web --dry-run\n  towline addon delete web --also-delete namespaces,claims"
     )]
     Delete {
+        /// The addon's name
         name: AddonName,
-        /// Kinds that are otherwise kept: namespaces, crds, claims
+        /// Also delete these kinds, which are otherwise kept: namespaces, crds, claims
+        /// (PersistentVolumeClaims and PersistentVolumes)
         #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
         also_delete: Vec<ProtectedKind>,
-        /// Run none of a chart's hooks
+        /// Do not run the chart's hooks
         #[arg(long)]
         no_hooks: bool,
-        /// Delete it even if it comes from a hub
+        /// Delete the addon even if a hub manages it
         #[arg(long)]
         adopt: bool,
-        /// Say what would be deleted, and delete nothing
+        /// Show what would be deleted, and delete nothing
         #[arg(long)]
         dry_run: bool,
-        /// Succeed if there is no such addon
+        /// Succeed if the addon does not exist
         #[arg(long)]
         ignore_not_found: bool,
         #[command(flatten)]
@@ -142,26 +152,26 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
             }
             Command::Diff { name, source, policy, cluster } => {
                 let (addon, rendering) = source.read()?.rendering(name, &cluster).await?;
-                let release = rendering.for_cluster(&addon, &print_note).await?;
+                let release = rendering.for_cluster(&addon, &print_event).await?;
                 change::diff(&addon, &release, &policy.into(), &cluster).await
             }
             Command::Apply { dry_run: true, .. } => {
                 Err(Failure::input("for a dry run, use: towline addon diff"))
             }
             Command::Apply { name, source, policy, wait, cluster, dry_run: false } => {
-                let readiness = wait.goal()?;
+                let readiness = wait.criteria()?;
                 let (addon, rendering) = source.read()?.rendering(name, &cluster).await?;
-                let start = async |rules: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
-                    addon.render_and_apply(&rendering, rules, report).await
+                let start = async |options: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
+                    addon.render_and_apply(&rendering, options, report).await
                 };
                 change::apply(&addon, start, policy.into(), readiness, &cluster).await
             }
             Command::Rollback { name, revision, policy, wait, cluster } => {
-                let readiness = wait.goal()?;
+                let readiness = wait.criteria()?;
                 let addon = cluster.existing(name).await?;
-                let release = addon.rollback_release(revision, &print_note).await?;
-                let start = async |rules: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
-                    let applied = addon.apply(&release, rules, report).await?;
+                let release = addon.rollback_release(revision, &print_event).await?;
+                let start = async |options: &ApplyOptions, report: &dyn Fn(ApplyEvent)| {
+                    let applied = addon.apply(&release, options, report).await?;
                     Ok((release, applied))
                 };
                 change::apply(&addon, start, policy.into(), readiness, &cluster).await
@@ -175,10 +185,10 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
                 ignore_not_found,
                 cluster,
             } => {
-                let rules = ApplyOptions { also_delete, no_hooks, adopt, ..Default::default() };
+                let options = ApplyOptions { also_delete, no_hooks, adopt, ..Default::default() };
                 change::delete(
                     &cluster.existing(name).await?,
-                    &rules,
+                    &options,
                     DeleteOptions { dry_run, ignore_not_found },
                     &cluster,
                 )

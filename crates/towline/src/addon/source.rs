@@ -14,43 +14,46 @@ use towline_api::objects::Values;
 use towline_api::{AddonName, Domain, Namespace};
 use towline_runtime::{Failure, yaml};
 
+use super::event::print_event;
 use super::flags::ClusterArgs;
-use super::note::print_note;
 use crate::flag_value::FlagError;
 use crate::{connection, output};
 
 #[derive(clap::Args)]
 pub(crate) struct SourceArgs {
-    /// A file, a folder, a kustomize folder, a chart, or - for stdin; may be repeated
+    /// The addon's source: a manifest file, a directory, a kustomize directory, a Helm chart, or - for
+    /// stdin; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// Take every file as a template, and not only those that end in .j2
+    /// Treat every file as a template, not only the files whose names end in .j2
     #[arg(long)]
     template: bool,
     /// A YAML file of values for templates and charts; may be repeated
     #[arg(long, value_name = "FILE")]
     values: Vec<PathBuf>,
-    /// One value, over those of the files; may be repeated
+    /// Set one value, overriding --values; true, false, null and whole numbers get those types, and
+    /// anything else is a string; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Likewise, and always text
+    /// Set one value as a string, overriding --values; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set_string: Vec<String>,
-    /// Likewise, as JSON
+    /// Set one value that is written as JSON, overriding --values; may be repeated
     #[arg(long, value_name = "KEY=JSON")]
     set_json: Vec<String>,
-    /// A file of patches, or a folder of them; may be repeated
+    /// A file or a directory of patches to apply to the rendered objects; may be repeated
     #[arg(long, value_name = "PATH")]
     patch: Vec<PathBuf>,
-    /// Tell templates this of the cluster: name, labels.KEY, version, architecture or nodes
+    /// Set a fact about the cluster, for templates to read: name, labels.KEY, version, architecture, nodes
+    /// or domain; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     fact: Vec<String>,
-    /// The cluster's DNS domain [default: found in the cluster]
+    /// The cluster's DNS domain, for templates to read [default: detected in the cluster]
     #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
     cluster_domain: Option<Domain>,
 }
 
-/// All that can be read with no cluster.
+/// The inputs of an addon that can be read without a cluster.
 pub(super) struct LoadedSource {
     sources: Sources,
     values: Values,
@@ -91,7 +94,8 @@ impl SourceArgs {
         }
         let sources = Sources::find(&self.files, self.template)?;
         let mut values = read_values(&self.values)?;
-        // They are parsed here and not by clap, which would repeat a wrong one, secret and all.
+        // The values are parsed here, because clap's error would print an invalid value, which may be a
+        // secret.
         for (flag, given, parse) in [
             ("--set-json", &self.set_json, SetValue::json as fn(&str) -> _),
             ("--set", &self.set, SetValue::typed),
@@ -133,7 +137,7 @@ impl LoadedSource {
         Ok(facts)
     }
 
-    fn into_recipe(
+    fn into_render_input(
         self,
         name: AddonName,
         namespace: Namespace,
@@ -158,17 +162,18 @@ impl LoadedSource {
         cluster: &ClusterArgs,
     ) -> Result<(Addon, ClusterRender<impl Renderer + use<>>), Failure> {
         let addon = cluster.addon(name).await?;
-        // Another context's namespace would otherwise move every object, and prune the old ones.
+        // The addon's namespace comes before the context's. Otherwise a context with another namespace
+        // would move every object, and prune the old objects.
         let namespace = match &cluster.namespace {
             Some(given) => given.clone(),
             None => addon
-                .namespace(&print_note)
+                .namespace(&print_event)
                 .await?
                 .map_or_else(|| connection::namespace_of(&addon.client), Ok)?,
         };
         let mut found = GatheredFacts::default();
         if self.sources.has_template_with("cluster") {
-            found = gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &print_note)
+            found = gather_facts(&addon.client, self.domain.as_ref(), addon.timeout, &print_event)
                 .await?;
             found.facts.name = cluster.connection.source()?.context();
         }
@@ -180,24 +185,25 @@ impl LoadedSource {
                 found.domain.as_ref().map_or("unknown".to_owned(), ToString::to_string)
             ));
         }
-        let recipe = self.into_recipe(addon.name.clone(), namespace, found.facts)?;
+        let recipe = self.into_render_input(addon.name.clone(), namespace, found.facts)?;
         Ok((addon, ClusterRender { recipe, trigger: Trigger::Apply, renderer: render_here }))
     }
 }
 
-/// helm asks this thread for the cluster's objects, so a chart is rendered on another.
-async fn render_here(recipe: &RenderInput, wanted: RenderStep) -> Result<Vec<Manifest>, Failure> {
+/// Renders in this process. A chart is rendered on another thread, because helm asks this thread for the
+/// cluster's objects.
+async fn render_here(recipe: &RenderInput, step: RenderStep) -> Result<Vec<Manifest>, Failure> {
     if !recipe.has_chart() {
-        return recipe.render(wanted, &|_| ());
+        return recipe.render(step, &|_| ());
     }
     let recipe = recipe.clone();
     let rendering = tokio::task::spawn_blocking(move || {
         let warnings = RefCell::new(Vec::new());
-        let rendered = recipe.render(wanted, &|line| warnings.borrow_mut().push(line.to_owned()));
+        let rendered = recipe.render(step, &|line| warnings.borrow_mut().push(line.to_owned()));
         (rendered, warnings.into_inner())
     });
     let (rendered, warnings) = rendering.await.map_err(Failure::failed)?;
-    warnings.into_iter().map(ApplyEvent::Warning).for_each(print_note);
+    warnings.into_iter().map(ApplyEvent::Warning).for_each(print_event);
     rendered
 }
 
@@ -210,7 +216,7 @@ pub(super) fn render(
     let namespace = namespace.map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?;
     let objects: Vec<_> = source
         .read()?
-        .into_recipe(name, namespace, ClusterFacts::default())?
+        .into_render_input(name, namespace, ClusterFacts::default())?
         .render(RenderStep::Offline, &|warning| output::warning(warning))?
         .into_iter()
         .map(|manifest| manifest.value)

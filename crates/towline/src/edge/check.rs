@@ -20,34 +20,39 @@ Examples:
 
 It exits with 1 if there is a warning, or no Ingress.";
 
-/// Report what an edge would warn of; it changes nothing
+/// Report the warnings that an edge would give for Ingresses, without changing anything
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
-    /// A YAML or JSON file, a folder of them, or - for stdin, in place of a cluster; may be repeated
+    /// Check files instead of a cluster: a YAML or JSON file, a directory of such files, or - for stdin;
+    /// may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., conflicts_with_all = ["kubeconfig", "context"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     connection: Connection,
-    /// Report only this namespace; in files, it is that of objects which name none [default: all]
+    /// Report only the Ingresses in this namespace; with -f, it is also the namespace of objects that name
+    /// none [default: all namespaces]
     #[arg(short, long)]
     namespace: Option<Namespace>,
-    /// Only Ingresses of this class [default: all]
+    /// Check only the Ingresses of this class [default: all classes]
     #[arg(long, value_name = "NAME")]
     class: Option<ObjectName>,
-    /// With --class, also those that have none
+    /// With --class, also check the Ingresses that have no class
     #[arg(long)]
     default_class: bool,
-    /// As for the edge
+    /// The namespace whose Ingresses hold the default settings for all hosts, in their annotations
+    /// [default: none]
     #[arg(long, value_name = "NS")]
     settings_namespace: Option<Namespace>,
-    /// As for the edge; with -f, it must be among the files
+    /// Read default settings from this ConfigMap of the ingress-nginx controller; "none" ignores that
+    /// ConfigMap. With -f, the ConfigMap must be among the files
     #[arg(long, value_name = "NS/NAME")]
     nginx_configmap: Option<NginxConfigMapChoice>,
-    /// As for the edge
+    /// Allow an ExternalName Service as a backend, which lets an Ingress lead to any host that the edge
+    /// can reach
     #[arg(long)]
     allow_external_names: bool,
-    /// As for the edge
+    /// The firewall's rules, as you pass them to the edge: SecLang files or directories, loaded in order
     #[arg(long, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
     rules: Vec<PathBuf>,
     #[command(flatten)]
@@ -77,32 +82,35 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             rules,
         )?,
     };
-    let is_ingress = |one: &CheckedObject| one.kind == "Ingress";
-    checked.retain(|one| {
-        !is_ingress(one) || namespace.is_none_or(|namespace| namespace == &*one.namespace)
+    let is_ingress = |object: &CheckedObject| object.kind == "Ingress";
+    checked.retain(|object| {
+        !is_ingress(object) || namespace.is_none_or(|namespace| namespace == &*object.namespace)
     });
     if args.format.is_json() {
         output::json(&checked)?;
     } else {
-        let lines =
-            checked.iter().flat_map(|one @ CheckedObject { kind, namespace, name, findings }| {
-                let kind = if is_ingress(one) { String::new() } else { format!("{kind} ") };
+        let lines = checked.iter().flat_map(
+            |object @ CheckedObject { kind, namespace, name, findings }| {
+                let kind = if is_ingress(object) { String::new() } else { format!("{kind} ") };
                 findings.iter().map(move |finding| {
                     format!("{kind}{namespace}/{name}: {:?}: {}", finding.reason, finding.message)
                 })
-            });
+            },
+        );
         output::lines(lines)?;
     }
-    let has_findings = checked.iter().any(|one| !one.findings.is_empty());
+    let has_findings = checked.iter().any(|object| !object.findings.is_empty());
     checked.retain(is_ingress);
     if checked.is_empty() {
         let more = if args.files.is_empty() { "" } else { "; a folder's subfolders are not read" };
         return Err(Failure::failed(format!("there is no such Ingress to check{more}")));
     }
     let all = checked.len();
-    let warned = checked.iter().filter(|one| !one.findings.is_empty()).count();
-    let closed =
-        checked.iter().filter(|one| one.findings.iter().any(|finding| finding.closes)).count();
+    let warned = checked.iter().filter(|object| !object.findings.is_empty()).count();
+    let closed = checked
+        .iter()
+        .filter(|object| object.findings.iter().any(|finding| finding.closes))
+        .count();
     let summary =
         format!("Ingresses: {all}, with warnings: {warned}, with closed routes: {closed}");
     if has_findings {

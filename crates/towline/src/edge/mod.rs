@@ -16,12 +16,13 @@ use towline_kube::{Client, ConfigSource, ObjectKey};
 use towline_runtime::{Failure, files};
 
 use crate::connection::namespace_of;
+use crate::executor::on_one_thread;
 use crate::server::{self, Logging};
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 const LETS_ENCRYPT_STAGING: &str = "https://acme-staging-v02.api.letsencrypt.org/directory";
-/// Unless it is told otherwise, since each has its own connections to every backend.
-const MOST_THREADS: NonZeroU16 = NonZeroU16::new(16).expect("it is not zero");
+/// The cap on the default number of threads, because each thread has its own connections to every backend.
+const MAX_DEFAULT_THREADS: NonZeroU16 = NonZeroU16::new(16).expect("it is not zero");
 
 const HELP: &str = "\
 Examples:
@@ -36,46 +37,50 @@ Examples:
 #[command(after_help = HELP, args_conflicts_with_subcommands = true)]
 pub(crate) struct Command {
     #[command(subcommand)]
-    other: Option<Other>,
+    subcommand: Option<EdgeSubcommand>,
     #[command(flatten)]
     args: Args,
 }
 
 #[derive(clap::Subcommand)]
-enum Other {
+enum EdgeSubcommand {
     Check(check::Args),
 }
 
 #[derive(clap::Args)]
 struct Args {
-    /// Serve the Ingresses of this class
+    /// Serve the Ingresses that have this ingress class
     #[arg(long, env = "TOWLINE_CLASS", value_name = "NAME", default_value = "towline")]
     class: ObjectName,
-    /// Also serve Ingresses that have no class
+    /// Also serve the Ingresses that have no class
     #[arg(long, env = "TOWLINE_DEFAULT_CLASS", value_parser = BoolishValueParser::new())]
     default_class: bool,
-    /// The Ingresses in this namespace set the defaults for all hosts
+    /// The namespace whose Ingresses hold the default settings for all hosts, in their annotations
+    /// [default: none]
     #[arg(long, env = "TOWLINE_SETTINGS_NAMESPACE", value_name = "NS")]
     settings_namespace: Option<Namespace>,
-    /// Take defaults from the ConfigMap of ingress-nginx's controller, or leave it with "none"
+    /// Read default settings from this ConfigMap of the ingress-nginx controller; "none" ignores that
+    /// ConfigMap
     #[arg(long, env = "TOWLINE_NGINX_CONFIGMAP", value_name = "NS/NAME")]
     nginx_configmap: Option<NginxConfigMapChoice>,
-    /// Let an Ingress lead to an ExternalName Service, and so to any host that the edge reaches
+    /// Allow an ExternalName Service as a backend, which lets an Ingress lead to any host that the edge
+    /// can reach
     #[arg(long, env = "TOWLINE_ALLOW_EXTERNAL_NAMES", value_parser = BoolishValueParser::new())]
     allow_external_names: bool,
-    /// Where to listen for HTTP
+    /// The address at which to listen for HTTP
     #[arg(long, env = "TOWLINE_HTTP", value_name = "ADDR", default_value = "[::]:80", value_parser = server::listen_address)]
     http: SocketAddr,
-    /// Where to listen for HTTPS
+    /// The address at which to listen for HTTPS
     #[arg(long, env = "TOWLINE_HTTPS", value_name = "ADDR", default_value = "[::]:443", value_parser = server::listen_address)]
     https: SocketAddr,
-    /// Serve /readyz, /livez and /metrics here, in plain HTTP
+    /// Serve /readyz, /livez and /metrics at this address, over plain HTTP [default: not served]
     #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
     health_listen: Option<SocketAddr>,
-    /// Put this Service's addresses in the status of Ingresses
+    /// Publish this Service's addresses in the status of Ingresses
     #[arg(long, env = "TOWLINE_PUBLISH_SERVICE", value_name = "NS/NAME")]
     publish_service: Option<ObjectKey>,
-    /// Put these there instead [default: the address at which it listens]
+    /// Publish these addresses in the status of Ingresses, instead of a Service's [default: the address at
+    /// which the edge listens]
     #[arg(
         long,
         env = "TOWLINE_PUBLISH_ADDRESS",
@@ -84,67 +89,73 @@ struct Args {
         conflicts_with = "publish_service"
     )]
     publish_address: Vec<Address>,
-    /// The Secret for hosts that have no certificate [default: one that nobody trusts]
+    /// The TLS Secret to serve for hosts that have no certificate [default: a certificate that no client
+    /// trusts]
     #[arg(long, env = "TOWLINE_DEFAULT_CERTIFICATE", value_name = "NS/NAME")]
     default_certificate: Option<ObjectKey>,
-    /// Believe these about the client's address
+    /// The networks of proxies that are trusted to report the client's address [default: none]
     #[arg(long, env = "TOWLINE_TRUSTED_PROXIES", value_name = "CIDR,...")]
     trusted_proxies: Option<Networks>,
-    /// The trusted proxies start each connection with a PROXY header
+    /// Expect a PROXY protocol header on each connection from --trusted-proxies
     #[arg(long, env = "TOWLINE_PROXY_PROTOCOL", value_parser = BoolishValueParser::new())]
     proxy_protocol: bool,
-    /// Close connections past this many
+    /// How many connections may be open at once; further connections are closed
     #[arg(long, env = "TOWLINE_MAX_CONNECTIONS", value_name = "N", default_value = "20000")]
     max_connections: NonZeroU32,
-    /// Close one address's connections past this many
+    /// How many connections one client address may have open at once [default: no limit]
     #[arg(long, env = "TOWLINE_CONNECTIONS_PER_ADDRESS", value_name = "N")]
     connections_per_address: Option<NonZeroU32>,
-    /// Close one address's new connections past this many in a second
+    /// How many new connections one client address may open in a second [default: no limit]
     #[arg(long, env = "TOWLINE_CONNECTION_RATE", value_name = "N")]
     connection_rate: Option<NonZeroU32>,
-    /// Share rates and bans through this Redis or Valkey; keep a password in the variable
+    /// The URL of a Redis or Valkey through which replicas share rate limits and bans; if it has a
+    /// password, pass it in TOWLINE_REDIS
     #[arg(long, env = "TOWLINE_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
-    /// The ACME directory [default: Let's Encrypt]
+    /// The directory URL of the ACME server that issues certificates [default: Let's Encrypt]
     #[arg(long, env = "TOWLINE_ACME_DIRECTORY", value_name = "URL")]
     acme_directory: Option<WebUrl>,
-    /// The one for Ingresses that ask for staging [default: --acme-directory, or Let's Encrypt's staging]
+    /// The ACME directory URL for Ingresses that ask for staging certificates [default: --acme-directory,
+    /// or else Let's Encrypt's staging server]
     #[arg(long, env = "TOWLINE_ACME_STAGING_DIRECTORY", value_name = "URL")]
     acme_staging_directory: Option<WebUrl>,
-    /// The private CA of the directory's server
+    /// A PEM file with the private CA of the ACME server
     #[arg(long, env = "TOWLINE_ACME_CA", value_name = "FILE")]
     acme_ca: Option<PathBuf>,
-    /// The account's contact [default: that of the Ingress which is ordered for]
+    /// The contact address of the ACME account [default: the address that the Ingress being ordered for
+    /// sets]
     #[arg(long, env = "TOWLINE_ACME_EMAIL", value_name = "ADDRESS", value_parser = towline_edge::email)]
     acme_email: Option<String>,
-    /// The wait after an order has failed; it doubles
+    /// How long to wait after a certificate order fails; the delay doubles after each further failure
     #[arg(long, env = "TOWLINE_ACME_RETRY", value_name = "DURATION", default_value = "5m")]
     acme_retry: Period,
-    /// SecLang files or folders, in order, such as the OWASP Core Rule Set's; the firewall is then on for every host
+    /// The firewall's rules, such as the OWASP Core Rule Set: SecLang files or directories, loaded in
+    /// order. They turn the firewall on for every host
     #[arg(long, env = "TOWLINE_RULES", value_name = "PATH", num_args = 1.., value_delimiter = ',')]
     rules: Vec<PathBuf>,
-    /// Add a line of JSON for each request to this file, or - for stdout
+    /// Append a line of JSON for each request to this file, or to stdout for - [default: no access log]
     #[arg(long, env = "TOWLINE_ACCESS_LOG", value_name = "FILE")]
     access_log: Option<PathBuf>,
     /// Also log the values that the firewall's rules match, which may be secrets
     #[arg(long, env = "TOWLINE_LOG_MATCHED_VALUES", value_parser = BoolishValueParser::new())]
     log_matched_values: bool,
-    /// How many threads serve requests [default: one for each processor, up to 16]
+    /// How many threads serve requests [default: one for each core, up to 16]
     #[arg(long, env = "TOWLINE_THREADS", value_name = "N")]
     threads: Option<NonZeroU16>,
-    /// How long it still takes connections after SIGTERM, while /readyz fails
+    /// How long the edge still accepts connections after SIGTERM, while /readyz fails
     #[arg(long, env = "TOWLINE_DRAIN_DELAY", value_name = "DURATION", default_value = "0s")]
     drain_delay: Period,
-    /// How long open requests and WebSockets may go on after that
+    /// How long open requests and WebSockets may continue after --drain-delay has passed
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
-    /// The cluster's kubeconfig [default: as for kubectl, or else the pod's service account]
+    /// The kubeconfig of the cluster [default: $KUBECONFIG or ~/.kube/config, or else the pod's service
+    /// account]
     #[arg(long, env = "TOWLINE_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, env = "TOWLINE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
-    /// Where its Lease and its Secret are [default: the pod's, or the context's]
+    /// The namespace of the edge's Lease and Secret [default: the pod's namespace, or the context's]
     #[arg(short, long, env = "TOWLINE_NAMESPACE")]
     namespace: Option<Namespace>,
     #[command(flatten)]
@@ -159,7 +170,7 @@ impl Args {
                 "--proxy-protocol needs --trusted-proxies, the addresses of the load balancer",
             ));
         }
-        // Parsed here, since clap would quote it in an error.
+        // The URL is parsed here, because clap's error would print it with its password.
         let redis = self
             .redis
             .as_deref()
@@ -178,7 +189,7 @@ impl Args {
         Ok(ProxyOptions {
             threads: self
                 .threads
-                .unwrap_or(processors.unwrap_or(NonZeroU16::MIN).min(MOST_THREADS)),
+                .unwrap_or(processors.unwrap_or(NonZeroU16::MIN).min(MAX_DEFAULT_THREADS)),
             max_connections: self.max_connections.get(),
             connections_per_address: self.connections_per_address,
             connection_rate: self.connection_rate,
@@ -190,8 +201,8 @@ impl Args {
     }
 
     fn acme(&self) -> Result<AcmeOptions, Failure> {
-        let or = |given: Option<&WebUrl>, usual: &str| {
-            given.cloned().map_or_else(|| usual.parse().map_err(Failure::failed), Ok)
+        let or = |given: Option<&WebUrl>, default: &str| {
+            given.cloned().map_or_else(|| default.parse().map_err(Failure::failed), Ok)
         };
         Ok(AcmeOptions {
             directory: or(self.acme_directory.as_ref(), LETS_ENCRYPT)?,
@@ -240,9 +251,9 @@ impl Args {
 }
 
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
-    let Command { other, args } = command;
-    if let Some(Other::Check(args)) = other {
-        return crate::on_one_thread(check::run(args));
+    let Command { subcommand, args } = command;
+    if let Some(EdgeSubcommand::Check(args)) = subcommand {
+        return on_one_thread(check::run(args));
     }
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
         let rules = InstalledRules::load_if_given(&args.rules)?;

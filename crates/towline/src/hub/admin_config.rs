@@ -11,16 +11,16 @@ const HELP: &str = "\
 Examples:
   towline hub admin-config --data-dir hub
 
-  # If someone else may have the old one
+  # If someone else may have the old file
   towline hub admin-config --data-dir hub --revoke";
 
-/// Write DIR/admin.yaml again with a new token, while the hub runs or not
+/// Write DIR/admin.yaml again with a new token; the hub may be running or stopped
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
     #[command(flatten)]
     storage: StorageArgs,
-    /// Also revoke every token that was made for an admin.yaml before
+    /// Also revoke the tokens of every earlier admin.yaml
     #[arg(long)]
     revoke: bool,
 }

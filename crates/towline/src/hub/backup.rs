@@ -12,14 +12,15 @@ use crate::executor;
 use crate::output;
 use crate::storage::{StorageArgs, passphrase};
 
-/// Some ten times what the most clusters and tokens take.
+/// The largest backup that is read. It is about ten times the size of a hub with the most clusters and
+/// tokens.
 const MAX_BYTES: u64 = 1 << 30;
 
 const BACKUP_HELP: &str = "\
 Examples:
   towline hub backup --data-dir hub --passphrase-file passphrase hub.backup
 
-  # Of replicas, with TOWLINE_DATABASE set as for them
+  # For replicas, with TOWLINE_DATABASE set as it is for them
   towline hub backup --data-dir hub --secret-file secret --passphrase-file passphrase hub.backup
 
 Environment:
@@ -38,21 +39,23 @@ Environment:
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Write the hub's CA, clusters, tokens and objects to one encrypted file, while it runs or not
+    /// Back up the hub's CA, clusters, tokens and objects to one encrypted file; the hub may be running or
+    /// stopped
     #[command(after_help = BACKUP_HELP)]
     Backup(BackupArgs),
-    /// Fill an empty folder, or an empty database, from a backup
+    /// Restore a backup into an empty data directory or an empty database
     #[command(after_help = RESTORE_HELP)]
     Restore(BackupArgs),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct BackupArgs {
-    /// The backup, or - for the standard stream
+    /// The backup file, or - for stdout (backup) or stdin (restore)
     file: PathBuf,
     #[command(flatten)]
     storage: StorageArgs,
-    /// The backup's passphrase: one line of 16 characters or more
+    /// A file with the backup's passphrase, which is one line of at least 16 characters [default: the
+    /// value of TOWLINE_PASSPHRASE]
     #[arg(long, env = "TOWLINE_PASSPHRASE_FILE", value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
 }
@@ -67,7 +70,8 @@ fn read(file: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A slip of the hand must not replace the CA's key, or the passphrase, with a backup.
+/// Refuses to write a backup to a terminal, or over a file that is not a backup. A mistyped path must not
+/// replace the CA's key or the passphrase.
 fn check_replaceable(file: &Path) -> Result<(), Failure> {
     let mut start = Vec::new();
     let is_other = file.metadata().is_ok_and(|found| !found.is_file())

@@ -20,14 +20,16 @@ use crate::server::{self, Logging, listen_address};
 use crate::storage::StorageArgs;
 
 const HELP: &str = "\
+The first start writes DIR/ca.crt, and DIR/admin.yaml, which is the administrator's TOWLINE_CONFIG.
+
 Examples:
   # With its own certificate
   towline hub --data-dir hub --url https://hub.example.com:8443
 
-  # With yours
+  # With your certificate
   towline hub --data-dir hub --url https://hub.example.com:8443 --tls-cert tls.crt --tls-key tls.key
 
-  # Behind a load balancer that ends TLS under a private CA
+  # Behind a load balancer that terminates TLS with a certificate from a private CA
   towline hub --data-dir hub --url https://hub.example.com --outer-ca balancer-ca.crt
 
   # As one of several replicas
@@ -37,9 +39,7 @@ Examples:
 Environment:
   TOWLINE_HUB_SECRET   the secret itself, in place of --secret-file";
 
-/// Run the hub, which agents dial and clients use
-///
-/// The first start writes DIR/ca.crt and DIR/admin.yaml, a TOWLINE_CONFIG for the administrator.
+/// Run the hub, which agents dial and clients call
 #[derive(clap::Args)]
 #[command(after_help = HELP, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub(crate) struct Command {
@@ -64,91 +64,98 @@ struct Args {
     /// The address to listen on: IP:PORT, or :PORT for every address
     #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8443", value_parser = listen_address)]
     listen: SocketAddr,
-    /// Where agents and clients reach the hub [default: where it listens]
+    /// The URL at which agents and clients reach the hub [default: the address at which it listens]
     #[arg(long, env = "TOWLINE_URL")]
     url: Option<HubUrl>,
-    /// A PEM certificate chain to serve in place of the hub's own; reloaded when it changes
+    /// A PEM certificate chain to serve instead of the hub's own certificate; it is reloaded when it
+    /// changes
     #[arg(long, env = "TOWLINE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// The PEM key of --tls-cert
+    /// The PEM private key of --tls-cert
     #[arg(long, env = "TOWLINE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The private CA, of a load balancer or of --tls-cert, that clients see at --url
+    /// A PEM file with the private CA of the certificate that clients see at --url: that of a load
+    /// balancer, or of --tls-cert
     #[arg(long, env = "TOWLINE_OUTER_CA", value_name = "FILE")]
     outer_ca: Option<PathBuf>,
-    /// How long an agent's certificate lasts; agents renew by themselves
+    /// How long an agent's certificate is valid; agents renew their certificates automatically
     #[arg(long, env = "TOWLINE_AGENT_CERT_TTL", value_name = "DURATION", default_value = "24h", value_parser = certificate_ttl)]
     agent_cert_ttl: Period,
-    /// How long open requests may go on after SIGTERM
+    /// How long open requests may continue after SIGTERM
     #[arg(long, env = "TOWLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s")]
     drain_timeout: Period,
-    /// How long to go on as before after SIGTERM, while a load balancer turns away from it
+    /// How long the hub keeps serving after SIGTERM, so that a load balancer has time to stop sending it
+    /// traffic
     #[arg(long, env = "TOWLINE_STOP_DELAY", value_name = "DURATION", default_value = "0s")]
     stop_delay: Period,
-    /// How long a watch may be quiet before it gets a filler; set it under any idle timeout. 0 sends none
+    /// How long a watch may be idle before the hub sends a keepalive; keep it under half of any idle
+    /// timeout on the path. 0 sends no keepalives
     #[arg(long, env = "TOWLINE_KEEPALIVE", value_name = "DURATION", default_value = "15s", value_parser = keepalive)]
     keepalive: Period,
-    /// End every watch cleanly at this age, for a load balancer that caps a response's time
+    /// End every watch cleanly after this long, for a load balancer that limits the duration of a response
+    /// [default: no limit]
     #[arg(long, env = "TOWLINE_WATCH_MAX_TIME", value_name = "DURATION", value_parser = a_second_or_more)]
     watch_max_time: Option<Period>,
-    /// How long an agent or its API server may be away before new requests stop waiting for it
+    /// How long an agent or its API server may be unreachable before new requests fail instead of waiting
     #[arg(long, env = "TOWLINE_REQUEST_WAIT", value_name = "DURATION", default_value = "30s")]
     request_wait: Period,
-    /// How long a link that is cut, with all that is in flight on it, waits for its agent
+    /// How long the hub keeps a cut link, with its requests in flight, for the agent to resume
     #[arg(long, env = "TOWLINE_RESUME_TIMEOUT", value_name = "DURATION", default_value = "1m", value_parser = a_second_or_more)]
     resume_timeout: Period,
-    /// How long a watch or a followed log stays open while its cluster is out of reach
+    /// How long a watch or a followed log stays open while its cluster is unreachable
     #[arg(long, env = "TOWLINE_WATCH_OUTAGE", value_name = "DURATION", default_value = "5m", value_parser = a_second_or_more)]
     watch_outage: Period,
-    /// How long known callers are served while the database is out of reach
+    /// How long the hub keeps serving known callers while its database is unreachable
     #[arg(long, env = "TOWLINE_DATABASE_OUTAGE", value_name = "DURATION", default_value = "15m", value_parser = a_second_or_more)]
     database_outage: Period,
-    /// Where to listen for other replicas [default: a free port at the address of --listen]
+    /// The address at which to listen for other replicas [default: a free port at the address of --listen]
     #[arg(long, env = "TOWLINE_REPLICA_LISTEN", value_name = "ADDR", requires = "database", value_parser = listen_address)]
     replica_listen: Option<SocketAddr>,
-    /// The IP address at which other replicas reach this one [default: its own, toward the database]
+    /// The IP address at which other replicas reach this replica [default: the address from which it
+    /// connects to the database]
     #[arg(long, env = "TOWLINE_REPLICA_IP", value_name = "IP", requires = "database", value_parser = replica_ip)]
     replica_ip: Option<IpAddr>,
-    /// Also serve /metrics and /readyz here, in plain HTTP and with no token
+    /// Also serve /metrics and /readyz at this address, over plain HTTP and without a token
     #[arg(long, env = "TOWLINE_METRICS_LISTEN", value_name = "ADDR", value_parser = listen_address)]
     metrics_listen: Option<SocketAddr>,
     /// How many requests one token may have open at once
     #[arg(long, env = "TOWLINE_STREAMS_PER_CALLER", value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     streams_per_caller: u32,
-    /// Memory for responses that callers have not read yet, for each link
+    /// The memory that each link may use for responses that callers have not read yet
     #[arg(long, env = "TOWLINE_LINK_BUFFER_MIB", value_name = "MIB", default_value_t = 192, value_parser = value_parser!(u16).range(4..=768))]
     link_buffer_mib: u16,
-    /// Memory for such responses on all links together
+    /// The memory that all links together may use for responses that callers have not read yet
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]
     hub_buffer_mib: u16,
     /// How long the audit log keeps an event
     #[arg(long, env = "TOWLINE_AUDIT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = retention)]
     audit_retention: Period,
-    /// The size at which its oldest events go sooner
+    /// The size of the audit log beyond which its oldest events are deleted early
     #[arg(long, env = "TOWLINE_AUDIT_MAX_MIB", value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
     audit_max_mib: u32,
-    /// Memory for events that the database has not taken yet
+    /// The memory for audit events that have not been written to the database yet
     #[arg(long, env = "TOWLINE_AUDIT_QUEUE_MIB", value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
     audit_queue_mib: u16,
-    /// What happens while that is full
+    /// What the hub does while the queue of --audit-queue-mib is full
     #[arg(long, env = "TOWLINE_AUDIT_OVERFLOW", value_name = "WHAT", default_value = "drop")]
     audit_overflow: AuditOverflow,
-    /// Record no requests
+    /// Turn the audit log off
     #[arg(long, env = "TOWLINE_NO_AUDIT", value_parser = BoolishValueParser::new())]
     no_audit: bool,
-    /// Do not offer this binary under /towline/download/
+    /// Do not offer the towline binary for download under /towline/download/
     #[arg(long, env = "TOWLINE_NO_DOWNLOAD", value_parser = BoolishValueParser::new())]
     no_download: bool,
-    /// In a pod: its Service, whose names its certificate covers, and whose address is the default --url
+    /// In a pod: the hub's Service; the hub's certificate covers its names, and its address is the default
+    /// --url
     #[arg(long, env = "TOWLINE_SERVICE", value_name = "NAME")]
     service: Option<ObjectName>,
-    /// The cluster's DNS domain, for that Service's full name [default: found in the cluster]
+    /// The cluster's DNS domain, for the full name of --service [default: detected in the cluster]
     #[arg(long, env = "TOWLINE_CLUSTER_DOMAIN", value_name = "DOMAIN")]
     cluster_domain: Option<Domain>,
     /// In a pod: a Secret in which to keep a copy of admin.yaml
     #[arg(long, env = "TOWLINE_ADMIN_SECRET", value_name = "NAME")]
     admin_secret: Option<ObjectName>,
-    /// In a pod: a Secret that stands in for --secret-file; the first replica fills it
+    /// In a pod: a Secret that replaces --secret-file; the first replica writes the secret into it
     #[arg(long, env = "TOWLINE_SEAL_SECRET", value_name = "NAME", requires = "database")]
     seal_secret: Option<ObjectName>,
     /// How many threads serve requests [default: half the cores]
@@ -162,9 +169,9 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AuditOverflow {
-    /// Requests are served, and the log says how many events it lost
+    /// Serve requests, and record in the audit log how many events were lost
     Drop,
-    /// Requests to clusters get 503
+    /// Answer requests to clusters with 503
     Refuse,
 }
 
@@ -190,8 +197,10 @@ fn keepalive(text: &str) -> Result<Period, FlagError> {
     period_between(text, min, ONE_YEAR)
 }
 
-/// Every request passes its link's one task, and each hand-over between threads is a wake-up. With a
-/// thread for every core, those cost more than the last threads add.
+/// Returns the runtime, by default with half as many threads as cores.
+///
+/// Every request passes through its link's single task, and each hand-over between threads is a wake-up.
+/// With a thread for every core, the wake-ups cost more than the last threads add.
 fn runtime(threads: Option<u16>) -> Builder {
     let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     match threads.map_or_else(half, usize::from) {

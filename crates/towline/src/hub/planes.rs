@@ -14,22 +14,27 @@ use crate::storage;
 #[command(next_help_heading = "Planes")]
 #[group(id = "planes")]
 pub(super) struct PlaneArgs {
-    /// A folder with one version's Kubernetes programs, for local planes; may be repeated [default: PATH]
+    /// A directory with the programs of one Kubernetes version, for local planes; may be repeated
+    /// [default: the programs on PATH]
     #[arg(long, env = "TOWLINE_PLANE_PROGRAMS", value_name = "DIR", value_delimiter = ':')]
     plane_programs: Vec<PathBuf>,
-    /// The address of this machine at which workers reach local planes [default: that of --listen, or else loopback]
+    /// The IPv4 address of this machine at which workers reach local planes [default: the address of
+    /// --listen, or else loopback]
     #[arg(long, env = "TOWLINE_PLANE_ADDRESS", value_name = "IP", value_parser = plane_address)]
     plane_address: Option<Ipv4Addr>,
-    /// How many local planes may be awake [default: one for each 700 MiB of memory]
+    /// How many local planes may run at once; hibernated planes do not count [default: one for each 700
+    /// MiB of memory]
     #[arg(long, env = "TOWLINE_MAX_LOCAL_PLANES", value_name = "N")]
     max_local_planes: Option<u16>,
-    /// The image of towline, for hosted planes' agents [default: towline:VERSION]
+    /// The towline image that the agents of hosted planes run [default: towline:VERSION]
     #[arg(long, env = "TOWLINE_PLANE_IMAGE", value_name = "REF")]
     plane_image: Option<Image>,
-    /// Where planes' backups go: a folder, or s3://BUCKET/PREFIX with AWS_* variables [default: DIR/plane-backups]
+    /// Where to store plane backups: a directory, or s3://BUCKET/PREFIX with the AWS_* variables [default:
+    /// DIR/plane-backups]
     #[arg(long, env = "TOWLINE_PLANE_BACKUPS", value_name = "PLACE", hide_env_values = true)]
     plane_backups: Option<String>,
-    /// What they are encrypted with; or set TOWLINE_PLANE_BACKUP_KEY [default: DIR/plane-backup.key, made for the first]
+    /// A file with the key that encrypts plane backups; or put the key in TOWLINE_PLANE_BACKUP_KEY
+    /// [default: DIR/plane-backup.key, which the first backup generates]
     #[arg(
         long,
         env = "TOWLINE_PLANE_BACKUP_KEY_FILE",
@@ -37,10 +42,11 @@ pub(super) struct PlaneArgs {
         hide_env_values = true
     )]
     plane_backup_key_file: Option<PathBuf>,
-    /// How long the certificates of a plane's parts last; they are renewed at two thirds, with a restart
+    /// How long the certificates of a plane's components are valid; the hub renews them after two thirds
+    /// of that time, which restarts the components
     #[arg(long, env = "TOWLINE_PLANE_CERT_TTL", value_name = "DURATION", default_value = "365d", value_parser = certificate_ttl)]
     plane_cert_ttl: Period,
-    /// How long each step of a flow may take
+    /// How long each step may take when the hub creates or changes a plane
     #[arg(long, env = "TOWLINE_PLANE_STEP_TIMEOUT", value_name = "DURATION", default_value = "10m", value_parser = a_second_or_more)]
     plane_step_timeout: Period,
 }

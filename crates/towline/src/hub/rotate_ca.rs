@@ -8,6 +8,8 @@ use crate::output::{self, Format};
 use crate::storage::StorageArgs;
 
 const HELP: &str = "\
+Agents switch to the new CA automatically. An agent that is offline does so when it reconnects.
+
 Examples:
   towline hub rotate-ca --data-dir hub             # a new CA; the old one stays trusted
   towline hub rotate-ca --data-dir hub --status    # which clusters are still behind
@@ -16,21 +18,19 @@ Examples:
   # For a hub that towline install made
   kubectl exec -n towline deployment/towline-hub -- towline hub rotate-ca";
 
-/// Replace the hub's CA, while the hub runs or not
-///
-/// Agents follow by themselves, and those that are offline do when they come back.
+/// Replace the hub's CA; the hub may be running or stopped
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub(crate) struct Args {
     #[command(flatten)]
     storage: StorageArgs,
-    /// Change nothing, and show how the rotation stands
+    /// Show the state of the rotation, and change nothing
     #[arg(long, conflicts_with = "finish")]
     status: bool,
-    /// Stop trusting earlier CAs; kubeconfigs and configs that hold one stop working
+    /// Stop trusting earlier CAs; kubeconfigs and configs that hold an earlier CA stop working
     #[arg(long)]
     finish: bool,
-    /// Finish even if that locks out agents that are offline
+    /// Finish even if that locks out offline agents, which must then enrol again
     #[arg(long, requires = "finish")]
     force: bool,
     #[command(flatten)]
@@ -46,13 +46,13 @@ pub(crate) fn run(Args { storage, status, finish, force, format }: Args) -> Resu
         _ => RotationStep::Rotate,
     };
     executor::on_one_thread(async {
-        let standing = rotation::run_step(&storage, step).await?;
+        let ca_status = rotation::run_step(&storage, step).await?;
         if format.is_json() {
-            return output::json(&standing);
+            return output::json(&ca_status);
         }
-        let CaStatus { digest, earlier, pending_clusters: behind, .. } = standing;
-        let names = output::commas(&behind);
-        let next = match (earlier, behind.is_empty()) {
+        let CaStatus { digest, earlier, pending_clusters, .. } = ca_status;
+        let names = output::commas(&pending_clusters);
+        let next = match (earlier, pending_clusters.is_empty()) {
             (0, true) => "No earlier CA is trusted.".to_owned(),
             (0, false) => format!("No earlier CA is trusted. These must enrol again: {names}"),
             (_, true) => "Every cluster has followed. Renew kubeconfigs and configs, and then run this with --finish.".to_owned(),

@@ -13,7 +13,7 @@ use crate::{flag_value, output};
 
 pub(super) const HELP: &str = "\
 Examples:
-  # With the hub's config at hand
+  # With your config for the hub
   towline install agent --name prod --label env=prod --image IMAGE
 
   # With a token from `towline cluster add`, and no config
@@ -28,20 +28,22 @@ pub(crate) struct Args {
     /// The cluster's name on the hub
     #[arg(long, value_name = "CLUSTER")]
     name: Option<ClusterName>,
-    /// A label for the cluster there; may be repeated
+    /// A label for the cluster on the hub; may be repeated
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = flag_value::label)]
     #[serde(skip)]
     labels: Vec<(LabelKey, LabelValue)>,
-    /// Dial this URL, in place of the hub's own
+    /// The URL at which the agent dials the hub [default: the hub's own URL]
     #[arg(long, value_name = "URL")]
     hub: Option<HubUrl>,
-    /// Do not bind towline:admins and towline:addons to cluster-admin
+    /// Do not bind the groups towline:admins and towline:addons to cluster-admin
     #[arg(long)]
     no_admin_binding: bool,
-    /// Serve only callers in these groups, and pass on no other group
+    /// Serve only callers in one of these groups, and pass no other group on to the cluster [default: all
+    /// groups]
     #[arg(long, value_name = "GROUP,...", value_delimiter = ',', value_parser = allowed_group)]
     allow_groups: Option<Vec<Group>>,
-    /// Enrol afresh: with another hub, under another name, or in place of that name's agent
+    /// Enrol again: with another hub, under another name, or as a replacement for the agent that has this
+    /// name
     #[arg(long)]
     #[serde(skip)]
     rejoin: bool,
@@ -54,7 +56,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn wanted(&self) -> Result<agent::AgentInstaller, Failure> {
+    fn installer(&self) -> Result<agent::AgentInstaller, Failure> {
         Ok(agent::AgentInstaller {
             changes: self.link.with_outer_ca(self.shared.changes(Part::Agent, self)?)?,
             join: join_token(None)?,
@@ -66,15 +68,15 @@ impl Args {
 }
 
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
-    let wanted = args.wanted()?;
+    let installer = args.installer()?;
     let shared = &args.shared;
     if shared.dry_run {
-        if wanted.join.is_none() {
+        if installer.join.is_none() {
             output::note(
                 "No cluster is registered. A new agent needs a token from towline cluster add: in TOWLINE_JOIN now, or as the key \"token\" of a Secret towline-agent-join.",
             );
         }
-        return dry_run(&wanted, shared).await;
+        return dry_run(&installer, shared).await;
     }
     let target = shared.location.target(shared.timeout).await?;
     let hub = Settings::if_any()?.map(Client::new);
@@ -83,20 +85,24 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
         cluster,
         hub,
         domain,
-        is_tunnel_verified: is_proven,
-        admin_groups: bound,
-        allowed_groups: allowed,
-    } = wanted.install(&target, hub.as_ref(), &print_change).await?;
-    let rights = match &bound[..] {
+        is_tunnel_verified,
+        admin_groups,
+        allowed_groups,
+    } = installer.install(&target, hub.as_ref(), &print_change).await?;
+    let rights = match &admin_groups[..] {
         [] => "It binds no role: the hub's callers have only what you bind to their groups."
             .to_owned(),
-        bound => {
-            format!("It binds {} to cluster-admin.", output::commas(bound).replace(',', " and "))
+        admin_groups => {
+            format!(
+                "It binds {} to cluster-admin.",
+                output::commas(admin_groups).replace(',', " and ")
+            )
         }
     };
-    let group = allowed.iter().flatten().next().filter(|_| !bound.contains(&Group::admins()));
+    let group =
+        allowed_groups.iter().flatten().next().filter(|_| !admin_groups.contains(&Group::admins()));
     let group = group.map(|group| format!(" --group {group}")).unwrap_or_default();
-    let next = match is_proven {
+    let next = match is_tunnel_verified {
         true => {
             format!(
                 "A request has passed through its tunnel. Next: towline kubeconfig {cluster}{group}"

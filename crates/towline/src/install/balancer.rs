@@ -24,22 +24,24 @@ Examples:
 #[command(after_help = HELP)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Args {
-    /// Addresses to give, each RANGE a CIDR, FIRST-LAST or one address; may be repeated, and replaces all earlier pools
+    /// A pool of addresses to assign, where each RANGE is a CIDR, FIRST-LAST or one address; may be
+    /// repeated, and replaces all earlier pools
     #[arg(long, value_name = "[NAME=]RANGE,...", value_delimiter = ';')]
     pool: Option<Vec<Pool>>,
-    /// Serve the Services with this loadBalancerClass [default: those with none]
+    /// Serve the Services that have this loadBalancerClass [default: the Services that have no class]
     #[arg(long, value_name = "NAME")]
     class: Option<ClassName>,
-    /// With --class, also serve those with none
+    /// With --class, also serve the Services that have no loadBalancerClass
     #[arg(long)]
     default_class: bool,
-    /// Announce every address on these [default: each on those whose subnet holds it]
+    /// Announce every address on these network interfaces [default: for each address, the interfaces whose
+    /// subnet contains it]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     interface: Option<Vec<InterfaceName>>,
-    /// The port of each node for its probes and metrics [default: 9472]
+    /// The port on each node at which the balancer serves its probes and metrics [default: 9472]
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1024..))]
     health_port: Option<u16>,
-    /// Let Services lose addresses that are no longer in a pool
+    /// Allow Services to lose addresses that are no longer in a pool
     #[arg(long)]
     #[serde(skip)]
     renumber: bool,
@@ -51,12 +53,12 @@ pub(crate) struct Args {
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
     let shared = &args.shared;
     let changes = shared.changes(Part::Balancer, &args)?;
-    let wanted = BalancerInstaller { changes, renumber: args.renumber, adopt: shared.adopt };
+    let installer = BalancerInstaller { changes, renumber: args.renumber, adopt: shared.adopt };
     if shared.dry_run {
-        return dry_run(&wanted, shared).await;
+        return dry_run(&installer, shared).await;
     }
     let InstalledBalancer { namespace, pools, nodes } =
-        wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
+        installer.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let nodes = format!("{nodes} node{}", if nodes == 1 { "" } else { "s" });
     output::lines(
         [format!("The balancer is ready in {namespace}, on {nodes}, with the pools {pools}.")]

@@ -32,64 +32,72 @@ Examples:
   towline install edge --image IMAGE --node-ports 30080,30443 --publish-address 203.0.113.7 \\
     --proxy-protocol --trusted-proxies 10.0.0.7";
 
-/// Install the ingress controller, with its IngressClass and its Service
+/// Install the edge, an ingress controller, with its IngressClass and its Service
 #[derive(clap::Args, Serialize)]
 #[command(after_help = HELP)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Args {
-    /// The name of its IngressClass [default: towline]
+    /// The name of the edge's IngressClass [default: towline]
     #[arg(long, value_name = "NAME")]
     class: Option<ObjectName>,
-    /// Make that the cluster's default, and serve Ingresses that name no class
+    /// Make the edge's IngressClass the cluster's default, and also serve the Ingresses that have no class
     #[arg(long)]
     default_class: bool,
-    /// An Ingress in this namespace may set the defaults for all hosts
+    /// The namespace whose Ingresses hold the default settings for all hosts, in their annotations
+    /// [default: none]
     #[arg(long, value_name = "NAMESPACE")]
     settings_namespace: Option<Namespace>,
-    /// Take defaults from the ConfigMap of ingress-nginx's controller, or leave it with "none"
+    /// Read default settings from this ConfigMap of the ingress-nginx controller; "none" ignores that
+    /// ConfigMap
     #[arg(long, value_name = "NAMESPACE/NAME")]
     nginx_configmap: Option<String>,
-    /// The TLS Secret for hosts that have none
+    /// The TLS Secret to serve for hosts that have no certificate [default: a certificate that no client
+    /// trusts]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     default_certificate: Option<String>,
-    /// The directory of the ACME server to get certificates from [default: Let's Encrypt]
+    /// The directory URL of the ACME server that issues certificates [default: Let's Encrypt]
     #[arg(long, value_name = "URL")]
     acme_directory: Option<WebUrl>,
-    /// The contact of its ACME account
+    /// The contact address of the ACME account [default: the address that the Ingress being ordered for
+    /// sets]
     #[arg(long, value_name = "ADDRESS")]
     acme_email: Option<String>,
-    /// Believe what these say of a client's address
+    /// The networks of proxies that are trusted to report the client's address [default: none]
     #[arg(long, value_name = "CIDR,...", value_delimiter = ',')]
     trusted_proxies: Option<Vec<String>>,
-    /// Connections start with a PROXY protocol header
+    /// Expect a PROXY protocol header on each connection from --trusted-proxies
     #[arg(long)]
     proxy_protocol: bool,
-    /// Log every request, on the pods' stdout
+    /// Log every request on the stdout of the edge's pods
     #[arg(long)]
     access_log: bool,
-    /// SecLang files or folders, in order, such as the OWASP Core Rule Set's; the firewall is then on for every host
+    /// The firewall's rules, such as the OWASP Core Rule Set: SecLang files or directories, loaded in
+    /// order. They turn the firewall on for every host
     #[arg(long = "rules", value_name = "PATH", num_args = 1.., value_delimiter = ',')]
     #[serde(skip)]
     rule_paths: Vec<PathBuf>,
     #[arg(skip)]
     rules: Option<RuleFiles>,
-    /// A Secret whose key "url" leads to the Redis or Valkey in which replicas share their limits
+    /// A Secret whose key "url" holds the URL of a Redis or Valkey, through which replicas share rate
+    /// limits and bans
     #[arg(long, value_name = "NAME")]
     redis_secret: Option<ObjectName>,
-    /// For the load balancer; may be repeated
+    /// An annotation for the Service, such as a setting of its load balancer; may be repeated
     #[arg(long = "service-annotation", value_name = "KEY=VALUE", value_parser = key_value::<LabelKey>)]
     #[serde(serialize_with = "as_map")]
     service_annotations: Vec<(LabelKey, String)>,
-    /// Its Service's loadBalancerClass, which cannot change later
+    /// The loadBalancerClass of the edge's Service, which cannot be changed later
     #[arg(long, value_name = "NAME")]
     load_balancer_class: Option<ClassName>,
-    /// Listen on these ports of the nodes that run it, in place of a load balancer
+    /// Listen on these two ports of the nodes that run the edge, instead of behind a load balancer; it
+    /// requires --publish-address
     #[arg(long, value_name = "HTTP,HTTPS", value_parser = node_ports)]
     node_ports: Option<[u16; 2]>,
-    /// What Ingresses show as their address [default: its load balancer's]
+    /// The addresses to publish in the status of Ingresses [default: the addresses of the edge's load
+    /// balancer]
     #[arg(long, value_name = "ADDRESS,...", value_delimiter = ',')]
     publish_address: Option<Vec<String>>,
-    /// How many pods run [default: 2]
+    /// How many pods to run [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
     replicas: Option<u8>,
     #[command(flatten)]
@@ -119,12 +127,13 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
         )?);
     }
     let shared = &args.shared;
-    let wanted = EdgeInstaller { changes: shared.changes(Part::Edge, &args)?, adopt: shared.adopt };
+    let installer =
+        EdgeInstaller { changes: shared.changes(Part::Edge, &args)?, adopt: shared.adopt };
     if shared.dry_run {
-        return dry_run(&wanted, shared).await;
+        return dry_run(&installer, shared).await;
     }
     let InstalledEdge { namespace, class, addresses } =
-        wanted.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
+        installer.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let access = match addresses.is_empty() {
         true => "Its Service has no address yet; towline status will show it. If no cloud gives one, see: towline install balancer --help".to_owned(),
         false => format!("Point your hosts' DNS at {}.", addresses.join(" and ")),

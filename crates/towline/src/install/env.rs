@@ -1,4 +1,4 @@
-//! Checks the values of `--env` against the flags of the part that is to read them.
+//! Checks the values of `--env` against the flags of the component that will read them.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use towline_runtime::Failure;
 
 use crate::{agent, balancer, edge, hub};
 
-/// Each has a flag here, or the pod's other objects depend on it.
+/// The variables that `--env` may not set. Each has its own flag in `towline install`, or the component's
+/// other objects depend on it.
 const RESERVED: [&str; 22] = [
     "ADMIN_SECRET",
     "ALLOW_GROUPS",
@@ -46,7 +47,8 @@ fn reserved_by(part: Part) -> &'static [&'static str] {
     }
 }
 
-/// A pod would refuse a bad value only once it starts, and pass over a misspelt name.
+/// Checks the variables of `--env`. A pod would reject an invalid value only when it starts, and would
+/// ignore a misspelt name.
 pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Failure> {
     let server = server_command(part);
     let flags: BTreeMap<_, _> =
@@ -90,7 +92,7 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
     Ok(())
 }
 
-/// For a flag of `install` that is handed to the part's own of that name.
+/// Checks the values of an `install` flag that is passed on to the component's flag of the same name.
 pub(super) fn check_flag(part: Part, name: &str, values: &[String]) -> Result<(), Failure> {
     let server = server_command(part);
     let flags = server.get_arguments().filter(|flag| flag.get_long() == Some(name));
@@ -99,7 +101,7 @@ pub(super) fn check_flag(part: Part, name: &str, values: &[String]) -> Result<()
     cause.map_or(Ok(()), |cause| Err(Failure::input(format!("--{name}: {cause}"))))
 }
 
-/// Describes the flags of the command that the part's pods run.
+/// Describes the flags of the command that the component's pods run.
 fn server_command(part: Part) -> clap::Command {
     let augment = match part {
         Part::Hub => hub::Command::augment_args,
@@ -110,7 +112,7 @@ fn server_command(part: Part) -> clap::Command {
     augment(clap::Command::new("server"))
 }
 
-/// Says why `flag` would refuse `value`, if it would.
+/// Returns the reason why `flag` would reject `value`, or `None` if the value is valid.
 fn value_error(flag: &clap::Arg, value: &str) -> Option<String> {
     let alone = clap::Arg::new("value")
         .allow_hyphen_values(true)

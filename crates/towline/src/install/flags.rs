@@ -1,4 +1,5 @@
-//! The flags that the parts of `towline install` share. Each that is an option is serialised under the chart's name for it.
+//! The flags that the subcommands of `towline install` share. Each flag that is an option is serialised
+//! under the chart's name for it.
 
 use std::path::PathBuf;
 
@@ -23,28 +24,29 @@ pub(super) fn as_map<K: Serialize, V: Serialize, S: Serializer>(
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct SharedArgs {
-    /// The image to run; none is published, so push your own [default: towline:VERSION]
+    /// The towline image to run; no image is published, so push your own [default: towline:VERSION]
     #[arg(long, value_name = "REF")]
     image: Option<Image>,
-    /// A Secret in the namespace, for pulling it
+    /// A Secret in the component's namespace, with the credentials to pull the image
     #[arg(long, value_name = "NAME", alias = "pull-secret")]
     image_pull_secret: Option<ObjectName>,
-    /// A variable for the pods, such as TOWLINE_KEEPALIVE=5s; may be repeated
+    /// An environment variable for the pods, such as TOWLINE_KEEPALIVE=5s; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = key_value::<Variable>)]
     #[serde(serialize_with = "as_map")]
     env: Vec<(Variable, String)>,
-    /// A Secret whose keys become variables, such as an HTTPS_PROXY with a password
+    /// A Secret whose keys become environment variables of the pods, such as an HTTPS_PROXY with a
+    /// password
     #[arg(long, value_name = "NAME")]
     env_secret: Option<ObjectName>,
-    /// Run only on nodes with this label; may be repeated
+    /// Run the pods only on nodes with this label; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flag_value::label)]
     #[serde(serialize_with = "as_map")]
     node_selector: Vec<(LabelKey, LabelValue)>,
-    /// Drop an earlier run's option, as in --unset ingress-host or --unset env=NAME
+    /// Remove an option that an earlier run set, as in --unset ingress-host or --unset env=NAME
     #[arg(long, value_name = "OPTION", value_delimiter = ',')]
     #[serde(skip)]
     unset: Vec<String>,
-    /// Take over objects of these names that helm or kubectl made
+    /// Take over existing objects with the same names, which Helm or kubectl created
     #[arg(long)]
     #[serde(skip)]
     pub(super) adopt: bool,
@@ -55,23 +57,24 @@ pub(crate) struct SharedArgs {
     #[command(flatten)]
     #[serde(skip)]
     pub(super) location: TargetArgs,
-    /// For each wait
+    /// How long each wait of the installation may take, such as the wait for the pods to be ready
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     #[serde(skip)]
     pub(super) timeout: Period,
 }
 
-/// What the two ends of a link have.
+/// The flags that the hub and the agent share.
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct LinkArgs {
-    /// How many pods run [default: 1]
+    /// How many pods to run [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=7))]
     replicas: Option<u8>,
-    /// The cluster's DNS domain [default: found in the cluster]
+    /// The cluster's DNS domain [default: detected in the cluster]
     #[arg(long, value_name = "DOMAIN")]
     cluster_domain: Option<Domain>,
-    /// The private CA that clients see at the hub's URL, if a load balancer ends TLS there
+    /// A PEM file with the private CA of the certificate at the hub's URL, if a load balancer terminates
+    /// TLS there
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     outer_ca: Option<PathBuf>,
@@ -91,7 +94,8 @@ impl LinkArgs {
 }
 
 impl SharedArgs {
-    /// `all` is the whole of the flags, with these among them.
+    /// Returns the options that this run sets and unsets. `all` holds all the command's flags, including
+    /// `self`.
     pub(super) fn changes(
         &self,
         part: Part,

@@ -34,47 +34,50 @@ Environment:
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Args {
-    /// Where agents and clients reach it [default: its Ingress, its load balancer, or its Service]
+    /// The URL at which agents and clients reach the hub [default: that of its Ingress, its load balancer
+    /// or its Service]
     #[arg(long)]
     url: Option<HubUrl>,
-    /// A kubernetes.io/tls Secret with the certificate for that URL [default: the hub's own]
+    /// A kubernetes.io/tls Secret with the certificate for the hub's URL [default: a certificate from the
+    /// hub's own CA]
     #[arg(long, value_name = "NAME")]
     tls_secret: Option<ObjectName>,
-    /// Make an Ingress for this host, in place of a load balancer
+    /// Expose the hub through an Ingress for this host, instead of through a load balancer
     #[arg(long, value_name = "HOST")]
     ingress_host: Option<Domain>,
-    /// [default: the cluster's]
+    /// The class of the hub's Ingress [default: the cluster's default class]
     #[arg(long, value_name = "NAME")]
     ingress_class: Option<ObjectName>,
-    /// May be repeated
+    /// An annotation for the hub's Ingress; may be repeated
     #[arg(long = "ingress-annotation", value_name = "KEY=VALUE", value_parser = key_value::<LabelKey>)]
     #[serde(serialize_with = "as_map")]
     ingress_annotations: Vec<(LabelKey, String)>,
-    /// For the load balancer; may be repeated
+    /// An annotation for the Service, such as a setting of its load balancer; may be repeated
     #[arg(long = "service-annotation", value_name = "KEY=VALUE", value_parser = key_value::<LabelKey>)]
     #[serde(serialize_with = "as_map")]
     service_annotations: Vec<(LabelKey, String)>,
-    /// Give its Service an address inside the cluster only
+    /// Give the hub's Service an address only inside the cluster, with no load balancer
     #[arg(long)]
     disable_load_balancer: bool,
-    /// Listen on this port of every node, in place of a load balancer
+    /// Expose the hub on this port of every node, instead of through a load balancer; it requires --url
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
     node_port: Option<u16>,
-    /// The size of its volume [default: 5Gi]
+    /// The size of the volume for the hub's data [default: 5Gi]
     #[arg(long, value_name = "SIZE")]
     db_volume_size: Option<Quantity>,
-    /// Of its volume [default: the cluster's]
+    /// The storage class of the hub's volume [default: the cluster's default class]
     #[arg(long, value_name = "NAME")]
     storage_class: Option<ObjectName>,
-    /// A postgres:// URL, in place of a volume; keep one with a password in the variable
-    // It is read as text, since clap would print a value that it refused.
+    /// A postgres:// URL of a database to use instead of a volume; if it has a password, pass it in
+    /// TOWLINE_DATABASE
+    // The URL is read as text, because clap's error would print it with its password.
     #[arg(long, env = "TOWLINE_DATABASE", value_name = "URL", hide_env_values = true)]
     #[serde(skip)]
     database: Option<String>,
-    /// A Secret of yours whose key "url" is that URL
+    /// An existing Secret whose key "url" holds the database's URL, instead of --database
     #[arg(long, value_name = "NAME", conflicts_with = "database")]
     database_secret: Option<ObjectName>,
-    /// Change between a volume and a database, now that you have moved the data
+    /// Confirm that you have moved the hub's data, to switch between a volume and a database
     #[arg(long)]
     #[serde(skip)]
     data_moved: bool,
@@ -87,7 +90,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn wanted(&self) -> Result<hub::HubInstaller, Failure> {
+    fn installer(&self) -> Result<hub::HubInstaller, Failure> {
         self.database
             .as_deref()
             .and_then(storage::exposed_password_warning)
@@ -105,15 +108,15 @@ impl Args {
 }
 
 pub(super) async fn install(args: Args) -> Result<(), Failure> {
-    let wanted = args.wanted()?;
+    let installer = args.installer()?;
     let shared = &args.shared;
     if shared.dry_run {
-        return dry_run(&wanted, shared).await;
+        return dry_run(&installer, shared).await;
     }
     let target = shared.location.target(shared.timeout).await?;
     let path = towline_client::config_path()?;
     let hub::InstalledHub { namespace, url, reached_at, domain, config } =
-        wanted.install(&target, &path, &print_change).await?;
+        installer.install(&target, &path, &print_change).await?;
     let access = match &reached_at {
         Some(at) => format!("The fleet page is at {at}/towline/."),
         None => format!(

@@ -14,7 +14,7 @@ use towline_runtime::Failure;
 pub(crate) use self::report::print_change;
 pub(crate) use self::target::TargetArgs;
 
-/// Put a part of towline into a cluster, or upgrade the one that is there
+/// Install or upgrade a hub, an agent, an edge or a balancer in a cluster
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  towline install hub --image IMAGE\n  towline install agent --name prod --image IMAGE\n  towline install edge --image IMAGE\n  towline install balancer --pool 192.168.1.240/28 --image IMAGE"
@@ -23,7 +23,7 @@ pub(crate) enum Command {
     /// Install a hub, wait for its address, and write your config for it
     #[command(after_help = hub::HELP)]
     Hub(hub::Args),
-    /// Install an agent, register its cluster, and wait until a request passes
+    /// Install an agent, register its cluster, and wait until a request passes through the tunnel
     #[command(after_help = agent::HELP)]
     Agent(agent::Args),
     Edge(edge::Args),

@@ -5,15 +5,16 @@ use towline_install::Installer;
 use towline_runtime::{Failure, yaml};
 
 use super::flags::SharedArgs;
-use crate::addon::print_note;
+use crate::addon::print_event;
 use crate::output;
 
-/// kubectl copies an object into an annotation, which holds 256 KiB. JSON's escapes need some of that.
+/// The largest object that a client-side `kubectl apply` is sure to accept. kubectl copies the object into
+/// an annotation, which holds 256 KiB, and JSON's escapes need some of that.
 const MAX_CLIENT_SIDE_BYTES: usize = 200 << 10;
 
-/// Prints a change on stdout, and any other note on stderr.
-pub(crate) fn print_change(note: ApplyEvent) {
-    match note {
+/// Prints a change on stdout, and any other event on stderr.
+pub(crate) fn print_change(event: ApplyEvent) {
+    match event {
         ApplyEvent::Change(change) if change.action == Action::Unchanged => {}
         ApplyEvent::Change(change) => {
             let line = match change.action {
@@ -24,18 +25,18 @@ pub(crate) fn print_change(note: ApplyEvent) {
                 Action::Deleted => format!("{} deleted", change.object),
                 _ => change.to_string(),
             };
-            // A reader that has gone must not stop it half way.
+            // A closed stdout must not stop an installation half way.
             let _ = output::lines([line].into_iter());
         }
-        other => print_note(other),
+        other => print_event(other),
     }
 }
 
 pub(super) async fn dry_run<R: Installer>(
-    recipe: &R,
+    installer: &R,
     SharedArgs { location, .. }: &SharedArgs,
 ) -> Result<(), Failure> {
-    let objects = recipe
+    let objects = installer
         .render(location.namespace.clone(), location.find_installation(R::PART).await?.as_ref())
         .await?;
     let texts = Vec::from_iter(objects.iter().map(yaml::write_for_kubectl));

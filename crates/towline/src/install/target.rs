@@ -1,4 +1,4 @@
-//! The flags that say in which cluster and namespace a part is installed.
+//! The flags that say in which cluster and namespace a component is installed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,13 @@ use crate::output;
 /// How long a dry run tries to read the options of an earlier run.
 const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Which cluster, and where in it.
+/// The cluster and the namespace of a component.
 #[derive(clap::Args)]
 pub(crate) struct TargetArgs {
     #[command(flatten)]
     pub(crate) connection: Connection,
-    /// [default: where it is installed, or else towline; for a balancer, towline-balancer]
+    /// The component's namespace [default: where it is already installed, or else towline; for a balancer,
+    /// towline-balancer]
     #[arg(short, long)]
     pub(crate) namespace: Option<Namespace>,
 }
@@ -32,7 +33,8 @@ impl TargetArgs {
         })
     }
 
-    /// For a dry run, which works without a cluster too.
+    /// Looks up the existing installation for a dry run. Returns `None` if it cannot be read, because a
+    /// dry run also works without a cluster.
     pub(super) async fn find_installation(
         &self,
         part: Part,

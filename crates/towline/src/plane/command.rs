@@ -14,21 +14,21 @@ Examples:
   # On the hub's machine
   towline plane create dev
 
-  # As pods in the cluster \"big\", asleep when unused, and gone in two days
+  # As pods in the cluster \"big\", hibernated when idle, and deleted after two days
   towline plane create pr-142 --host big --idle 30m --lifetime 2d
 
-  # Asleep at night
+  # Hibernated at night
   towline plane create team --sleep '0 20 * * *' --wake '0 7 * * 1-5' --time-zone Europe/Berlin
 
 For every other setting, write a Plane and give it to towline apply; see: towline schema plane";
 
-/// Create, hibernate, wake and back up control planes that the hub runs
+/// Create, hibernate, wake and back up planes, which are clusters whose control plane the hub runs
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  towline plane create dev\n  towline kubeconfig dev --write\n  towline plane hibernate dev"
 )]
 pub(crate) enum Command {
-    /// Create a plane, which is then a cluster of that name
+    /// Create a plane, which the hub then serves as a cluster of the same name
     #[command(after_help = CREATE_HELP)]
     Create {
         #[command(flatten)]
@@ -39,101 +39,108 @@ pub(crate) enum Command {
     /// List the planes
     #[command(after_help = "Example:\n  towline plane list -o json")]
     List(Format),
-    /// Show a plane, with the steps of its last flows and their times
+    /// Show a plane's state, and the steps and durations of its recent changes
     #[command(after_help = "Example:\n  towline plane show dev")]
     Show {
+        /// The plane's name
         name: ClusterName,
         #[command(flatten)]
         format: Format,
     },
-    /// Remove its workers and stop it; its objects stay
+    /// Stop a plane and remove its workers, but keep its objects
     #[command(after_help = "Example:\n  towline plane hibernate dev")]
     Hibernate {
         #[command(flatten)]
         operation: OperationArgs,
-        /// Even if a webhook would block waking, or a pod of a Job or of no controller would be lost
+        /// Hibernate even if a webhook would block waking, or if a Job's pod or a pod without a controller
+        /// would be lost
         #[arg(long)]
         force: bool,
     },
-    /// Start one that is hibernated; by default any request does that too
+    /// Start a hibernated plane; by default, any request to the plane also wakes it
     #[command(after_help = "Example:\n  towline plane wake dev")]
     Wake(OperationArgs),
-    /// Check every part, and mend what differs; this also tries again after a failure
+    /// Check a plane's components and repair any differences; this also retries after a failure
     #[command(after_help = "Example:\n  towline plane reconcile dev")]
     Reconcile(OperationArgs),
-    /// Go to another patch release, or to the next minor version
+    /// Upgrade a plane to another patch release, or to the next minor version
     #[command(after_help = "Example:\n  towline plane upgrade dev --version 1.34")]
     Upgrade {
         #[command(flatten)]
         operation: OperationArgs,
-        /// For a hosted plane, with all three numbers
+        /// The Kubernetes version to upgrade to, such as 1.34; a hosted plane needs all three numbers
         #[arg(long)]
         version: KubernetesVersion,
     },
-    /// Delete a plane with all its objects; its backups stay
+    /// Delete a plane with all its objects; its backups are kept
     #[command(after_help = "Example:\n  towline plane delete dev --yes")]
     Delete {
         #[command(flatten)]
         operation: OperationArgs,
-        /// Even if its host or an extension does not answer, which leaves what they hold
+        /// Continue even if the host cluster or an extension does not respond, which leaves their
+        /// resources behind
         #[arg(long)]
         force: bool,
-        /// Do not ask for its name
+        /// Do not ask you to type the plane's name
         #[arg(short, long)]
         yes: bool,
     },
-    /// Write an encrypted backup to the hub's --plane-backups, and print its id
+    /// Write an encrypted backup of a plane to the hub's --plane-backups, and print the backup's id
     #[command(after_help = "Example:\n  towline plane backup dev")]
     Backup(OperationArgs),
-    /// List a plane's backups, also once it is deleted
+    /// List a plane's backups, even after the plane is deleted
     #[command(after_help = "Example:\n  towline plane backups dev")]
     Backups {
+        /// The plane's name
         name: ClusterName,
         #[command(flatten)]
         format: Format,
     },
-    /// Bring a plane back from a backup, or clone one under a new name
+    /// Restore a plane from a backup, or clone a plane under a new name
     #[command(
         after_help = "Examples:\n  towline plane restore dev --yes\n  towline plane restore copy --from dev"
     )]
     Restore {
         #[command(flatten)]
         operation: OperationArgs,
-        /// The plane whose backup it is [default: NAME]
+        /// The plane whose backup to restore; another name than NAME makes a clone [default: NAME]
         #[arg(long, value_name = "PLANE")]
         from: Option<ClusterName>,
-        /// [default: the latest]
+        /// The backup's id, from `towline plane backups` [default: the latest backup]
         #[arg(long, value_name = "ID")]
         backup: Option<BackupId>,
         #[command(flatten)]
         host: HostArgs,
-        /// Run a new plane on the hub's machine, wherever the backup's ran
+        /// Run a new plane on the hub's machine [default: where the plane in the backup ran]
         #[arg(long, conflicts_with = "host")]
         local: bool,
-        /// Do not ask for its name before its objects are replaced
+        /// Replace an existing plane's objects without asking you to type its name
         #[arg(short, long)]
         yes: bool,
     },
-    /// Write what a machine needs to become a node
+    /// Write the files that a machine needs to join a plane as a worker
     #[command(
         after_help = "Examples:\n  towline plane join dev --node edge-1 --dir edge-1\n  towline plane join dev --node edge-1 --json"
     )]
     Join {
+        /// The plane's name
         name: ClusterName,
-        /// The node's name
+        /// The name of the new node
         #[arg(long)]
         node: NodeName,
-        /// The folder to write [default: the node's name]
+        /// The directory to write the files to [default: the node's name]
         #[arg(long)]
         dir: Option<PathBuf>,
-        /// Print it all as JSON, keys too, and write nothing
+        /// Print everything as JSON, including the keys, instead of writing files
         #[arg(long, conflicts_with = "dir")]
         json: bool,
     },
-    /// Revoke a node's worker, and delete its Node
+    /// Remove a worker from a plane: revoke its access to the hub, and delete its Node
     #[command(after_help = "Example:\n  towline plane leave dev --node edge-1")]
     Leave {
+        /// The plane's name
         name: ClusterName,
+        /// The name of the node to remove
         #[arg(long)]
         node: NodeName,
     },
@@ -143,12 +150,13 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct OperationArgs {
+    /// The plane's name
     #[arg(value_parser = objects::Plane::check_name)]
     pub(super) name: ClusterName,
-    /// How long to wait; the hub goes on after that
+    /// How long to wait for the change; the hub continues it after a timeout
     #[arg(long, value_name = "DURATION", default_value = "15m")]
     pub(super) timeout: Period,
-    /// Return once the hub has accepted it
+    /// Return as soon as the hub has accepted the change
     #[arg(long, conflicts_with = "timeout")]
     pub(super) no_wait: bool,
 }

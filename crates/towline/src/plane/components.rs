@@ -1,4 +1,4 @@
-//! What a plane's own processes run. No user types these.
+//! The hidden subcommands that a plane's own processes run. Users do not type them.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ pub(crate) enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<OsString>,
     },
-    /// In the folder of the API server's files.
+    /// Run a plane's agent, from the directory that holds the API server's files
     #[command(hide = true, after_help = "Example:\n  towline plane run-agent")]
     RunAgent(Logging),
 }
@@ -54,7 +54,7 @@ pub(super) fn run(command: Command) -> Result<(), Failure> {
         admin_binding: true,
         cluster_domain: Some(domain),
         health_listen: None,
-        // Its API server is stopping too.
+        // The drain is short, because the plane's API server is stopping too.
         drain_timeout: Period::from_secs(2),
     };
     server::run(&logging, tokio::runtime::Builder::new_current_thread(), async |stop| {

@@ -7,7 +7,7 @@ use towline_runtime::Failure;
 
 use crate::output;
 
-/// How long a pipe, in place of a person, gets to give the name.
+/// How long to wait for the name when stdin is not a terminal.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Succeeds if `name` is typed on stdin. `consequence` completes the sentence "This ...".

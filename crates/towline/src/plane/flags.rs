@@ -15,16 +15,16 @@ use crate::flag_value;
 
 #[derive(clap::Args)]
 pub(crate) struct HostArgs {
-    /// Run it as pods in this enrolled cluster, and not on the hub's machine
+    /// Run the plane as pods in this enrolled cluster [default: as processes on the hub's machine]
     #[arg(long, value_name = "CLUSTER")]
     host: Option<ClusterName>,
-    /// The namespace there [default: towline-planes]
+    /// The namespace for the plane's pods in the --host cluster [default: towline-planes]
     #[arg(short, long, requires = "host")]
     namespace: Option<Namespace>,
-    /// Of etcd's volume there [default: the cluster's]
+    /// The storage class of etcd's volume in the --host cluster [default: that cluster's default class]
     #[arg(long, value_name = "NAME", requires = "host")]
     storage_class: Option<ObjectName>,
-    /// Give its API server a Service of type LoadBalancer there, for workers
+    /// Expose the plane's API server to workers through a LoadBalancer Service in the --host cluster
     #[arg(long, requires = "host")]
     load_balancer: bool,
 }
@@ -39,44 +39,46 @@ impl HostArgs {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("timed").multiple(true))]
 pub(crate) struct SpecArgs {
-    /// Of Kubernetes, such as 1.34 [default: the newest that the hub has; with --host, 1.34.3]
+    /// The Kubernetes version, such as 1.34 [default: the newest version that the hub has; with --host,
+    /// 1.34.3]
     #[arg(long)]
     version: Option<KubernetesVersion>,
     #[command(flatten)]
     host: HostArgs,
-    /// A label for its cluster; may be repeated
+    /// A label for the plane's cluster; may be repeated
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = flag_value::label)]
     labels: Vec<(LabelKey, LabelValue)>,
-    /// Its DNS domain [default: cluster.local]
+    /// The plane's DNS domain [default: cluster.local]
     #[arg(long, alias = "cluster-domain")]
     domain: Option<Domain>,
-    /// Each node gets a /24 of it
+    /// The network for the addresses of pods; each node gets a /24 of it
     #[arg(long, value_name = "CIDR", default_value_t = Networks::default().pods)]
     pod_network: Network,
+    /// The network for the cluster IPs of Services
     #[arg(long, value_name = "CIDR", default_value_t = Networks::default().services)]
     service_network: Network,
-    /// An Extension that it requires; may be repeated
+    /// An Extension that the plane requires, such as one that provides workers; may be repeated
     #[arg(long = "extension", value_name = "NAME")]
     extensions: Vec<ObjectName>,
-    /// Hibernate when no request has been open for this long
+    /// Hibernate the plane when no request has been open for this long [default: never]
     #[arg(long, value_name = "DURATION")]
     idle: Option<Period>,
-    /// Hibernate at these times
+    /// Hibernate the plane on this cron schedule
     #[arg(long, value_name = "CRON", group = "timed")]
     sleep: Option<Cron>,
-    /// Wake at these times
+    /// Wake the plane on this cron schedule
     #[arg(long, value_name = "CRON", group = "timed")]
     wake: Option<Cron>,
-    /// Back up at these times
+    /// Back up the plane on this cron schedule
     #[arg(long, value_name = "CRON", group = "timed")]
     backup_schedule: Option<Cron>,
-    /// That of those times [default: UTC]
+    /// The time zone of --sleep, --wake and --backup-schedule [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "timed")]
     time_zone: Option<TimeZoneName>,
-    /// How many backups are kept [default: 14]
+    /// How many backups to keep [default: 14]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,
-    /// Delete it this long after its creation
+    /// Delete the plane this long after its creation [default: never]
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<Period>,
 }

@@ -16,18 +16,18 @@ pub(super) async fn join(
     node: &NodeName,
     folder: Option<PathBuf>,
 ) -> Result<(), Failure> {
-    let joining = hub.add_worker(plane, node).await?;
-    let Some(folder) = folder else { return output::json(&joining) };
-    write_node_dir(&folder, &joining, &serde_json::Value::Null)?;
+    let bootstrap = hub.add_worker(plane, node).await?;
+    let Some(folder) = folder else { return output::json(&bootstrap) };
+    write_node_dir(&folder, &bootstrap, &serde_json::Value::Null)?;
     output::note(format_args!(
         "Wrote {}. Copy it to the machine, which must reach {} and {}. Before {:.0}, run these in it, with a kubelet no newer than {}:",
         folder.display(),
-        joining.server,
-        joining.token.hub,
-        joining.expires,
-        joining.version
+        bootstrap.server,
+        bootstrap.token.hub,
+        bootstrap.expires,
+        bootstrap.version
     ));
-    let host = joining.token.hub.host();
+    let host = bootstrap.token.hub.host();
     if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
         output::warning(
             "only this machine reaches the hub at that URL; give the hub another --url, or the worker --hub",

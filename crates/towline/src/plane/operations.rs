@@ -12,7 +12,7 @@ use super::progress;
 use crate::output;
 
 impl OperationArgs {
-    /// Waits for what was asked, and says how the plane then stands.
+    /// Waits for the flow that the hub has accepted, and then prints the plane's state.
     async fn follow(
         &self,
         hub: &Client,
@@ -20,7 +20,7 @@ impl OperationArgs {
         kind: FlowKind,
     ) -> Result<(), Failure> {
         let name = &self.name;
-        let asked = accepted.generation;
+        let generation = accepted.generation;
         if self.no_wait {
             return output::lines([format!("plane \"{name}\" is {}", accepted.state)].into_iter());
         }
@@ -30,7 +30,7 @@ impl OperationArgs {
             None => return Err(Failure::failed(format!("plane \"{name}\" was deleted meanwhile"))),
             Some(plane) => {
                 let is_done = plane.flows.iter().any(|flow| {
-                    (flow.kind, flow.state) == (kind, Phase::Done) && flow.generation >= asked
+                    (flow.kind, flow.state) == (kind, Phase::Done) && flow.generation >= generation
                 });
                 match (kind, plane.state.as_str()) {
                     (FlowKind::Backup, _) if is_done => output::commas(plane.last_backup),
@@ -58,8 +58,13 @@ impl OperationArgs {
         output::lines([line].into_iter())
     }
 
-    async fn order(&self, hub: &Client, order: PlaneAction, kind: FlowKind) -> Result<(), Failure> {
-        self.follow(hub, hub.start_plane_action(&self.name, order).await?, kind).await
+    async fn start(
+        &self,
+        hub: &Client,
+        action: PlaneAction,
+        kind: FlowKind,
+    ) -> Result<(), Failure> {
+        self.follow(hub, hub.start_plane_action(&self.name, action).await?, kind).await
     }
 }
 
@@ -107,17 +112,17 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         Command::List(format) => progress::list(&hub.planes().await?, &format),
         Command::Show { name, format } => progress::show(&hub.plane(&name).await?, &format),
         Command::Hibernate { operation, force } => {
-            operation.order(hub, PlaneAction::Hibernate { force }, FlowKind::Hibernate).await
+            operation.start(hub, PlaneAction::Hibernate { force }, FlowKind::Hibernate).await
         }
-        Command::Wake(operation) => operation.order(hub, PlaneAction::Wake, FlowKind::Wake).await,
+        Command::Wake(operation) => operation.start(hub, PlaneAction::Wake, FlowKind::Wake).await,
         Command::Reconcile(operation) => {
-            operation.order(hub, PlaneAction::Reconcile, FlowKind::Reconcile).await
+            operation.start(hub, PlaneAction::Reconcile, FlowKind::Reconcile).await
         }
         Command::Upgrade { operation, version } => {
-            operation.order(hub, PlaneAction::Upgrade { version }, FlowKind::Upgrade).await
+            operation.start(hub, PlaneAction::Upgrade { version }, FlowKind::Upgrade).await
         }
         Command::Backup(operation) => {
-            operation.order(hub, PlaneAction::Backup, FlowKind::Backup).await
+            operation.start(hub, PlaneAction::Backup, FlowKind::Backup).await
         }
         Command::Delete { operation, force, yes } => {
             if !yes {
@@ -127,7 +132,7 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                     &format!("deletes plane \"{}\" with all its objects", operation.name),
                 )?;
             }
-            operation.order(hub, PlaneAction::Delete { force }, FlowKind::Delete).await
+            operation.start(hub, PlaneAction::Delete { force }, FlowKind::Delete).await
         }
         Command::Backups { name, format } => {
             format.list(&hub.plane_backups(&name).await?, ["ID", "KIB", "NOTE"], |backup| {

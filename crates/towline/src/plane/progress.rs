@@ -1,4 +1,4 @@
-//! Showing planes, and their flows' steps as they go.
+//! Prints planes, and the steps of their flows as they run.
 
 use std::collections::HashSet;
 
@@ -10,32 +10,35 @@ use towline_runtime::Failure;
 
 use crate::output::{self, Format};
 
-fn seconds(began: Option<Timestamp>, ended: Option<Timestamp>) -> String {
-    let time = began.map(|began| ended.unwrap_or_else(Timestamp::now).duration_since(began));
+fn seconds(started: Option<Timestamp>, finished: Option<Timestamp>) -> String {
+    let time =
+        started.map(|started| finished.unwrap_or_else(Timestamp::now).duration_since(started));
     time.map(|time| format!("{:.1} s", time.as_secs_f64().max(0.0))).unwrap_or_default()
 }
 
-fn step_line(Step { name, state, started: began, finished: ended, message, .. }: &Step) -> String {
+fn step_line(Step { name, state, started, finished, message, .. }: &Step) -> String {
     let why = message.as_ref().map(|why| format!("  {why}")).unwrap_or_default();
-    format!("  {name:<27} {:<9} {:>7}{why}", output::json_name(state), seconds(*began, *ended))
+    format!("  {name:<27} {:<9} {:>7}{why}", output::json_name(state), seconds(*started, *finished))
         .trim_end()
         .to_owned()
 }
 
-/// Each step goes to stderr when it is over, and whenever it has something new to wait for.
+/// Waits until the plane reaches `goal`. Returns `None` if the plane has been deleted.
+///
+/// Each step is printed on stderr when it finishes, and whenever it waits for something new.
 pub(crate) async fn follow(
     hub: &Client,
     plane: PlaneStatus,
     timeout: Period,
     goal: PlaneGoal,
 ) -> Result<Option<PlaneStatus>, Failure> {
-    let asked = plane.generation;
+    let generation = plane.generation;
     let mut shown = HashSet::new();
     let show = |plane: &PlaneStatus| {
         for flow in plane
             .flows
             .iter()
-            .filter(|flow| flow.generation >= asked || flow.state == Phase::Running)
+            .filter(|flow| flow.generation >= generation || flow.state == Phase::Running)
         {
             if shown.insert((flow.started, String::new(), None)) {
                 output::note(format_args!("{} plane \"{}\"", flow.kind.plane_state(), plane.name));

@@ -19,6 +19,8 @@ use crate::connection::{self, Connection};
 use crate::output::{self, Format};
 
 const HELP: &str = "\
+It needs no hub. Progress goes to stderr, and only the addresses of load balancers go to stdout.
+
 Examples:
   towline wait deployment/web job/migrate --timeout 10m --fail-fast
   towline wait -f k8s/
@@ -33,66 +35,68 @@ Conditions:
   condition=TYPE[=STATUS]           as for kubectl
   jsonpath={PATH}[=VALUE]           as for kubectl
   cel=EXPRESSION                    over self, metadata, spec, status and data
-  no-nodes, no-running-pods         in the whole cluster, or by -n and -l
+  no-nodes, no-running-pods         in the whole cluster, or as selected by -n and -l
   no-pod-endpoints=CIDR[,CIDR]      no Endpoints or EndpointSlice has an address there
 
 Exit codes: 0 done, 1 failed for good, 2 bad input, 3 timed out, 4 unreachable or not allowed";
 
-/// Past the timeout and the explanation. Only a credential plugin that hangs gets that far.
+/// How long after the timeout the process is ended, which leaves time to explain the failure. Only a
+/// credential plugin that hangs makes a wait take that long.
 const WATCHDOG_DELAY: Duration = Duration::from_secs(20);
 
-/// Wait until objects are ready, or say why they never will be
-///
-/// It needs no hub. Progress goes to stderr, and only the addresses of load balancers to stdout.
+/// Wait until objects are ready, or explain why they are not
 #[derive(clap::Args)]
 #[command(after_help = HELP, group = clap::ArgGroup::new("selection").multiple(true))]
 pub(crate) struct Args {
-    /// KIND/NAME..., KIND NAME..., or KIND[,KIND] with -l, --field-selector or --all
+    /// The objects to wait for: KIND/NAME..., KIND NAME..., or KIND[,KIND] with -l, --field-selector or
+    /// --all
     #[arg(value_name = "OBJECT")]
     objects: Vec<String>,
-    /// The objects in a file, a folder, or - for stdin; may be repeated
+    /// Wait for the objects in this file, in this directory, or on stdin for -; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", conflicts_with_all = ["selection", "all_namespaces"])]
     files: Vec<PathBuf>,
-    /// Objects with these labels
+    /// Wait for the objects that match this label selector
     #[arg(short = 'l', long, group = "selection")]
     selector: Option<String>,
-    /// Objects with these fields
+    /// Wait for the objects that match this field selector
     #[arg(long, value_name = "SELECTOR", group = "selection", requires = "objects")]
     field_selector: Option<String>,
-    /// Every object of the kind
+    /// Wait for every object of the kind
     #[arg(long, group = "selection", requires = "objects")]
     all: bool,
-    /// How many objects a selector must match [default: 1]
+    /// The least number of objects that a selector or --all must match [default: 1]
     #[arg(long, value_name = "N", requires_all = ["selection", "objects"])]
     min_count: Option<usize>,
-    /// What to wait for; may be repeated, and all must hold [default: ready]
+    /// The condition to wait for, as listed below; may be repeated, and all conditions must hold [default:
+    /// ready]
     #[arg(long = "for", value_name = "CONDITION")]
     until: Vec<String>,
-    /// For each object, one --for is enough
+    /// For each object, require only one of the --for conditions
     #[arg(long)]
     any: bool,
-    /// Fail as soon as this holds for any object; may be repeated
+    /// Fail as soon as this condition holds for any object; may be repeated
     #[arg(long, value_name = "CONDITION")]
     fail_on: Vec<String>,
-    /// Also fail on a crash loop or an image that cannot be pulled
+    /// Also fail as soon as a pod is in a crash loop or cannot pull its image
     #[arg(long)]
     fail_fast: bool,
-    /// Wait on past failures that are final, in case someone mends them
+    /// Keep waiting after a failure that is normally final, in case someone fixes it
     #[arg(long, conflicts_with = "fail_fast")]
     keep_waiting: bool,
-    /// All must hold for this long, without a break
+    /// Require all conditions to hold for this long without interruption
     #[arg(long, value_name = "DURATION")]
     stable_for: Option<Period>,
-    /// How long to wait; 0 looks once
+    /// How long to wait; 0 checks once
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
-    /// A file of ReadinessRules, or a folder of them; may be repeated
+    /// A file or a directory of ReadinessRules, which define when a kind of object is ready; may be
+    /// repeated
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
-    /// [default: the context's]
+    /// The namespace of the objects [default: the context's namespace]
     #[arg(short, long)]
     namespace: Option<Namespace>,
-    /// With a selector: in every namespace
+    /// With a selector or --all, look in every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     #[command(flatten)]
@@ -115,8 +119,8 @@ fn parse_all<T: std::str::FromStr<Err = ExpressionError>>(
 }
 
 impl Args {
-    /// All but its targets, which may need the context's namespace.
-    fn wanted(&self) -> Result<WaitSpec, Failure> {
+    /// Builds the wait's spec without its targets, which may need the context's namespace.
+    fn spec(&self) -> Result<WaitSpec, Failure> {
         let mut conditions = Vec::new();
         let mut absences = Vec::new();
         for until in parse_all("--for", &self.until)? {
@@ -129,7 +133,7 @@ impl Args {
                 }),
             }
         }
-        // A variable that was not set would otherwise select everything.
+        // An unset shell variable gives an empty selector, which would select everything.
         if [&self.selector, &self.field_selector]
             .into_iter()
             .flatten()
@@ -140,7 +144,7 @@ impl Args {
             ));
         }
         let fail_on: Vec<WaitCondition> = parse_all("--fail-on", &self.fail_on)?;
-        let goal = WaitCriteria {
+        let criteria = WaitCriteria {
             conditions,
             any: self.any,
             fail_on,
@@ -150,7 +154,7 @@ impl Args {
         };
         Ok(WaitSpec {
             targets: Vec::new(),
-            criteria: goal,
+            criteria,
             absences,
             stable_for: self.stable_for,
             timeout: self.timeout,
@@ -178,9 +182,9 @@ impl Args {
             if let Some(given) =
                 self.namespace.as_ref().filter(|given| target.namespace.as_ref() != Some(given))
             {
-                let place = document.location(&["metadata", "namespace"]);
+                let location = document.location(&["metadata", "namespace"]);
                 return Err(Failure::input(format!(
-                    "{place}: the object names another namespace than -n {given}"
+                    "{location}: the object names another namespace than -n {given}"
                 )));
             }
             targets.push(target);
@@ -190,23 +194,23 @@ impl Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<(), Failure> {
-    let mut wanted = args.wanted()?;
+    let mut spec = args.spec()?;
     let mut documents = Vec::new();
     let mut reader = manifest::Reader::default();
     for path in &args.files {
-        // A pipe's first half may have failed.
+        // An empty input is an error, because the command that feeds the pipe may have failed.
         let more = reader.read(path)?;
         if more.is_empty() {
             return Err(Failure::input(format!("there is no object in -f {}", path.display())));
         }
         documents.extend(more);
     }
-    // Bad input is told first, whatever is wrong with the kubeconfig.
-    wanted.targets = args.targets(
+    // Invalid input is reported before any problem with the kubeconfig.
+    spec.targets = args.targets(
         &documents,
         &args.namespace.clone().map_or_else(|| "default".parse(), Ok).map_err(Failure::input)?,
     )?;
-    wanted.check()?;
+    spec.check()?;
     let timeout = args.timeout;
     std::thread::spawn(move || {
         std::thread::sleep(timeout.duration() + WATCHDOG_DELAY);
@@ -217,27 +221,25 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     });
     let client = args.connection.client().await?;
     let of_context = || connection::namespace_of(&client);
-    wanted.targets =
+    spec.targets =
         args.targets(&documents, &args.namespace.clone().map_or_else(of_context, Ok)?)?;
     drop(documents);
-    if wanted.criteria.is_readiness() {
-        wanted.targets.retain(|target| !target.hints.as_ref().is_some_and(|it| it.is_excluded));
+    if spec.criteria.is_readiness() {
+        spec.targets.retain(|target| !target.hints.as_ref().is_some_and(|it| it.is_excluded));
     }
-    if wanted.targets.is_empty() && wanted.absences.is_empty() {
+    if spec.targets.is_empty() && spec.absences.is_empty() {
         output::note(format_args!("every object is left out by its annotation {WAIT_ANNOTATION}"));
         let outcome = WaitOutcome { result: WaitResult::Met, progress: Default::default() };
         return if args.format.is_json() { output::json(&outcome) } else { Ok(()) };
     }
 
     let with_namespaces = args.all_namespaces
-        || wanted.targets.iter().any(|target| target.namespace != wanted.targets[0].namespace);
-    let outcome = wait_with_progress(Arc::new(client), &wanted, with_namespaces).await?;
+        || spec.targets.iter().any(|target| target.namespace != spec.targets[0].namespace);
+    let outcome = wait_with_progress(Arc::new(client), &spec, with_namespaces).await?;
     if args.format.is_json() {
         output::json(&outcome)?;
     } else if outcome.result == WaitResult::Met {
-        output::lines(
-            outcome.progress.objects.iter().flat_map(|finding| finding.addresses.clone()),
-        )?;
+        output::lines(outcome.progress.objects.iter().flat_map(|report| report.addresses.clone()))?;
     }
-    check_outcome(&outcome, &wanted, with_namespaces)
+    check_outcome(&outcome, &spec, with_namespaces)
 }

@@ -1,4 +1,5 @@
-//! A wait's progress on stderr: a tree that is drawn again on a terminal, and elsewhere a line for each change.
+//! Prints a wait's progress on stderr: a tree that is redrawn on a terminal, and elsewhere a line for each
+//! change.
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
@@ -11,14 +12,14 @@ use towline_kube::Client;
 use towline_ready::{ObjectReport, WaitOutcome, WaitProgress, WaitResult, WaitSpec, render_tree};
 use towline_runtime::{Failure, FailureKind, env_var};
 
-/// At the end, those that hold a wait up.
+/// The most objects that are listed as unmet when a wait ends.
 const MAX_UNMET: usize = 50;
 const DEFAULT_HEIGHT: u16 = 24;
 
 struct ProgressDisplay {
     with_namespaces: bool,
     is_interactive: bool,
-    /// The lines of the last progress.
+    /// The lines of the last progress report.
     shown: Vec<String>,
 }
 
@@ -39,7 +40,7 @@ impl ProgressDisplay {
         Self { with_namespaces, is_interactive, shown: Vec::new() }
     }
 
-    /// Takes the tree away.
+    /// Erases the tree from the terminal.
     fn clear(&mut self) {
         write(&self.take_erase_sequence());
     }
@@ -51,23 +52,23 @@ impl ProgressDisplay {
         }
     }
 
-    fn show(&mut self, WaitProgress { objects, warning: trouble }: &WaitProgress) {
-        let trouble =
-            trouble.iter().map(|trouble| format!("warning: {}", printable(trouble, 1000)));
+    fn show(&mut self, WaitProgress { objects, warning }: &WaitProgress) {
+        let warning =
+            warning.iter().map(|warning| format!("warning: {}", printable(warning, 1000)));
         if !self.is_interactive {
             let with_pods =
-                objects.iter().flat_map(|finding| [finding].into_iter().chain(&finding.causes));
+                objects.iter().flat_map(|report| [report].into_iter().chain(&report.causes));
             return self.log(
-                trouble
-                    .chain(with_pods.map(|finding| finding.summary(self.with_namespaces)))
+                warning
+                    .chain(with_pods.map(|report| report.summary(self.with_namespaces)))
                     .collect(),
             );
         }
         let height =
             terminal_size_of(std::io::stderr()).map_or(DEFAULT_HEIGHT, |(_, Height(rows))| rows);
         let max_lines = usize::from(height).saturating_sub(2).max(1);
-        let done = objects.iter().filter(|finding| finding.met == Some(true)).count();
-        let mut lines: Vec<String> = trouble
+        let done = objects.iter().filter(|report| report.met == Some(true)).count();
+        let mut lines: Vec<String> = warning
             .chain(render_tree(
                 objects.iter().take(max_lines),
                 self.with_namespaces,
@@ -77,7 +78,8 @@ impl ProgressDisplay {
             .collect();
         lines.push(format!("{done} of {} done", objects.len()));
         if lines != self.shown {
-            // A line that wrapped could not be erased by counting, so wrapping is off meanwhile.
+            // A wrapped line could not be erased by counting lines, so wrapping is off while the tree is
+            // drawn.
             write(&format!("{}\x1b[?7l{}\x1b[?7h", self.take_erase_sequence(), joined(&lines)));
             self.shown = lines;
         }
@@ -89,15 +91,11 @@ impl ProgressDisplay {
         self.shown = lines;
     }
 
-    fn finish(
-        &mut self,
-        WaitOutcome { result: end, progress: last }: &WaitOutcome,
-        now: Timestamp,
-    ) {
+    fn finish(&mut self, WaitOutcome { result, progress }: &WaitOutcome, now: Timestamp) {
         let (met, unmet): (Vec<&ObjectReport>, Vec<_>) =
-            last.objects.iter().partition(|finding| finding.met == Some(true));
-        self.log(met.iter().map(|finding| finding.summary(self.with_namespaces)).collect());
-        if *end != WaitResult::Unreachable && !unmet.is_empty() {
+            progress.objects.iter().partition(|report| report.met == Some(true));
+        self.log(met.iter().map(|report| report.summary(self.with_namespaces)).collect());
+        if *result != WaitResult::Unreachable && !unmet.is_empty() {
             let gap = if self.is_interactive { "" } else { "\n" };
             write(&format!(
                 "{gap}{}",
@@ -107,49 +105,49 @@ impl ProgressDisplay {
     }
 }
 
-/// Waits, with its progress on stderr.
+/// Runs a wait, and prints its progress on stderr.
 pub(crate) async fn wait_with_progress(
     client: Arc<Client>,
-    wanted: &WaitSpec,
+    spec: &WaitSpec,
     with_namespaces: bool,
 ) -> Result<WaitOutcome, Failure> {
     let mut display = ProgressDisplay::new(with_namespaces);
-    let outcome = towline_ready::wait(client, wanted, |progress| display.show(&progress)).await;
+    let outcome = towline_ready::wait(client, spec, |progress| display.show(&progress)).await;
     display.clear();
     outcome.inspect(|outcome| display.finish(outcome, Timestamp::now()))
 }
 
 /// Turns an outcome that is not a success into the error that the command ends with.
 pub(crate) fn check_outcome(
-    WaitOutcome { result: end, progress: last }: &WaitOutcome,
-    wanted: &WaitSpec,
+    WaitOutcome { result, progress }: &WaitOutcome,
+    spec: &WaitSpec,
     with_namespaces: bool,
 ) -> Result<(), Failure> {
-    let mut unmet = last.objects.iter().filter(|finding| finding.met == Some(false));
-    let first = unmet.next().map(|finding| finding.summary(with_namespaces));
+    let mut unmet = progress.objects.iter().filter(|report| report.met == Some(false));
+    let first = unmet.next().map(|report| report.summary(with_namespaces));
     let others = Some(unmet.count())
         .filter(|count| *count > 0)
         .map(|count| format!(" (and {count} more)"))
         .unwrap_or_default();
-    let trouble = last
+    let warning = progress
         .warning
         .as_ref()
-        .map(|trouble| format!("; {}", printable(trouble, 1000)))
+        .map(|warning| format!("; {}", printable(warning, 1000)))
         .unwrap_or_default();
     let unstable = || {
-        wanted.stable_for.map_or("all holds, but could not be confirmed".to_owned(), |stable| {
+        spec.stable_for.map_or("all holds, but could not be confirmed".to_owned(), |stable| {
             format!("all holds, but has not for {stable}")
         })
     };
     let first = first.unwrap_or_else(unstable);
-    let timeout = wanted.timeout;
-    Err(match end {
+    let timeout = spec.timeout;
+    Err(match result {
         WaitResult::Met => return Ok(()),
         WaitResult::Failed => Failure::failed(first),
         WaitResult::TimedOut => Failure::new(
             FailureKind::TimedOut,
-            format!("timed out after {timeout}: {first}{others}{trouble}"),
+            format!("timed out after {timeout}: {first}{others}{warning}"),
         ),
-        WaitResult::Unreachable => Failure::access(format!("gave up after {timeout}{trouble}")),
+        WaitResult::Unreachable => Failure::access(format!("gave up after {timeout}{warning}")),
     })
 }

@@ -7,10 +7,10 @@ use towline_addon::ApplyEvent;
 
 use crate::output;
 
-/// Prints a note, unless the same line has been printed before.
-pub(crate) fn print_note(note: ApplyEvent) {
+/// Prints an event on stderr, unless the same line has been printed before.
+pub(crate) fn print_event(event: ApplyEvent) {
     thread_local!(static PRINTED: RefCell<HashSet<String>> = RefCell::default());
-    let line = match note {
+    let line = match event {
         ApplyEvent::Change(change) => change.to_string(),
         ApplyEvent::Waiting(cause) => format!("waiting: {cause}"),
         ApplyEvent::Warning(warning) => format!("warning: {warning}"),
