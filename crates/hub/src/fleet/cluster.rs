@@ -317,17 +317,18 @@ impl Cluster {
     /// Returns when the cluster last had a link, if that time should be stored. While the cluster has a link,
     /// the stored time may lag by `slack`.
     pub(crate) fn last_seen_to_store(&self, slack: Duration) -> Option<Timestamp> {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         let (seen, slack) = match state.connected {
             // The replica that holds the link stores the time.
             true if state.links.is_empty() => return None,
             true => (now_millis(), slack),
             false => (state.since?, Duration::ZERO),
         };
-        state
-            .stored_last_seen
-            .is_none_or(|stored| stored + slack < seen)
-            .then(|| *state.stored_last_seen.insert(seen))
+        state.stored_last_seen.is_none_or(|stored| stored + slack < seen).then_some(seen)
+    }
+
+    pub(crate) fn set_stored_last_seen(&self, seen: Timestamp) {
+        self.state.lock().stored_last_seen = Some(seen);
     }
 
     pub(crate) fn describe(&self) -> v1::Cluster {

@@ -164,13 +164,14 @@ impl Fleet {
     /// Stores when each cluster last had a link, so that a restarted hub can still say how long a cluster has
     /// been disconnected. For a connected cluster, the stored time may lag by `slack`.
     pub(crate) async fn store_last_seen(&self, store: &Store, slack: Duration) {
-        let due =
-            |cluster: &Arc<Cluster>| Some((cluster.record.id, cluster.last_seen_to_store(slack)?));
-        let last_seen: Vec<_> = self.all().iter().filter_map(due).collect();
-        for batch in last_seen.chunks(1000) {
-            if store_call(store.mark_seen(batch)).await.is_err() {
+        let due = |cluster: Arc<Cluster>| Some((cluster.last_seen_to_store(slack)?, cluster));
+        let due: Vec<_> = self.all().iter().cloned().filter_map(due).collect();
+        for batch in due.chunks(1000) {
+            let rows = Vec::from_iter(batch.iter().map(|(seen, cluster)| (cluster.record.id, *seen)));
+            if store_call(store.mark_seen(&rows)).await.is_err() {
                 return;
             }
+            batch.iter().for_each(|(seen, cluster)| cluster.set_stored_last_seen(*seen));
         }
     }
 }

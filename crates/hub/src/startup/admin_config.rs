@@ -48,6 +48,7 @@ pub(super) async fn write_admin_config(hub: &Hub, storage: &HubStorage) -> Resul
 pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
     let mut seen = None;
     let mut reported = None;
+    let mut is_config_stale = false;
     loop {
         tokio::time::sleep(CA_CHECK_INTERVAL).await;
         let step = async {
@@ -59,12 +60,13 @@ pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
             };
             let old = hub.certificates.authority();
             if new.trusted() == old.trusted() {
-                return Ok(());
+                return if is_config_stale { write_admin_config(hub, storage).await } else { Ok(()) };
             }
             if new.first() != old.first() {
                 return Err(Failure::failed("the stored CA is now another hub's"));
             }
             hub.certificates.adopt(new)?;
+            is_config_stale = true;
             let new = hub.certificates.authority();
             let digest = new.certificate().digest();
             let earlier = new.trusted().len() - 1;
@@ -78,6 +80,12 @@ pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
             write_admin_config(hub, storage).await
         };
         let problem = step.await.err().map(|failure| failure.message);
+        if problem.is_some() {
+            // The next round reads the CA again, and repeats what has failed.
+            seen = None;
+        } else if seen.is_some() {
+            is_config_stale = false;
+        }
         if let Some(new) = problem.as_ref().filter(|_| problem != reported) {
             tracing::warn!("cannot follow a change of the CA: {new}");
         }

@@ -25,6 +25,7 @@ impl Resource for Plane {
             require_maps(object, &[&["spec", field]])?;
         }
         require_unit(object, &["spec", "lifetime"])?;
+        require_unit(object, &["spec", "hibernation", "idle"])?;
         if object["spec"]["version"].is_number() {
             let problem = "put it in quotes, since as a number 1.30 is 1.3";
             return Err(ValidationError::at(&["spec", "version"], problem));
