@@ -3,6 +3,8 @@
 //! A pod's certificate names no address and has no known CA, and many pods run old servers. rustls
 //! refuses certificates of X.509 version 1, small keys, CBC and RSA key exchange, all of which nginx
 //! accepts. So these connections use s2n-tls, over the same aws-lc.
+//!
+//! [`connect`] is the whole interface. This crate does not know HTTP messages, routes or settings.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -29,7 +31,7 @@ fn config(protocol: &str) -> Result<Config, Error> {
     builder.build()
 }
 
-/// Shakes hands over `stream`. `name` is sent by SNI, unless it is an address.
+/// Performs the TLS handshake over `stream`. `name` is sent by SNI, unless it is an IP address.
 pub async fn connect(
     stream: impl Io + 'static,
     name: &str,

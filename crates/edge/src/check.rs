@@ -1,4 +1,4 @@
-//! The report that an edge would give, before there is one.
+//! Reports the findings that an edge would raise, without running an edge.
 
 use std::sync::Arc;
 
@@ -16,12 +16,16 @@ use crate::report;
 use crate::snapshot::{Selection, Snapshot};
 use crate::watches::Watches;
 
+/// One object that was checked, with its findings.
 #[derive(Debug, Serialize)]
 pub struct CheckedObject {
-    /// `Ingress`, or `ConfigMap` for that of ingress-nginx.
+    /// The object's kind: `Ingress`, or `ConfigMap` for ingress-nginx's ConfigMap.
     pub kind: &'static str,
+    /// The object's namespace.
     pub namespace: Arc<str>,
+    /// The object's name.
     pub name: Arc<str>,
+    /// What is wrong with the object. It is empty if all is well.
     pub findings: Vec<Finding>,
 }
 
@@ -103,7 +107,8 @@ pub(crate) fn snapshot_of(
     Ok(snapshot)
 }
 
-/// A Service, Secret or ConfigMap that is not among `documents` is taken to be sound.
+/// Checks the Ingresses in manifests. `namespace` is for objects that name none. A Service, Secret or
+/// ConfigMap that is not among `documents` is assumed to exist and be valid.
 pub fn check_files(
     documents: &[Document],
     namespace: &str,
@@ -115,7 +120,7 @@ pub fn check_files(
     Ok(checked(&mut snapshot, installed))
 }
 
-/// It changes nothing.
+/// Checks the Ingresses in a cluster. It only reads from the API server.
 pub async fn check_cluster(
     client: Client,
     selection: Selection,

@@ -11,18 +11,20 @@ pub(crate) fn port_of<'a>(service: &'a Service, port: &Port) -> Option<&'a Servi
         .spec
         .ports
         .iter()
-        .filter(|its| its.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
-        .find(
-            |its| {
-                if port.name.is_empty() { its.port == port.number } else { its.name == port.name }
-            },
-        )
+        .filter(|candidate| candidate.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+        .find(|candidate| {
+            if port.name.is_empty() {
+                candidate.port == port.number
+            } else {
+                candidate.name == port.name
+            }
+        })
 }
 
-/// Those that are ready; if there is none, those that still serve while they terminate.
+/// Returns the ready endpoints, or if there are none, the terminating endpoints that still serve.
 fn targets<'a>(port_name: &str, slices: impl Iterator<Item = &'a EndpointSlice>) -> Vec<Target> {
     let mut ready = Vec::new();
-    let mut leaving = Vec::new();
+    let mut terminating = Vec::new();
     for slice in slices {
         let Some(port) = slice.ports.iter().find(|port| port.name == port_name) else { continue };
         for endpoint in &slice.endpoints {
@@ -32,12 +34,12 @@ fn targets<'a>(port_name: &str, slices: impl Iterator<Item = &'a EndpointSlice>)
             };
             match (endpoint.conditions.ready, endpoint.conditions.serving) {
                 (None | Some(true), _) => ready.push(SocketAddr::new(ip, port.port)),
-                (_, Some(true)) => leaving.push(SocketAddr::new(ip, port.port)),
+                (_, Some(true)) => terminating.push(SocketAddr::new(ip, port.port)),
                 _ => {}
             }
         }
     }
-    let mut all = if ready.is_empty() { leaving } else { ready };
+    let mut all = if ready.is_empty() { terminating } else { ready };
     // A dual-stack Service lists each pod twice.
     if all.iter().any(SocketAddr::is_ipv4) {
         all.retain(SocketAddr::is_ipv4);

@@ -1,8 +1,8 @@
 //! The ingress controller.
 //!
-//! Annotations become settings, and Ingresses a route table for `towline-proxy`, with no I/O.
-//! [`run`] keeps that table true and has the proxy serve it; [`check_files`] and [`check_cluster`]
-//! give its warnings without serving. This crate does not know the hub, and handles no request.
+//! Annotations become settings, and Ingresses a route table for `towline-proxy`, with no I/O. [`run()`]
+//! keeps that table up to date and has the proxy serve it. [`check_files`] and [`check_cluster`] return
+//! its [`Finding`]s without serving. This crate does not know the hub, and handles no request.
 
 mod check;
 mod controller;

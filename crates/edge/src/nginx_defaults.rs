@@ -1,7 +1,7 @@
 //! Finds the ConfigMap of ingress-nginx's controller, and says what it means for an Ingress. It does no I/O.
 //!
-//! A guard in that ConfigMap covers Ingresses that show no sign of it. So until the operator has
-//! chosen to use it or to leave it, those that were written for ingress-nginx stay closed.
+//! A guard in that ConfigMap covers Ingresses that show no sign of it. So until the operator has chosen
+//! to use or ignore the ConfigMap, the Ingresses that were written for ingress-nginx stay closed.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -12,7 +12,8 @@ use crate::finding::{Finding, Reason};
 use crate::objects::ConfigMap;
 use crate::settings::{NginxConfigMap, Product, Settings};
 
-/// How the names end that ingress-nginx's chart, its manifests and Kubernetes distributions give it.
+/// The suffixes of the ConfigMap's name in ingress-nginx's chart, its manifests and Kubernetes
+/// distributions.
 const USUAL_NAMES: [&str; 5] = [
     "ingress-nginx-controller",
     "nginx-ingress-controller",
@@ -24,15 +25,19 @@ const USUAL_NAMES: [&str; 5] = [
 /// The value of `--nginx-configmap`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NginxConfigMapChoice {
+    /// This ConfigMap gives the defaults for every Ingress.
     Use(ObjectKey),
+    /// No ConfigMap of ingress-nginx is used. The flag's value is `none`.
     Ignore,
 }
 
-/// The text is no [`NginxConfigMapChoice`].
+/// Why a text is not a valid [`NginxConfigMapChoice`].
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidNginxChoice {
+    /// The text is not `none`, and has no namespace.
     #[error("write NAMESPACE/NAME, or none")]
     NoNamespace,
+    /// The namespace or the name is malformed.
     #[error(transparent)]
     Key(InvalidObjectKey),
 }
@@ -57,14 +62,14 @@ fn is_the_controllers(key: &ObjectKey, object: &ConfigMap) -> bool {
     is_labelled || USUAL_NAMES.iter().any(|usual| key.name.ends_with(usual))
 }
 
-/// Queries that find the usual ones among a cluster's ConfigMaps, without listing them all.
+/// Returns list queries that find ingress-nginx's usual ConfigMaps, without listing all ConfigMaps.
 pub fn nginx_configmap_queries() -> impl Iterator<Item = String> {
     let by_name = USUAL_NAMES.into_iter().map(|name| format!("fieldSelector=metadata.name={name}"));
     let by_label = ["ingress-nginx", "rke2-ingress-nginx"];
     by_name.chain(by_label.map(|name| format!("labelSelector=app.kubernetes.io/name={name}")))
 }
 
-/// If this ConfigMap is ingress-nginx's and holds a guard, what the operator must be told.
+/// Returns the message for the operator, if this ConfigMap is ingress-nginx's and holds a guard.
 pub fn undecided_nginx_configmap(object: &serde_json::Value) -> Option<String> {
     let text = |field: &str| object["metadata"][field].as_str();
     let mut defaults = NginxDefaults::new(None);
@@ -76,10 +81,11 @@ pub fn undecided_nginx_configmap(object: &serde_json::Value) -> Option<String> {
 #[derive(Default)]
 pub(crate) struct NginxDefaults {
     choice: Option<NginxConfigMapChoice>,
-    /// The chosen one, or else all that were found. One that is deleted stays as it last was.
+    /// The chosen ConfigMap, or else all that were found. A deleted ConfigMap keeps its last content.
     found: BTreeMap<ObjectKey, (BTreeMap<String, String>, NginxConfigMap)>,
     is_deleted: bool,
-    /// Any namespace can make such a ConfigMap, so a running edge looks for no further one.
+    /// Set after the first table. Any namespace can create such a ConfigMap, so a running edge ignores
+    /// new ones.
     pub(crate) has_stopped_looking: bool,
 }
 
@@ -88,7 +94,7 @@ impl NginxDefaults {
         Self { choice, ..Self::default() }
     }
 
-    /// It returns whether anything has changed.
+    /// Records a ConfigMap or its deletion, and returns whether anything has changed.
     pub(crate) fn set(&mut self, key: &ObjectKey, object: Option<&ConfigMap>) -> bool {
         let known = self.found.get(key);
         if self
@@ -98,7 +104,7 @@ impl NginxDefaults {
         {
             let was_deleted = std::mem::replace(&mut self.is_deleted, object.is_none());
             if was_deleted != self.is_deleted
-                && known.is_some_and(|(data, _)| object.is_none_or(|its| its.data == *data))
+                && known.is_some_and(|(data, _)| object.is_none_or(|object| object.data == *data))
             {
                 return true;
             }
@@ -130,7 +136,7 @@ impl NginxDefaults {
         all.find(|(_, read)| self.choice.is_none() && test(read))
     }
 
-    /// What the operator has yet to decide.
+    /// Returns a message about a ConfigMap with guards that the operator has yet to decide on.
     pub(crate) fn undecided(&self) -> Option<String> {
         let (key, read) = self.first_undecided(|read| !read.guards.is_empty())?;
         Some(format!(
@@ -139,7 +145,7 @@ impl NginxDefaults {
         ))
     }
 
-    /// What the edge's log says of it.
+    /// Returns the warnings about the ConfigMap for the edge's log.
     pub(crate) fn notes(&self) -> Vec<String> {
         let of_used = self.in_use().into_iter().flat_map(|(key, read)| {
             read.findings().map(move |finding| format!("ConfigMap {key}: {}", finding.message))
@@ -152,7 +158,8 @@ impl NginxDefaults {
         of_used.chain(deleted).chain(self.undecided().or(unused)).collect()
     }
 
-    /// One that nobody has decided on, and that holds defaults.
+    /// Returns a ConfigMap that holds defaults and that the operator has not decided on, with its
+    /// finding.
     pub(crate) fn unused(&self) -> Option<(&ObjectKey, Finding)> {
         let (key, read) = self.first_undecided(|read| !read.known_keys.is_empty())?;
         let keys = read.known_keys.join(", ");
@@ -162,7 +169,7 @@ impl NginxDefaults {
         Some((key, Finding::new(Reason::NginxConfigMap, text)))
     }
 
-    /// Why a route with these settings may not be guarded as it was.
+    /// Returns a finding if a route with these settings may be less guarded than under ingress-nginx.
     pub(crate) fn finding(&self, settings: &Settings, has_class: bool) -> Option<Finding> {
         let finding =
             |text: String, closes| Some(Finding::new(Reason::NginxConfigMap, text).closing(closes));
@@ -177,7 +184,7 @@ impl NginxDefaults {
             let message = format!("in the ConfigMap {key}, {}", cause.message);
             return Some(Finding { reason: Reason::NginxConfigMap, message, closes: true });
         }
-        // An Ingress with no class and no settings was the default controller's.
+        // An Ingress with no class and no settings belonged to the default controller.
         match (self.undecided(), settings.written_for) {
             (_, Some(Product::Towline | Product::BunkerWeb)) => None,
             (Some(text), written_for) => finding(text, written_for.is_some() || !has_class),
@@ -192,7 +199,7 @@ impl NginxDefaults {
         }
     }
 
-    /// Whether nothing is known of it, as in a check of files that lack it.
+    /// Returns whether nothing is known of the ConfigMap, as in a check of files that lack it.
     pub(crate) fn is_unknown(&self) -> bool {
         self.choice.is_none() && self.found.is_empty()
     }

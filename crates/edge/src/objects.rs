@@ -1,4 +1,4 @@
-//! As much of Kubernetes' objects as the edge reads.
+//! The fields of Kubernetes objects that the edge reads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// Structs in which every field may be missing or null.
+/// Defines structs in which every field may be missing or null.
 macro_rules! lenient {
     ($($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
         #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -72,7 +72,7 @@ lenient! {
 }
 
 impl Ingress {
-    /// Whether it serves ACME's challenges and nothing else, as those do that cert-manager makes.
+    /// Returns whether the Ingress serves only ACME's challenges, as cert-manager's solvers do.
     pub(crate) fn is_acme_solver(&self) -> bool {
         let mut paths = self.spec.rules.iter().flat_map(|rule| &rule.http.paths).peekable();
         self.spec.default_backend.is_none()
@@ -80,7 +80,7 @@ impl Ingress {
             && paths.all(|path| path.path.starts_with(crate::settings::ACME_CHALLENGES))
     }
 
-    /// Those of its rules.
+    /// Returns the valid hosts of the Ingress's rules.
     pub(crate) fn hosts(&self) -> impl Iterator<Item = towline_proxy::Host> {
         self.spec.rules.iter().flat_map(|rule| rule.host.parse())
     }
@@ -99,7 +99,7 @@ impl ConfigMap {
         self.data.keys().chain(self.binary_data.keys()).map(String::as_str).collect()
     }
 
-    /// kubectl puts a file that is not UTF-8 under `binaryData`.
+    /// Returns a key's value as text. kubectl puts a file that is not UTF-8 under `binaryData`.
     pub(crate) fn text(&self, key: &str) -> Option<String> {
         let binary =
             || towline_runtime::files::decode(&BASE64.decode(self.binary_data.get(key)?).ok()?);
@@ -113,7 +113,7 @@ impl fmt::Display for Port {
     }
 }
 
-/// One of those in an Ingress's status.
+/// An IP address or a host name in an Ingress's status.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -122,7 +122,7 @@ pub struct Address {
     pub(crate) hostname: Option<String>,
 }
 
-/// The text is no [`Address`].
+/// The text is not a valid [`Address`].
 #[derive(Debug, thiserror::Error)]
 #[error("{text:?} is neither an IP address nor a host name")]
 pub struct InvalidAddress {

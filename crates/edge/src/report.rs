@@ -1,4 +1,4 @@
-//! All that is wrong with the Ingresses that an edge serves. It does no I/O.
+//! Collects all findings about the Ingresses that an edge serves. It does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +54,7 @@ fn about_certificate(snapshot: &Snapshot, claim: &HostClaim, now: Timestamp) -> 
     Some(problem)
 }
 
-/// An auth URL that the edge itself serves, on a route that asks that same URL.
+/// Reports an auth URL that the edge itself serves, on a route that asks that same URL.
 fn about_auth_loop(table: &Translation, claim: &HostClaim) -> Option<String> {
     let url = claim.ingress_host.settings.access.external.url.as_ref()?;
     let (host, path) = url.destination(claim.ingress_host.host.as_str())?;

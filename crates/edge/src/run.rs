@@ -20,30 +20,41 @@ use crate::objects::Address;
 use crate::snapshot::Selection;
 use crate::watches::Watches;
 
-/// How often the API server is looked after, and for how long it must be away to count as that.
+/// How often the edge checks for an API server outage, and how long a failure must last to count as one.
 const OUTAGE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// All that `towline edge` is told by its flags.
+/// The options that the flags of `towline edge` set.
 pub struct Options {
+    /// Which Ingresses are served.
     pub selection: Selection,
-    /// For its Lease and its Secret.
+    /// The namespace that holds the edge's Lease and Secret.
     pub namespace: Namespace,
+    /// The address that serves plain HTTP.
     pub http: SocketAddr,
+    /// The address that serves HTTPS.
     pub https: SocketAddr,
+    /// The address that serves probes and metrics, if there is one.
     pub health_listen: Option<SocketAddr>,
-    /// With none, the address at which it listens.
+    /// The addresses for the status of Ingresses. With `None`, the edge's own address is used.
     pub publish: Option<Publish>,
+    /// The TLS Secret for hosts that have no certificate.
     pub default_certificate: Option<ObjectKey>,
+    /// The threads and the limits on connections.
     pub proxy: ProxyOptions,
+    /// Where and how certificates are ordered.
     pub acme: AcmeOptions,
+    /// The firewall's installed rules, which are reloaded when their files change.
     pub rules: Option<InstalledRules>,
+    /// The access log's file, or `-` for stdout. With `None`, there is no access log.
     pub access_log: Option<PathBuf>,
-    /// After it is asked to stop, it takes connections for this long, while load balancers learn of it.
+    /// How long the edge still accepts connections after it is asked to stop, while load balancers catch
+    /// up.
     pub drain_delay: Period,
+    /// How long open connections then get to finish, before they are cut.
     pub drain_timeout: Period,
 }
 
-/// The name of the Lease and of the Secret that the replicas of one class share.
+/// Returns the name of the Lease and of the Secret that the replicas of one class share.
 pub fn lease_and_secret_name(class: &str) -> String {
     format!("towline-edge-{class}")
 }
@@ -63,7 +74,7 @@ impl HealthSource for Health {
                 .watches
                 .reader
                 .outage()
-                .map_or("it has not yet read the cluster".to_owned(), |trouble| trouble.cause)
+                .map_or("it has not yet read the cluster".to_owned(), |outage| outage.cause)
         };
         (!*self.controller.settled.borrow()).then(cause)
     }
@@ -73,7 +84,8 @@ impl HealthSource for Health {
     }
 }
 
-/// Where it listens on every address, the one from which it reaches the API server.
+/// Returns the address that the edge listens on, or if that is unspecified, the address from which the
+/// edge reaches the API server.
 async fn own_address(listening: SocketAddr, client: &Client) -> Option<Address> {
     if !listening.ip().is_unspecified() {
         return listening.ip().to_string().parse().ok();
@@ -90,15 +102,15 @@ async fn own_address(listening: SocketAddr, client: &Client) -> Option<Address> 
 async fn report_outages(controller: &Controller) -> Infallible {
     loop {
         sleep(OUTAGE_INTERVAL).await;
-        let trouble = controller
+        let outage = controller
             .watches
             .reader
             .outage()
-            .filter(|trouble| trouble.since.elapsed() >= OUTAGE_INTERVAL);
-        match (controller.metrics.is_api_server_away.set(trouble.is_some().into()), trouble) {
-            (0, Some(trouble)) => tracing::warn!(
+            .filter(|outage| outage.since.elapsed() >= OUTAGE_INTERVAL);
+        match (controller.metrics.is_api_server_away.set(outage.is_some().into()), outage) {
+            (0, Some(outage)) => tracing::warn!(
                 "the routes stay as they are until the API server is back: {}",
-                trouble.cause
+                outage.cause
             ),
             (1, None) => tracing::info!("the API server is back"),
             _ => {}
@@ -106,7 +118,7 @@ async fn report_outages(controller: &Controller) -> Infallible {
     }
 }
 
-/// Serves until `stop`, and then drains. Requests are served on threads of its own.
+/// Serves until `stop` resolves, and then drains. Requests are served on separate worker threads.
 pub async fn run(
     client: Client,
     options: Options,
@@ -143,7 +155,8 @@ pub async fn run(
     let election = LeaderElection::new(controller.client(), namespace.as_str(), &name);
     let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
 
-    // Until then it takes no connection: with half a table, a guarded path could fall to an open route.
+    // No connection is accepted before the first table: with half a table, a guarded path could fall to
+    // an open route.
     let settled =
         async || drop(controller.settled.subscribe().wait_for(|is_settled| *is_settled).await);
     let lead = async {

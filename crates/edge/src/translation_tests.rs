@@ -10,7 +10,8 @@ use crate::ingress::{ContestedHosts, Translation};
 use crate::report;
 use crate::snapshot::{Selection, Snapshot};
 
-/// `who` is `NAMESPACE/NAME`, a lower `age` is older, and each rule is `HOST TYPE PATH`.
+/// Adds an Ingress. `who` is `NAMESPACE/NAME`, a lower `age` is older, and each rule is `HOST TYPE
+/// PATH`.
 fn put(snapshot: &mut Snapshot, who: &str, age: u8, rules: &[&str], more: Value) {
     let (namespace, name) = who.split_once('/').unwrap();
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
@@ -319,7 +320,7 @@ fn nginx(pairs: &[(&str, &str)]) -> Value {
 
 #[test]
 fn only_a_hosts_owner_makes_patterns_of_its_paths() {
-    for (who, expected, told) in
+    for (who, expected, warning) in
         [("own/api", "own/admin", None), ("late/api", "own/root", Some(Reason::Stricter))]
     {
         let mut snapshot = empty();
@@ -342,8 +343,8 @@ fn only_a_hosts_owner_makes_patterns_of_its_paths() {
         assert_routes(&table, &[("h/Admin.php", expected)]);
         let (head, ()) = http::Request::new(()).into_parts();
         let guarded = table.routes.host("h").unwrap().rules.shadow_match(b"/Admin.php", &head);
-        assert_eq!(guarded.map(|rule| &*rule.route.id.name), told.map(|_| "admin"));
-        assert_eq!(warned(&snapshot, &table).last().map(|(_, reason)| *reason), told);
+        assert_eq!(guarded.map(|rule| &*rule.route.id.name), warning.map(|_| "admin"));
+        assert_eq!(warned(&snapshot, &table).last().map(|(_, reason)| *reason), warning);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Watches the kinds that the edge reads, and keeps a snapshot of them true.
+//! Watches the kinds that the edge reads, and keeps a snapshot of them up to date.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use towline_runtime::Failure;
 use crate::snapshot::{Selection, Snapshot};
 
 const KINDS: usize = 6;
-/// These are many and large, and never hold what the edge needs.
+/// The field selector that skips Secrets which are many and large, and never hold what the edge needs.
 const SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=kubernetes.io/dockerconfigjson";
 
 pub(crate) struct Watches {
@@ -43,7 +43,7 @@ impl Watches {
         self.snapshot.follow(&self.reader, collection, store).await
     }
 
-    /// Fails only if a kind's first list is refused.
+    /// Runs all watches. It fails only if a kind's first list is refused.
     pub(crate) async fn follow(&self) -> Result<Infallible, Failure> {
         let Err(error) = tokio::select! {
             ended = self.follow_kind(Resource::of::<networking::v1::Ingress>(), Snapshot::set_ingress) => ended,

@@ -9,7 +9,7 @@ use http::Uri;
 use crate::http2::Frames;
 use crate::target::{RawTarget, RawTargets, RequestLines};
 
-/// A line's start says all that matters of it.
+/// How much of each line is kept. The start of a line is enough to follow the framing.
 const KEPT_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ enum RequestState {
     },
     Body(u64),
     ChunkSize,
-    /// With the line break after it.
+    /// The bytes left of a chunk, including the line break after it.
     Chunk(u64),
     Trailers,
     /// HTTP/2, whose frames [`Frames`] follows.
@@ -31,9 +31,10 @@ enum RequestState {
     Opaque,
 }
 
+/// A parser that follows one client connection's bytes before hyper reads them.
 #[derive(Default)]
 pub struct Framing {
-    part: RequestState,
+    state: RequestState,
     /// The start of a line that has come in pieces.
     line: Vec<u8>,
     request_lines: RequestLines,
@@ -53,18 +54,21 @@ fn number(text: &[u8], radix: u32) -> Option<u64> {
 }
 
 impl Framing {
-    /// How the client spelt the target of the request that hyper has just parsed, if it was escaped.
+    /// Returns the original target of the request that hyper has just parsed, if that target was
+    /// escaped.
     pub fn raw_target(&mut self, uri: &Uri) -> Option<RawTarget> {
         self.targets.take(uri)
     }
 
-    pub fn give_up(&mut self) {
-        self.part = RequestState::Opaque;
+    /// Stops parsing, because the connection has switched to another protocol.
+    pub fn abandon(&mut self) {
+        self.state = RequestState::Opaque;
     }
 
+    /// Returns whether an HTTP/1 request's head has begun and has not yet ended.
     pub fn is_in_a_head(&self) -> bool {
-        matches!(self.part, RequestState::Head { .. })
-            || self.part == RequestState::Between && !self.line.is_empty()
+        matches!(self.state, RequestState::Head { .. })
+            || self.state == RequestState::Between && !self.line.is_empty()
     }
 
     /// Takes the next bytes, and returns what hyper must get in their place, if that differs.
@@ -74,15 +78,15 @@ impl Framing {
     pub fn follow(&mut self, all: &[u8]) -> Option<Vec<u8>> {
         let mut bytes = all;
         let mut replaced = None::<Vec<u8>>;
-        while !bytes.is_empty() && self.part != RequestState::Http2 {
-            let is_request_line = self.part == RequestState::Between;
-            let taken = match &mut self.part {
+        while !bytes.is_empty() && self.state != RequestState::Http2 {
+            let is_request_line = self.state == RequestState::Between;
+            let taken = match &mut self.state {
                 RequestState::Opaque => bytes.len(),
                 RequestState::Body(left) | RequestState::Chunk(left) => {
                     let taken =
                         usize::try_from(*left).map_or(bytes.len(), |left| left.min(bytes.len()));
                     *left -= taken as u64;
-                    self.part = match self.part {
+                    self.state = match self.state {
                         RequestState::Body(0) => RequestState::Between,
                         RequestState::Chunk(0) => RequestState::ChunkSize,
                         unfinished => unfinished,
@@ -102,7 +106,7 @@ impl Framing {
             }
             bytes = rest;
         }
-        if self.part == RequestState::Http2 {
+        if self.state == RequestState::Http2 {
             let frames = self.frames.get_or_insert_with(|| Box::new(Frames::new()));
             let rewritten = frames.follow(bytes, &mut self.targets);
             if rewritten.is_some() || replaced.is_some() {
@@ -131,7 +135,7 @@ impl Framing {
 
     fn end_line(&mut self, line: &[u8]) {
         let is_blank = matches!(line, b"" | b"\r");
-        self.part = match self.part {
+        self.state = match self.state {
             RequestState::Between if line.starts_with(b"PRI * HTTP/2") => RequestState::Http2,
             RequestState::Between if !is_blank => {
                 RequestState::Head { length: None, is_chunked: false }
@@ -145,7 +149,8 @@ impl Framing {
                 }
             }
             RequestState::Head { length, is_chunked } => RequestState::Head {
-                // One too long to be read here is taken as endless, so that no body is mistaken for a head.
+                // A length too long to be read here counts as endless, so that no body is mistaken for a
+                // head.
                 length: field(line, b"content-length:")
                     .map(|text| {
                         number(text, 10).filter(|_| line.len() < KEPT_BYTES).unwrap_or(u64::MAX)
@@ -155,7 +160,7 @@ impl Framing {
             },
             RequestState::ChunkSize => {
                 let size = line.split(|byte| *byte == b';').next();
-                // A size that fills all that is kept of its line may go on beyond it.
+                // A size that fills the kept part of its line may have more digits beyond that part.
                 match size.filter(|size| size.len() < KEPT_BYTES).and_then(|size| number(size, 16))
                 {
                     Some(0) => RequestState::Trailers,

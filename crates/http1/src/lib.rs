@@ -17,7 +17,7 @@ pub use self::target::{RawTarget, escape_target};
 /// The limit on the head of a request or a response.
 pub const MAX_HEAD_BYTES: u32 = 64 << 10;
 
-/// Whether a header, named in lower case, is about one connection and not about the message.
+/// Returns whether a header, named in lower case, is about one connection and not about the message.
 #[inline]
 pub fn is_hop_by_hop(name: &str) -> bool {
     matches!(
@@ -33,7 +33,7 @@ pub fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// Whether a header says where a message ends or goes, so that only the proxy may set it.
+/// Returns whether a header says where a message ends or goes, so that only the proxy may set it.
 pub fn frames_the_message(name: &HeaderName) -> bool {
     is_hop_by_hop(name.as_str())
         || [header::CONTENT_LENGTH, header::HOST, header::TRAILER].contains(name)

@@ -18,7 +18,7 @@ pub(crate) fn needs_escape(byte: u8) -> bool {
     matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..)
 }
 
-/// The bytes of a target, or of a part of one, in a form that hyper accepts.
+/// Percent-encodes the bytes of a target, or of a part of a target, that hyper would refuse.
 pub fn escape_target(raw: &[u8]) -> String {
     let mut escaped = String::with_capacity(raw.len());
     for &byte in raw {
@@ -35,6 +35,7 @@ pub fn escape_target(raw: &[u8]) -> String {
 pub struct RawTarget(Vec<u8>);
 
 impl RawTarget {
+    /// Returns the bytes as they were sent, which need not be UTF-8.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -67,7 +68,7 @@ enum Field {
 #[derive(Default)]
 pub(crate) struct RequestLines {
     field: Field,
-    /// What has come of the current target.
+    /// The bytes of the current target that have arrived so far.
     target: Vec<u8>,
 }
 
@@ -132,7 +133,7 @@ impl RawTargets {
 
     pub(crate) fn take(&mut self, uri: &Uri) -> Option<RawTarget> {
         let target = uri.path_and_query()?.as_str();
-        let place = self.waiting.iter().position(|raw| escape_target(&raw.0) == target)?;
-        self.waiting.drain(..=place).next_back()
+        let index = self.waiting.iter().position(|raw| escape_target(&raw.0) == target)?;
+        self.waiting.drain(..=index).next_back()
     }
 }

@@ -1,4 +1,6 @@
-//! A line of JSON for each request. No request waits for the log: past its limit, lines are lost and counted.
+//! The access log, which has one line of JSON for each request.
+//!
+//! No request waits for the log. When its buffer is full, lines are dropped and counted.
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -14,8 +16,8 @@ use towline_runtime::Failure;
 const MAX_WAITING_BYTES: usize = 8 << 20;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// It has no credential. Of the query and the body it has only the names that the firewall has
-/// matched, unless the edge was asked to log their values too.
+/// One line of the access log, which holds no credential. Of the query and the body it has only the
+/// names that the firewall has matched, unless the operator has asked to log their values too.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct AccessLogLine<'a> {
@@ -51,7 +53,7 @@ fn open(path: &Path) -> std::io::Result<std::fs::File> {
 impl Sink {
     fn write(&mut self, lines: &[u8]) -> std::io::Result<()> {
         let Self::File(path, file) = self else { return std::io::stdout().write_all(lines) };
-        // It has been rotated.
+        // A missing file or another inode at the path means that the log has been rotated.
         if path.metadata().ok().map(|now| now.ino()) != Some(file.metadata()?.ino()) {
             *file = open(path)?;
         }
@@ -63,12 +65,12 @@ impl Sink {
 #[derive(Clone)]
 pub struct AccessLog {
     waiting: Arc<Mutex<Vec<u8>>>,
-    /// With whether its last write failed.
+    /// The destination, and whether the last write to it failed.
     sink: Arc<Mutex<(Sink, bool)>>,
 }
 
 impl AccessLog {
-    /// `-` is stdout.
+    /// Opens the file at `path` for appending, and creates it if needed. The path `-` means stdout.
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let sink = match path.to_str() {
             Some("-") => Sink::Stdout,
@@ -85,7 +87,7 @@ impl AccessLog {
         Ok(Self { waiting: Arc::default(), sink: Arc::new(Mutex::new((sink, false))) })
     }
 
-    /// False if it had no room.
+    /// Queues a line. Returns false if the buffer is full and the line was dropped.
     pub(crate) fn write(&self, line: &AccessLogLine<'_>) -> bool {
         let mut waiting = self.waiting.lock();
         let has_room = waiting.len() < MAX_WAITING_BYTES;

@@ -10,13 +10,15 @@ use arc_swap::ArcSwap;
 
 use crate::clock;
 
-/// An endpoint that has failed is tried last for this long. Then one request tries it again.
+/// A failed endpoint is tried last for this long. After that, one request probes it again.
 const EJECTION_TIME: Duration = Duration::from_secs(5);
 
 /// The protocol that is spoken to a backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Protocol {
+    /// Whether the backend speaks HTTP/2, and not HTTP/1.1.
     pub is_http2: bool,
+    /// Whether the connection uses TLS.
     pub is_tls: bool,
 }
 
@@ -27,7 +29,9 @@ impl Protocol {
 /// Where an endpoint listens.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
+    /// An IP address and a port.
     Address(SocketAddr),
+    /// A host name and a port. The name is resolved for each new connection.
     Name(Arc<str>, u16),
 }
 
@@ -43,11 +47,11 @@ impl std::fmt::Display for Target {
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub(crate) target: Target,
-    /// What a sticky cookie names it by. It is the same on every replica.
+    /// The id by which an affinity cookie names the endpoint. It is the same on every replica.
     pub(crate) id: u64,
-    /// Zero while it is healthy.
+    /// The end of the ejection in [`clock::micros`], or zero while the endpoint is healthy.
     ejected_until: AtomicU64,
-    /// How many tries have failed since its last answer.
+    /// How many tries have failed since the endpoint last answered.
     failures: AtomicU32,
 }
 
@@ -70,8 +74,9 @@ impl Endpoint {
         }
     }
 
-    /// Whether it is healthy, or else whether the caller is the one who may try it again.
-    fn takes_a_request(&self) -> bool {
+    /// Returns true if the endpoint is healthy, or if the caller has won the one probe after an
+    /// ejection.
+    fn is_available(&self) -> bool {
         let until = self.ejected_until.load(Relaxed);
         let renew = || {
             self.ejected_until.compare_exchange(
@@ -105,7 +110,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// A backend with one endpoint.
+    /// Creates a backend with one endpoint.
     pub fn of(target: Target) -> Self {
         let endpoint_set = EndpointSet { protocol: None, endpoints: vec![Endpoint::new(target)] };
         Self { endpoint_set: ArcSwap::from_pointee(endpoint_set), turn: AtomicUsize::new(0) }
@@ -140,17 +145,17 @@ impl Backend {
         self.endpoint_set.load().endpoints.is_empty()
     }
 
-    /// The `wanted` one, or else the next in turn. None that was `tried`.
+    /// Picks the `wanted` endpoint, or else the next in round-robin order. It skips those in `tried`.
     pub(crate) fn pick(&self, wanted: Option<u64>, tried: &[u64]) -> Option<SelectedEndpoint> {
         let endpoint_set = self.endpoint_set.load();
         let all = &endpoint_set.endpoints;
         let wanted = wanted.and_then(|id| all.iter().find(|endpoint| endpoint.id == id));
-        // A shunned endpoint's turn is spent, so that its neighbour does not get its share.
+        // An ejected endpoint still uses up its turn, so that its neighbour does not get its share.
         let turn = || if all.len() < 2 { 0 } else { self.turn.fetch_add(1, Relaxed) % all.len() };
         let in_turn = std::iter::repeat_with(|| &all[turn()]).take(all.len());
-        // Other threads take turns too, so those above may have missed an endpoint.
+        // Other threads advance the counter too, so `in_turn` may miss an endpoint.
         let healthy = (wanted.into_iter().chain(in_turn).chain(all))
-            .find(|endpoint| endpoint.takes_a_request() && !tried.contains(&endpoint.id));
+            .find(|endpoint| endpoint.is_available() && !tried.contains(&endpoint.id));
         let least_failed = || {
             let untried = all.iter().filter(|endpoint| !tried.contains(&endpoint.id));
             untried.min_by_key(|endpoint| endpoint.failures.load(Relaxed))

@@ -1,4 +1,4 @@
-//! A steady time that fits an atomic.
+//! A monotonic clock whose readings fit in an `AtomicU64`.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ pub(crate) fn in_micros(time: Duration) -> u64 {
     u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
 }
 
-/// Since its first use.
+/// Returns the microseconds since the clock was first used.
 pub(crate) fn micros() -> u64 {
     in_micros(START.elapsed())
 }

@@ -1,4 +1,4 @@
-//! One request on its way through a rule's filters.
+//! The state of one request as it passes through a rule's filters.
 
 use std::net::IpAddr;
 use std::sync::Arc;

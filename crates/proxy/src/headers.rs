@@ -1,4 +1,4 @@
-//! Which headers pass the edge, and what it says of the client.
+//! Reads, cleans and edits the headers of requests and responses.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,7 +9,9 @@ use towline_http1::{frames_the_message, is_hop_by_hop};
 /// Each header is set to its value, and a header with no value is removed.
 pub type HeaderEdits = Vec<(HeaderName, Option<HeaderValue>)>;
 
+/// The header `X-Forwarded-For`.
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The header `X-Forwarded-Host`.
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub(crate) const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -19,8 +21,9 @@ pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id"
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
-/// Backends believe these, so only a trusted proxy may send them.
-fn speaks_for_the_client(name: &str) -> bool {
+/// Returns whether a header describes the client. Backends trust these, so only a trusted proxy may send
+/// them.
+fn is_forwarding_header(name: &str) -> bool {
     name.starts_with("x-forwarded-")
         || matches!(
             name,
@@ -40,10 +43,11 @@ pub(crate) fn tokens<'a>(
 }
 
 pub(crate) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
-    tokens(headers, name).any(|its| its.eq_ignore_ascii_case(token))
+    tokens(headers, name).any(|item| item.eq_ignore_ascii_case(token))
 }
 
-/// Removes the unwanted headers, which must include `Connection`, and those that it names.
+/// Removes the unwanted headers, which must include `Connection`, and the headers that `Connection`
+/// names.
 fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     let unwanted = Vec::from_iter(headers.keys().filter(|name| is_unwanted(name)).cloned());
     if unwanted.contains(&header::CONNECTION)
@@ -63,12 +67,13 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
 /// Removes the headers that must not reach a backend.
 ///
 /// With `is_strict`, a name may have only letters, digits and dashes. The names in `reserved` are
-/// removed where they are spelt with underscores. `is_believed` says which of the headers that speak for the client this peer may send.
+/// removed where they are spelt with underscores. `is_trusted` says which forwarding headers this peer
+/// may send.
 pub(crate) fn clean_request(
     headers: &mut HeaderMap,
     is_strict: bool,
     reserved: &[HeaderName],
-    is_believed: impl Fn(&HeaderName) -> bool,
+    is_trusted: impl Fn(&HeaderName) -> bool,
 ) {
     remove_where(headers, |name| {
         let text = name.as_str();
@@ -79,10 +84,10 @@ pub(crate) fn clean_request(
         if text.contains('_') {
             let dashed = text.replace('_', "-");
             return is_hop_by_hop(&dashed)
-                || speaks_for_the_client(&dashed)
-                || reserved.iter().any(|its| its.as_str().replace('_', "-") == dashed);
+                || is_forwarding_header(&dashed)
+                || reserved.iter().any(|item| item.as_str().replace('_', "-") == dashed);
         }
-        is_hop_by_hop(text) || speaks_for_the_client(text) && !is_believed(name)
+        is_hop_by_hop(text) || is_forwarding_header(text) && !is_trusted(name)
     });
 }
 
@@ -95,7 +100,7 @@ pub(crate) fn edit(headers: &mut HeaderMap, edits: &HeaderEdits) {
     }
 }
 
-/// Empty if it cannot be one.
+/// Converts `text` to a header value, which is empty if the text is not valid in a header.
 pub(crate) fn value_of(text: String) -> HeaderValue {
     HeaderValue::from_maybe_shared(Bytes::from(text)).unwrap_or(HeaderValue::from_static(""))
 }
@@ -104,7 +109,8 @@ pub(crate) fn address_value(address: IpAddr) -> HeaderValue {
     value_of(address.to_string())
 }
 
-/// The nearest hop that is no trusted proxy. What lies beyond it is the client's own word.
+/// Returns the nearest hop that is not a trusted proxy. The client could have forged any hop before
+/// that.
 pub(crate) fn client_address(
     headers: &HeaderMap,
     name: &HeaderName,
@@ -121,13 +127,13 @@ pub(crate) fn client_address(
     client
 }
 
-/// The one that came with the request, if it is fit for a log.
+/// Returns the id that came with the request if it is safe to log, or else a new id.
 pub(crate) fn request_id(headers: &HeaderMap) -> HeaderValue {
-    let is_fit = |id: &&HeaderValue| {
+    let is_loggable = |id: &&HeaderValue| {
         (1..=MAX_REQUEST_ID_BYTES).contains(&id.len())
             && id.as_bytes().iter().all(u8::is_ascii_graphic)
     };
-    headers.get(REQUEST_ID).filter(is_fit).cloned().unwrap_or_else(new_request_id)
+    headers.get(REQUEST_ID).filter(is_loggable).cloned().unwrap_or_else(new_request_id)
 }
 
 /// Makes a random id of 32 hexadecimal digits.
@@ -140,7 +146,7 @@ pub(crate) fn new_request_id() -> HeaderValue {
     HeaderValue::from_bytes(&digits).unwrap_or(const { HeaderValue::from_static("-") })
 }
 
-/// A browser sends a cookie once for each path that it was set with.
+/// Returns the values of a cookie. A browser sends a cookie once for each path that it was set with.
 pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let pairs = headers
         .get_all(header::COOKIE)
@@ -149,7 +155,7 @@ pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterato
     pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
-/// HTTP/2 sends them apart, and HTTP/1 allows one line.
+/// Joins all `Cookie` headers. HTTP/2 may send cookies separately, and HTTP/1 allows only one line.
 pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     let all = headers.get_all(header::COOKIE);
     if all.iter().nth(1).is_some()

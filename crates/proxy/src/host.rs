@@ -14,21 +14,24 @@ const MAX_BYTES: usize = 253;
 pub struct Host(Arc<str>);
 
 impl Host {
+    /// Returns the name, which is empty for any host.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
+    /// Returns whether this is one name, and neither a wildcard nor empty.
     pub fn is_exact(&self) -> bool {
         !self.0.is_empty() && !self.0.starts_with('*')
     }
 
-    /// The wildcard that covers `name`, which stands for one label.
+    /// Returns the wildcard that covers `name`. Its `*` stands for one label.
     pub(crate) fn wildcard_for(name: &str) -> Option<String> {
         name.split_once('.')
             .filter(|(label, _)| !label.is_empty())
             .map(|(_, rest)| format!("*.{rest}"))
     }
 
+    /// Returns whether `other` is this host, or is a name that this wildcard matches.
     pub fn covers(&self, other: &Self) -> bool {
         self == other || Self::wildcard_for(&other.0).is_some_and(|wildcard| wildcard == *self.0)
     }

@@ -9,26 +9,30 @@ use regex::bytes::{Captures, Regex};
 /// A test of a decoded path.
 #[derive(Debug, Clone)]
 pub enum PathMatch {
+    /// Matches only this path.
     Exact(Arc<[u8]>),
     /// Matches whole segments. The prefix has no final slash, so the empty one matches every path.
     Prefix(Arc<[u8]>),
     /// Matches any path that starts with these bytes.
     StartsWith(Arc<[u8]>),
+    /// Matches any path that starts with these bytes, without regard to ASCII case.
     StartsWithIgnoringCase(Arc<[u8]>),
+    /// Matches by a regular expression, whose groups a rewrite can use.
     Regex {
+        /// The expression, which matches anywhere in the path unless it is anchored.
         regex: Arc<Regex>,
         /// Whether `$` also matches before a final line break, as it does in PCRE.
         ignores_final_newline: bool,
     },
 }
 
-/// The forms of `path` that a regular expression is tried on.
+/// Returns the forms of `path` that a regular expression is tried on.
 fn subjects(path: &[u8], ignores_final_newline: bool) -> impl Iterator<Item = &[u8]> {
     [path].into_iter().chain(path.strip_suffix(b"\n").filter(|_| ignores_final_newline))
 }
 
 impl PathMatch {
-    /// Whether the decoded `path` matches.
+    /// Returns whether the decoded `path` matches.
     pub fn matches(&self, path: &[u8]) -> bool {
         match self {
             Self::Exact(text) => *path == **text,
@@ -43,7 +47,7 @@ impl PathMatch {
         }
     }
 
-    /// The groups that a regular expression captures in `path`.
+    /// Returns the groups that a regular expression captures in `path`.
     pub(crate) fn captures<'a>(&self, path: &'a [u8]) -> Option<Captures<'a>> {
         let Self::Regex { regex, ignores_final_newline } = self else { return None };
         subjects(path, *ignores_final_newline).find_map(|path| regex.captures(path))
@@ -53,6 +57,7 @@ impl PathMatch {
 /// A test of the value of a header or of a query parameter.
 #[derive(Debug, Clone)]
 pub enum ValueMatch {
+    /// Matches only these bytes.
     Exact(Box<[u8]>),
     /// Matches anywhere in the value, unless the expression is anchored.
     Regex(Regex),
@@ -70,7 +75,9 @@ impl ValueMatch {
 /// A test of a header. The values of a repeated header are joined by commas first.
 #[derive(Debug, Clone)]
 pub struct HeaderMatch {
+    /// The header's name. A request without the header does not match.
     pub name: HeaderName,
+    /// The test of the header's value.
     pub value: ValueMatch,
 }
 
@@ -86,7 +93,9 @@ impl HeaderMatch {
 /// A test of the first query parameter with this name, after decoding.
 #[derive(Debug, Clone)]
 pub struct QueryMatch {
+    /// The parameter's name, which is case-sensitive.
     pub name: String,
+    /// The test of the parameter's value.
     pub value: ValueMatch,
 }
 
@@ -101,9 +110,13 @@ impl QueryMatch {
 /// The tests that a request must all pass. For alternatives, a translator makes several rules.
 #[derive(Debug, Clone)]
 pub struct RequestMatch {
+    /// The test of the path.
     pub path: PathMatch,
+    /// The required method. `None` matches every method.
     pub method: Option<Method>,
+    /// The tests of headers.
     pub headers: Box<[HeaderMatch]>,
+    /// The tests of query parameters.
     pub query: Box<[QueryMatch]>,
 }
 
@@ -114,7 +127,7 @@ impl From<PathMatch> for RequestMatch {
 }
 
 impl RequestMatch {
-    /// `path` is decoded, and stands in for the path in `head`.
+    /// Returns whether a request passes all tests. `path` is decoded, and replaces the path in `head`.
     pub(crate) fn matches(&self, path: &[u8], head: &Parts) -> bool {
         self.path.matches(path)
             && self.method.as_ref().is_none_or(|method| *method == head.method)

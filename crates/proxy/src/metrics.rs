@@ -15,18 +15,18 @@ const SECONDS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0
 /// Counts the responses of a route. A translator keeps it from one table to the next.
 #[derive(Debug, Default)]
 pub struct RouteStats {
-    /// From 1xx to 5xx.
+    /// The number of responses in each status class, from 1xx to 5xx.
     by_class: [AtomicU64; 5],
     bytes: AtomicU64,
 }
 
 impl RouteStats {
-    /// The number of responses in each class, from 1xx to 5xx.
+    /// Returns the number of responses in each status class, from 1xx to 5xx.
     pub fn responses(&self) -> [u64; 5] {
         self.by_class.each_ref().map(|count| count.load(Relaxed))
     }
 
-    /// The bytes in the bodies of all responses.
+    /// Returns the total size of all response bodies, in bytes.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
     }
@@ -54,9 +54,9 @@ pub(crate) enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EncodeLabelValue)]
 pub(crate) enum Verdict {
     Blocked,
-    /// It would have been blocked.
+    /// The request would have been blocked, but the firewall only detects.
     Detected,
-    /// It passed, with a match or a note.
+    /// The request passed, with a match or a note.
     Flagged,
 }
 
@@ -115,7 +115,7 @@ impl Metrics {
         self.answer_time.observe(time.as_secs_f64());
     }
 
-    /// Adds all but [`Self::unrouted`] to `registry`.
+    /// Adds all metrics but [`Self::unrouted`] to `registry`.
     pub fn register(&self, registry: &mut Registry) {
         for (name, help, counter) in [
             (

@@ -22,6 +22,7 @@ impl Networks {
         self.0.iter().any(|network| network.contains(&address))
     }
 
+    /// Returns whether the set has no network.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -10,7 +10,8 @@ use sha_crypt::{PasswordVerifier, ShaCrypt};
 use subtle::ConstantTimeEq;
 use towline_api::Digest;
 
-/// Past these, one check takes a core for more than about half a second.
+/// Above this cost, or above [`MAX_SHA_ROUNDS`], one check takes a core for more than about half a
+/// second.
 const MAX_BCRYPT_COST: u32 = 13;
 const MAX_SHA_ROUNDS: u32 = 1_000_000;
 pub(crate) const MAX_PASSWORD_BYTES: usize = 256;
@@ -18,10 +19,13 @@ pub(crate) const MAX_PASSWORD_BYTES: usize = 256;
 /// Why a password hash cannot be used.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 pub enum HashError {
+    /// A bcrypt hash would take too long to check.
     #[error("has a bcrypt cost over the limit of {MAX_BCRYPT_COST}")]
     CostTooHigh,
+    /// A SHA-crypt hash would take too long to check.
     #[error("has more rounds than the limit of {MAX_SHA_ROUNDS}")]
     TooManyRounds,
+    /// The hash is in no supported format.
     #[error("has no hash that towline knows; make one with htpasswd -B")]
     UnknownScheme,
 }
@@ -29,10 +33,21 @@ pub enum HashError {
 /// Why an htpasswd file cannot be used. It quotes nothing of the file.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 pub enum HtpasswdError {
+    /// A line has a hash that cannot be used.
     #[error("line {line} of auth {cause}")]
-    BadHash { line: u32, cause: HashError },
+    BadHash {
+        /// The line's number, from 1.
+        line: u32,
+        /// What is wrong with the hash.
+        cause: HashError,
+    },
+    /// A line has no colon.
     #[error("line {line} of auth is not USER:HASH")]
-    Malformed { line: u32 },
+    Malformed {
+        /// The line's number, from 1.
+        line: u32,
+    },
+    /// The file has only blank lines and comments.
     #[error("its auth names no user")]
     NoUser,
 }
@@ -48,11 +63,12 @@ enum Hash {
 /// The users that basic auth lets in.
 pub struct Passwords {
     users: HashMap<String, Hash>,
-    /// The digest of each user's password once it has been right, since the hashes are slow on purpose.
+    /// The digest of each password that has been verified, by user, since the hashes are slow on
+    /// purpose.
     known: Mutex<HashMap<String, Digest>>,
 }
 
-/// The MD5 crypt of FreeBSD, which is also what `htpasswd` writes unless it is told otherwise.
+/// Computes FreeBSD's MD5 crypt, which is also what `htpasswd` writes by default.
 fn md5_crypt(password: &[u8], magic: &str, salt: &str) -> String {
     let alternate =
         Md5::new().chain_update(password).chain_update(salt).chain_update(password).finalize();
@@ -133,7 +149,7 @@ impl Hash {
 }
 
 impl Passwords {
-    /// A set of one user.
+    /// Creates a set of one user.
     pub fn one(user: &str, password: &str) -> Self {
         let hash = Hash::Plain(towline_pki::digest(password.as_bytes()));
         Self { users: [(user.to_owned(), hash)].into(), known: Mutex::default() }
@@ -162,13 +178,13 @@ impl Passwords {
         }
     }
 
-    /// Quick, and true only if [`Self::verify`] has been.
+    /// Returns whether [`Self::verify`] has already accepted this password. The check is fast.
     pub(crate) fn is_cached(&self, user: &str, password: &[u8]) -> bool {
         let sum = towline_pki::digest(password);
         self.known.lock().get(user).is_some_and(|known| known.0.ct_eq(&sum.0).into())
     }
 
-    /// It blocks, and as long for a user who does not exist.
+    /// Checks a password against its hash. The call blocks, and takes as long for an unknown user.
     pub(crate) fn verify(&self, user: &str, password: &[u8]) -> bool {
         let own = self.users.get(user);
         let is_right = own.or(self.users.values().next()).is_some_and(|hash| hash.admits(password))

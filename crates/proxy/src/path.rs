@@ -23,10 +23,15 @@ const IN_QUERY: &AsciiSet = &IN_PATH.add(b'&').add(b'=').add(b'+');
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 #[error("{}", self.as_str())]
 pub enum PathError {
+    /// The target has a character that a URI does not allow.
     NotEncoded,
+    /// The path does not start with `/`.
     NotAbsolute,
+    /// A `%` starts no escape, or stands for NUL.
     BrokenEscape,
+    /// A `..` segment leads above `/`.
     AboveRoot,
+    /// A backend that decodes slashes or drops `;parameters` would find a `.` or `..` segment.
     HiddenDotSegment,
 }
 
@@ -44,15 +49,16 @@ impl PathError {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Path<'a> {
-    /// What routes are matched with: no dot segment, and no escape but `%2F` and `%25`.
+    /// The path that rules are matched with. It has no dot segment, and no escape but `%2F` and `%25`.
     pub(crate) decoded: Cow<'a, [u8]>,
-    /// What the backend gets, if that is not what came.
+    /// The path that the backend gets, if dot segments have been resolved.
     pub(crate) resolved: Option<String>,
-    /// What a backend could take it for that decodes slashes, merges them, or drops `;parameters`.
+    /// The paths that a backend could read it as, by decoding or merging slashes or dropping
+    /// `;parameters`.
     pub(crate) other_readings: Vec<Vec<u8>>,
 }
 
-/// None if a `%` starts no escape, or stands for NUL.
+/// Decodes all escapes but `%2F` and `%25`. Returns `None` if a `%` starts no escape, or stands for NUL.
 pub fn decode(text: &str) -> Option<Vec<u8>> {
     let mut pieces = text.split('%');
     let mut decoded = pieces.next()?.as_bytes().to_vec();
@@ -69,7 +75,8 @@ pub fn decode(text: &str) -> Option<Vec<u8>> {
     Some(decoded)
 }
 
-/// A path and query as the backend gets them, if that is not as they came. An error says why the edge answers 400.
+/// Returns the path and query that a backend gets for `target`, or `None` if they are unchanged. An
+/// error says why the proxy would answer 400.
 pub fn resolved_target(target: &str) -> Result<Option<String>, PathError> {
     let target = &towline_http1::escape_target(target.as_bytes());
     if target.parse::<http::Uri>().is_err() {
@@ -79,7 +86,7 @@ pub fn resolved_target(target: &str) -> Result<Option<String>, PathError> {
     Ok(Path::read(path)?.resolved.map(|path| path + query))
 }
 
-/// Whether `text` is an absolute path that can stand in a URL or a header as it is.
+/// Returns whether `text` is an absolute path that can stand in a URL or a header as it is.
 pub fn is_plain(text: &str) -> bool {
     let is_safe = |byte: u8| byte.is_ascii_graphic() && !b"#\\\"<>`".contains(&byte);
     text.starts_with('/') && !text.starts_with("//") && text.bytes().all(is_safe)
@@ -99,7 +106,7 @@ pub(crate) fn with_query(mut target: String, uri: &http::Uri) -> String {
     target
 }
 
-/// The path and query of `uri`.
+/// Returns the path and query of `uri`.
 pub(crate) fn target_of(uri: &http::Uri) -> &str {
     uri.path_and_query().map_or("/", |target| target.as_str())
 }
@@ -111,13 +118,13 @@ fn without_parameters(path: &[u8]) -> Vec<u8> {
     Vec::from_iter(segments).join(&b'/')
 }
 
-/// Decoded twice, as it is behind a second proxy, with `\` for `/`.
+/// Decodes the path twice, as happens behind a second proxy, and reads `\` as `/`.
 fn with_every_slash(path: &[u8]) -> Vec<u8> {
     let once: Vec<u8> = percent_decode(path).collect();
     percent_decode(&once).map(|byte| if byte == b'\\' { b'/' } else { byte }).collect()
 }
 
-/// As nginx has it: `%2F` is a slash, and a run of slashes is one.
+/// Reads the path as nginx does: `%2F` is a slash, and a run of slashes is one slash.
 fn with_merged_slashes(decoded: &[u8]) -> Vec<u8> {
     let mut merged = Vec::new();
     let mut rest = decoded;
@@ -135,7 +142,8 @@ impl<'a> Path<'a> {
         Self::read_for(raw, || false)
     }
 
-    /// `merges_slashes` says whether its host reads a path as nginx does. Few paths need to ask.
+    /// Parses a request's path. `merges_slashes` says whether the host reads paths as nginx does, and is
+    /// called only for the few paths that it can affect.
     pub(crate) fn read_for(
         raw: &'a str,
         merges_slashes: impl FnOnce() -> bool,

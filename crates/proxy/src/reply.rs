@@ -1,4 +1,4 @@
-//! What the edge answers by itself.
+//! The responses that the proxy makes itself.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use http::{Response, StatusCode};
 
 use crate::headers::value_of;
 
-/// A response of the proxy's own, with its cause. It is boxed, as the rare side of many results.
+/// A response that the proxy makes itself, with its cause. It is boxed to keep many `Result`s small.
 pub struct LocalReply(Box<(Response<Bytes>, &'static str)>);
 
 /// Marks, in its extensions, a response by which the firewall refuses a request.
@@ -16,7 +16,7 @@ pub struct LocalReply(Box<(Response<Bytes>, &'static str)>);
 pub(crate) struct BlockedByFirewall;
 
 impl LocalReply {
-    /// `cause` is for the client and for the access log.
+    /// Creates a plain-text reply. `cause` is shown to the client and in the access log.
     pub(crate) fn new(status: StatusCode, cause: &'static str) -> Self {
         let text = format!("{status}: {cause}\n");
         Self::with_text(status, cause, text)
@@ -34,7 +34,8 @@ impl LocalReply {
         Self(Box::new((response, cause)))
     }
 
-    /// After it, what follows on the connection cannot be trusted to be a request.
+    /// Creates a reply that closes the connection, for when the next bytes cannot be trusted to be a
+    /// request.
     pub(crate) fn closing(status: StatusCode, cause: &'static str) -> Self {
         Self::new(status, cause).with(header::CONNECTION, HeaderValue::from_static("close"))
     }

@@ -13,7 +13,9 @@ use crate::reply::LocalReply;
 /// The ports of an HTTP listener and of the HTTPS listener that serves the same hosts.
 #[derive(Debug, Clone, Copy)]
 pub struct PortPair {
+    /// The port for plain HTTP.
     pub http: u16,
+    /// The port for HTTPS.
     pub https: u16,
 }
 
@@ -32,7 +34,7 @@ pub(crate) struct RequestInfo {
     name_bytes: usize,
     pub(crate) port: Option<u16>,
     pub(crate) sent: SentHeaders,
-    /// Whether the client uses TLS, by the connection or by a trusted proxy's word.
+    /// Whether the client uses TLS, either on this connection or according to a trusted proxy.
     pub(crate) is_https: bool,
     pub(crate) is_from_trusted_proxy: bool,
     /// The authority that a trusted proxy says the client has named.
@@ -59,7 +61,7 @@ fn check_framing(head: &Parts, is_ambiguous: impl FnOnce() -> bool) -> Result<()
     }
 }
 
-/// The length of the name, and the port.
+/// Returns the length of the authority's name and its port, or `None` if the authority is malformed.
 pub(crate) fn split_authority(authority: &[u8]) -> Option<(usize, Option<u16>)> {
     let name_bytes = match authority {
         [b'[', rest @ ..] => {
@@ -90,7 +92,8 @@ pub(crate) fn is_grpc(head: &Parts) -> bool {
 }
 
 impl RequestInfo {
-    /// Leaves the host in the `Host` header, and the URI with no more than a path and a query.
+    /// Validates a request's head. It leaves the host in the `Host` header, and only a path and a query
+    /// in the URI.
     ///
     /// `is_ambiguous` says whether the connection has seen a request with two lengths.
     pub(crate) fn read(
@@ -158,12 +161,12 @@ impl RequestInfo {
         })
     }
 
-    /// The host as the client spelt it, without the port.
+    /// Returns the host as the client spelt it, without the port.
     pub(crate) fn name(&self) -> &str {
         str::from_utf8(&self.authority.as_bytes()[..self.name_bytes]).unwrap_or_default()
     }
 
-    /// The host in lower case and with no final dot, as a route table has it.
+    /// Returns the host in lower case and with no final dot, as a route table has it.
     pub(crate) fn normalized_name(&self) -> Cow<'_, str> {
         let name = self.name();
         let name = name.strip_suffix('.').unwrap_or(name);

@@ -2,11 +2,16 @@
 
 use http::{Method, Uri};
 
-/// Why a text is no [`UrlTemplate`].
+/// Why a text is not a valid [`UrlTemplate`].
 #[derive(Debug, thiserror::Error)]
 pub enum TemplateError {
+    /// The text has a variable that is not supported.
     #[error("${name} is not known; there are ${}", UrlTemplate::VARIABLES.join(", $"))]
-    UnknownVariable { name: String },
+    UnknownVariable {
+        /// The variable's name, without the `$`.
+        name: String,
+    },
+    /// The text is neither an HTTP or HTTPS URL nor a path.
     #[error("write a URL that starts with http:// or https://, on one line")]
     NotAUrl,
 }
@@ -46,18 +51,20 @@ impl UrlTemplate {
         }
     }
 
-    /// A variable's name, and what follows it.
+    /// Splits the text after a `$` into a variable's name and what follows the name.
     fn split(text: &str) -> (&str, &str) {
         text.split_at(
             text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()),
         )
     }
 
+    /// Returns the template as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Its host and path, for a request to `own_host`. None if it names a port, or is only a path.
+    /// Returns the URL's host and path, for a request to `own_host`. Returns `None` if the URL names a
+    /// port other than 80 or 443, or is only a path.
     pub fn destination(&self, own_host: &str) -> Option<(String, String)> {
         let url: Uri = self.fill(&Method::GET, "https", own_host, "").parse().ok()?;
         let host =

@@ -14,14 +14,20 @@ use crate::waf::Inspectors;
 
 /// How connections are taken, whichever route they are for.
 pub struct ProxyOptions {
+    /// The number of worker threads. As many more may inspect large bodies for the firewall.
     pub threads: NonZeroU16,
+    /// The limit on open client connections. Further connections are closed at once.
     pub max_connections: u32,
+    /// The limit on open connections from one address, if there is one. Trusted proxies are exempt.
     pub connections_per_address: Option<NonZeroU32>,
-    /// For each address, in a second.
+    /// The limit on new connections per second from one address, if there is one. Trusted proxies are
+    /// exempt.
     pub connection_rate: Option<NonZeroU32>,
+    /// The proxies whose forwarding headers are trusted, unless a rule names others.
     pub trusted_proxies: Networks,
     /// Whether trusted proxies start each connection with a PROXY header.
     pub proxy_protocol: bool,
+    /// The server in which replicas share rates and bans. With `None`, each replica counts for itself.
     pub redis: Option<RedisUrl>,
     /// Whether logs hold the values that the firewall's rules have matched.
     pub logs_matched_values: bool,

@@ -9,7 +9,7 @@ use super::Controller;
 use crate::finding::Finding;
 use crate::report;
 
-/// The limit for one Ingress. `edge check` lists all findings.
+/// The limit on Events for one Ingress. `edge check` lists all findings.
 const MAX_EVENTS: usize = 20;
 const MAX_IN_A_PASS: usize = 50;
 

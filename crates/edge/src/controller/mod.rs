@@ -1,4 +1,4 @@
-//! The edge's side towards the API server. Every replica follows it; the one that leads also writes to it.
+//! The edge's controller. Every replica watches the API server, and the leader also writes to it.
 
 mod acme;
 mod events;
@@ -25,9 +25,10 @@ use crate::metrics::Metrics;
 use crate::watches::Watches;
 
 const COMPONENT: &str = "towline-edge";
-/// The leader's work looks again after this time, also if nothing has changed.
+/// The leader's loops run again after this time, even if nothing has changed.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
-/// And no sooner than this after its last look, so that it leaves the thread to the route table.
+/// The least time between two passes of a leader's loop, which leaves the thread free for the route
+/// table.
 const DEBOUNCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Controller {
@@ -39,7 +40,7 @@ pub(crate) struct Controller {
     /// The Secret with the ACME account's key and the owners of hosts. The Lease has its name too.
     pub(crate) own_secret: ObjectKey,
     pub(crate) default_certificate: Option<ObjectKey>,
-    /// It is marked when the table has caught up with a change.
+    /// Signals each time that the table has caught up with a change. It is false until the first table.
     pub(crate) settled: watch::Sender<bool>,
 }
 
@@ -96,30 +97,33 @@ impl Controller {
         self.table.store(Arc::new(table));
     }
 
-    /// Keeps the table true, from when all has been listed.
+    /// Rebuilds the route table after each change, once all kinds have been listed.
     pub(crate) async fn reconcile_table(&self) -> Infallible {
         self.watches.snapshot.synced().await;
         let mut passes = ReconcileLoop::new(self.watches.snapshot.subscribe()).throttled();
         let mut holder = None;
-        let mut told = Vec::new();
+        let mut logged_notes = Vec::new();
         loop {
-            let (is_changed, its_holder) = {
+            let is_changed;
+            let current_holder;
+            {
                 let snapshot = self.watches.snapshot.lock();
-                (snapshot.is_changed, snapshot.class_holder().map(str::to_owned))
-            };
-            if let Some(other) = its_holder.as_ref().filter(|_| its_holder != holder) {
+                is_changed = snapshot.is_changed;
+                current_holder = snapshot.class_holder().map(str::to_owned);
+            }
+            if let Some(other) = current_holder.as_ref().filter(|_| current_holder != holder) {
                 tracing::warn!(
                     "its IngressClass belongs to the controller {other}, so no Ingress of that class is served; choose another --class"
                 );
             }
-            holder = its_holder;
+            holder = current_holder;
             if is_changed {
                 self.rebuild();
                 let notes = self.watches.snapshot.lock().nginx.notes();
-                for note in notes.iter().filter(|note| !told.contains(*note)) {
+                for note in notes.iter().filter(|note| !logged_notes.contains(*note)) {
                     tracing::warn!("{}", towline_api::printable(note, 1000));
                 }
-                told = notes;
+                logged_notes = notes;
             }
             self.settled.send_replace(true);
             passes.wait(Reconciled::Done).await;
@@ -184,7 +188,7 @@ impl Controller {
             .is_ok()
     }
 
-    /// Stores who came first to each host that several namespaces name, for replicas that start later.
+    /// Stores the order in which namespaces claimed each shared host, for replicas that start later.
     async fn store_host_owners(&self) -> Infallible {
         let mut passes = self.leader_loop();
         passes.wait(Reconciled::Partly).await;

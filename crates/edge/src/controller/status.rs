@@ -1,4 +1,4 @@
-//! The edge's addresses, in the status of each Ingress that it serves.
+//! Writes the edge's addresses to the status of each Ingress that it serves.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -14,13 +14,15 @@ use super::Controller;
 use crate::objects::Address;
 use crate::snapshot::Snapshot;
 
-const AT_ONCE: usize = 2;
+const CONCURRENCY: usize = 2;
 const MAX_IN_A_ROUND: usize = 100;
 
+/// The source of the addresses that are written to the status of Ingresses.
 #[derive(Debug, Clone)]
 pub enum Publish {
+    /// A fixed list of addresses.
     Addresses(Vec<Address>),
-    /// Those of its load balancer, and its external IPs.
+    /// The load balancer addresses and external IPs of this Service.
     Service(ObjectKey),
 }
 
@@ -35,7 +37,8 @@ impl Publish {
     }
 }
 
-/// `served` are those that were served at the last look: one that has since left the class loses the addresses.
+/// Returns the status updates that are due. `served` holds the Ingresses that were served in the last
+/// pass, so that an Ingress which has since left the class loses the addresses.
 fn to_write(
     snapshot: &Snapshot,
     own: &[Address],
@@ -55,7 +58,7 @@ fn to_write(
             (shown(key).is_some_and(|shown| shown != own)).then(|| (key.clone(), own.to_vec())),
         );
     }
-    // So that some which always fail keep no other waiting.
+    // The order is random, so that writes which always fail do not starve the others.
     fastrand::shuffle(&mut writes);
     writes.truncate(MAX_IN_A_ROUND);
     writes
@@ -101,7 +104,7 @@ pub(super) async fn publish_addresses(controller: &Controller, publish: &Publish
         };
         let outcomes: Vec<_> = stream::iter(writes.into_iter().flatten())
             .map(write)
-            .buffer_unordered(AT_ONCE)
+            .buffer_unordered(CONCURRENCY)
             .collect()
             .await;
         if let Some((key, error)) = outcomes.into_iter().flatten().next() {

@@ -7,14 +7,14 @@ use towline_waf::{DEFAULT_REQUEST_BODY_LIMIT, Diagnostics, RuleSet, RuleSetScope
 
 use crate::settings::Settings;
 
-/// As SecLang.
+/// The rules that follow from a route's settings, as SecLang.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct BaseRules(String);
 
 impl BaseRules {
     pub(super) fn of(settings: &Settings) -> Self {
         let mut text = String::new();
-        // Any other could end the rule's quotes.
+        // A method with any other character could end the rule's quotes.
         let is_plain =
             |name: &&str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
         let methods = settings.access.methods.iter().map(http::Method::as_str).filter(is_plain);

@@ -9,7 +9,7 @@ use crate::objects::ConfigMap;
 use crate::settings::Snippet;
 use towline_proxy::Host;
 
-/// Where ingress-nginx has CRS, and the settings that towline has built in.
+/// The paths at which ingress-nginx has CRS, and the ModSecurity settings that towline has built in.
 const NGINX_CRS: &str = "/etc/nginx/owasp-modsecurity-crs/nginx-modsecurity.conf";
 const NGINX_SETTINGS: &str = "/etc/nginx/modsecurity/modsecurity.conf";
 /// BunkerWeb's types of ConfigMaps that hold rules, and whether those run after the installed ones.
@@ -20,7 +20,7 @@ pub(super) const KINDS: [(&str, bool); 4] = [
     ("crs-plugins-after", true),
 ];
 
-/// What runs before the installed rules, and what after them.
+/// The rules that run before the installed rules, and the rules that run after them.
 pub(super) type Parts = Result<[Arc<RuleSet>; 2], Diagnostics>;
 
 fn compile([before, after]: &[RuleSources; 2]) -> Parts {
@@ -36,24 +36,25 @@ pub(super) struct RuleConfigMap {
 }
 
 impl RuleConfigMap {
-    /// None if it neither holds rules nor is BunkerWeb's, and so need not be kept.
+    /// Returns `None` if the ConfigMap neither holds rules nor is BunkerWeb's, and so need not be kept.
     pub(super) fn new(object: ConfigMap) -> Option<Self> {
         let map = Self { object, parts: OnceLock::new() };
         (!map.kind().is_empty() || map.object.keys().iter().any(|key| key.ends_with(".conf")))
             .then_some(map)
     }
 
-    /// BunkerWeb's `CONFIG_TYPE`, or empty.
+    /// Returns BunkerWeb's `CONFIG_TYPE` annotation, which may be empty.
     pub(super) fn kind(&self) -> &str {
         self.object.metadata.annotations.kind.trim()
     }
 
-    /// As BunkerWeb's rules are, which no Ingress names.
+    /// Returns whether `CONFIG_TYPE` marks the ConfigMap as rules. Those apply without an Ingress naming
+    /// them.
     pub(super) fn is_marked(&self) -> bool {
         KINDS.iter().any(|(kind, _)| *kind == self.kind())
     }
 
-    /// Whether BunkerWeb would use it for `host`, as rules or as anything else.
+    /// Returns whether BunkerWeb would use the ConfigMap for `host`, as rules or as anything else.
     pub(super) fn is_meant_for(&self, host: &Host) -> bool {
         let mut sites = self
             .object
@@ -80,7 +81,7 @@ impl RuleConfigMap {
             for name in names {
                 let is_after = KINDS.contains(&(self.kind(), true)) || name.ends_with("after.conf");
                 let place = format!("ConfigMap {}, {name}", key.name);
-                // What is not text is refused as an unknown directive.
+                // A value that is not text becomes an unknown directive, so that it is refused.
                 let text = object.text(name).unwrap_or_else(|| char::REPLACEMENT_CHARACTER.into());
                 sources[usize::from(is_after)].add(&place, &text, &|name| object.text(name));
             }
@@ -101,7 +102,7 @@ impl Snippet {
     }
 
     pub(super) fn parts(&self) -> Parts {
-        // Each has all the line ends, so that the lines keep their numbers.
+        // Both texts get every line break, so that the lines keep their numbers.
         let mut texts = [String::new(), String::new()];
         let mut is_after = false;
         for line in self.0.lines() {

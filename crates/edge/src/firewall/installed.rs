@@ -12,15 +12,17 @@ use towline_waf::{Diagnostics, Firewall, Layers, RuleSet, RuleSetScope, RuleSour
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// The compiled rule set that all hosts of an edge share.
 pub struct InstalledRules {
     paths: Vec<PathBuf>,
+    /// The text of the files that the rules were compiled from.
     pub sources: RuleSources,
     pub(crate) rules: Arc<RuleSet>,
-    /// With no other rules.
+    /// A firewall with only these rules.
     pub firewall: Arc<Firewall>,
 }
 
-/// Problems of a rule set, as a command's failure.
+/// Converts the problems of a rule set into a command's failure.
 pub fn rules_failure(problems: &Diagnostics) -> Failure {
     let excerpt = problems.0.iter().map(ToString::to_string).collect();
     Failure { excerpt, ..Failure::input("the rules cannot be loaded") }
@@ -34,11 +36,12 @@ impl InstalledRules {
         Ok(Self { paths, sources, rules, firewall: Arc::new(firewall) })
     }
 
+    /// Reads and compiles the rules in these files and folders.
     pub fn load(paths: &[PathBuf]) -> Result<Self, Diagnostics> {
         Self::compile(paths.to_vec(), RuleSources::read(paths))
     }
 
-    /// None if there are no paths.
+    /// Loads the rules for a command. Returns `None` if there are no paths.
     pub fn load_if_given(paths: &[PathBuf]) -> Result<Option<Self>, Failure> {
         let loaded = (!paths.is_empty()).then(|| Self::load(paths)).transpose();
         loaded.map_err(|problems| rules_failure(&problems))
@@ -50,7 +53,7 @@ impl InstalledRules {
         tracing::info!("the firewall has {all} rules, of which {active} are active");
     }
 
-    /// Reports each new set, or why it is refused.
+    /// Polls the files, and reports each new rule set or the reason why it is refused.
     pub(crate) async fn follow(
         self,
         mut report: impl FnMut(Result<Arc<RuleSet>, Diagnostics>),
@@ -64,9 +67,11 @@ impl InstalledRules {
             if seen.has_changed() {
                 let paths = paths.clone();
                 if let Ok(sources) = spawn_blocking(move || RuleSources::read(&paths)).await {
-                    (seen, is_new) = (sources, true);
+                    seen = sources;
+                    is_new = true;
                 }
-            // Only files that have stood still for a round: a folder that is being copied is half a set.
+            // The files must be unchanged for one interval, since a folder that is being copied is
+            // incomplete.
             } else if std::mem::take(&mut is_new) {
                 let paths = paths.clone();
                 let sources = seen.clone();

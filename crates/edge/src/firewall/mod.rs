@@ -1,4 +1,4 @@
-//! Which rules each host runs. Hosts that run the same share one firewall.
+//! Decides which rules each host runs. Hosts with the same rules share one firewall.
 
 mod base;
 mod custom;
@@ -36,12 +36,12 @@ enum BuildError {
     Rules(#[from] Diagnostics),
 }
 
-/// What a host asks for.
+/// The input from which one host's firewall is chosen.
 pub(crate) struct FirewallRequest<'a> {
     pub(crate) namespace: &'a Arc<str>,
     pub(crate) host: &'a Host,
     pub(crate) settings: &'a Settings,
-    /// What it ran before.
+    /// The firewall that the host ran before.
     pub(crate) last_good: Option<&'a Arc<Firewall>>,
 }
 
@@ -51,14 +51,14 @@ struct FirewallKey {
     uses_installed: bool,
     config_maps: Vec<ObjectKey>,
     snippets: Vec<Snippet>,
-    /// With snippets, so that no two namespaces share what their rules store.
+    /// Set if there are snippets, so that no two namespaces share what their rules store.
     namespace: Option<Arc<str>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Firewalls {
     installed: Option<Arc<RuleSet>>,
-    /// Its marked ConfigMaps are for every namespace.
+    /// The namespace whose marked ConfigMaps apply to every namespace.
     settings_namespace: Option<Arc<str>>,
     maps: BTreeMap<ObjectKey, RuleConfigMap>,
     built: HashMap<FirewallKey, Result<Arc<Firewall>, BuildError>>,
@@ -74,7 +74,7 @@ impl Firewalls {
         self.built.retain(|cache_key, _| !cache_key.uses_installed);
     }
 
-    /// Whether a firewall may be another for it.
+    /// Stores or removes a ConfigMap, and returns whether that may change a firewall.
     pub(crate) fn set_map(&mut self, key: ObjectKey, object: Option<ConfigMap>) -> bool {
         let map = object.and_then(RuleConfigMap::new);
         if map.as_ref().map(|map| &map.object) == self.maps.get(&key).map(|map| &map.object) {
@@ -88,19 +88,21 @@ impl Firewalls {
         true
     }
 
-    /// Forgets those that no host runs.
+    /// Forgets the firewalls that no host runs.
     pub(crate) fn sweep(&mut self) {
         self.built.retain(|_, built| {
             built.as_ref().is_ok_and(|firewall| Arc::strong_count(firewall) > 1)
         });
     }
 
-    /// The ConfigMaps that BunkerWeb would use for it, those for all namespaces first.
+    /// Returns the ConfigMaps that BunkerWeb would use for the host, with the settings namespace's
+    /// first.
     fn meant_for<'a>(
         &'a self,
         request: &'a FirewallRequest<'_>,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a RuleConfigMap)> {
-        let shared = self.settings_namespace.iter().filter(|its| *its != request.namespace);
+        let shared =
+            self.settings_namespace.iter().filter(|namespace| *namespace != request.namespace);
         let maps = shared.chain([request.namespace]).flat_map(|namespace| {
             let from = self.maps.range(ObjectKey::new(namespace, "")..);
             from.take_while(move |(key, _)| key.namespace == *namespace)
@@ -141,7 +143,8 @@ impl Firewalls {
         Ok(Arc::new(Firewall::new(layers)?))
     }
 
-    /// A ConfigMap that is missing is taken to be sound if `is_partial`.
+    /// Returns a host's firewall and the findings about it. With `is_partial`, a missing ConfigMap is
+    /// assumed to be valid.
     pub(crate) fn waf_policy(
         &mut self,
         request: &FirewallRequest<'_>,
@@ -202,8 +205,9 @@ impl Firewalls {
         let (firewall, finding) = match (built, request.last_good) {
             (Ok(firewall), _) => {
                 let notes = Some(firewall.custom_notes().to_vec()).filter(|all| !all.is_empty());
-                let told = |notes| Finding::new(Reason::IdleRules, Diagnostics(notes).summary());
-                (firewall, notes.map(told))
+                let to_finding =
+                    |notes| Finding::new(Reason::IdleRules, Diagnostics(notes).summary());
+                (firewall, notes.map(to_finding))
             }
             (Err(cause), Some(last)) => {
                 let text = format!(

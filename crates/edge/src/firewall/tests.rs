@@ -22,7 +22,7 @@ fn put(firewalls: &mut Firewalls, namespace: &str, name: &str, object: Value) {
     );
 }
 
-fn made(
+fn policy_for(
     firewalls: &mut Firewalls,
     namespace: &str,
     annotations: &[(&str, &str)],
@@ -50,9 +50,9 @@ fn made(
     (waf_policy, read.findings().cloned().chain(findings).collect())
 }
 
-/// The mode and the rules that run, in order, or why the route is closed.
+/// Describes the mode and the rules that run, in order, or why the route is closed.
 fn outcome(firewalls: &mut Firewalls, namespace: &str, annotations: &[(&str, &str)]) -> String {
-    let (waf_policy, findings) = made(firewalls, namespace, annotations);
+    let (waf_policy, findings) = policy_for(firewalls, namespace, annotations);
     match (findings.iter().find(|finding| finding.closes), waf_policy) {
         (Some(finding), _) => format!("{:?}", finding.reason),
         (None, None) => "off".to_owned(),
@@ -166,26 +166,26 @@ fn what_has_no_effect_gets_a_warning_and_closes_nothing() {
     let mut all = firewalls(Some("SecAction id:5\nSecAuditEngine On\nSecRuleRemoveById 7"));
     let metadata = json!({"annotations": {"bunkerweb.io/CONFIG_TYPE": "server-http"}});
     put(&mut all, "a", "nginx", json!({"metadata": metadata, "data": {"a": "deny all;"}}));
-    let mut told = |namespace: &str, annotations: &[(&str, &str)]| {
-        let (waf_policy, findings) = made(&mut all, namespace, annotations);
+    let mut warnings = |namespace: &str, annotations: &[(&str, &str)]| {
+        let (waf_policy, findings) = policy_for(&mut all, namespace, annotations);
         assert!(waf_policy.is_some() && findings.iter().all(|finding| !finding.closes));
         Vec::from_iter(findings.into_iter().map(|finding| finding.message)).join("\n")
     };
-    assert_eq!(told("b", &[("firewall-snippet", "SecRuleRemoveById 5")]), "");
+    assert_eq!(warnings("b", &[("firewall-snippet", "SecRuleRemoveById 5")]), "");
     assert_eq!(
-        told("b", &[("firewall-snippet", "\nSecAction id:1\nSecRuleRemoveById 6")]),
+        warnings("b", &[("firewall-snippet", "\nSecAction id:1\nSecRuleRemoveById 6")]),
         "the snippet:2: this matches no rule"
     );
-    assert!(told("a", &[]).starts_with("the ConfigMap a/nginx is not used"));
+    assert!(warnings("a", &[]).starts_with("the ConfigMap a/nginx is not used"));
     let kinds = "has only modsec, modsec-crs, crs-plugins-before and crs-plugins-after";
-    assert!(told("a", &[]).ends_with(kinds));
-    assert!(told("b", &[("SECURITY_MODE", "detect")]).contains("towline.dev/firewall-mode"));
+    assert!(warnings("a", &[]).ends_with(kinds));
+    assert!(warnings("b", &[("SECURITY_MODE", "detect")]).contains("towline.dev/firewall-mode"));
 }
 
 #[test]
 fn the_methods_and_the_size_that_a_route_allows_are_its_firewalls_defaults() {
     let begin = |installed: &str, annotation: (&str, &str), request: &str| {
-        let waf_policy = made(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
+        let waf_policy = policy_for(&mut firewalls(Some(installed)), "a", &[annotation]).0.unwrap();
         SampleRequest::parse("", request.as_bytes())
             .unwrap()
             .begin(&waf_policy.firewall, waf_policy.mode)

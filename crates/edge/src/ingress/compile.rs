@@ -1,4 +1,4 @@
-//! One Ingress as claims on hosts. Of other Ingresses, it knows only the settings that it inherits.
+//! Compiles one Ingress into claims on hosts. Of other Ingresses, it sees only the inherited settings.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ use crate::objects::{self, Ingress, Port};
 use crate::secret::PasswordsError;
 use crate::settings::{Annotations, Layers, Product, Settings};
 
-/// For one Ingress, counting each alias.
+/// The limit on paths for one Ingress. The paths of each alias count again.
 const MAX_ROUTES: usize = 2000;
 
 /// What one Ingress wants of one host.
@@ -28,17 +28,17 @@ pub(crate) struct HostClaim {
     pub(crate) ingress_host: Arc<IngressHost>,
     pub(crate) created: Timestamp,
     pub(super) rules: Vec<PathSpec>,
-    /// For each mode that its host has been in.
+    /// The compiled paths, cached for each [`PathMode`] that the host has been in.
     routes: [OnceCell<Box<IngressPaths>>; 3],
     pub(super) alone: OnceCell<SoleOwnership>,
-    /// The host whose rules it has, if it is an alias.
+    /// The host whose rules this claim has, if its own host is an alias.
     pub(super) alias_of: Option<Host>,
-    /// Whether `spec.tls` covers it.
+    /// Whether `spec.tls` covers the host.
     pub(crate) has_tls: bool,
     pub(crate) secret: Option<ObjectKey>,
-    /// Whether its Ingress has any rule.
+    /// Whether the Ingress has any rule.
     pub(crate) has_rules: bool,
-    /// Whether one names this host, which may otherwise be only in `spec.tls`.
+    /// Whether a rule names this host, which may otherwise be only in `spec.tls`.
     pub(super) has_rule_for_host: bool,
 }
 
@@ -64,8 +64,8 @@ pub(crate) struct CompiledIngress {
 
 impl CompiledIngress {
     pub(crate) fn firewalls(&self) -> BTreeMap<Host, Arc<Firewall>> {
-        let sites = self.claims.iter().map(|claim| &claim.ingress_host);
-        sites
+        let hosts = self.claims.iter().map(|claim| &claim.ingress_host);
+        hosts
             .filter_map(|ingress_host| {
                 Some((
                     ingress_host.host.clone(),
@@ -76,7 +76,7 @@ impl CompiledIngress {
     }
 }
 
-/// What lies outside the Ingress.
+/// Resolves an Ingress's references to other objects.
 pub(crate) trait References {
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
     fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, PasswordsError>;
@@ -87,17 +87,17 @@ pub(crate) struct CompileInput<'a> {
     pub(crate) key: &'a ObjectKey,
     pub(crate) ingress: &'a Ingress,
     pub(crate) annotations: &'a Annotations,
-    /// What its annotations or its class show.
+    /// The product that the Ingress's annotations or class point to.
     pub(crate) written_for: Option<Product>,
     pub(crate) has_class: bool,
     pub(crate) nginx: &'a NginxDefaults,
     pub(crate) defaults: &'a [&'a Annotations],
-    /// For each of its hosts, the other Ingresses of its namespace that have settings for all of it.
+    /// For each host, the other Ingresses of the namespace that have host-wide settings for it.
     pub(crate) neighbours: &'a BTreeMap<Host, Vec<(ObjectKey, Annotations)>>,
-    /// Whether it gives the defaults, and so may speak of any host.
+    /// Whether the Ingress is in the settings namespace, and so may have settings for any host.
     pub(crate) is_default: bool,
     pub(crate) stats: &'a Arc<RouteStats>,
-    /// What its hosts ran before.
+    /// The firewalls that the Ingress's hosts ran before.
     pub(crate) firewalls: &'a BTreeMap<Host, Arc<Firewall>>,
 }
 
@@ -111,19 +111,19 @@ enum BasicAuthError {
 }
 
 struct Compiler<'a, S> {
-    source: CompileInput<'a>,
+    input: CompileInput<'a>,
     references: &'a mut S,
     is_closed: bool,
-    made: CompiledIngress,
+    compiled: CompiledIngress,
 }
 
 pub(crate) fn compile(
-    source: CompileInput<'_>,
+    input: CompileInput<'_>,
     references: &mut impl References,
 ) -> CompiledIngress {
-    let spec = &source.ingress.spec;
-    let mut made = CompiledIngress {
-        findings: source.annotations.findings().cloned().collect(),
+    let spec = &input.ingress.spec;
+    let mut compiled = CompiledIngress {
+        findings: input.annotations.findings().cloned().collect(),
         ..CompiledIngress::default()
     };
     let written =
@@ -132,18 +132,20 @@ pub(crate) fn compile(
     for host in written {
         match host.parse::<Host>() {
             Ok(host) => hosts.push(host),
-            Err(cause) => made.findings.push(Finding::new(Reason::InvalidPath, cause.to_string())),
+            Err(cause) => {
+                compiled.findings.push(Finding::new(Reason::InvalidPath, cause.to_string()))
+            }
         }
     }
     hosts.extend(spec.default_backend.as_ref().map(|_| Host::default()));
     hosts.sort();
     hosts.dedup();
-    let strays =
-        if source.is_default { Vec::new() } else { source.annotations.for_other_hosts(&hosts) };
-    let is_closed = strays.iter().any(|finding| finding.closes);
-    made.findings.extend(strays);
+    let for_other_hosts =
+        if input.is_default { Vec::new() } else { input.annotations.for_other_hosts(&hosts) };
+    let is_closed = for_other_hosts.iter().any(|finding| finding.closes);
+    compiled.findings.extend(for_other_hosts);
 
-    let mut compiler = Compiler { source, references, is_closed, made };
+    let mut compiler = Compiler { input, references, is_closed, compiled };
     let mut count = 0;
     let mut wanted: Vec<_> = hosts.iter().map(|host| (host.clone(), host.clone())).collect();
     let mut next = 0;
@@ -154,7 +156,7 @@ pub(crate) fn compile(
             let text = format!(
                 "it has over {MAX_ROUTES} paths, the limit for one Ingress; {host} and later hosts are not served"
             );
-            compiler.made.findings.push(Finding::new(Reason::OverLimit, text));
+            compiler.compiled.findings.push(Finding::new(Reason::OverLimit, text));
             break;
         }
         for alias in claim
@@ -168,18 +170,18 @@ pub(crate) fn compile(
                 wanted.push((alias.clone(), primary.clone()));
             }
         }
-        compiler.made.claims.push(claim);
+        compiler.compiled.claims.push(claim);
         next += 1;
     }
-    let mut made = compiler.made;
-    made.findings.sort();
-    made.findings.dedup();
-    made
+    let mut compiled = compiler.compiled;
+    compiled.findings.sort();
+    compiled.findings.dedup();
+    compiled
 }
 
 impl<S: References> Compiler<'_, S> {
-    fn find(&mut self, finding: Finding) {
-        self.made.findings.push(finding);
+    fn report(&mut self, finding: Finding) {
+        self.compiled.findings.push(finding);
     }
 
     fn passwords(&mut self, settings: &Settings) -> Result<Option<Arc<Passwords>>, BasicAuthError> {
@@ -187,7 +189,7 @@ impl<S: References> Compiler<'_, S> {
         match &basic.secret {
             _ if !basic.is_on => Ok(None),
             Some(secret) => {
-                self.made.password_secrets.push(secret.clone());
+                self.compiled.password_secrets.push(secret.clone());
                 self.references
                     .passwords(secret)
                     .map_err(|cause| BasicAuthError::Secret { secret: secret.clone(), cause })
@@ -199,11 +201,12 @@ impl<S: References> Compiler<'_, S> {
         }
     }
 
-    /// `primary` is the host whose rules and settings it has: itself, unless it is an alias.
+    /// Resolves the settings for one host. `primary` is the host whose rules and settings apply, which
+    /// is `host` unless that is an alias.
     fn ingress_host(&mut self, host: &Host, primary: &Host) -> IngressHost {
-        let CompileInput { key, annotations, defaults, stats, is_default, .. } = self.source;
-        let CompileInput { ingress, written_for, has_class, nginx, neighbours, .. } = self.source;
-        let found_before = self.made.findings.len();
+        let CompileInput { key, annotations, defaults, stats, is_default, .. } = self.input;
+        let CompileInput { ingress, written_for, has_class, nginx, neighbours, .. } = self.input;
+        let found_before = self.compiled.findings.len();
         // cert-manager gives its solver an allow list in ingress-nginx's spelling, whichever controller serves it.
         let is_solver = ingress.is_acme_solver();
         let is_neutral = is_solver && annotations.has_only("allow-from");
@@ -214,19 +217,21 @@ impl<S: References> Compiler<'_, S> {
         let (settings, findings) = layers.settings(annotations, written_for, primary);
         let inherited = || layers.settings(&Annotations::default(), written_for, primary).0.access;
         let inherited_access = settings.canary.is_on.then(inherited);
-        self.made.findings.extend(findings.into_iter().chain(nginx.finding(&settings, has_class)));
+        self.compiled
+            .findings
+            .extend(findings.into_iter().chain(nginx.finding(&settings, has_class)));
         if let Some((other, _)) =
             neighbours.iter().find(|(_, theirs)| theirs.closes_all_of(primary))
         {
             let text = format!(
                 "a setting that the Ingress {other} has for all of {primary} cannot be kept"
             );
-            self.find(Finding::new(Reason::InvalidSetting, text).closing(true));
+            self.report(Finding::new(Reason::InvalidSetting, text).closing(true));
         }
         if defaults.iter().any(|layer| layer.closes(primary))
             && !(is_default && annotations.closes(primary))
         {
-            self.find(
+            self.report(
                 Finding::new(
                     Reason::InvalidSetting,
                     "a default from the settings namespace cannot be kept",
@@ -235,33 +240,33 @@ impl<S: References> Compiler<'_, S> {
             );
         }
         let passwords = self.passwords(&settings).unwrap_or_else(|cause| {
-            self.find(Finding::new(Reason::BadSecret, cause.to_string()).closing(true));
+            self.report(Finding::new(Reason::BadSecret, cause.to_string()).closing(true));
             None
         });
         let (waf_policy, findings) = self.references.waf_policy(&FirewallRequest {
             namespace: &key.namespace,
             host: primary,
             settings: &settings,
-            last_good: self.source.firewalls.get(primary),
+            last_good: self.input.firewalls.get(primary),
         });
-        self.made.findings.extend(findings);
-        // Or a client could choose, by its Host header, who is asked about it.
+        self.compiled.findings.extend(findings);
+        // With a variable there, a client could choose the auth server by its Host header.
         let asked =
             settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
         if asked.is_some_and(|authority| authority.contains('$')) && !host.is_exact() {
             let text =
                 format!("the host of the auth URL cannot be a variable in a rule for {host}");
-            self.find(Finding::new(Reason::InvalidSetting, text).closing(true));
+            self.report(Finding::new(Reason::InvalidSetting, text).closing(true));
         }
         if settings.acme.is_on && host.as_str().starts_with('*') {
             let text = format!(
                 "no certificate is ordered for {host}: a wildcard needs a DNS challenge, which towline lacks"
             );
-            self.find(Finding::new(Reason::UnsupportedSetting, text));
+            self.report(Finding::new(Reason::UnsupportedSetting, text));
         }
         let is_closed = self.is_closed
             || annotations.closes(primary)
-            || self.made.findings[found_before..].iter().any(|finding| finding.closes);
+            || self.compiled.findings[found_before..].iter().any(|finding| finding.closes);
         let protection = Protection {
             is_restricted: is_closed || settings.restricts_access(),
             firewall: waf_policy,
@@ -304,8 +309,8 @@ impl<S: References> Compiler<'_, S> {
                 service.port.clone(),
             );
             let backend = self.references.backend(&wanted.0, &wanted.1);
-            if !self.made.services.contains(&wanted) {
-                self.made.services.push(wanted);
+            if !self.compiled.services.contains(&wanted) {
+                self.compiled.services.push(wanted);
             }
             backend
         });
@@ -316,13 +321,13 @@ impl<S: References> Compiler<'_, S> {
                 if kind == PathKind::DefaultBackend { "the default backend" } else { path },
                 ingress_host.host
             );
-            self.find(Finding::new(Reason::MissingBackend, text));
+            self.report(Finding::new(Reason::MissingBackend, text));
         }
         PathSpec { path: path.to_owned(), kind, backend }
     }
 
     fn claim(&mut self, host: &Host, primary: &Host) -> HostClaim {
-        let CompileInput { key, ingress: Ingress { spec, metadata, .. }, .. } = self.source;
+        let CompileInput { key, ingress: Ingress { spec, metadata, .. }, .. } = self.input;
         let mut ingress_host = self.ingress_host(host, primary);
         let written: Vec<_> = spec
             .rules
@@ -346,7 +351,7 @@ impl<S: References> Compiler<'_, S> {
         if ingress_host.settings.canary.is_on
             && ingress_host.settings.canary.weight > ingress_host.settings.canary.total
         {
-            self.find(Finding::new(
+            self.report(Finding::new(
                 Reason::InvalidSetting,
                 "the canary's weight is over its total, so it gets no request by weight",
             ));

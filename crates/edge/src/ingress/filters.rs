@@ -35,18 +35,18 @@ const CLOSED: DirectResponse = DirectResponse {
     cause: "this route is closed; the Events of its Ingress say why",
 };
 
-/// How the filters of one path differ from those of its site's other paths.
+/// How the filters of one path differ from those of the Ingress's other paths on the same host.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct PathOptions {
     pub(super) is_placeholder: bool,
     pub(super) is_rewritten: bool,
     /// Whether the path needs no password and no auth server, as ACME's challenges do not.
     pub(super) skips_auth: bool,
-    /// The path, if it is no pattern and [`depend_on_path`] holds.
+    /// The path's text, if it is not a pattern and [`depend_on_path`] holds.
     pub(super) literal: Option<Arc<[u8]>>,
 }
 
-/// Whether the filters for these settings contain the text of their path.
+/// Returns whether the filters for these settings contain the text of their path.
 pub(super) fn depend_on_path(settings: &Settings) -> bool {
     settings.written_for == Some(Product::BunkerWeb)
         || settings.is_for_nginx() && settings.sticky.is_on
@@ -62,11 +62,11 @@ impl Chain<'_> {
         self.add_guard(filter, false);
     }
 
-    /// With `spares_exempt`, the addresses of `exempt-from` skip the filter.
-    fn add_guard(&mut self, filter: Option<impl Filter>, spares_exempt: bool) {
+    /// With `allows_bypass`, the addresses of `exempt-from` skip the filter.
+    fn add_guard(&mut self, filter: Option<impl Filter>, allows_bypass: bool) {
         let Some(filter) = filter else { return };
         let filter = Arc::new(filter);
-        self.filters.push(match spares_exempt && self.exempt.is_on {
+        self.filters.push(match allows_bypass && self.exempt.is_on {
             true => Arc::new(Bypass { clients: self.exempt.networks.clone(), filter }),
             false => filter,
         });
@@ -79,11 +79,11 @@ impl Chain<'_> {
     }
 }
 
-/// The filters that are turned on for one path of `ingress_host`.
+/// Returns the filters that are turned on for one path of `ingress_host`.
 pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Arc<dyn Filter>]> {
     let settings = &ingress_host.settings;
     let Settings { access, headers, .. } = settings;
-    let spares = access.whitelist_passes;
+    let bypassed = access.whitelist_passes;
     let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt };
     chain.add(client_address(settings));
     chain.add(rewrite(settings).filter(|_| path.is_rewritten));
@@ -100,24 +100,24 @@ pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Ar
         chain.add(preflight(settings));
         chain.add_redirects(settings);
     }
-    chain.add_guard(ip_access(settings), spares.lists);
+    chain.add_guard(ip_access(settings), bypassed.lists);
     chain.add_guard(rate_limit(ingress_host), true);
     if !settings.is_for_nginx() {
         chain.add_redirects(settings);
     }
     let checks_origin = settings.cors.is_on && settings.cors.refuses_other_origins;
-    chain.add_guard(checks_origin.then_some(OriginCheck), spares.cors);
+    chain.add_guard(checks_origin.then_some(OriginCheck), bypassed.cors);
     if !settings.is_for_nginx() {
         chain.add(preflight(settings));
     }
     let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
-    chain.add_guard(methods, spares.methods);
-    chain.add_guard(basic_auth(ingress_host).filter(|_| !path.skips_auth), spares.basic_auth);
+    chain.add_guard(methods, bypassed.methods);
+    chain.add_guard(basic_auth(ingress_host).filter(|_| !path.skips_auth), bypassed.basic_auth);
     chain.add(Some(BodyLimit {
         max_bytes: settings.max_body_bytes,
         timeout: settings.client_timeout,
     }));
-    chain.add_guard(firewall(ingress_host), spares.firewall);
+    chain.add_guard(firewall(ingress_host), bypassed.firewall);
 
     chain.add(Some(forwarded_headers(settings, path)));
     match external_auth(settings, path) {
@@ -188,7 +188,7 @@ fn https_redirect(settings: &Settings) -> Option<HttpsRedirect> {
     let action = if !redirects.allow_http {
         PlainHttp::Refuse
     } else if settings.is_for_nginx() && redirects.target.is_some() {
-        // nginx sends a client that has somewhere else to go straight there.
+        // nginx skips the HTTPS redirect if the route redirects elsewhere anyway.
         return None;
     } else if redirects.force_https {
         PlainHttp::Redirect
@@ -258,7 +258,7 @@ fn firewall(ingress_host: &IngressHost) -> Option<Firewall> {
     Some(Firewall { policy, memory_scope: host_scope(ingress_host) })
 }
 
-/// A backend also gets the headers that the product which the Ingress was written for would send.
+/// Builds the filter that also adds the headers which the Ingress's original product would send.
 fn forwarded_headers(settings: &Settings, path: &PathOptions) -> ForwardedHeaders {
     let set = settings.headers.request.iter().map(|(name, _)| name);
     let mut filter = ForwardedHeaders {
@@ -291,7 +291,8 @@ fn forwarded_headers(settings: &Settings, path: &PathOptions) -> ForwardedHeader
     filter
 }
 
-/// The client's headers that must not reach the backend: hidden credentials, and an auth server's.
+/// Returns the client's headers that must not reach the backend: hidden credentials, and an auth
+/// server's.
 fn auth_headers(settings: &Settings, path: &PathOptions) -> Vec<HeaderName> {
     let basic = &settings.access.basic;
     let hides_credentials = basic.is_on && basic.hides_credentials && !path.skips_auth;
@@ -319,7 +320,8 @@ fn remove_auth_headers(settings: &Settings, path: &PathOptions) -> Option<Reques
 
 fn session_affinity(settings: &Settings, path: &PathOptions) -> Option<SessionAffinity> {
     let sticky = &settings.sticky;
-    // ingress-nginx gives the cookie the rule's path. No browser would send one whose path is a pattern.
+    // ingress-nginx gives the cookie the rule's path. No browser would send a cookie whose path is a
+    // pattern.
     let of_rule = || {
         let is_fit = |text: &&[u8]| !text.is_empty() && !text.contains(&b';');
         let text = path.literal.as_deref().filter(is_fit).filter(|_| settings.is_for_nginx())?;

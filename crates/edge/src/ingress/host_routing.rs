@@ -7,16 +7,16 @@ use towline_proxy::HostRules;
 
 use crate::finding::Finding;
 
-/// In the order in which they came to a host.
+/// The namespaces that name a host, in the order in which they claimed it.
 pub(crate) type Namespaces = Vec<Arc<str>>;
 
 /// How one host's requests find their routes.
 pub(super) struct HostRouting {
     pub(super) rules: Arc<HostRules>,
     pub(super) namespaces: Namespaces,
-    /// How many of the rules answer 503, because a setting cannot be kept.
+    /// How many of the rules answer 503, because a setting cannot be applied.
     pub(super) closed_paths: usize,
 }
 
-/// What a claim makes of a host that no other Ingress names, with its findings.
+/// The routing of a host that only one Ingress names, with its findings.
 pub(super) type SoleOwnership = (Arc<HostRouting>, Vec<(ObjectKey, Finding)>);

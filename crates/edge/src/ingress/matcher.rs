@@ -8,13 +8,13 @@ use towline_proxy::{PathMatch, path};
 
 use crate::settings::{ValueError, pattern};
 
-/// In the order in which they are tried, where their paths are as long.
+/// The kinds of path, in the order in which paths of equal length are tried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PathKind {
     Exact,
-    /// Whole elements.
+    /// Matches whole path segments.
     Prefix,
-    /// Any text that starts so.
+    /// Matches any path that starts with the text.
     Start,
     Pattern,
     /// A location of nginx on a host with patterns.
@@ -37,14 +37,14 @@ pub(super) enum InvalidPath {
 /// A path of an Ingress: how the proxy matches it, and how it ranks among the paths of its host.
 pub(crate) struct Matcher {
     pub(crate) kind: PathKind,
-    /// Decoded, unless it is a pattern or a location. A prefix has no closing slash.
+    /// The path, which is decoded unless it is a pattern or a location. A prefix has no final slash.
     pub(crate) text: Arc<[u8]>,
     pub(super) test: PathMatch,
 }
 
 const PATTERN_SIGNS: &str = "\\*+?()|[]{}^$";
 
-/// What every path starts with that this pattern matches.
+/// Returns the literal text with which every match of this pattern starts.
 fn literal_start(written: &str) -> &str {
     let mut depth = 0_usize;
     let has_choice = written.chars().any(|sign| {
@@ -91,7 +91,7 @@ impl Matcher {
     }
 
     pub(super) fn pattern(written: &str) -> Result<Self, InvalidPath> {
-        // Alone first, so that it cannot close the group around it.
+        // The pattern is compiled alone first, so that it cannot close the group around it.
         let anchored = pattern(written).and_then(|_| pattern(&format!("(?s)^(?:{written})")))?;
         Ok(Self {
             kind: PathKind::Pattern,
@@ -100,7 +100,7 @@ impl Matcher {
         })
     }
 
-    /// nginx's `location ~* "^LOCATION"`, which is tried in the order of the path as it is `written`.
+    /// Matches as nginx's `location ~* "^LOCATION"` does, and ranks by the path as it is `written`.
     pub(super) fn location(written: &str, location: &str) -> Result<Self, InvalidPath> {
         let test = match literal_start(location) == location {
             true => PathMatch::StartsWithIgnoringCase(location.as_bytes().into()),
@@ -112,7 +112,7 @@ impl Matcher {
         Ok(Self { kind: PathKind::Location, text: written.as_bytes().into(), test })
     }
 
-    /// It matches all that a pattern which cannot be compiled might match.
+    /// Returns a matcher for all paths that a pattern which cannot be compiled might match.
     pub(super) fn in_place_of(written: &str) -> Self {
         let test = PathMatch::StartsWithIgnoringCase(literal_start(written).as_bytes().into());
         Self { kind: PathKind::Location, text: written.as_bytes().into(), test }
@@ -126,14 +126,15 @@ impl Matcher {
         matches!(self.test, PathMatch::Regex { .. })
     }
 
-    /// Whether this matches all that `other` does, as far as that can be seen.
+    /// Returns whether this matches every path that `other` does, as far as that can be determined.
     pub(super) fn hides(&self, other: &Self) -> bool {
         let is_plain_start = self.kind != PathKind::Exact && !self.is_pattern();
         self.order() == other.order()
             || (is_plain_start || other.kind == PathKind::Exact) && self.matches(&other.text)
     }
 
-    /// Of those that match, the least is used. Two that are equal are the same path.
+    /// Returns the sort key. Of the paths that match, the least is used, and equal keys mean the same
+    /// path.
     pub(super) fn order(&self) -> impl Ord + '_ {
         // ingress-nginx sorts paths of one length from z to a.
         let location = (self.kind == PathKind::Location).then_some(Reverse(&self.text));

@@ -28,8 +28,9 @@ use crate::finding::Finding;
 use crate::secret::ParsedSecret;
 use crate::settings::{Acme, Product};
 
-/// In ingress-nginx and BunkerWeb an alias serves all of a host, and not one Ingress's paths alone.
-/// Without the others, a request for a guarded path would fall to an open one.
+/// Adds the other Ingresses of a host to its aliases. In ingress-nginx and BunkerWeb, an alias serves
+/// the whole host and not only one Ingress's paths. Without the others, a request for a guarded path
+/// would fall through to an open path.
 fn extend_aliases(by_host: &mut foldhash::HashMap<&Host, Vec<&HostClaim>>) {
     let is_host_wide = |claim: &&&HostClaim| {
         matches!(claim.ingress_host.settings.written_for, Some(Product::Nginx | Product::BunkerWeb))
@@ -63,14 +64,14 @@ pub(crate) struct Translation {
     /// What the proxy serves.
     pub(crate) routes: Arc<RouteTable>,
     routings: foldhash::HashMap<Host, Arc<HostRouting>>,
-    /// By their Secrets.
+    /// The certificates to order, by their Secrets.
     pub(crate) orders: BTreeMap<ObjectKey, Order>,
-    /// Those that come of two Ingresses meeting.
+    /// The findings that depend on all Ingresses of a host, such as conflicts between them.
     pub(crate) findings: Vec<(ObjectKey, Finding)>,
     pub(crate) stats: Vec<(ObjectKey, Arc<RouteStats>)>,
 }
 
-/// For hosts that several namespaces name.
+/// The order of ownership for each host that several namespaces name.
 pub(crate) type ContestedHosts = BTreeMap<Host, Namespaces>;
 
 impl Translation {
@@ -149,7 +150,7 @@ impl Translation {
         hosts.filter_map(|(name, host)| Some((name, host.certificate.as_ref()?.leaf.not_after())))
     }
 
-    /// The rule that serves a GET of `path`. `name` is in lower case, and `path` is decoded.
+    /// Returns the rule that serves a GET of `path`. `name` is in lower case, and `path` is decoded.
     pub(crate) fn find(&self, name: &str, path: &[u8]) -> Option<&Rule> {
         let (head, ()) = http::Request::new(()).into_parts();
         self.routes.find(name, path, &head).map(|(_, rule)| &**rule)

@@ -14,18 +14,20 @@ use super::rules;
 
 #[derive(Default)]
 pub(super) struct NginxHost {
-    /// Whether its owner's Ingresses were written for ingress-nginx, and not only another namespace's.
+    /// Whether the host owner's Ingresses were written for ingress-nginx, and not only another
+    /// namespace's.
     pub(super) is_owners: bool,
     /// Paths that are redirected to themselves with a closing slash.
     pub(super) folders: Vec<Box<[u8]>>,
     /// Where `/` is redirected to, whichever Ingress has the rule for it.
     pub(super) app_root: Option<HeaderValue>,
-    /// Its routes as ingress-nginx would have them, if only another namespace has asked for patterns.
+    /// The host's paths as ingress-nginx would match them, if only another namespace has asked for
+    /// patterns.
     pub(super) as_patterns: Vec<RankedPath>,
 }
 
 impl NginxHost {
-    /// The proxy's rules for a host with these `entries`.
+    /// Returns the proxy's rules for a host with these `entries`.
     pub(super) fn into_rules(self, entries: &[RankedPath]) -> HostRules {
         HostRules {
             rules: entries.iter().map(RankedPath::rule).collect(),

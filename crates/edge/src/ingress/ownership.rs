@@ -1,7 +1,7 @@
-//! Who has which paths of a host that several Ingresses name.
+//! Divides the paths of a host among the Ingresses that name it.
 //!
-//! The namespace that came first owns the host. Another's routes are tried only when none of an
-//! earlier namespace matches, so it can add paths and never take one.
+//! The namespace that came first owns the host. A later namespace's paths are tried only when no path of
+//! an earlier namespace matches, so it can add paths and never take one over.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::finding::{Finding, Reason};
 
 pub(super) struct HostOwnership<'a> {
     pub(super) routing: Arc<HostRouting>,
-    /// Those of the owner, and of the namespaces that it shares with.
+    /// The claims of the owner, and of the namespaces that the owner shares the host with.
     pub(super) trusted: Vec<&'a HostClaim>,
 }
 
@@ -27,7 +27,7 @@ fn namespace(claim: &HostClaim) -> &Arc<str> {
     &claim.ingress_host.ingress.namespace
 }
 
-/// Most hosts have one claim. Their routing is made once, and not for each table.
+/// Returns the routing of a host with one claim. Most hosts are such, so it is cached between tables.
 pub(super) fn alone(
     claim: &HostClaim,
     findings: &mut Vec<(ObjectKey, Finding)>,
@@ -40,8 +40,8 @@ pub(super) fn alone(
     routing.clone()
 }
 
-/// `earlier` are the orders that are known already, the weightiest first.
-/// They outrank age, since an old Ingress can be edited to name a new host.
+/// Decides which claim gets each path. `earlier` holds the known orders of namespaces, the most
+/// authoritative first. They outrank age, since an old Ingress can be edited to name a new host.
 pub(super) fn assign_paths<'a>(
     mut claims: Vec<&'a HostClaim>,
     earlier: [Option<&Namespaces>; 2],
@@ -49,10 +49,10 @@ pub(super) fn assign_paths<'a>(
 ) -> HostOwnership<'a> {
     let place = |order: Option<&Namespaces>, claim: &HostClaim| {
         order
-            .and_then(|order| order.iter().position(|its| its == namespace(claim)))
+            .and_then(|order| order.iter().position(|other| other == namespace(claim)))
             .unwrap_or(usize::MAX)
     };
-    // Of two that were made in one second, ingress-nginx puts the later name first.
+    // Of two Ingresses that were created in the same second, ingress-nginx puts the later name first.
     let is_for_nginx = claims.iter().any(|claim| claim.ingress_host.settings.is_for_nginx());
     claims.sort_by_key(|claim| {
         let ObjectKey { namespace, name } = &claim.ingress_host.ingress;
@@ -67,11 +67,11 @@ pub(super) fn assign_paths<'a>(
         }
     }
     let owners = claims.iter().filter(|claim| namespaces.first() == Some(namespace(claim)));
-    let friends: Vec<_> =
+    let shared_with: Vec<_> =
         owners.flat_map(|claim| &claim.ingress_host.settings.share_with).collect();
-    let tier = |claim: &HostClaim| match friends
+    let tier = |claim: &HostClaim| match shared_with
         .iter()
-        .any(|friend| *friend == "*" || **friend == **namespace(claim))
+        .any(|shared| *shared == "*" || **shared == **namespace(claim))
     {
         true => 0,
         false => place(Some(&namespaces), claim),
@@ -79,7 +79,7 @@ pub(super) fn assign_paths<'a>(
 
     let (canaries, mut mains): (Vec<&HostClaim>, Vec<&HostClaim>) =
         claims.iter().partition(|claim| claim.ingress_host.settings.canary.is_on);
-    // The guard would not cover another namespace's paths, as it did under the old controller.
+    // A host-wide guard would not cover another namespace's paths, as it did under the old controller.
     if let Some(guarded) = mains
         .iter()
         .find(|claim| tier(claim) == 0 && claim.ingress_host.settings.guards_its_host)
@@ -105,9 +105,10 @@ pub(super) fn assign_paths<'a>(
         namespaces
             .iter()
             .skip(1)
-            .map(|its| (its, mode_of(&|claim| namespace(claim) == its).max(owners_mode))),
+            .map(|other| (other, mode_of(&|claim| namespace(claim) == other).max(owners_mode))),
     );
-    let mode = |claim: &HostClaim| match modes.iter().find(|(its, _)| *its == namespace(claim)) {
+    let mode = |claim: &HostClaim| match modes.iter().find(|(other, _)| *other == namespace(claim))
+    {
         Some((_, mode)) if tier(claim) != 0 => *mode,
         _ => owners_mode,
     };
@@ -164,7 +165,7 @@ pub(super) fn assign_paths<'a>(
     HostOwnership { routing: Arc::new(HostRouting { rules, namespaces, closed_paths }), trusted }
 }
 
-/// The routes of `claims` in the order in which they are tried, less those that another has taken.
+/// Returns the paths of `claims` in the order in which they are tried, without those that are taken.
 fn rank(
     claims: &[&HostClaim],
     tier: &dyn Fn(&HostClaim) -> usize,
@@ -183,17 +184,23 @@ fn rank(
         (is_last, is_last && claim.has_rules, *tier, route.matcher.order())
     });
     let mut entries = Vec::<RankedPath>::with_capacity(ranked.len());
-    let mut tier_began = (0, 0);
+    let mut current_tier = 0;
+    let mut tier_start = 0;
     for (place, &(tier, claim, route)) in ranked.iter().enumerate() {
-        if tier != tier_began.0 {
-            tier_began = (tier, entries.len());
+        if tier != current_tier {
+            current_tier = tier;
+            tier_start = entries.len();
         }
         let has_same_path = |other: &IngressPath| other.matcher.order() == route.matcher.order();
-        let earlier =
-            entries.iter().rev().map(|entry| &*entry.route).take_while(|its| has_same_path(its));
-        let later = ranked[place..].iter().filter(|(its, ..)| *its == tier);
-        let later = later.map(|(.., route)| &***route).take_while(|its| has_same_path(its));
-        // The end of a prefix is there only with its first part, and only if no rule has that exact path.
+        let earlier = entries
+            .iter()
+            .rev()
+            .map(|entry| &*entry.route)
+            .take_while(|other| has_same_path(other));
+        let later = ranked[place..].iter().filter(|(other, ..)| *other == tier);
+        let later = later.map(|(.., route)| &***route).take_while(|other| has_same_path(other));
+        // The second location of a prefix is kept only with its first, and only if no rule has that
+        // exact path.
         if route.role == Role::EndOfPrefix {
             let has_first = entries
                 .last()
@@ -202,15 +209,15 @@ fn rank(
                 || earlier
                     .clone()
                     .chain(later)
-                    .any(|its| its.role != Role::Prefix && !std::ptr::eq(its, &**route))
+                    .any(|other| other.role != Role::Prefix && !std::ptr::eq(other, &**route))
             {
                 continue;
             }
         }
-        let same = earlier.clone().find(|its| its.role == route.role);
+        let same = earlier.clone().find(|other| other.role == route.role);
         let hiding = || {
-            let mut of_earlier_tiers = entries[..tier_began.1].iter().map(|entry| &*entry.route);
-            of_earlier_tiers.find(|its| its.matcher.hides(&route.matcher))
+            let mut of_earlier_tiers = entries[..tier_start].iter().map(|entry| &*entry.route);
+            of_earlier_tiers.find(|other| other.matcher.hides(&route.matcher))
         };
         match same.or_else(hiding) {
             None => entries.push(RankedPath { route: route.clone(), canary: None }),

@@ -1,4 +1,4 @@
-//! The paths of one Ingress as routes. How they are read depends on the other Ingresses of the host.
+//! Compiles the paths of one Ingress. How they are matched depends on the other Ingresses of the host.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ pub(super) struct PathSpec {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PathMode {
-    /// As Kubernetes and towline's own settings say.
+    /// Paths match as Kubernetes and towline's own settings define.
     Standard,
-    /// As ingress-nginx has it, where `ImplementationSpecific` is `Prefix`.
+    /// Paths match as in ingress-nginx, where `ImplementationSpecific` means `Prefix`.
     NginxPrefixes,
     /// Once one Ingress has a pattern or a rewrite, ingress-nginx makes every path of the host a pattern.
     NginxPatterns,
@@ -37,18 +37,18 @@ pub(super) struct IngressPaths {
     pub(super) folders: Vec<Box<[u8]>>,
 }
 
-/// Whether its paths are read as ingress-nginx reads them, on a host that was written for it.
+/// Returns whether an Ingress's paths match as in ingress-nginx, when its host was written for that.
 pub(super) fn follows_nginx(settings: &Settings) -> bool {
     matches!(settings.written_for, None | Some(Product::Nginx)) && !settings.has_own_paths
 }
 
-/// ingress-nginx leaves out a rewrite whose target is the location's own path.
+/// Returns whether a location is rewritten. ingress-nginx skips a rewrite to the location's own path.
 fn rewrites(settings: &Settings, location: &str) -> bool {
     settings.rewrite.as_ref().is_some_and(|target| target != location)
 }
 
 impl PathSpec {
-    /// The locations that ingress-nginx makes of it.
+    /// Returns the locations that ingress-nginx makes of this path.
     fn locations(&self, settings: &Settings) -> impl Iterator<Item = (String, Role)> {
         let is_whole = rewrites(settings, &self.path) || settings.regex_paths == Some(true);
         let path = self.path.clone();
@@ -62,7 +62,7 @@ impl PathSpec {
 }
 
 impl PathMode {
-    /// `claims` have rules for one host, and come with their paths, the oldest first.
+    /// Chooses a host's mode from the settings and paths of its Ingresses, which are given oldest first.
     pub(super) fn of<'a>(
         claims: impl Iterator<Item = (&'a Settings, &'a [PathSpec])> + Clone,
     ) -> Self {
@@ -99,8 +99,9 @@ impl PathMode {
 /// A matcher or the reason why there is none, with its role and whether the rewrite applies.
 type PathPart = (Result<Matcher, InvalidPath>, Role, bool);
 
-/// Whether it was written for BunkerWeb, and has a guard that the rest of its host may lack.
-fn guards_a_start(ingress_host: &IngressHost) -> bool {
+/// Returns whether the Ingress was written for BunkerWeb, and has a guard that the rest of its host may
+/// lack.
+fn guards_string_prefix(ingress_host: &IngressHost) -> bool {
     let settings = &ingress_host.settings;
     settings.written_for == Some(Product::BunkerWeb)
         && !settings.has_own_paths
@@ -109,14 +110,14 @@ fn guards_a_start(ingress_host: &IngressHost) -> bool {
 
 fn parts(rule: &PathSpec, ingress_host: &IngressHost, mode: PathMode) -> Vec<PathPart> {
     let settings = &ingress_host.settings;
-    let guards_a_start = guards_a_start(ingress_host);
+    let guards_string_prefix = guards_string_prefix(ingress_host);
     let path = &*rule.path;
     let role = if rule.kind == PathKind::Exact { Role::Exact } else { Role::Prefix };
     let allows_patterns = settings.regex_paths.unwrap_or(settings.rewrite.is_some());
     let matcher = match (mode, rule.kind) {
         (_, PathKind::DefaultBackend) => Ok(Matcher::rest()),
-        // BunkerWeb's paths are plain starts, so a guard on one covers longer names too.
-        (PathMode::Standard, _) if guards_a_start && path.starts_with('/') => {
+        // BunkerWeb matches a path as a string prefix, so a guard on it covers longer names too.
+        (PathMode::Standard, _) if guards_string_prefix && path.starts_with('/') => {
             Matcher::plain(PathKind::Start, path)
         }
         _ if !path.starts_with('/') => Err(InvalidPath::NotAbsolute),
@@ -143,15 +144,15 @@ fn parts(rule: &PathSpec, ingress_host: &IngressHost, mode: PathMode) -> Vec<Pat
     vec![(matcher, role, mode == PathMode::Standard || rewrites(settings, path))]
 }
 
-/// `mode` is that of the host, or `Standard` if the site does not follow it.
+/// Compiles the paths. `mode` is the host's mode, or `Standard` if this Ingress does not follow it.
 pub(super) fn routes(
     ingress_host: &Arc<IngressHost>,
     rules: &[PathSpec],
     mode: PathMode,
 ) -> IngressPaths {
     let IngressHost { settings, host, .. } = &**ingress_host;
-    let mut made = IngressPaths::default();
-    made.all.reserve_exact(rules.len());
+    let mut compiled = IngressPaths::default();
+    compiled.all.reserve_exact(rules.len());
     let mut builder = PathBuilder::new(ingress_host);
     let auth_exempt_paths = exempt_paths(settings.access.auth_exempt_paths.as_deref());
     for rule in rules {
@@ -165,34 +166,35 @@ pub(super) fn routes(
             let text = format!(
                 "the path {path} of {host} is taken as plain text; set towline.dev/regex-paths to true or false"
             );
-            made.findings.push(Finding::new(Reason::InvalidPath, text));
+            compiled.findings.push(Finding::new(Reason::InvalidPath, text));
         }
         if rule.kind == PathKind::Exact
             && settings.written_for == Some(Product::BunkerWeb)
-            && !guards_a_start(ingress_host)
+            && !guards_string_prefix(ingress_host)
         {
             let text = format!(
                 "the exact path {path} of {host} is a prefix in BunkerWeb, and towline serves only that path"
             );
-            made.findings.push(Finding::new(Reason::Stricter, text));
+            compiled.findings.push(Finding::new(Reason::Stricter, text));
         }
         if mode == PathMode::NginxPatterns && rule.kind == PathKind::Exact && path == "/" {
             let text = format!(
                 "the exact path / of {host} is not served, as in ingress-nginx on a host with patterns; write the pattern /$"
             );
-            made.findings.push(Finding::new(Reason::InvalidPath, text));
+            compiled.findings.push(Finding::new(Reason::InvalidPath, text));
             continue;
         }
-        let folder =
-            path.strip_suffix('/').filter(|its| mode == PathMode::NginxPrefixes && !its.is_empty());
-        made.folders.extend(folder.and_then(towline_proxy::path::decode).map(Box::from));
+        let folder = path
+            .strip_suffix('/')
+            .filter(|folder| mode == PathMode::NginxPrefixes && !folder.is_empty());
+        compiled.folders.extend(folder.and_then(towline_proxy::path::decode).map(Box::from));
         let skips_auth = auth_exempt_paths.iter().any(|start| path.starts_with(start));
         for (matcher, role, is_rewritten) in parts(rule, ingress_host, mode) {
             let backend = rule.backend.clone();
             let cause = match matcher {
                 Ok(matcher) => {
                     let kind = RuleKind::Regular;
-                    made.all.push(builder.build(Location {
+                    compiled.all.push(builder.build(Location {
                         matcher,
                         role,
                         kind,
@@ -204,13 +206,14 @@ pub(super) fn routes(
                 }
                 Err(cause) => cause,
             };
-            // Or its requests would fall to a shorter path, which may be open.
+            // A guarded path gets a placeholder, or its requests would fall to a shorter path, which may
+            // be open.
             let is_guarded = ingress_host.is_guarded();
             let text = format!("the path {path} of {host} is not served: {cause}");
-            made.findings.push(Finding::new(Reason::InvalidPath, text).closing(is_guarded));
+            compiled.findings.push(Finding::new(Reason::InvalidPath, text).closing(is_guarded));
             if is_guarded {
                 let matcher = Matcher::in_place_of(path);
-                made.all.push(builder.build(Location {
+                compiled.all.push(builder.build(Location {
                     backend,
                     skips_auth,
                     ..Location::bare(matcher, role, RuleKind::Placeholder)
@@ -221,16 +224,16 @@ pub(super) fn routes(
     // This route only ever redirects.
     if settings.redirects.app_root.is_some()
         && mode == PathMode::Standard
-        && !made.all.iter().any(|route| route.matcher.matches(b"/"))
+        && !compiled.all.iter().any(|route| route.matcher.matches(b"/"))
         && let (Some(first), Ok(root)) = (rules.first(), Matcher::plain(PathKind::Exact, "/"))
     {
         let backend = first.backend.clone();
-        made.all.push(
+        compiled.all.push(
             builder.build(Location {
                 backend,
                 ..Location::bare(root, Role::Exact, RuleKind::Regular)
             }),
         );
     }
-    made
+    compiled
 }

@@ -14,15 +14,15 @@ use crate::settings::{Access, CopyOnWrite, Settings};
 pub(crate) struct IngressHost {
     pub(crate) ingress: ObjectKey,
     pub(crate) host: Host,
-    /// The host whose rules and settings it has, which is `host` unless that is an alias.
+    /// The host whose rules and settings apply, which is `host` unless that is an alias.
     pub(super) primary_host: Host,
     pub(crate) settings: Settings,
-    /// For a canary, what would decide access if it had no annotations.
+    /// For a canary, the access settings that it would have without its own annotations.
     pub(super) inherited_access: Option<CopyOnWrite<Access>>,
-    /// Whether it answers 503, because a setting that limits access cannot be kept.
+    /// Whether the paths answer 503, because a setting that limits access cannot be applied.
     pub(super) is_closed: bool,
     pub(super) passwords: Option<Arc<Passwords>>,
-    /// What the proxy's rules for its paths share.
+    /// What the proxy's rules for these paths share.
     pub(super) route: Arc<Route>,
 }
 
@@ -32,7 +32,7 @@ impl IngressHost {
     }
 }
 
-/// One path of a site.
+/// One path of an [`IngressHost`].
 pub(super) struct IngressPath {
     pub(super) ingress_host: Arc<IngressHost>,
     pub(super) matcher: Matcher,
@@ -41,7 +41,7 @@ pub(super) struct IngressPath {
     pub(super) rule: Arc<Rule>,
 }
 
-/// Which part of which kind of rule a route is. Two routes of one path and role are the same.
+/// The part that a path plays in its rule. Two paths with the same text and role are duplicates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Exact,
@@ -52,7 +52,7 @@ pub(super) enum Role {
     NotFound,
 }
 
-/// A path that has got its place on its host, with any canary for it.
+/// A path that has won its place on its host, with any canary for it.
 pub(super) struct RankedPath {
     pub(super) route: Arc<IngressPath>,
     pub(super) canary: Option<Arc<IngressPath>>,
@@ -67,7 +67,7 @@ impl RankedPath {
         }
     }
 
-    /// The rule that serves the path. A canary adds a backend, and has the main rule's filters.
+    /// Returns the rule that serves the path. A canary adds a backend, and has the main rule's filters.
     pub(super) fn rule(&self) -> Arc<Rule> {
         let main = &self.route.rule;
         let Some(canary) = &self.canary else { return main.clone() };

@@ -10,13 +10,13 @@ use super::filters::{PathOptions, depend_on_path, filters};
 use super::matcher::Matcher;
 use super::route::{IngressHost, IngressPath, Role};
 
-/// Makes the proxy's rules for the paths of one site. Paths that need the same filters share them.
+/// Makes the proxy's rules for one [`IngressHost`]. Paths that need the same filters share them.
 pub(super) struct PathBuilder<'a> {
     ingress_host: &'a Arc<IngressHost>,
     chains: HashMap<PathOptions, Arc<[Arc<dyn Filter>]>>,
 }
 
-/// What one rule of the proxy is made from, besides its site.
+/// What one rule of the proxy is made from, besides its [`IngressHost`].
 pub(super) struct Location {
     pub(super) matcher: Matcher,
     pub(super) role: Role,
@@ -27,7 +27,7 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// A location with no backend and no rewrite, to which all of its site's guards apply.
+    /// Creates a location with no backend and no rewrite, to which all of the Ingress's guards apply.
     pub(super) fn bare(matcher: Matcher, role: Role, kind: RuleKind) -> Self {
         Self { matcher, role, kind, backend: None, is_rewritten: false, skips_auth: false }
     }

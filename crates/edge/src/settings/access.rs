@@ -12,7 +12,7 @@ use towline_waf::EngineMode;
 pub(crate) struct Access {
     pub(crate) allow: AddressList,
     pub(crate) deny: AddressList,
-    /// Empty for all.
+    /// The allowed methods. An empty list allows all.
     pub(crate) methods: Vec<Method>,
     pub(crate) basic: BasicAuth,
     pub(crate) external: ExternalAuth,
@@ -20,7 +20,7 @@ pub(crate) struct Access {
     /// A rule whose path starts with one of these needs no password and no auth server.
     pub(crate) auth_exempt_paths: Option<Vec<String>>,
     pub(crate) skips_global_auth: bool,
-    /// What BunkerWeb's whitelist lets its addresses pass, besides the limits.
+    /// The guards that the addresses on BunkerWeb's whitelist skip, besides the limits.
     pub(crate) whitelist_passes: BypassedGuards,
 }
 
@@ -35,11 +35,11 @@ pub(crate) struct BypassedGuards {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Firewall {
-    /// If unset, it is on where there are rules.
+    /// Whether the firewall runs. If this is unset, it runs wherever there are rules.
     pub(crate) is_on: Option<bool>,
-    /// If unset, `SecRuleEngine` decides.
+    /// The firewall's mode. If this is unset, `SecRuleEngine` decides.
     pub(crate) mode: Option<EngineMode>,
-    /// If unset, the installed rules run if there are any.
+    /// Whether the installed rules run. If this is unset, they run if there are any.
     pub(crate) uses_installed: Option<bool>,
     pub(crate) config_maps: Vec<ObjectKey>,
     pub(crate) snippets: Vec<Snippet>,

@@ -15,12 +15,12 @@ use crate::finding::{Finding, Reason};
 
 pub(super) const OWN_PREFIX: &str = "towline.dev";
 const OTHERS: [&Dialect; 2] = [&BUNKERWEB, &NGINX];
-/// Google's controller began this one.
+/// The one annotation without a product's prefix. It comes from Google's controller.
 const ALLOW_HTTP: &str = "kubernetes.io/ingress.allow-http";
-/// These speak to addons, not to the edge.
+/// The annotations under `towline.dev/` that are for addons, not for the edge.
 const ADDON_ANNOTATIONS: [&str; 9] =
     ["addon", "nonce", "digest", "initial", "inputs", "owner", "prune", "recreate", "restart-on"];
-/// A name that is nowhere near a known one is taken to limit access if it has one of these.
+/// An unknown name that resembles no known name is assumed to limit access if it contains one of these.
 const GUARD_WORDS: [&str; 12] = [
     "firewall",
     "waf",
@@ -35,10 +35,10 @@ const GUARD_WORDS: [&str; 12] = [
     "mtls",
     "snippet",
 ];
-/// A name this few edits from a known one is a slip for it.
+/// A name within this many edits of a known name counts as a typo of that name.
 const MAX_TYPO_EDITS: usize = 2;
 
-/// The right prefix for one that is right or nearly so.
+/// Returns the known prefix that `prefix` equals or resembles.
 fn prefix_like(prefix: &str) -> Option<&'static str> {
     let is_near = |known: &&str| {
         prefix == *known
@@ -91,7 +91,7 @@ pub(super) struct RawAnnotation<'a> {
     pub(super) key: &'a str,
     value: &'a str,
     pub(super) prefix: &'a str,
-    /// BunkerWeb's `HOST_`, or empty.
+    /// The `HOST_` before a name in BunkerWeb's spelling, or empty.
     pub(super) host_prefix: &'a str,
     name: &'a str,
     all: &'a BTreeMap<String, String>,
@@ -110,13 +110,14 @@ impl<'a> RawAnnotation<'a> {
         Some(Self { key, value: all.get(key)?.trim(), prefix, host_prefix, name, all })
     }
 
-    /// A key of ingress-nginx's ConfigMap.
+    /// Wraps a key of ingress-nginx's ConfigMap.
     pub(super) fn of_configmap(key: &'a str, all: &'a BTreeMap<String, String>) -> Option<Self> {
         let value = all.get(key)?.trim();
         Some(Self { key, value, prefix: CONFIGMAP.prefix, host_prefix: "", name: key, all })
     }
 
-    /// None for the one annotation that every controller knows.
+    /// Returns the product whose spelling this is, or `None` for the annotation that every controller
+    /// knows.
     pub(super) fn product(&self) -> Option<Product> {
         Some(match prefix_like(self.prefix) {
             _ if self.key == ALLOW_HTTP => return None,
@@ -134,7 +135,7 @@ impl<'a> RawAnnotation<'a> {
         }
     }
 
-    /// The setting that it mainly feeds.
+    /// Returns the setting that the annotation mainly feeds.
     fn target(&self) -> Option<&str> {
         match self.mapping() {
             _ if self.prefix == OWN_PREFIX => Some(self.name),
@@ -145,19 +146,19 @@ impl<'a> RawAnnotation<'a> {
         }
     }
 
-    /// What stands in for a value that cannot be kept, where leaving it out would allow more.
+    /// Returns the assignments that replace an invalid value, where dropping the value would allow more.
     pub(super) fn safe_part(&self) -> Vec<(String, String)> {
-        let is_sound = |name: &str, value: &str| {
+        let is_valid = |name: &str, value: &str| {
             catalogue::apply(&mut Settings::default(), name, value).is_ok()
         };
-        let removal = |name: String| is_sound(&name, "").then(|| (name, String::new()));
+        let removal = |name: String| is_valid(&name, "").then(|| (name, String::new()));
         match self.target() {
             // The default is every origin.
             Some(name @ "cors-origins") => {
-                let sound = Vec::from_iter(items(self.value).filter(|origin| {
-                    *origin != "*" && !origin.starts_with('^') && is_sound(name, origin)
+                let valid = Vec::from_iter(items(self.value).filter(|origin| {
+                    *origin != "*" && !origin.starts_with('^') && is_valid(name, origin)
                 }));
-                vec![(name.to_owned(), sound.join(","))]
+                vec![(name.to_owned(), valid.join(","))]
             }
             // A client's own header must not reach the backend in place of the one that was to be set.
             Some(REQUEST_HEADER) => (self.value.split(';'))
@@ -226,12 +227,13 @@ impl<'a> RawAnnotation<'a> {
         let prefix = prefix_like(self.prefix).unwrap_or(OWN_PREFIX);
         let plain = |name: &str| name.to_lowercase().replace('_', "-");
         let raw = plain(self.name);
-        let within = |prefix: &'static str, most: usize| {
+        let within = |prefix: &'static str, max_edits: usize| {
             let scored = names_under(prefix)
                 .into_iter()
                 .map(|(name, mapping)| (strsim::osa_distance(&plain(name), &raw), name, mapping));
-            let (_, name, mapping) =
-                scored.filter(|(edits, ..)| *edits <= most).min_by_key(|(edits, ..)| *edits)?;
+            let (_, name, mapping) = scored
+                .filter(|(edits, ..)| *edits <= max_edits)
+                .min_by_key(|(edits, ..)| *edits)?;
             Some((prefix, name, mapping))
         };
         let typo = within(prefix, MAX_TYPO_EDITS).or_else(|| {
@@ -259,7 +261,8 @@ impl<'a> RawAnnotation<'a> {
         self.finding(Reason::UnknownSetting, impact, &format!(" is not a setting{advice}"))
     }
 
-    /// towline's names, each with its value and whether it is implied.
+    /// Translates the annotation into towline's settings: each name, its value, and whether it is
+    /// implied.
     pub(super) fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
         let written = |name: &str| (name.to_owned(), self.value.to_owned(), false);
         if self.key == ALLOW_HTTP {
@@ -273,7 +276,7 @@ impl<'a> RawAnnotation<'a> {
             self.all.get(&format!("{}/{name}", self.prefix)).map_or("", |value| value.trim())
         };
         match mapping {
-            _ if self.dialect().is_some_and(|its| (its.ignores)(self.name, &beside)) => {
+            _ if self.dialect().is_some_and(|other| (other.ignores)(self.name, &beside)) => {
                 Ok(Vec::new())
             }
             _ if self.value.is_empty()
@@ -332,7 +335,7 @@ impl<'a> RawAnnotation<'a> {
         }
     }
 
-    /// The value as it is stored, if the setting takes it.
+    /// Validates a value for the setting `name`, and returns it in the form in which it is stored.
     pub(super) fn checked(
         &self,
         name: &str,
@@ -348,7 +351,7 @@ impl<'a> RawAnnotation<'a> {
             |cause: &str| self.finding(Reason::InvalidSetting, impact, &format!(": {cause}"));
         let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
             None => Ok(format!("{namespace}/{name}")),
-            Some((its, _)) if its == namespace => Ok(name.to_owned()),
+            Some((other, _)) if other == namespace => Ok(name.to_owned()),
             Some(_) => Err(invalid(&format!("the {kind} must be in the Ingress's own namespace"))),
         };
         let value = match name {

@@ -13,16 +13,17 @@ use towline_proxy::Host;
 
 #[derive(Debug, Clone)]
 pub(super) struct Assignment {
-    /// The one host that it is for.
+    /// The host that the assignment is limited to, if there is one.
     pub(super) host: Option<Host>,
     pub(super) name: String,
     pub(super) value: String,
-    /// The annotation that it comes from, and in whose spelling that is.
+    /// The annotation that the assignment comes from. `product` says whose spelling that annotation has.
     pub(super) key: String,
     pub(super) product: Option<Product>,
-    /// Brought along by another, and weaker than any that is written.
+    /// Whether another setting implies this assignment, which is then weaker than any written
+    /// assignment.
     pub(super) is_implied: bool,
-    /// Whether it also holds for the other Ingresses of its host and namespace.
+    /// Whether the assignment also applies to the other Ingresses of its host and namespace.
     pub(super) is_host_wide: bool,
 }
 
@@ -43,10 +44,10 @@ impl Assignment {
     }
 }
 
-/// An annotation that cannot be kept.
+/// An annotation that cannot be applied.
 #[derive(Debug, Clone)]
 struct Rejected {
-    /// The one host that it is about.
+    /// The host that the annotation is limited to, if there is one.
     host: Option<Host>,
     is_host_wide: bool,
     finding: Finding,
@@ -56,7 +57,8 @@ struct Rejected {
 pub(crate) struct Annotations {
     pub(super) assignments: Vec<Assignment>,
     rejected: Vec<Rejected>,
-    /// ingress-nginx if any annotation is in its spelling, or else BunkerWeb, or else towline.
+    /// The product is ingress-nginx if any annotation has its spelling, or else BunkerWeb, or else
+    /// towline.
     pub(crate) written_for: Option<Product>,
     /// Whether any annotation also holds for the other Ingresses of a host.
     pub(crate) has_host_wide: bool,
@@ -69,13 +71,14 @@ impl Annotations {
             .filter(|key| is_setting(key))
             .filter_map(|key| RawAnnotation::new(key, all))
             .collect();
-        // Of two that disagree, the first holds.
+        // Of two annotations that disagree the first wins, so towline's own come first.
         raw.sort_by_key(|raw| raw.prefix != OWN_PREFIX);
         Self::of(&raw, namespace)
     }
 
     pub(super) fn of(raw: &[RawAnnotation<'_>], namespace: &str) -> Self {
-        let is_used = |product: &Product| raw.iter().any(|one| one.product() == Some(*product));
+        let is_used =
+            |product: &Product| raw.iter().any(|assignment| assignment.product() == Some(*product));
         let mut read = Self {
             written_for: [Product::Nginx, Product::BunkerWeb, Product::Towline]
                 .into_iter()
@@ -89,23 +92,25 @@ impl Annotations {
             if let Err(finding) = read.add(raw, &host, namespace) {
                 if finding.reason == Reason::InvalidSetting {
                     for (name, value) in raw.safe_part() {
-                        read.assign(raw, &host, (name, value, false));
+                        read.assign(raw, &host, name, value, false);
                     }
                 }
                 let is_host_wide = raw.is_for_the_whole_host();
                 read.rejected.push(Rejected { host, is_host_wide, finding });
             }
         }
-        // A canary whose switch has a slip in it must not take all requests, as a main Ingress would.
-        let has = |test: fn(&str) -> bool| read.assignments.iter().any(|one| test(&one.name));
+        // A canary whose switch has a typo must not take all requests, as a main Ingress would.
+        let has = |test: fn(&str) -> bool| {
+            read.assignments.iter().any(|assignment| test(&assignment.name))
+        };
         if !read.rejected.is_empty()
             && has(|name| name.starts_with("canary-"))
             && !has(|name| name == "canary")
         {
             read.assignments.push(Assignment::implied("canary", "true", None));
         }
-        read.assignments.sort_by_cached_key(|one| {
-            (one.host.is_some(), catalogue::find(&one.name).map(|(place, _)| place))
+        read.assignments.sort_by_cached_key(|assignment| {
+            (assignment.host.is_some(), catalogue::find(&assignment.name).map(|(place, _)| place))
         });
         read
     }
@@ -118,15 +123,18 @@ impl Annotations {
     ) -> Result<(), Finding> {
         for (name, value, is_implied) in raw.translate()? {
             let value = raw.checked(&name, value, namespace)?;
-            let rival = self.assignments.iter().find(|one| {
-                let is_rival = !is_implied && !one.is_implied && one.host == *host;
-                is_rival && one.name == name && !catalogue::agree(&name, &one.value, &value)
+            let conflicting = self.assignments.iter().find(|assignment| {
+                let may_conflict =
+                    !is_implied && !assignment.is_implied && assignment.host == *host;
+                may_conflict
+                    && assignment.name == name
+                    && !catalogue::agree(&name, &assignment.value, &value)
             });
-            if let (Some(rival), Some((_, impact))) = (rival, catalogue::find(&name)) {
-                let text = format!(" is not used: {} gives {name} another value", rival.key);
+            if let (Some(conflicting), Some((_, impact))) = (conflicting, catalogue::find(&name)) {
+                let text = format!(" is not used: {} gives {name} another value", conflicting.key);
                 return Err(raw.finding(Reason::ConflictingSettings, impact, &text));
             }
-            self.assign(raw, host, (name, value, is_implied));
+            self.assign(raw, host, name, value, is_implied);
         }
         Ok(())
     }
@@ -135,7 +143,9 @@ impl Annotations {
         &mut self,
         raw: &RawAnnotation<'_>,
         host: &Option<Host>,
-        (name, value, is_implied): (String, String, bool),
+        name: String,
+        value: String,
+        is_implied: bool,
     ) {
         let host = host.clone();
         let key = raw.key.to_owned();
@@ -153,51 +163,61 @@ impl Annotations {
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.rejected.iter().map(|one| &one.finding)
+        self.rejected.iter().map(|assignment| &assignment.finding)
     }
 
     fn closing<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Rejected> {
-        let is_about = move |one: &Rejected| one.host.as_ref().is_none_or(|its| its == host);
-        self.rejected.iter().filter(move |one| one.finding.closes && is_about(one))
+        let is_about = move |assignment: &Rejected| {
+            assignment.host.as_ref().is_none_or(|own_host| own_host == host)
+        };
+        self.rejected
+            .iter()
+            .filter(move |assignment| assignment.finding.closes && is_about(assignment))
     }
 
     pub(crate) fn closes(&self, host: &Host) -> bool {
         self.closing(host).next().is_some()
     }
 
-    /// Whether a guard that is meant for every Ingress of `host` cannot be kept.
+    /// Returns whether a guard that is meant for every Ingress of `host` cannot be applied.
     pub(crate) fn closes_all_of(&self, host: &Host) -> bool {
-        self.closing(host).any(|one| one.is_host_wide)
+        self.closing(host).any(|assignment| assignment.is_host_wide)
     }
 
     pub(crate) fn has_only(&self, setting: &str) -> bool {
-        self.assignments.iter().all(|one| one.name == setting)
+        self.assignments.iter().all(|assignment| assignment.name == setting)
     }
 
-    /// Whether it asks in so many words for the auth server of ingress-nginx's ConfigMap.
+    /// Returns whether the Ingress explicitly asks for the auth server of ingress-nginx's ConfigMap.
     pub(crate) fn asks_for_global_auth(&self) -> bool {
-        self.assignments.iter().any(|one| one.name == "global-auth" && !one.is_off())
+        self.assignments
+            .iter()
+            .any(|assignment| assignment.name == "global-auth" && !assignment.is_off())
     }
 
     pub(super) fn for_host<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Assignment> {
-        self.assignments.iter().filter(move |one| one.host.as_ref().is_none_or(|its| its == host))
+        self.assignments.iter().filter(move |assignment| {
+            assignment.host.as_ref().is_none_or(|own_host| own_host == host)
+        })
     }
 
-    /// Findings on settings for a host that is none of `hosts`, which is a slip too.
+    /// Returns findings for settings whose host is not among `hosts`, which is treated as a typo.
     pub(crate) fn for_other_hosts(&self, hosts: &[Host]) -> Vec<Finding> {
-        let stray = self
-            .assignments
-            .iter()
-            .filter_map(|one| Some((one.host.as_ref().filter(|host| !hosts.contains(host))?, one)));
-        let finding = |(host, one): (&Host, &Assignment)| {
+        let stray = self.assignments.iter().filter_map(|assignment| {
+            Some((assignment.host.as_ref().filter(|host| !hosts.contains(host))?, assignment))
+        });
+        let finding = |(host, assignment): (&Host, &Assignment)| {
             let near = closest_match(host.as_str(), hosts.iter().map(Host::as_str));
             let advice = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
             Finding::new(
                 Reason::UnknownSetting,
-                format!("{} is for {host}, which has no rule in this Ingress{advice}", one.key),
+                format!(
+                    "{} is for {host}, which has no rule in this Ingress{advice}",
+                    assignment.key
+                ),
             )
-            .closing(one.impact() == Impact::Access && !one.is_off())
+            .closing(assignment.impact() == Impact::Access && !assignment.is_off())
         };
-        stray.filter(|(_, one)| !one.is_implied).map(finding).collect()
+        stray.filter(|(_, assignment)| !assignment.is_implied).map(finding).collect()
     }
 }

@@ -6,7 +6,7 @@ use super::dialect::Mapping::{Flag, Implying, Irrelevant, Only, To, Via};
 use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
 use super::value::{ValueError, expected, items};
 
-/// `2r/s`
+/// Converts a rate such as `2r/s`.
 fn rate(text: &str) -> Pairs {
     let units = [("r/s", "second"), ("r/m", "minute"), ("r/h", "hour"), ("r/d", "day")];
     let found = units.iter().find_map(|(unit, word)| Some((text.strip_suffix(unit)?, word)));
@@ -14,7 +14,7 @@ fn rate(text: &str) -> Pairs {
     pair(&format!("requests-per-{word}"), count)
 }
 
-/// `Name: value`
+/// Converts a header that is written as `Name: value`.
 fn custom_header(text: &str) -> Pairs {
     let (name, value) = text
         .split_once(':')
@@ -22,7 +22,7 @@ fn custom_header(text: &str) -> Pairs {
     Ok(vec![header(RESPONSE_HEADER, name, value)?])
 }
 
-/// `Name value;Name value`
+/// Converts headers that are written as `Name value;Name value`.
 fn headers(family: &str, text: &str) -> Pairs {
     if text.contains(['\r', '\n']) {
         return Err(ValueError::UnexpectedUnquoted { expected: "it on one line" });
@@ -55,7 +55,8 @@ const CORS: &[(&str, &str)] = &[
     ("cors-refuse-others", "true"),
 ];
 
-/// BunkerWeb keeps these for one path. All its other settings are for the whole host.
+/// Returns whether BunkerWeb applies a setting to one path. All its other settings are for the whole
+/// host.
 pub(super) fn is_for_one_path(name: &str) -> bool {
     let starts = ["REVERSE_PROXY_", "USE_GRPC", "GRPC_", "REDIRECT_TO", "REDIRECT_FROM"];
     let host_wide = ["REVERSE_PROXY_CUSTOM_HOST", "REVERSE_PROXY_UNDERSCORES_IN_HEADERS"];

@@ -8,13 +8,13 @@ use towline_waf::EngineMode;
 use super::value::*;
 use super::{AddressList, Firewall, Settings, Snippet};
 
-/// What hangs on a setting.
+/// What a setting affects, which decides what happens if it cannot be applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Impact {
     Behaviour,
-    /// It limits access, so a route on which it cannot be kept is closed.
+    /// The setting limits access, so a route to which it cannot be applied is closed.
     Access,
-    /// It is about one Ingress, and cannot be a default.
+    /// The setting is specific to one Ingress, and cannot be a default.
     Own,
 }
 
@@ -25,7 +25,7 @@ pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
 pub(super) const FIREWALL_RULES: &str = "firewall-rules";
 const MAX_CONFIG_MAPS: usize = 20;
-/// Each is followed by a header's name.
+/// The prefixes of the settings that edit headers. A header's name follows the prefix.
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
 
@@ -77,7 +77,8 @@ fn firewall(firewall: &mut Firewall, text: &str) -> Outcome {
         Ok(is_on) => Some(is_on),
         Err(_) => {
             firewall.mode = Some(firewall_mode(text)?);
-            // Or a route with only exclusions would run no rule on an edge that has none.
+            // Otherwise a route with only exclusions would run no rule on an edge that has no installed
+            // rules.
             firewall.uses_installed.get_or_insert(true);
             Some(true)
         }
@@ -85,7 +86,7 @@ fn firewall(firewall: &mut Firewall, text: &str) -> Outcome {
     Ok(())
 }
 
-/// An Ingress's rules come on top of the defaults'. An empty value drops those.
+/// Adds an Ingress's rules to the inherited rules. An empty value drops the inherited rules.
 fn add_rules<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) -> Outcome {
     if more.len() > MAX_CONFIG_MAPS {
         return Err(ValueError::TooManyConfigMaps { limit: MAX_CONFIG_MAPS });
@@ -102,8 +103,8 @@ fn one_line(text: &str) -> Parsed<String> {
     header_value(text).map(|_| text.to_owned())
 }
 
-/// Within one Ingress they are applied in this order, so that a switch has the last word on its feature.
-/// Giving some features a value switches them on.
+/// All settings. Within one Ingress they are applied in this order, so that a feature's switch overrides
+/// its parameters, some of which turn the feature on.
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
     use Impact::{Access, Behaviour, Own};
@@ -226,7 +227,7 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
     ]
 };
 
-/// The settings that a profile stands for.
+/// Returns the settings that a profile stands for.
 pub(super) fn profile(name: &str) -> Parsed<&'static [(&'static str, &'static str)]> {
     match name {
         "" | "none" => Ok(&[]),
@@ -251,20 +252,20 @@ pub(super) fn profile(name: &str) -> Parsed<&'static [(&'static str, &'static st
     }
 }
 
-/// Whether two spellings may give a setting these two values.
+/// Returns whether two values for one setting are compatible.
 pub(super) fn agree(name: &str, one: &str, other: &str) -> bool {
     let is_on = |value: &str| switch(value).or(firewall_mode(value).map(|_| true)).ok();
     match name {
         // Rules add up.
         "firewall-snippet" if !one.is_empty() && !other.is_empty() => true,
         "firewall-mode" => firewall_mode(one).ok() == firewall_mode(other).ok(),
-        // A mode switches it on, and says more.
+        // A mode turns the firewall on, so it agrees with `true`.
         "firewall" if switch(one).is_ok() != switch(other).is_ok() => is_on(one) == is_on(other),
         _ => one == other || switch(one).is_ok_and(|said| switch(other).ok() == Some(said)),
     }
 }
 
-/// Its place in the order, and its stake.
+/// Returns a setting's position in [`SETTINGS`] and its impact.
 pub(super) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
         return Some((SETTINGS.len(), Impact::Behaviour));

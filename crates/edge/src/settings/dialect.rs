@@ -8,17 +8,17 @@ pub(super) type Pairs = Parsed<Vec<(String, String)>>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mapping {
-    /// The same value, under this name.
+    /// The value is passed unchanged to the setting with this name.
     To(&'static str),
-    /// The same, and it brings that product's defaults for some other settings.
+    /// As `To`, and the annotation also implies that product's defaults for some other settings.
     Implying(&'static str, &'static [(&'static str, &'static str)]),
-    /// Written another way. The name is that of the setting that it mainly feeds.
+    /// The value is converted by a function. The name is the setting that it mainly feeds.
     Via(&'static str, fn(&str) -> Pairs),
     /// towline always does what these values say, and cannot do what any other says.
     Only(&'static [&'static str], Impact),
     /// A flag of the edge does this.
     Flag(&'static str, Impact),
-    /// It tunes what towline has no need of.
+    /// The annotation tunes something that towline does not need.
     Irrelevant,
 }
 
@@ -29,16 +29,17 @@ pub(super) const ON: &[&str] = &["yes", "true", "on"];
 pub(super) const UNSUPPORTED: Mapping = Mapping::Only(OFF, Impact::Behaviour);
 pub(super) const UNSUPPORTED_GUARD: Mapping = Mapping::Only(OFF, Impact::Access);
 
-/// Gives the value of a name in the same spelling, which is empty if there is none.
+/// Looks up the value of another name in the same dialect. The value is empty if the name is not set.
 pub(super) type Written<'a> = &'a dyn Fn(&str) -> &'a str;
 
 pub(super) struct Dialect {
     pub(super) prefix: &'static str,
-    /// Names that mean the same stand together, with spaces between.
+    /// The mappings. Names that share a mapping are in one string, separated by spaces.
     pub(super) names: &'static [(&'static str, Mapping)],
-    /// The start of a lacking feature's many parameters, its switch, and whether it is on unless switched off.
+    /// The unsupported features that have many parameters: the parameters' prefix, the feature's switch,
+    /// whether the feature is on by default, and its impact.
     pub(super) families: &'static [(&'static str, &'static str, bool, Impact)],
-    /// Whether the product pays no heed to a name, given what is written for it and for the others.
+    /// Returns whether the product ignores a name, given the values of that name and of the others.
     pub(super) ignores: fn(&str, Written<'_>) -> bool,
 }
 
@@ -58,7 +59,7 @@ pub(super) fn pair(name: &str, value: &str) -> Pairs {
     Ok(vec![(name.to_owned(), value.to_owned())])
 }
 
-/// One header, under a name that starts with `family`.
+/// Returns the setting for one header, under a name that starts with `family`.
 pub(super) fn header(family: &str, name: &str, value: &str) -> Parsed<(String, String)> {
     match value.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase())) {
         true => Err(ValueError::HeaderVariable),

@@ -5,7 +5,7 @@ use super::layers::last;
 use super::{Product, Settings};
 use crate::finding::{Finding, Reason};
 
-/// Whether no public CA can have issued a certificate for the host of this URL.
+/// Returns whether the URL is HTTPS to a host for which no public CA can have issued a certificate.
 fn is_private_https(url: &str) -> bool {
     let host = url.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
     host.as_ref().and_then(http::Uri::host).is_some_and(|host| {
@@ -14,29 +14,31 @@ fn is_private_https(url: &str) -> bool {
     })
 }
 
-/// A sentence that follows the annotation's name. `has_rejected` says that its switch may be written, and wrong.
+/// Returns how towline is stricter, as text that follows the annotation's name. `has_rejected` says that
+/// the feature's switch may have been written with an invalid value.
 fn difference(
-    one: &Assignment,
+    assignment: &Assignment,
     all: &[&Assignment],
     settings: &Settings,
     has_rejected: bool,
 ) -> Option<&'static str> {
     let lacks = |name| last(all, name).is_none();
     let has_no_mode = || {
-        let sets_mode =
-            |one: &&Assignment| one.value.to_ascii_lowercase().contains("secruleengine");
+        let sets_mode = |assignment: &&Assignment| {
+            assignment.value.to_ascii_lowercase().contains("secruleengine")
+        };
         settings.access.firewall.mode.is_none() && !all.iter().any(sets_mode)
     };
     let access = &settings.access;
     let passes = settings.access.whitelist_passes;
-    Some(match (one.product?, &*one.name) {
+    Some(match (assignment.product?, &*assignment.name) {
         (Product::Nginx, "basic-auth-secret") if lacks("basic-auth") && !has_rejected => {
             "does nothing in ingress-nginx without auth-type, and towline asks for the password"
         }
         (Product::Nginx, "firewall") if has_no_mode() => {
             "only detects in ingress-nginx, and towline blocks; choose with towline.dev/firewall-mode"
         }
-        (Product::Nginx, "auth-url") if is_private_https(&one.value) => {
+        (Product::Nginx, "auth-url") if is_private_https(&assignment.value) => {
             "names a server whose certificate ingress-nginx does not check, and towline does; put its CA in the edge's SSL_CERT_FILE"
         }
         (Product::BunkerWeb, "allow-from") if lacks("allow-list") => {
@@ -57,16 +59,21 @@ fn difference(
     })
 }
 
-/// `own` are the Ingress's assignments, and `all` also those that it inherits.
+/// Returns a finding for each difference. `own` has the Ingress's assignments, and `all` adds the
+/// inherited.
 pub(super) fn find(
     own: &[&Assignment],
     all: &[&Assignment],
     settings: &Settings,
     has_rejected: bool,
 ) -> Vec<Finding> {
-    let finding = |one: &&Assignment| {
-        let text = format!("{} {}", one.key, difference(one, all, settings, has_rejected)?);
+    let finding = |assignment: &&Assignment| {
+        let text =
+            format!("{} {}", assignment.key, difference(assignment, all, settings, has_rejected)?);
         Some(Finding::new(Reason::Stricter, text))
     };
-    own.iter().filter(|one| !one.is_implied && !one.is_off()).filter_map(finding).collect()
+    own.iter()
+        .filter(|assignment| !assignment.is_implied && !assignment.is_off())
+        .filter_map(finding)
+        .collect()
 }

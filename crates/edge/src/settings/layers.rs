@@ -9,39 +9,42 @@ use super::{Annotations, BypassedGuards, NginxConfigMap, Product, Settings, diff
 use crate::finding::{Finding, Reason};
 use towline_proxy::Host;
 
-/// What lies under an Ingress's annotations, from the weakest to the strongest.
+/// The sources that an Ingress inherits settings from, from the weakest to the strongest.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Layers<'a> {
     pub(crate) nginx_configmap: Option<&'a NginxConfigMap>,
     /// The Ingresses of the settings namespace.
     pub(crate) defaults: &'a [&'a Annotations],
-    /// The other Ingresses of its namespace that have settings for the whole host.
+    /// The other Ingresses of the same namespace that have settings for the whole host.
     pub(crate) neighbours: &'a [(ObjectKey, Annotations)],
 }
 
 /// The settings by which BunkerWeb keeps clients from a whole host.
 const HOST_GUARDS: [&str; 4] = ["allow-from", "allow-list", "deny-from", "basic-auth-password"];
 
-fn is_inherited(one: &&Assignment) -> bool {
-    one.impact() != Impact::Own
+fn is_inherited(assignment: &&Assignment) -> bool {
+    assignment.impact() != Impact::Own
 }
 
-fn is_from(one: &Assignment, product: Product) -> bool {
-    one.product == Some(product)
+fn is_from(assignment: &Assignment, product: Product) -> bool {
+    assignment.product == Some(product)
 }
 
-/// The assignment that has the last word on a setting.
+/// Returns the written assignment that decides a setting.
 pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignment> {
-    all.iter().rfind(|one| one.name == name && !one.is_implied).copied()
+    all.iter().rfind(|assignment| assignment.name == name && !assignment.is_implied).copied()
 }
 
-/// BunkerWeb's whitelist passes its guards. One that is written in another spelling still holds.
+/// Returns the guards that BunkerWeb's whitelist skips. A guard in another spelling still applies.
 fn passed_by_whitelist(all: &[&Assignment]) -> BypassedGuards {
-    if !last(all, "exempt-from").is_some_and(|one| is_from(one, Product::BunkerWeb)) {
+    if !last(all, "exempt-from").is_some_and(|assignment| is_from(assignment, Product::BunkerWeb)) {
         return BypassedGuards::default();
     }
     let passes = |names: &[&str]| {
-        names.iter().filter_map(|name| last(all, name)).all(|one| is_from(one, Product::BunkerWeb))
+        names
+            .iter()
+            .filter_map(|name| last(all, name))
+            .all(|assignment| is_from(assignment, Product::BunkerWeb))
     };
     BypassedGuards {
         lists: passes(&["allow-from", "deny-from"]),
@@ -53,12 +56,13 @@ fn passed_by_whitelist(all: &[&Assignment]) -> BypassedGuards {
 }
 
 fn apply<'a>(settings: &mut Settings, pairs: impl Iterator<Item = (&'a str, &'a str)>) {
-    // Each was checked when it was read.
+    // Each value was validated when it was read.
     pairs.for_each(|(name, value)| _ = catalogue::apply(settings, name, value));
 }
 
 impl Layers<'_> {
-    /// What it takes from its neighbours, and a finding for each setting on which they disagree.
+    /// Returns the assignments that an Ingress takes from its neighbours, and adds a finding for each
+    /// setting on which the Ingress disagrees with them.
     fn host_wide<'a>(
         &'a self,
         own: &mut Vec<&'a Assignment>,
@@ -67,11 +71,11 @@ impl Layers<'_> {
     ) -> Vec<&'a Assignment> {
         let mut taken = Vec::new();
         for (key, annotations) in self.neighbours {
-            let theirs = annotations.for_host(host).filter(|one| one.is_host_wide);
-            let theirs = Vec::from_iter(
-                theirs.filter(|one| is_inherited(one) || one.name == "backend-host"),
-            );
-            for other in theirs.iter().filter_map(|one| last(&theirs, &one.name)) {
+            let theirs = annotations.for_host(host).filter(|assignment| assignment.is_host_wide);
+            let theirs = Vec::from_iter(theirs.filter(|assignment| {
+                is_inherited(assignment) || assignment.name == "backend-host"
+            }));
+            for other in theirs.iter().filter_map(|assignment| last(&theirs, &assignment.name)) {
                 let Some(mine) = last(own, &other.name).filter(|mine| {
                     mine.is_host_wide && !catalogue::agree(&mine.name, &mine.value, &other.value)
                 }) else {
@@ -84,21 +88,26 @@ impl Layers<'_> {
                     mine.key
                 );
                 findings.push(Finding::new(Reason::ConflictingSettings, text));
-                own.retain(|one| !is_overruled || one.name != other.name);
+                own.retain(|assignment| !is_overruled || assignment.name != other.name);
             }
             taken.extend(theirs);
         }
-        // Nor does one neighbour switch off another's guard.
-        let guards = taken.iter().filter(|one| one.impact() == Impact::Access && !one.is_off());
-        let guards = Vec::from_iter(guards.filter(|one| !one.is_implied).copied());
-        let is_overruled = |one: &Assignment| {
-            one.is_off() && one.host.is_none() && guards.iter().any(|guard| guard.name == one.name)
+        // One neighbour must not switch off another neighbour's guard either.
+        let guards = taken
+            .iter()
+            .filter(|assignment| assignment.impact() == Impact::Access && !assignment.is_off());
+        let guards = Vec::from_iter(guards.filter(|assignment| !assignment.is_implied).copied());
+        let is_overruled = |assignment: &Assignment| {
+            assignment.is_off()
+                && assignment.host.is_none()
+                && guards.iter().any(|guard| guard.name == assignment.name)
         };
-        taken.retain(|one| !is_overruled(one));
+        taken.retain(|assignment| !is_overruled(assignment));
         taken
     }
 
-    /// `written_for` is what its annotations or its class show.
+    /// Resolves the settings for one host. `written_for` is the product that the annotations or the
+    /// class point to.
     pub(crate) fn settings(
         &self,
         annotations: &Annotations,
@@ -114,7 +123,7 @@ impl Layers<'_> {
         let is_for_nginx = written_for == Some(Product::Nginx);
         // ingress-nginx's built-in defaults are only for the Ingresses that were written for it.
         let of_configmap = (self.nginx_configmap.iter().flat_map(|map| &map.defaults.assignments))
-            .filter(|one| is_for_nginx || !one.is_implied);
+            .filter(|assignment| is_for_nginx || !assignment.is_implied);
         let defaults = self.defaults.iter().flat_map(|layer| layer.for_host(host));
         let inherited = of_configmap.chain(defaults).filter(is_inherited);
         let all = Vec::from_iter(inherited.chain(host_wide).chain(own.iter().copied()));
@@ -126,13 +135,15 @@ impl Layers<'_> {
         if matches!(written_for, Some(Product::Nginx | Product::BunkerWeb)) {
             settings.headers.passes_underscores = Some(false);
         }
-        let profile = last(&all, PROFILE).and_then(|one| catalogue::profile(&one.value).ok());
+        let profile =
+            last(&all, PROFILE).and_then(|assignment| catalogue::profile(&assignment.value).ok());
         apply(&mut settings, profile.into_iter().flatten().copied());
         for is_implied in [true, false] {
-            let given = all.iter().filter(|one| one.is_implied == is_implied);
-            apply(&mut settings, given.map(|one| (&*one.name, &*one.value)));
+            let given = all.iter().filter(|assignment| assignment.is_implied == is_implied);
+            apply(&mut settings, given.map(|assignment| (&*assignment.name, &*assignment.value)));
         }
-        if settings.limits.has_rates && !all.iter().any(|one| one.name.starts_with("requests-per-"))
+        if settings.limits.has_rates
+            && !all.iter().any(|assignment| assignment.name.starts_with("requests-per-"))
         {
             settings.limits.rates[0] = 2;
         }
@@ -143,13 +154,16 @@ impl Layers<'_> {
         {
             settings.access.external = global.clone();
         }
-        settings.has_own_paths = own.iter().any(|one| {
-            is_from(one, Product::Towline) && ["regex-paths", "rewrite"].contains(&&*one.name)
+        settings.has_own_paths = own.iter().any(|assignment| {
+            is_from(assignment, Product::Towline)
+                && ["regex-paths", "rewrite"].contains(&&*assignment.name)
         });
         settings.guards_its_host = annotations.closes_all_of(host)
-            || own
-                .iter()
-                .any(|one| one.is_host_wide && !one.is_off() && HOST_GUARDS.contains(&&*one.name));
+            || own.iter().any(|assignment| {
+                assignment.is_host_wide
+                    && !assignment.is_off()
+                    && HOST_GUARDS.contains(&&*assignment.name)
+            });
         let passes = passed_by_whitelist(&all);
         // Writing the default would copy the whole group for nothing.
         if passes != BypassedGuards::default() {
@@ -161,7 +175,7 @@ impl Layers<'_> {
             ("content-type-options", header::X_CONTENT_TYPE_OPTIONS),
         ] {
             // The other two products replace these, and towline's own settings do not.
-            if last(&all, name).is_some_and(|one| !is_from(one, Product::Towline)) {
+            if last(&all, name).is_some_and(|assignment| !is_from(assignment, Product::Towline)) {
                 settings.headers.enforced.push(header);
             }
         }

@@ -37,7 +37,7 @@ pub use self::value::{ValueError, email};
 /// Where an ACME server looks for the answer to its challenge.
 pub(crate) const ACME_CHALLENGES: &str = "/.well-known/acme-challenge";
 
-/// The starts of the paths that a setting exempts. Unless it is set, ACME's challenges are exempt.
+/// Returns the path prefixes that a setting exempts. If it is unset, ACME's challenges are exempt.
 pub(crate) fn exempt_paths(setting: Option<&[String]>) -> Arc<[String]> {
     static DEFAULT: LazyLock<Arc<[String]>> = LazyLock::new(|| [ACME_CHALLENGES.to_owned()].into());
     setting.map_or_else(|| DEFAULT.clone(), Arc::from)
@@ -53,21 +53,23 @@ pub(crate) enum Product {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
-    /// The product that the Ingress was written for, whose ways it keeps. None if nothing shows it.
+    /// The product that the Ingress was written for, whose behaviour it keeps, or `None` if nothing
+    /// shows it.
     pub(crate) written_for: Option<Product>,
-    /// Whether `towline.dev/` annotations say how its paths are matched or rewritten.
+    /// Whether `towline.dev/` annotations say how the Ingress's paths are matched or rewritten.
     pub(crate) has_own_paths: bool,
-    /// Whether it has a guard that its product puts on the whole host.
+    /// Whether the Ingress has a guard that its product puts on the whole host.
     pub(crate) guards_its_host: bool,
     pub(crate) aliases: Vec<Host>,
     pub(crate) share_with: Vec<String>,
     pub(crate) is_logged: bool,
     pub(crate) redirects: CopyOnWrite<Redirects>,
-    /// If unset, paths are patterns where there is a rewrite.
+    /// Whether paths are regular expressions. If this is unset, they are wherever there is a rewrite.
     pub(crate) regex_paths: Option<bool>,
     pub(crate) rewrite: Option<String>,
     pub(crate) upstream: UpstreamOptions,
-    /// Zero for no limit. If unset, gRPC has none.
+    /// The limit on a request's body. Zero means no limit. If this is unset, the proxy's default
+    /// applies, and gRPC has no limit.
     pub(crate) max_body_bytes: Option<u64>,
     pub(crate) client_timeout: Duration,
     pub(crate) headers: CopyOnWrite<Headers>,
@@ -84,7 +86,7 @@ pub(crate) struct Settings {
 #[derive(Debug, Clone)]
 pub(crate) struct Redirects {
     pub(crate) allow_http: bool,
-    /// Where the host has a certificate.
+    /// Whether plain HTTP is redirected to HTTPS if the host is served over TLS.
     pub(crate) to_https: bool,
     pub(crate) force_https: bool,
     /// A request whose path starts with one of these stays on plain HTTP.
@@ -99,9 +101,9 @@ pub(crate) struct Redirects {
 pub(crate) struct Headers {
     pub(crate) request: HeaderEdits,
     pub(crate) response: HeaderEdits,
-    /// Added to a response that lacks them.
+    /// The headers that are added to a response that lacks them.
     pub(crate) security: HeaderEdits,
-    /// Those of `security` that replace the backend's.
+    /// The names in `security` whose values replace the backend's.
     pub(crate) enforced: Vec<HeaderName>,
     /// Whether a header whose name has more than letters, digits and dashes reaches the backend.
     pub(crate) passes_underscores: Option<bool>,
@@ -112,7 +114,7 @@ pub(crate) struct Cors {
     pub(crate) is_on: bool,
     pub(crate) origins: Vec<Origin>,
     pub(crate) methods: HeaderValue,
-    /// If unset, those that are asked for.
+    /// The allowed request headers. If this is unset, the requested headers are allowed.
     pub(crate) headers: Option<HeaderValue>,
     pub(crate) expose: Option<HeaderValue>,
     pub(crate) credentials: bool,
@@ -124,7 +126,7 @@ pub(crate) struct Cors {
 
 #[derive(Debug, Clone)]
 pub(crate) struct RealAddress {
-    /// If unset, the edge's flags decide.
+    /// Whether a trusted proxy may name the client's address. If this is unset, the edge's flags decide.
     pub(crate) is_on: Option<bool>,
     pub(crate) trusted: Option<Networks>,
     /// Whether private IPv4 addresses are trusted beside the flag's, unless `trusted` is set.
@@ -160,19 +162,19 @@ pub(crate) struct Compression {
     pub(crate) is_on: bool,
     pub(crate) min_bytes: u64,
     pub(crate) level: u32,
-    /// Empty for the usual kinds of text.
+    /// The media types to compress. An empty list means the usual kinds of text.
     pub(crate) types: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Limits {
     pub(crate) has_rates: bool,
-    /// For each of [`Limits::WINDOWS`]. Zero for no limit.
+    /// The number of requests for each of [`Limits::WINDOWS`]. Zero means no limit.
     pub(crate) rates: [u32; 4],
-    /// How many windows' worth may come at once.
+    /// How many windows' worth of requests may come at once.
     pub(crate) burst: u32,
     pub(crate) has_concurrency: bool,
-    /// On HTTP/1 and on HTTP/2.
+    /// The limits on open requests over HTTP/1 and over HTTP/2.
     pub(crate) concurrency: [u32; 2],
     pub(crate) exempt: AddressList,
     pub(crate) has_bans: bool,

@@ -6,7 +6,7 @@ use super::dialect::Mapping::{Implying, Irrelevant, Only, To, Via};
 use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, Written, header, pair};
 use super::value::{ValueError, expected};
 
-/// As nginx reads the text between the quotes that ingress-nginx puts around a snippet.
+/// Removes escapes as nginx does between the quotes that ingress-nginx puts around a snippet.
 pub(super) fn unescaped(text: &str) -> String {
     let mut plain = String::new();
     let mut rest = text.chars().peekable();
@@ -40,7 +40,7 @@ const CORS: &[(&str, &str)] = &[
     ),
 ];
 
-/// In nginx, 0 stands for no limit.
+/// Converts a number of tries. In nginx, 0 stands for no limit.
 pub(super) fn tries(text: &str) -> Pairs {
     pair("tries", if text == "0" { "10" } else { text })
 }
@@ -49,12 +49,12 @@ fn ignores(name: &str, written: Written<'_>) -> bool {
     let has = |name| !written(name).is_empty();
     match name {
         _ if NEVER_EMPTY.contains(&name) => false,
-        // An empty annotation takes no default back.
+        // An empty annotation does not override a default.
         _ if !has(name) => true,
         "permanent-redirect" | "permanent-redirect-code" => has("temporal-redirect"),
         "temporal-redirect-code" => !has("temporal-redirect"),
         "x-forwarded-prefix" => !has("rewrite-target"),
-        // Both reach the browser, which goes by Max-Age.
+        // Both attributes reach the browser, which prefers Max-Age.
         "session-cookie-expires" => has("session-cookie-max-age"),
         _ => false,
     }
@@ -137,7 +137,7 @@ pub(super) const NGINX: Dialect = Dialect {
         ("limit-whitelist limit-allowlist", To("exempt-from")),
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
-        // Authentik's guide has this one.
+        // Authentik's guide uses this snippet.
         ("auth-snippet", Only(&["proxy_set_header X-Forwarded-Host $http_host;"], Access)),
         ("satisfy", Only(&["all"], Access)),
         ("preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),

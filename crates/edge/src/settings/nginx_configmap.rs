@@ -22,7 +22,7 @@ const ANY_ADDRESS: &str = "0.0.0.0/0";
 const GUARDS: &str = "whitelist-source-range denylist-source-range block-cidrs block-user-agents \
     block-referers global-auth-url enable-modsecurity http-snippet server-snippet location-snippet";
 
-/// Any other key tunes nginx itself, and means nothing to towline.
+/// The keys that towline maps. Any other key tunes nginx itself, and means nothing to towline.
 #[rustfmt::skip]
 pub(super) const CONFIGMAP: Dialect = Dialect {
     prefix: "ingress-nginx's ConfigMap",
@@ -80,9 +80,9 @@ pub(crate) struct NginxConfigMap {
     pub(super) defaults: Annotations,
     /// The auth server for Ingresses that name none.
     pub(super) global_auth: Option<ExternalAuth>,
-    /// The keys by which it refuses requests.
+    /// The keys by which the ConfigMap refuses requests.
     pub(crate) guards: Vec<&'static str>,
-    /// Whether it takes the client's address from a header.
+    /// Whether the ConfigMap takes the client's address from a header.
     pub(crate) trusts_proxies: bool,
     /// The keys that mean something to towline.
     pub(crate) known_keys: Vec<String>,
@@ -93,7 +93,7 @@ fn is_on(data: &BTreeMap<String, String>, key: &str) -> bool {
     data.get(key).is_some_and(|value| !is_among(value.trim(), OFF))
 }
 
-/// Four keys make up this header, and ingress-nginx sends it unless it is told not to.
+/// Builds the HSTS header from its four keys. ingress-nginx sends it unless it is turned off.
 fn hsts(data: &BTreeMap<String, String>) -> String {
     let is_on_unless_told = |key| !data.contains_key(key) || is_on(data, key);
     let age = data.get("hsts-max-age").map_or("31536000", |age| age.trim());
@@ -108,9 +108,9 @@ fn hsts(data: &BTreeMap<String, String>) -> String {
 fn auth_server(global_auth: &Annotations) -> Option<ExternalAuth> {
     global_auth.assignments.first()?;
     let mut settings = Settings::default();
-    for one in &global_auth.assignments {
+    for assignment in &global_auth.assignments {
         // Each value was checked when it was read.
-        let _ = catalogue::apply(&mut settings, &one.name, &one.value);
+        let _ = catalogue::apply(&mut settings, &assignment.name, &assignment.value);
     }
     Some(settings.access.external.clone())
 }

@@ -14,7 +14,7 @@ impl Annotations {
     }
 }
 
-/// `t/`, `b/` and `n/` stand for the three prefixes.
+/// Reads annotations, in whose keys `t/`, `b/` and `n/` stand for the three prefixes.
 fn read(pairs: &[(&str, &str)]) -> Annotations {
     let in_full = |key: &str| match key.split_once('/').unwrap() {
         ("t", name) => format!("towline.dev/{name}"),
@@ -170,7 +170,7 @@ fn switching_off_what_towline_lacks_is_accepted() {
 }
 
 #[test]
-fn the_nearer_word_wins_and_a_default_never_switches_off_an_own_list() {
+fn the_more_specific_setting_wins_and_a_default_never_switches_off_an_own_list() {
     let defaults = [
         ("b/USE_GREYLIST", "no"),
         ("b/CORS_ALLOW_ORIGIN", "*"),
@@ -262,7 +262,7 @@ fn every_name_leads_to_a_setting_and_is_in_the_docs() {
 }
 
 #[test]
-fn a_canary_with_a_slip_in_its_switch_stays_a_canary() {
+fn a_canary_with_a_typo_in_its_switch_stays_a_canary() {
     for (switch, is_canary) in [
         (("n/canary", "ture"), true),
         (("n/cannary", "true"), true),
@@ -274,7 +274,7 @@ fn a_canary_with_a_slip_in_its_switch_stays_a_canary() {
 }
 
 #[test]
-fn what_ingress_nginx_pays_no_heed_to_changes_nothing() {
+fn what_ingress_nginx_ignores_changes_nothing() {
     let found = settings(
         &[("t/auth-url", "http://auth/")],
         &[
@@ -297,7 +297,7 @@ fn what_ingress_nginx_pays_no_heed_to_changes_nothing() {
 }
 
 #[test]
-fn each_way_in_which_towline_is_stricter_is_told() {
+fn each_case_in_which_towline_is_stricter_is_reported() {
     type Pairs = &'static [(&'static str, &'static str)];
     let cases: &[(Pairs, Pairs)] = &[
         (&[("n/auth-secret", "a")], &[("n/auth-type", "basic")]),
@@ -311,13 +311,13 @@ fn each_way_in_which_towline_is_stricter_is_told() {
             &[("b/CROSS_ORIGIN_EMBEDDER_POLICY", "")],
         ),
     ];
-    for (stricter, cure) in cases {
+    for (stricter, fix) in cases {
         let reasons = |pairs: &[_]| {
             let (_, findings) = Layers::default().settings(&read(pairs), None, &Host::default());
             Vec::from_iter(findings.iter().map(|finding| finding.reason))
         };
         assert_eq!(
-            (reasons(stricter), reasons(&[*stricter, cure].concat())),
+            (reasons(stricter), reasons(&[*stricter, fix].concat())),
             (vec![Stricter], vec![]),
             "{stricter:?}"
         );

@@ -14,37 +14,79 @@ use towline_proxy::{
 /// Why a setting does not take a value. The text follows the annotation's name and a colon.
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
+    /// The value has the wrong form.
     #[error("write {expected}, not {found:?}")]
-    Unexpected { expected: &'static str, found: String },
-    /// The value is not quoted, since it may be a credential.
+    Unexpected {
+        /// A description of the valid values.
+        expected: &'static str,
+        /// The value as it was written.
+        found: String,
+    },
+    /// The value has the wrong form, and is not quoted because it may be a credential.
     #[error("write {expected}")]
-    UnexpectedUnquoted { expected: &'static str },
+    UnexpectedUnquoted {
+        /// A description of the valid values.
+        expected: &'static str,
+    },
+    /// The value is not a whole number in the allowed range.
     #[error("write a whole number from {} to {}, not {found:?}", .range.start(), .range.end())]
-    OutOfRange { range: RangeInclusive<u32>, found: String },
+    OutOfRange {
+        /// The allowed numbers.
+        range: RangeInclusive<u32>,
+        /// The value as it was written.
+        found: String,
+    },
+    /// The value is not a valid name, method, status or address.
     #[error("{found:?} is not {kind}")]
-    NotA { kind: &'static str, found: String },
+    NotA {
+        /// What the value should be, with its article.
+        kind: &'static str,
+        /// The value as it was written.
+        found: String,
+    },
+    /// The value cannot stand in a header.
     #[error("a header's value is one line, with no control character")]
     HeaderValue,
+    /// The header frames the message, so a setting may not change it.
     #[error("the edge sets {0} itself")]
     ReservedHeader(HeaderName),
+    /// A rewrite has a variable other than a captured group.
     #[error("only $1 to $9 can stand in it")]
     RewriteVariable,
+    /// A header's value has a variable of nginx.
     #[error("towline does not fill nginx's variables into headers")]
     HeaderVariable,
+    /// The value of `x-forwarded-prefix` has a variable.
     #[error("towline fills nothing into headers")]
     PrefixVariable,
+    /// The value of `auth-type` is not `basic`.
     #[error("towline has only basic, not {found:?}")]
-    AuthType { found: String },
+    AuthType {
+        /// The value as it was written.
+        found: String,
+    },
+    /// The value names too many ConfigMaps of firewall rules.
     #[error("name at most {limit} ConfigMaps")]
-    TooManyConfigMaps { limit: usize },
+    TooManyConfigMaps {
+        /// The most that one annotation may name.
+        limit: usize,
+    },
+    /// No setting has this name.
     #[error("there is no setting {name}")]
-    UnknownSetting { name: String },
+    UnknownSetting {
+        /// The name, without a prefix.
+        name: String,
+    },
+    /// The regular expression is malformed, unsupported or too large.
     #[error("it is no pattern that towline can use: {}", last_line(.0))]
     Pattern(regex::Error),
+    /// The value is not a host name.
     #[error(transparent)]
     Host(#[from] InvalidHost),
+    /// An item of the value is neither an address nor a CIDR.
     #[error(transparent)]
     Network(#[from] InvalidNetwork),
+    /// The value is not a valid URL template.
     #[error(transparent)]
     UrlTemplate(#[from] TemplateError),
 }
@@ -82,7 +124,7 @@ pub(super) fn number(text: &str, range: RangeInclusive<u32>) -> Parsed<u32> {
         .ok_or_else(|| ValueError::OutOfRange { range, found: text.to_owned() })
 }
 
-/// A bare number is seconds.
+/// Parses a duration. A bare number means seconds.
 pub(super) fn time(text: &str) -> Parsed<Duration> {
     let time =
         text.parse().map(Duration::from_secs).or_else(|_| text.parse().map(Period::duration));
@@ -114,12 +156,12 @@ pub(super) fn list<T>(text: &str, one: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec
     items(text).map(one).collect()
 }
 
-/// An empty value unsets it.
+/// Parses a value that may be empty, which unsets the setting.
 pub(super) fn optional<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     (!text.is_empty()).then(|| parse(text)).transpose()
 }
 
-/// The error does not quote it: it may be a credential.
+/// Parses a header's value. The error does not quote the text, which may be a credential.
 pub(super) fn header_value(text: &str) -> Parsed<HeaderValue> {
     text.parse().map_err(|_| ValueError::HeaderValue)
 }
@@ -128,7 +170,7 @@ pub(super) fn header_name(text: &str) -> Parsed<HeaderName> {
     text.parse().map_err(|_| not_a("a header's name", text))
 }
 
-/// One that a setting may write or remove.
+/// Parses the name of a header that a setting may write or remove.
 pub(super) fn free_header(text: &str) -> Parsed<HeaderName> {
     let name = header_name(text)?;
     match towline_http1::frames_the_message(&name) {
@@ -157,7 +199,7 @@ pub(super) fn path(text: &str) -> Parsed<String> {
     }
 }
 
-/// A path in which `$1` to `$9` stand for what the pattern has caught.
+/// Validates a path in which `$1` to `$9` stand for the pattern's captured groups.
 pub(super) fn rewrite(text: &str) -> Parsed<String> {
     if text.split('$').skip(1).any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit())) {
         return Err(ValueError::RewriteVariable);
@@ -177,6 +219,7 @@ pub(super) fn protocol(text: &str) -> Parsed<Protocol> {
     Ok(Protocol { is_http2, is_tls })
 }
 
+/// Validates one e-mail address, for an ACME account's `mailto:` contact.
 pub fn email(text: &str) -> Parsed<String> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() && !b",?<>".contains(&byte));
     match text.split_once('@') {
@@ -187,7 +230,7 @@ pub fn email(text: &str) -> Parsed<String> {
     }
 }
 
-/// It matches in linear time, whatever the case.
+/// Compiles a case-insensitive regular expression, which matches in linear time.
 pub(crate) fn pattern(text: &str) -> Parsed<Regex> {
     let mut builder = RegexBuilder::new(text);
     builder
@@ -198,7 +241,7 @@ pub(crate) fn pattern(text: &str) -> Parsed<Regex> {
     builder.build().map_err(ValueError::Pattern)
 }
 
-/// The origins that CORS allows: `self`, one pattern, or a list.
+/// Parses the origins that CORS allows: `self`, one pattern, or a list.
 pub(super) fn origins(text: &str) -> Parsed<Vec<Origin>> {
     match text {
         "self" => Ok(vec![Origin::Own]),

@@ -17,13 +17,13 @@ use crate::secret::{ParsedSecret, PasswordsError};
 pub(crate) struct Cluster {
     pub(crate) services: HashMap<ObjectKey, Service>,
     pub(crate) secrets: HashMap<ObjectKey, ParsedSecret>,
-    /// By Service, and then by their own name.
+    /// The EndpointSlices, by Service and then by their own name.
     slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
     slice_services: HashMap<ObjectKey, ObjectKey>,
     backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
     pub(super) firewalls: Firewalls,
     allow_external_names: bool,
-    /// As in a file, which need not hold all that it names.
+    /// Whether objects may be missing without that being an error, as in a check of files.
     pub(crate) is_partial: bool,
 }
 
@@ -84,7 +84,7 @@ impl Cluster {
             self.slice_services.insert(key, service.clone());
             service
         });
-        // Only now, so that no request sees the Service without the slice that has been replaced.
+        // Backends are refreshed last, so that no request sees the Service without the replaced slice.
         later
             .iter()
             .chain(earlier.iter().filter(|_| earlier != later))
@@ -95,8 +95,10 @@ impl Cluster {
 impl References for Cluster {
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend> {
         let ports = self.backends.entry(service.clone()).or_default();
-        if let Some(known) =
-            ports.iter().filter(|(its, _)| its == port).find_map(|(_, backend)| backend.upgrade())
+        if let Some(known) = ports
+            .iter()
+            .filter(|(known_port, _)| known_port == port)
+            .find_map(|(_, backend)| backend.upgrade())
         {
             return known;
         }

@@ -20,18 +20,23 @@ use crate::objects::{ConfigMap, Ingress, IngressClass, Secret};
 use crate::secret::ParsedSecret;
 use crate::settings::{Annotations, is_setting};
 
+/// The `spec.controller` of the edge's IngressClass.
 pub const CONTROLLER: &str = "towline.dev/edge";
+/// The annotation that makes an IngressClass the cluster's default.
 pub const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 
 /// Which Ingresses an edge serves, and what they may do.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    /// None for every Ingress.
+    /// The IngressClass to serve. With `None`, every Ingress is served.
     pub class: Option<ObjectName>,
+    /// Whether Ingresses with no class are served even if the IngressClass is not marked as the default.
     pub default_class: bool,
+    /// The namespace whose Ingresses and marked ConfigMaps give the defaults for all namespaces.
     pub settings_namespace: Option<Namespace>,
-    /// None until the operator has said what to do with ingress-nginx's ConfigMap.
+    /// What to do with ingress-nginx's ConfigMap, or `None` if the operator has not decided.
     pub nginx_configmap: Option<NginxConfigMapChoice>,
+    /// Whether a Service of the type ExternalName may be a backend.
     pub allow_external_names: bool,
     /// Whether the class counts even if it is another controller's, as before a migration.
     pub takes_any_class: bool,
@@ -122,7 +127,7 @@ impl Snapshot {
         }
     }
 
-    /// The controller that the class belongs to, if that is another.
+    /// Returns the controller that the class belongs to, if that is not towline.
     pub(crate) fn class_holder(&self) -> Option<&str> {
         let class = self.class.as_ref().filter(|_| !self.selection.takes_any_class)?;
         Some(&*class.spec.controller).filter(|controller| *controller != CONTROLLER)
@@ -167,13 +172,14 @@ impl Snapshot {
         self.forget(|_| true);
     }
 
-    /// None if it has no class, and otherwise whether that is this edge's.
+    /// Returns whether the Ingress's class is this edge's, or `None` if the Ingress has no class.
     fn has_own_class(&self, known: &TrackedIngress) -> Option<bool> {
         let Some(own) = &self.selection.class else { return Some(true) };
         Some(known.class()? == own.as_str() && self.class_holder().is_none())
     }
 
-    /// For each host of an Ingress, the others in `with_settings` that have that host and its namespace.
+    /// Returns, for each host of an Ingress, the other Ingresses in `with_settings` with that host and
+    /// namespace.
     fn neighbours(
         &self,
         key: &ObjectKey,
@@ -271,7 +277,8 @@ impl Snapshot {
             .filter_map(|(key, known)| Some((key, known, known.compiled.as_ref()?)))
     }
 
-    /// Those whose findings are told, served or not.
+    /// Returns the classless Ingresses that give defaults without being served. Their findings are
+    /// reported too.
     pub(crate) fn unserved_defaults(&self) -> impl Iterator<Item = (&ObjectKey, &Annotations)> {
         let sources = self.ingresses.iter().filter(|(key, known)| {
             known.compiled.is_none()
@@ -281,7 +288,8 @@ impl Snapshot {
         sources.map(|(key, known)| (key, &known.annotations))
     }
 
-    /// Those in the settings namespace that have settings, if all of them are of other classes.
+    /// Returns the Ingresses with settings in the settings namespace, if all of them are of other
+    /// classes.
     pub(crate) fn lost_defaults(&self) -> Vec<&ObjectKey> {
         let has_settings = |known: &TrackedIngress| {
             known.ingress.metadata.annotations.keys().any(|name| is_setting(name))

@@ -16,14 +16,14 @@ pub(crate) struct TrackedIngress {
     pub(crate) ingress: Ingress,
     pub(crate) annotations: Annotations,
     pub(super) stats: Arc<RouteStats>,
-    /// They stay in use if its rules go bad.
+    /// The last good firewall of each host, which stays in use if the Ingress's rules become invalid.
     pub(super) firewalls: BTreeMap<Host, Arc<Firewall>>,
-    /// None if it is not served, or has changed since the last table.
+    /// The compiled form, or `None` if the Ingress is not served or has changed since the last table.
     pub(crate) compiled: Option<CompiledIngress>,
 }
 
 impl TrackedIngress {
-    /// The hosts for all of which it has settings.
+    /// Returns the hosts for which the Ingress has host-wide settings.
     pub(super) fn hosts_with_settings(&self) -> impl Iterator<Item = Host> {
         self.ingress.hosts().filter(|_| self.annotations.has_host_wide)
     }
@@ -33,10 +33,11 @@ impl TrackedIngress {
         spec.ingress_class_name
             .as_ref()
             .or(metadata.annotations.get(CLASS_ANNOTATION))
-            .map(|its| &**its)
+            .map(|class| &**class)
     }
 
-    /// Whether only its class says that its `ImplementationSpecific` paths are prefixes.
+    /// Returns whether only the class makes the Ingress's `ImplementationSpecific` paths match as
+    /// prefixes.
     pub(crate) fn widens_with_its_class(&self) -> bool {
         let mut paths = self.ingress.spec.rules.iter().flat_map(|rule| &rule.http.paths);
         self.written_for() != self.annotations.written_for

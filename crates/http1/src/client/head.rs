@@ -20,7 +20,7 @@ pub(super) enum Length {
     UntilClosed,
 }
 
-/// The framing is written here from `length` alone, whatever the headers say.
+/// Writes a request's head. The framing header follows from `length` alone, whatever the headers say.
 pub(super) fn write_request(head: &Parts, length: Option<u64>, out: &mut Vec<u8>) {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     out.extend_from_slice(head.method.as_str().as_bytes());
@@ -30,10 +30,10 @@ pub(super) fn write_request(head: &Parts, length: Option<u64>, out: &mut Vec<u8>
         None => out.extend_from_slice(target.as_bytes()),
     }
     out.extend_from_slice(b" HTTP/1.1\r\n");
-    let mut says_length = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
+    let mut declares_length = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
     for (name, value) in &head.headers {
         if *name == header::CONTENT_LENGTH || *name == header::TRANSFER_ENCODING {
-            says_length = true;
+            declares_length = true;
             continue;
         }
         out.extend_from_slice(name.as_ref());
@@ -42,7 +42,7 @@ pub(super) fn write_request(head: &Parts, length: Option<u64>, out: &mut Vec<u8>
         out.extend_from_slice(b"\r\n");
     }
     match length {
-        Some(0) if !says_length => {}
+        Some(0) if !declares_length => {}
         Some(length) => drop(write!(out, "content-length: {length}\r\n")),
         None => out.extend_from_slice(b"transfer-encoding: chunked\r\n"),
     }
@@ -57,17 +57,18 @@ fn field(all: &Bytes, field: &httparse::Header<'_>) -> Option<(HeaderName, Heade
 }
 
 pub(super) struct Head {
-    /// Without the headers of the connection, unless it switches protocols.
+    /// The response's head. Hop-by-hop headers are left out, unless the response switches protocols.
     pub(super) response: Response<()>,
     pub(super) length: Length,
     pub(super) keeps_open: bool,
 }
 
-/// None if it is malformed, or its length is in doubt. `room` is an empty map to fill.
+/// Parses a response's head. Returns `None` if the head is malformed or the body's length is ambiguous.
+/// `empty_headers` supplies the map to fill.
 pub(super) fn read_response(
     bytes: &Bytes,
     method: &Method,
-    room: impl FnOnce(StatusCode) -> HeaderMap,
+    empty_headers: impl FnOnce(StatusCode) -> HeaderMap,
 ) -> Option<Head> {
     let mut fields = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
@@ -79,7 +80,7 @@ pub(super) fn read_response(
     let status = StatusCode::from_u16(parsed.code?)
         .ok()
         .filter(|_| outcome.is_ok_and(|outcome| outcome.is_complete()))?;
-    let mut headers = room(status);
+    let mut headers = empty_headers(status);
     let mut length = Length::UntilClosed;
     let mut keeps_open = parsed.version == Some(1);
     let is_switch = status == StatusCode::SWITCHING_PROTOCOLS;
@@ -100,7 +101,7 @@ pub(super) fn read_response(
             continue;
         }
         let (name, value) = field(bytes, raw)?;
-        let said = match name {
+        let declared = match name {
             header::CONTENT_LENGTH => Some(Length::Known(
                 str::from_utf8(raw.value)
                     .ok()
@@ -113,8 +114,8 @@ pub(super) fn read_response(
             }
             _ => None,
         };
-        match said {
-            Some(said) if length == Length::UntilClosed => length = said,
+        match declared {
+            Some(declared) if length == Length::UntilClosed => length = declared,
             Some(Length::Known(again)) if length == Length::Known(again) => continue,
             Some(_) => return None,
             None => {}
@@ -131,7 +132,8 @@ pub(super) fn read_response(
         length = Length::Known(0);
     }
     let mut response = Response::new(());
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Some(Head { response, length, keeps_open: keeps_open && length != Length::UntilClosed })
 }
 

@@ -1,7 +1,7 @@
 //! One HTTP/1.1 connection to a backend, driven by the request that uses it.
 //!
-//! hyper's client passes each request and each piece of a body through a channel, and keeps the
-//! request, so that it must be copied for a retry. That was a third of the edge's own work.
+//! hyper's client passes each request and each piece of a body through a channel, and keeps the request,
+//! so that it must be copied for a retry. That costs a third of the edge's own work.
 
 mod head;
 #[cfg(test)]
@@ -22,10 +22,10 @@ use towline_runtime::Io;
 use self::head::Length;
 use crate::MAX_HEAD_BYTES;
 
-/// What is read at once, and for a long body.
+/// The size of one read. A long body is read in pieces of [`LARGE_BYTES`].
 const SMALL_BYTES: usize = 4 << 10;
 const LARGE_BYTES: usize = 64 << 10;
-/// Such as 103, before the real one.
+/// The limit on interim responses, such as 103, before the final response.
 const MAX_INTERIM_RESPONSES: u8 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,9 +43,12 @@ enum ResponseState {
 /// Why there is no response.
 #[derive(Debug, PartialEq, Eq)]
 pub enum ExchangeError {
-    /// Not a byte of the request has left.
+    /// No byte of the request has been sent, so a retry is safe.
     Unsent,
+    /// The request was sent at least in part, and the connection or the request's body failed before any
+    /// answer.
     Unanswered,
+    /// The backend's answer is not a valid HTTP/1 head, or is over a limit.
     Malformed,
 }
 
@@ -57,12 +60,12 @@ pub struct Http1Connection<B> {
     written: usize,
     has_sent: bool,
     needs_flush: bool,
-    /// Until its end, with whether it goes in chunks.
+    /// The request's body until it has been sent, and whether it is sent in chunks.
     upload: Option<(B, bool)>,
     input: BytesMut,
-    /// How much of `input` is known to hold no end of what is looked for.
+    /// How many bytes of `input` have already been searched for the end of a line or of a head.
     searched: usize,
-    part: ResponseState,
+    state: ResponseState,
     keeps_open: bool,
 }
 
@@ -71,6 +74,7 @@ fn malformed() -> io::Error {
 }
 
 impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
+    /// Wraps an open connection, on which any TLS handshake is complete.
     pub fn new(io: Box<dyn Io>) -> Self {
         Self {
             io,
@@ -81,35 +85,40 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
             upload: None,
             input: BytesMut::new(),
             searched: 0,
-            part: ResponseState::Done,
+            state: ResponseState::Done,
             keeps_open: true,
         }
     }
 
+    /// Queues a request. Nothing is written until [`Self::poll_head`] is called.
     pub fn begin(&mut self, head: &Parts, body: B) {
         let length = body.size_hint().exact();
         head::write_request(head, length, &mut self.out);
         self.upload = (length != Some(0)).then_some((body, length.is_none()));
-        (self.part, self.has_sent) = (ResponseState::Head { interim: 0 }, false);
+        self.state = ResponseState::Head { interim: 0 };
+        self.has_sent = false;
     }
 
-    /// After [`ExchangeError::Unsent`].
+    /// Takes the request's body back for a retry, after [`ExchangeError::Unsent`].
     pub fn take_body(&mut self) -> Option<B> {
         self.upload.take().map(|(body, _)| body)
     }
 
-    /// It fails only if the request's body does. A backend that no longer reads may still answer.
+    /// Writes as much of the request as the connection takes. Once a byte has been sent, only an error
+    /// in the request's body fails the call, since a backend that no longer reads may still answer.
     fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         loop {
             if self.written < self.out.len() {
                 match Pin::new(&mut self.io).poll_write(cx, &self.out[self.written..]) {
                     Poll::Pending => return Ok(()),
                     Poll::Ready(Ok(count @ 1..)) => {
-                        (self.written, self.has_sent, self.needs_flush) =
-                            (self.written + count, true, true)
+                        self.written += count;
+                        self.has_sent = true;
+                        self.needs_flush = true;
                     }
                     Poll::Ready(_) => {
-                        (self.written, self.keeps_open) = (self.out.len(), false);
+                        self.written = self.out.len();
+                        self.keeps_open = false;
                         self.upload.take_if(|_| self.has_sent);
                         return if self.has_sent {
                             Ok(())
@@ -142,9 +151,9 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         Ok(())
     }
 
-    /// False at the connection's end.
+    /// Reads more input. Returns false at the end of the connection.
     fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        let wanted = match self.part {
+        let wanted = match self.state {
             ResponseState::Body(left) | ResponseState::Chunk(left) if left > SMALL_BYTES as u64 => {
                 LARGE_BYTES
             }
@@ -157,7 +166,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         poll_read_buf(Pin::new(&mut self.io), cx, &mut self.input).map_ok(|count| count > 0)
     }
 
-    /// Up to the end of the next line, or of the next blank one.
+    /// Takes the input up to the end of the next line, or with `to_a_blank` of the next blank line.
     fn take_lines(&mut self, to_a_blank: bool) -> io::Result<Option<Bytes>> {
         let input = &self.input[..self.input.len().min(MAX_HEAD_BYTES as usize)];
         let is_end = |at: &usize| {
@@ -179,7 +188,8 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         }
     }
 
-    /// The response takes over the room of the request's headers.
+    /// Sends the request and reads the final response's head. The response reuses the allocation of the
+    /// request's header map, which is left empty.
     pub fn poll_head(
         &mut self,
         request: &mut Parts,
@@ -188,7 +198,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         self.send(cx).map_err(|_| {
             if self.has_sent { ExchangeError::Unanswered } else { ExchangeError::Unsent }
         })?;
-        while let ResponseState::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.part {
+        while let ResponseState::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.state {
             let Some(bytes) = self.take_lines(true).map_err(|_| ExchangeError::Malformed)? else {
                 match ready!(self.fill(cx)) {
                     Ok(true) => continue,
@@ -201,23 +211,23 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
             let is_interim = |status: StatusCode| {
                 status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS
             };
-            let room = |status| {
-                let mut room = if is_interim(status) {
+            let empty_headers = |status| {
+                let mut empty_headers = if is_interim(status) {
                     HeaderMap::new()
                 } else {
                     std::mem::take(&mut request.headers)
                 };
-                room.clear();
-                room
+                empty_headers.clear();
+                empty_headers
             };
-            let head = head::read_response(&bytes, &request.method, room)
+            let head = head::read_response(&bytes, &request.method, empty_headers)
                 .ok_or(ExchangeError::Malformed)?;
             if is_interim(head.response.status()) {
-                self.part = ResponseState::Head { interim: interim + 1 };
+                self.state = ResponseState::Head { interim: interim + 1 };
                 continue;
             }
             self.keeps_open &= head.keeps_open;
-            self.part = match head.length {
+            self.state = match head.length {
                 Length::Known(0) => ResponseState::Done,
                 Length::Known(length) => ResponseState::Body(length),
                 Length::Chunked => ResponseState::ChunkSize,
@@ -228,10 +238,11 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         Poll::Ready(Err(ExchangeError::Malformed))
     }
 
-    /// None if more must be read first.
+    /// Parses the next frame of the body. Returns `None` if more must be read first, or the body has
+    /// ended.
     fn next_frame(&mut self) -> io::Result<Option<Frame<Bytes>>> {
         loop {
-            self.part = match self.part {
+            self.state = match self.state {
                 ResponseState::Head { .. } | ResponseState::Done => return Ok(None),
                 _ if self.input.is_empty() => return Ok(None),
                 ResponseState::UntilClosed => {
@@ -242,7 +253,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
                         .input
                         .split_to(usize::try_from(left).unwrap_or(usize::MAX).min(self.input.len()))
                         .freeze();
-                    self.part = match (self.part, left - data.len() as u64) {
+                    self.state = match (self.state, left - data.len() as u64) {
                         (ResponseState::Body(_), 0) => ResponseState::Done,
                         (ResponseState::Body(_), left) => ResponseState::Body(left),
                         (_, 0) => ResponseState::ChunkEnd,
@@ -274,31 +285,32 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
                     let trailers = (lines.len() > 2)
                         .then(|| head::read_trailers(&lines).ok_or_else(malformed))
                         .transpose()?;
-                    self.part = ResponseState::Done;
+                    self.state = ResponseState::Done;
                     return Ok(trailers.map(Frame::trailers));
                 }
             };
         }
     }
 
+    /// Reads the next frame of the response's body, while it sends any rest of the request's body.
     pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         self.send(cx)?;
         loop {
             match self.next_frame()? {
-                None if self.part != ResponseState::Done => {}
+                None if self.state != ResponseState::Done => {}
                 frame => return Poll::Ready(frame.map(Ok)),
             }
             match ready!(self.fill(cx)) {
                 Ok(true) => {}
-                // Many servers close without TLS's last word.
-                Ok(false) if self.part == ResponseState::UntilClosed => {
-                    self.part = ResponseState::Done
+                // Many servers close the connection without sending TLS's `close_notify`.
+                Ok(false) if self.state == ResponseState::UntilClosed => {
+                    self.state = ResponseState::Done
                 }
                 Err(error)
-                    if self.part == ResponseState::UntilClosed
+                    if self.state == ResponseState::UntilClosed
                         && error.kind() == ErrorKind::UnexpectedEof =>
                 {
-                    self.part = ResponseState::Done
+                    self.state = ResponseState::Done
                 }
                 ended => {
                     return Poll::Ready(Some(Err(ended
@@ -309,28 +321,29 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         }
     }
 
-    /// Of the response's body, if that is known.
+    /// Returns how many bytes of the response's body remain, if that is known.
     pub fn bytes_left(&self) -> Option<u64> {
-        match self.part {
+        match self.state {
             ResponseState::Done => Some(0),
             ResponseState::Body(left) => Some(left),
             _ => None,
         }
     }
 
-    /// Whether another request can follow: all has been sent, and exactly one response read.
+    /// Ends an exchange, and returns whether the connection can be reused: the whole request has been
+    /// sent, and exactly one response has been read.
     pub fn finish(&mut self) -> bool {
         let is_sent = self.upload.is_none() && self.out.is_empty() && !self.needs_flush;
         self.out.shrink_to(SMALL_BYTES);
-        self.keeps_open && is_sent && self.part == ResponseState::Done && self.input.is_empty()
+        self.keeps_open && is_sent && self.state == ResponseState::Done && self.input.is_empty()
     }
 
-    /// For an idle one, on which anything that can be read means the end.
+    /// Returns whether an idle connection is still usable. Any readable byte means that it is not.
     pub fn is_open(&mut self) -> bool {
         self.fill(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
-    /// After a 101: the connection, and what has come on it already.
+    /// Returns the connection and the bytes that have already been read from it, after a 101 response.
     pub fn into_parts(self) -> (Box<dyn Io>, Bytes) {
         (self.io, self.input.freeze())
     }

@@ -9,7 +9,8 @@ use super::*;
 
 type Upload = BoxBody<Bytes, io::Error>;
 
-/// The status, the headers' names, the body with any trailers, and whether the connection is kept.
+/// Describes a response: its status, header names, body and trailers, and whether the connection is
+/// kept.
 async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
     let (near, mut far) = duplex(pipe_bytes);
     let answer = answer.to_owned();
@@ -19,15 +20,15 @@ async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
         let answer = async { write.write_all(answer.as_bytes()).await.and(write.shutdown().await) };
         tokio::join!(answer, async { rest.read_to_end(&mut Vec::new()).await }).0
     });
-    let mut link = Http1Connection::<Upload>::new(Box::new(near));
+    let mut connection = Http1Connection::<Upload>::new(Box::new(near));
     let mut head = Request::builder().method(method).body(()).unwrap().into_parts().0;
-    link.begin(&head, Upload::default());
-    let response = match poll_fn(|cx| link.poll_head(&mut head, cx)).await {
+    connection.begin(&head, Upload::default());
+    let response = match poll_fn(|cx| connection.poll_head(&mut head, cx)).await {
         Ok(response) => response,
-        Err(loss) => return format!("{loss:?}"),
+        Err(error) => return format!("{error:?}"),
     };
     let mut body = String::new();
-    while let Some(frame) = poll_fn(|cx| link.poll_body(cx)).await {
+    while let Some(frame) = poll_fn(|cx| connection.poll_body(cx)).await {
         match frame.map(Frame::into_data) {
             Ok(Ok(data)) => body += str::from_utf8(&data).unwrap(),
             Ok(Err(trailers)) => body += &format!("{:?}", trailers.trailers_ref().unwrap()),
@@ -38,7 +39,7 @@ async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
         "{} {:?} {body} {}",
         response.status().as_u16(),
         Vec::from_iter(response.headers().keys()),
-        link.finish()
+        connection.finish()
     )
 }
 
@@ -133,25 +134,25 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
         let (near, mut far) = duplex(3);
         let mut head = head("PUT");
         let expected = format!("PUT /a?b HTTP/1.1\r\n{framed}");
-        let mut link = Http1Connection::new(Box::new(near));
+        let mut connection = Http1Connection::new(Box::new(near));
         let mut sent = vec![0; expected.len()];
-        link.begin(&head, body);
+        connection.begin(&head, body);
         let read = async {
             far.read_exact(&mut sent).await.unwrap();
             drop(far);
         };
         assert_eq!(
-            tokio::join!(poll_fn(|cx| link.poll_head(&mut head, cx)), read).0.err(),
+            tokio::join!(poll_fn(|cx| connection.poll_head(&mut head, cx)), read).0.err(),
             Some(ExchangeError::Unanswered)
         );
         assert_eq!(String::from_utf8(sent).unwrap(), expected);
     }
-    let mut link = Http1Connection::new(Box::new(duplex(9).0));
+    let mut connection = Http1Connection::new(Box::new(duplex(9).0));
     let mut head = head("POST");
-    link.begin(&head, whole("abc"));
+    connection.begin(&head, whole("abc"));
     assert_eq!(
-        poll_fn(|cx| link.poll_head(&mut head, cx)).await.err(),
+        poll_fn(|cx| connection.poll_head(&mut head, cx)).await.err(),
         Some(ExchangeError::Unsent)
     );
-    assert_eq!(link.take_body().unwrap().size_hint().exact(), Some(3));
+    assert_eq!(connection.take_body().unwrap().size_hint().exact(), Some(3));
 }

@@ -75,7 +75,7 @@ pub(super) enum Next<'a> {
     Block(Block<'a>),
     /// A frame of another type begins, with this many bytes in all.
     Other(usize),
-    /// Nothing can be told before this many bytes have come.
+    /// The frame cannot be classified until this many bytes have arrived.
     Incomplete(usize),
     Malformed,
 }

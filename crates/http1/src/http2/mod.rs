@@ -113,7 +113,8 @@ impl Frames {
         &bytes[written..read]
     }
 
-    /// Enters the block in the table if it may pass as it is. After one that may not, none may.
+    /// Returns whether the block can pass unchanged, and if so enters it in the table. Once one block
+    /// has needed rewriting, all later blocks need it too.
     fn passes_unchanged(&mut self, block: &Block<'_>) -> bool {
         let mut bytes = 0;
         let is_plain = |field: Field<'_>| {

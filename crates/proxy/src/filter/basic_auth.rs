@@ -11,15 +11,16 @@ use super::{Exchange, Filter, LocalReply, Step};
 use crate::headers::value_of;
 use crate::passwords::{MAX_PASSWORD_BYTES, Passwords};
 
-/// Password hashes are slow on purpose, so they get one thread, and a line of this length.
+/// Password hashes are slow on purpose, so they run on one thread, with a queue of this length.
 const MAX_WAITING: usize = 256;
 static WAITING: Semaphore = Semaphore::const_new(MAX_WAITING);
 static HASHING: Semaphore = Semaphore::const_new(1);
 
 /// Answers 401 unless the request has the password of one of the users.
 pub struct BasicAuth {
-    /// With none, nobody is let in.
+    /// The users who are let in. With `None`, every request is refused.
     pub passwords: Option<Arc<Passwords>>,
+    /// The realm in the `WWW-Authenticate` challenge.
     pub realm: String,
 }
 
@@ -44,9 +45,9 @@ async fn verify(
         )
     };
     let _waiting = WAITING.try_acquire().map_err(|_| busy())?;
-    let turn = HASHING.acquire().await.map_err(|_| busy())?;
+    let permit = HASHING.acquire().await.map_err(|_| busy())?;
     let check = move || {
-        let _turn = turn;
+        let _permit = permit;
         passwords.is_cached(&user, &password) || passwords.verify(&user, &password)
     };
     tokio::task::spawn_blocking(check).await.map_err(|_| busy())

@@ -12,7 +12,8 @@ const DEFAULT_MAX_BYTES: u64 = 100 << 20;
 
 /// Answers 413 to a body that is too large, and 408 to one that is too slow.
 pub struct BodyLimit {
-    /// Zero means no limit. If this is unset, gRPC has no limit and other requests have 100 MiB.
+    /// The largest body that is accepted. Zero means no limit. If this is unset, gRPC has no limit and
+    /// other requests have 100 MiB.
     pub max_bytes: Option<u64>,
     /// How long the client may keep the proxy waiting. It does not apply to gRPC.
     pub timeout: Duration,
@@ -24,7 +25,7 @@ impl Filter for BodyLimit {
         if request.body.is_end_stream() {
             return Step::Continue;
         }
-        // A call may stream for days, and be quiet for hours.
+        // A gRPC call may stream for days, and be quiet for hours.
         let is_grpc = is_grpc(&request.head);
         let max_bytes = match self.max_bytes {
             None if !is_grpc => DEFAULT_MAX_BYTES,

@@ -10,7 +10,9 @@ use crate::networks::Networks;
 
 /// Runs `filter` for all clients but those in `clients`.
 pub struct Bypass {
+    /// The clients that skip the filter.
     pub clients: Networks,
+    /// The filter whose request and response steps are both skipped.
     pub filter: Arc<dyn Filter>,
 }
 

@@ -1,4 +1,4 @@
-//! Takes a trusted proxy's word for the client's address and scheme.
+//! Reads the client's address and scheme from the headers of a trusted proxy.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,7 @@ use crate::request::split_authority;
 
 /// Finds the client behind trusted proxies. It belongs before all filters that look at the client.
 pub struct ClientAddress {
-    /// If this is unset, the proxy's own `trusted_proxies` are trusted.
+    /// The proxies that are trusted. If this is unset, [`crate::ProxyOptions::trusted_proxies`] applies.
     pub trusted: Option<Networks>,
     /// Whether private IPv4 addresses are trusted too.
     pub trusts_private: bool,

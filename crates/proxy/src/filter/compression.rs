@@ -1,4 +1,4 @@
-//! gzip, which never holds back what a backend has sent.
+//! Compresses responses with gzip, and flushes whenever the backend pauses so that no data is held back.
 
 use std::io::Write;
 use std::task::Poll;
@@ -16,7 +16,9 @@ use crate::upstream::{BodyTransform, PolledFrame};
 
 /// Compresses backends' responses for clients that accept gzip.
 pub struct Compression {
+    /// A response whose `Content-Length` is below this is not compressed.
     pub min_bytes: u64,
+    /// The gzip level, from 1 (fastest) to 9 (smallest).
     pub level: u32,
     /// The media types to compress. An empty list means the usual kinds of text.
     pub types: Vec<String>,
@@ -34,7 +36,7 @@ fn is_accepted(request: &HeaderMap) -> bool {
     })
 }
 
-fn is_worth_it(settings: &Compression, response: &HeaderMap) -> bool {
+fn should_compress(settings: &Compression, response: &HeaderMap) -> bool {
     let text = |name| response.get(name).and_then(|value| value.to_str().ok());
     let media = text(header::CONTENT_TYPE)
         .and_then(|media| media.split(';').next())
@@ -48,7 +50,9 @@ fn is_worth_it(settings: &Compression, response: &HeaderMap) -> bool {
                     .iter()
                     .any(|end| media.ends_with(end))
         }
-        types => media == "text/html" || types.iter().any(|its| *its == media || its == "*"),
+        types => {
+            media == "text/html" || types.iter().any(|listed| *listed == media || listed == "*")
+        }
     };
     is_text
         && media != "text/event-stream"
@@ -76,7 +80,7 @@ impl Filter for Compression {
     ) -> Option<BoxFuture<'a, ()>> {
         if response.status() != StatusCode::OK
             || response.body().upstream.is_none()
-            || !is_worth_it(self, response.headers())
+            || !should_compress(self, response.headers())
         {
             return None;
         }
@@ -105,7 +109,7 @@ impl Filter for Compression {
 }
 
 struct Gzip {
-    /// None after the end.
+    /// The encoder, or `None` once the body has ended.
     encoder: Option<GzEncoder<Vec<u8>>>,
     is_holding: bool,
     trailers: Option<Frame<Bytes>>,
@@ -124,13 +128,14 @@ impl BodyTransform for Gzip {
                 }
                 Poll::Ready(last) => {
                     encoder.try_finish()?;
-                    (self.trailers, is_last) = (last.and_then(Result::err), true);
+                    self.trailers = last.and_then(Result::err);
+                    is_last = true;
                 }
             }
-            let made = std::mem::take(encoder.get_mut());
+            let output = std::mem::take(encoder.get_mut());
             self.encoder.take_if(|_| is_last);
-            if !made.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(made.into()))));
+            if !output.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(output.into()))));
             }
         }
         Poll::Ready(self.trailers.take().map(Ok))

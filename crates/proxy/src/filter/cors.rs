@@ -15,17 +15,20 @@ use super::{Exchange, Filter, LocalReply, ResponseContent, Step};
 /// A set of origins that are allowed.
 #[derive(Debug, Clone)]
 pub enum Origin {
+    /// Every origin.
     Any,
-    /// That of the request's own host.
+    /// The origin of the request's own host.
     Own,
+    /// One origin, compared without regard to case.
     Exact(String),
-    /// `https://*.example.com`, as what stands before and after the one label.
+    /// A wildcard such as `https://*.example.com`, stored as the text before and after the one label.
     Wildcard(String, String),
+    /// The origins that a regular expression matches.
     Pattern(Regex),
 }
 
 impl Origin {
-    /// Whether `origin` is in the set, for a request with this scheme and authority.
+    /// Returns whether `origin` is in the set, for a request with this scheme and authority.
     pub fn admits(&self, origin: &str, own_scheme: &str, own_authority: &[u8]) -> bool {
         match self {
             Self::Any => true,
@@ -49,10 +52,13 @@ impl Origin {
 
 /// Puts the CORS headers on every response, in place of the backend's.
 pub struct Cors {
+    /// The allowed origins. The first entry that matches decides.
     pub origins: Vec<Origin>,
     /// Whether a request with no `Origin` counts as allowed when every origin is.
     pub allows_missing_origin: bool,
+    /// Whether an allowed origin gets `Access-Control-Allow-Credentials: true`.
     pub allows_credentials: bool,
+    /// The value of `Access-Control-Expose-Headers`, if the proxy sets it.
     pub exposed_headers: Option<HeaderValue>,
 }
 
@@ -65,7 +71,8 @@ fn is_allowed(exchange: &Exchange<'_>) -> bool {
 }
 
 impl Cors {
-    /// `*` is never made into the caller's origin, which would let any site use credentials.
+    /// Returns the value for `Access-Control-Allow-Origin`. `*` is never turned into the caller's
+    /// origin, which would let any site use credentials.
     fn allowed_origin(&self, exchange: &Exchange<'_>) -> Option<HeaderValue> {
         let any = || HeaderValue::from_static("*");
         let Some(origin) = exchange.request.head.headers.get(header::ORIGIN) else {
@@ -129,9 +136,11 @@ impl Filter for OriginCheck {
 
 /// Answers preflight requests.
 pub struct Preflight {
+    /// The value of `Access-Control-Allow-Methods`.
     pub methods: HeaderValue,
-    /// If this is unset, the headers that are asked for are allowed.
+    /// The value of `Access-Control-Allow-Headers`. If this is unset, the requested headers are allowed.
     pub headers: Option<HeaderValue>,
+    /// How long a browser may cache the answer.
     pub max_age: Duration,
     /// Whether every `OPTIONS` from an allowed origin counts as a preflight, and no other request.
     pub answers_all_options: bool,

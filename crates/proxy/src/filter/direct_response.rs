@@ -6,6 +6,7 @@ use super::{Exchange, Filter, LocalReply, Step};
 
 /// Answers every request that reaches it.
 pub struct DirectResponse {
+    /// The status of the reply.
     pub status: StatusCode,
     /// The reason that the client and the access log are given.
     pub cause: &'static str,

@@ -16,9 +16,11 @@ use crate::upstream::{
     UpstreamResponse, forward,
 };
 
-/// Of an auth server's body, which is read only to keep the connection.
+/// How much of an auth server's body is read. The body is read only so that the connection can be
+/// reused.
 const MAX_SKIPPED_BYTES: usize = 64 << 10;
-/// It lists a fingerprint of each auth URL whose answer is waiting for this request.
+/// The header that detects loops. It lists a fingerprint of each auth URL that is waiting on this
+/// request.
 const AUTH_TRAIL: HeaderName = HeaderName::from_static("towline-auth-trail");
 /// An auth server may itself be behind an auth URL, up to this depth.
 const MAX_DEPTH: usize = 3;
@@ -26,7 +28,9 @@ const LOOP: &str = "the auth URL leads back to a route that asks it";
 
 /// Lets a request pass if the auth server answers it with 2xx.
 pub struct ExternalAuth {
+    /// The auth server's URL, which is filled in for each request.
     pub url: UrlTemplate,
+    /// The method of the request to the auth server.
     pub method: Method,
     /// Where a client is sent if the auth server answers 401.
     pub sign_in: Option<UrlTemplate>,
@@ -85,7 +89,7 @@ struct AuthRequest<'a> {
     original_url: &'a str,
     scheme: &'a str,
     /// The fingerprint of the auth URL.
-    mark: &'a str,
+    fingerprint: &'a str,
 }
 
 impl AuthRequest<'_> {
@@ -97,12 +101,13 @@ impl AuthRequest<'_> {
         headers.clone_from(&self.head.headers);
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::EXPECT);
-        headers.append(AUTH_TRAIL, self.mark.parse().ok()?);
+        headers.append(AUTH_TRAIL, self.fingerprint.parse().ok()?);
         let host =
             if self.config.omits_port_from_host { url.host()? } else { url.authority()?.as_str() };
         let method = self.head.method.as_str();
         let target = self.head.uri.path_and_query()?.as_str();
-        // ingress-nginx's names, and Traefik's. Each replaces what the client has sent.
+        // These are the names that ingress-nginx and Traefik use. Each replaces what the client has
+        // sent.
         for (name, value) in [
             ("host", host),
             ("x-original-url", self.original_url),
@@ -121,11 +126,11 @@ impl AuthRequest<'_> {
     }
 }
 
-async fn ask(
+async fn send_auth_request(
     pool: &Pool,
     options: &UpstreamOptions,
     url: &str,
-    question: AuthRequest<'_>,
+    auth_request: AuthRequest<'_>,
 ) -> Option<http::response::Parts> {
     let url: Uri = url.parse().ok()?;
     let is_tls = url.scheme_str() == Some("https");
@@ -142,7 +147,7 @@ async fn ask(
         verifies_certificate: true,
     };
     let UpstreamResponse { response, upstream, timeouts } =
-        forward(pool, to, &mut question.request(&url)?, &mut None).await.ok()?;
+        forward(pool, to, &mut auth_request.request(&url)?, &mut None).await.ok()?;
     let mut body = UpstreamBody::new(upstream, timeouts, pool);
     let mut skipped = 0;
     while skipped < MAX_SKIPPED_BYTES
@@ -153,7 +158,7 @@ async fn ask(
     Some(response.into_parts().0)
 }
 
-/// Returns the auth server's headers, if that lets the request pass.
+/// Asks the auth server. Returns its headers if it allows the request, or else the reply for the client.
 async fn authorize(
     config: &ExternalAuth,
     pool: &Pool,
@@ -162,18 +167,23 @@ async fn authorize(
     head: &Parts,
 ) -> Result<HeaderMap, LocalReply> {
     let url = &config.url;
-    let mark = &towline_pki::fingerprint(url.as_str().as_bytes()).to_string();
+    let fingerprint = &towline_pki::fingerprint(url.as_str().as_bytes()).to_string();
     let trail = Vec::from_iter(headers::tokens(&head.headers, &AUTH_TRAIL));
-    if trail.contains(&&**mark) || trail.len() >= MAX_DEPTH {
+    if trail.contains(&&**fingerprint) || trail.len() >= MAX_DEPTH {
         return Err(LocalReply::new(StatusCode::LOOP_DETECTED, LOOP));
     }
     let scheme = info.scheme();
     let target = target_of(&head.uri);
     let authority = info.authority.to_str().unwrap_or_default();
     let original = format!("{scheme}://{authority}{target}");
-    let question = AuthRequest { config, head, original_url: &original, scheme, mark };
-    let verdict =
-        ask(pool, options, &url.fill(&head.method, scheme, info.name(), target), question).await;
+    let auth_request = AuthRequest { config, head, original_url: &original, scheme, fingerprint };
+    let verdict = send_auth_request(
+        pool,
+        options,
+        &url.fill(&head.method, scheme, info.name(), target),
+        auth_request,
+    )
+    .await;
     let verdict = verdict.ok_or_else(|| {
         LocalReply::new(
             StatusCode::INTERNAL_SERVER_ERROR,

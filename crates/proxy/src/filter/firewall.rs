@@ -23,6 +23,7 @@ use crate::worker::SharedState;
 
 /// Inspects the request as the client sent it, so it belongs before filters that change headers.
 pub struct Firewall {
+    /// The rules, and whether they block or only detect.
     pub policy: WafPolicy,
     /// The routes of one scope share an allowance of memory for bodies.
     pub memory_scope: LimitScope,
@@ -34,7 +35,7 @@ impl Filter for Firewall {
     }
 }
 
-fn no_room(shared: &SharedState) -> LocalReply {
+fn out_of_memory(shared: &SharedState) -> LocalReply {
     shared.metrics.refuse(Refusal::FirewallMemory);
     LocalReply::closing(
         StatusCode::SERVICE_UNAVAILABLE,
@@ -55,7 +56,7 @@ async fn read_ahead(
         && let Some(frame) = poll_fn(|cx| upload.poll_client(cx)).await?
     {
         match frame.into_data() {
-            Ok(data) => buffer.add(&data).map_err(|OutOfMemory| no_room(shared))?,
+            Ok(data) => buffer.add(&data).map_err(|OutOfMemory| out_of_memory(shared))?,
             Err(frame) => trailers = Some(frame),
         }
     }
@@ -81,10 +82,10 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
         headers.remove(header::CONTENT_ENCODING);
         headers
     });
-    let as_spelt = head.extensions.get().map(RawTarget::as_bytes).map(str::from_utf8);
+    let raw_target = head.extensions.get().map(RawTarget::as_bytes).map(str::from_utf8);
     let request = Request {
         method: head.method.as_str(),
-        raw_target: (as_spelt.and_then(Result::ok))
+        raw_target: (raw_target.and_then(Result::ok))
             .unwrap_or(target_of(exchange.original_uri.as_deref().unwrap_or(&head.uri))),
         target: target_of(&head.uri),
         protocol: match head.version {
@@ -127,8 +128,10 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
                 let is_cut = packed.len() > limit;
                 let unpacking =
                     shared.inspectors.run(limit, move || gzip::unpack(&packed, limit, &account));
-                let gzip::Unpacked { body, is_broken } =
-                    unpacking.await.ok_or_else(failed)?.map_err(|OutOfMemory| no_room(shared))?;
+                let gzip::Unpacked { body, is_broken } = unpacking
+                    .await
+                    .ok_or_else(failed)?
+                    .map_err(|OutOfMemory| out_of_memory(shared))?;
                 let is_whole = !is_cut && body.len() <= limit;
                 if is_whole && is_broken {
                     inspection.set_request_body_error("the body is not valid gzip");

@@ -14,6 +14,7 @@ pub enum ValueSource {
     Scheme,
     /// The value is all that the client has sent in this header.
     ClientHeader(HeaderName),
+    /// The value is the same for every request.
     Fixed(Option<HeaderValue>),
 }
 

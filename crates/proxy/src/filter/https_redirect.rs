@@ -12,6 +12,7 @@ use crate::request::split_authority;
 pub enum PlainHttp {
     /// The request is answered with 404.
     Refuse,
+    /// The request is always redirected to HTTPS.
     Redirect,
     /// The request is redirected if its virtual host is served over TLS.
     RedirectIfHostHasTls,
@@ -19,12 +20,14 @@ pub enum PlainHttp {
 
 /// Keeps a rule's requests off plain HTTP.
 pub struct HttpsRedirect {
+    /// What is done with a request over plain HTTP.
     pub action: PlainHttp,
     /// A request whose path starts with one of these stays on plain HTTP.
     pub exempt_paths: Arc<[String]>,
 }
 
-/// A client that has named the proxy's own HTTP port reaches it directly, and is sent to its HTTPS port.
+/// Returns the origin to redirect to. A client that has named the proxy's own HTTP port reaches the
+/// proxy directly, so it is sent to the proxy's HTTPS port.
 fn https_origin(exchange: &Exchange<'_>) -> String {
     let info = &exchange.info;
     if let Some(authority) = &info.forwarded_authority {

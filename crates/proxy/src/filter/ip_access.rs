@@ -7,8 +7,9 @@ use crate::networks::Networks;
 
 /// Answers 403 to a client that is in `deny`, or that is not in `allow`.
 pub struct IpAccess {
-    /// If this is unset, all clients are allowed.
+    /// The clients that are allowed. If this is unset, all clients are.
     pub allow: Option<Networks>,
+    /// The clients that are refused, even if they are in `allow`.
     pub deny: Option<Networks>,
 }
 

@@ -13,17 +13,20 @@ use crate::reply::BlockedByFirewall;
 pub struct RateLimit {
     /// The rules of one scope count a client's requests together.
     pub scope: LimitScope,
+    /// The rates that a client must all stay within.
     pub rates: Vec<Rate>,
     /// How many requests a client may have open over HTTP/1. Zero means no limit.
     pub max_open_http1: u32,
     /// How many requests a client may have open over HTTP/2. Zero means no limit.
     pub max_open_http2: u32,
+    /// When a client is banned. With `None`, bans are neither begun nor enforced.
     pub bans: Option<BanPolicy>,
     /// A ban covers all rules of this scope.
     pub ban_scope: LimitScope,
 }
 
-/// Marks an exchange whose response counts towards a ban, if it is a bad one.
+/// Marks an exchange whose response counts towards a ban if it has a listed status or the firewall
+/// blocks it.
 #[derive(Clone)]
 struct CountsTowardsBan;
 

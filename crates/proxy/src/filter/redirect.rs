@@ -7,7 +7,9 @@ use crate::template::UrlTemplate;
 
 /// Redirects every request.
 pub struct Redirect {
+    /// The URL or path to redirect to, which is filled in for each request.
     pub location: UrlTemplate,
+    /// The status of the redirect.
     pub status: StatusCode,
     /// Whether the request's path and query are added to the location.
     pub keeps_path: bool,

@@ -16,12 +16,12 @@ pub struct Rewrite {
 
 impl Rewrite {
     fn fill(&self, path_match: &PathMatch, path: &[u8]) -> String {
-        let caught = path_match.captures(path);
+        let captures = path_match.captures(path);
         let mut pieces = self.template.split('$');
         let mut target = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let (digit, rest) = piece.split_at_checked(1).unwrap_or_default();
-            let group = digit.parse().ok().and_then(|number| caught.as_ref()?.get(number));
+            let group = digit.parse().ok().and_then(|number| captures.as_ref()?.get(number));
             target.extend(path::encode(
                 group.map_or(&[], |group| group.as_bytes()),
                 target.contains('?'),
@@ -35,7 +35,7 @@ impl Rewrite {
 impl Filter for Rewrite {
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let mut target = self.fill(exchange.path_match, exchange.path());
-        // What a pattern has caught may be a dot segment where it is put.
+        // A captured group may form a dot segment in the new path.
         let new_path = Path::read(target.split('?').next().unwrap_or_default());
         if new_path.map_or(true, |path| path.resolved.is_some()) {
             let cause = "the path would leave the one that it is rewritten to";

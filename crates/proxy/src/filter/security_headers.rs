@@ -7,8 +7,9 @@ use super::{Exchange, Filter, ResponseContent};
 
 /// Adds each header to a response that lacks it. HSTS is added only over HTTPS.
 pub struct SecurityHeaders {
+    /// The headers to add.
     pub headers: Vec<(HeaderName, HeaderValue)>,
-    /// Those of `headers` that replace the backend's.
+    /// The names in `headers` whose values replace the backend's.
     pub enforced: Vec<HeaderName>,
 }
 

@@ -14,9 +14,13 @@ const MAX_REMEMBERED: usize = 8;
 
 /// Names the endpoint that has answered in a cookie. The rule's backends read the same cookie.
 pub struct SessionAffinity {
+    /// The cookie's name.
     pub cookie: Arc<str>,
+    /// The cookie's `Path` attribute.
     pub path: String,
+    /// The cookie's `Max-Age` attribute. With `None`, it is a session cookie.
     pub max_age: Option<Duration>,
+    /// The cookie's `SameSite` attribute: `Lax`, `Strict` or `None`. If this is unset, it is left out.
     pub same_site: Option<&'static str>,
     /// Whether the cookie is `Secure` over plain HTTP too.
     pub is_always_secure: bool,
@@ -26,7 +30,7 @@ pub struct SessionAffinity {
 #[derive(Clone)]
 struct OtherEndpoints(Vec<u64>);
 
-/// The endpoints that the request's cookies of this name list.
+/// Returns the ids of the endpoints that the request's cookies of this name list.
 pub(crate) fn endpoints_in<'a>(
     request: &'a HeaderMap,
     cookie: &'a str,

@@ -1,4 +1,4 @@
-//! The counts of one replica. Times are microseconds on the steady clock.
+//! The counters of one replica. Times are in microseconds on the monotonic clock.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use super::{BanPolicy, LimitScope, Rate, Refused, client_network};
 use crate::clock::in_micros;
 
-/// About 35 MiB. Past it, the quarter that would end soonest is forgotten.
+/// The limit on counters, which is about 35 MiB. Past it, the quarter that expires soonest is dropped.
 const MAX_COUNTS: usize = 400_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum CounterKind {
-    /// With its window in seconds.
+    /// A rate, with its window in seconds.
     Rate(u64),
     Strikes,
     Ban,
@@ -24,7 +24,7 @@ enum CounterKind {
 
 #[derive(Debug, Default, Clone, Copy)]
 struct Counter {
-    /// After it, this is as good as none. For a rate, it is when the client's debt is paid.
+    /// When the counter expires. For a rate, this is when the client's debt is paid.
     until: u64,
     number: u32,
 }
@@ -34,11 +34,11 @@ type Counters = HashMap<(LimitScope, CounterKind, IpAddr), Counter>;
 #[derive(Default)]
 pub(crate) struct LocalCounters {
     counts: Mutex<Counters>,
-    /// It is as large as what is open, which has its own limits.
+    /// The number of open requests and connections. Those have their own limits, which bound this map.
     open: Mutex<HashMap<(LimitScope, IpAddr), u32>>,
 }
 
-/// One of those that a client may have open at once.
+/// A permit for one of the requests or connections that a client may have open at once.
 pub(crate) struct ConcurrencyPermit(Arc<LocalCounters>, (LimitScope, IpAddr));
 
 impl Drop for ConcurrencyPermit {
@@ -52,7 +52,7 @@ impl Drop for ConcurrencyPermit {
     }
 }
 
-fn make_room(counts: &mut Counters) {
+fn evict_if_full(counts: &mut Counters) {
     if counts.len() >= MAX_COUNTS {
         let mut ends = Vec::from_iter(counts.values().map(|count| count.until));
         let soonest = *ends.select_nth_unstable(MAX_COUNTS / 4).1;
@@ -78,13 +78,16 @@ impl LocalCounters {
             return Err(Refused::Banned(Duration::from_micros(left)));
         }
         let key = |rate: &Rate| (scope, CounterKind::Rate(rate.window.as_secs()), client);
-        let debt = |counts: &Counters, rate: &Rate| left(counts, key(rate)) + rate.terms().0;
-        if let Some(wait @ 1..) =
-            rates.iter().map(|rate| debt(&counts, rate).saturating_sub(rate.terms().1)).max()
+        let debt =
+            |counts: &Counters, rate: &Rate| left(counts, key(rate)) + rate.cost_and_debt_limit().0;
+        if let Some(wait @ 1..) = rates
+            .iter()
+            .map(|rate| debt(&counts, rate).saturating_sub(rate.cost_and_debt_limit().1))
+            .max()
         {
             return Err(Refused::TooFast(Duration::from_micros(wait)));
         }
-        make_room(&mut counts);
+        evict_if_full(&mut counts);
         for rate in rates {
             let until = now + debt(&counts, rate);
             counts.insert(key(rate), Counter { until, number: 0 });
@@ -92,7 +95,7 @@ impl LocalCounters {
         Ok(())
     }
 
-    /// Whether this one brings a ban.
+    /// Counts a bad response, and returns whether that begins a ban.
     pub(super) fn strike(
         &self,
         now: u64,
@@ -102,7 +105,7 @@ impl LocalCounters {
     ) -> bool {
         let mut counts = self.counts.lock();
         let key = (scope, CounterKind::Strikes, client);
-        make_room(&mut counts);
+        evict_if_full(&mut counts);
         let earlier = counts.remove(&key).filter(|count| count.until > now);
         let mut count =
             earlier.unwrap_or(Counter { until: now + in_micros(bans.window), number: 0 });
@@ -122,11 +125,11 @@ impl LocalCounters {
         self: &Arc<Self>,
         scope: LimitScope,
         client: IpAddr,
-        most: u32,
+        limit: u32,
     ) -> Option<ConcurrencyPermit> {
         let mut open = self.open.lock();
         let key = (scope, client_network(client));
-        let count = Some(open.entry(key).or_default()).filter(|count| **count < most)?;
+        let count = Some(open.entry(key).or_default()).filter(|count| **count < limit)?;
         *count += 1;
         Some(ConcurrencyPermit(self.clone(), key))
     }
@@ -134,8 +137,8 @@ impl LocalCounters {
     pub(crate) fn sweep(&self, now: u64) {
         let mut counts = self.counts.lock();
         counts.retain(|_, count| count.until > now);
-        let room = counts.len() * 2;
-        counts.shrink_to(room);
+        let capacity = counts.len() * 2;
+        counts.shrink_to(capacity);
     }
 }
 
@@ -204,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn one_ipv6_network_has_its_places_in_common() {
+    fn one_ipv6_network_shares_its_permits() {
         let memory = Arc::new(LocalCounters::default());
         let take = |address: &str| {
             memory.acquire_permit(LimitScope::Connections, address.parse().unwrap(), 1)

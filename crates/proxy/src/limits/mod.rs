@@ -16,15 +16,17 @@ pub use self::redis::{InvalidRedisUrl, RedisUrl};
 use crate::clock;
 use crate::metrics::Metrics;
 
-/// What a client is counted under. It is the same on every replica.
+/// The key under which a client is counted. It is the same on every replica.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LimitScope {
+    /// The proxy's limits on connections, whichever route they are for.
     Connections,
+    /// A scope that a translator has named, by the fingerprint of that name.
     Named(Fingerprint),
 }
 
 impl LimitScope {
-    /// The scope that has this name.
+    /// Returns the scope that has this name.
     pub fn of(name: &str) -> Self {
         Self::Named(towline_pki::fingerprint(name.as_bytes()))
     }
@@ -33,7 +35,9 @@ impl LimitScope {
 /// A limit of `count` requests in each `window`.
 #[derive(Debug, Clone, Copy)]
 pub struct Rate {
+    /// The number of requests that is allowed in one window.
     pub count: u32,
+    /// The length of the window.
     pub window: Duration,
     /// How many windows' worth of requests may come at once.
     pub burst: u32,
@@ -42,9 +46,13 @@ pub struct Rate {
 /// A client that gets `threshold` responses with these statuses within `window` is banned for `time`.
 #[derive(Debug, Clone)]
 pub struct BanPolicy {
+    /// The statuses that count as bad responses. A block by the firewall always counts.
     pub statuses: Vec<StatusCode>,
+    /// The number of bad responses that begins a ban.
     pub threshold: u32,
+    /// How long bad responses are counted, from the first.
     pub window: Duration,
+    /// How long a ban lasts.
     pub time: Duration,
 }
 
@@ -53,21 +61,22 @@ impl Rate {
         Self { count, window: Duration::from_secs(1), burst: 1 }
     }
 
-    /// In microseconds: what each request costs, and how far a client may be in debt.
-    fn terms(self) -> (u64, u64) {
+    /// Returns what each request costs and how far a client may be in debt, both in microseconds.
+    fn cost_and_debt_limit(self) -> (u64, u64) {
         let cost = clock::in_micros(self.window / self.count.max(1)).max(1);
         (cost, cost * u64::from(self.count) * u64::from(self.burst))
     }
 }
 
-/// Each with the time to wait.
+/// Why a request is refused. Each variant has the time that the client must wait.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Refused {
     Banned(Duration),
     TooFast(Duration),
 }
 
-/// One subscriber has a whole /64.
+/// Returns the address that limits count by. For IPv6 that is the /64, since one subscriber has all of
+/// it.
 pub(crate) fn client_network(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V4(_) => address,
@@ -75,7 +84,7 @@ pub(crate) fn client_network(address: IpAddr) -> IpAddr {
     }
 }
 
-/// For one worker. While Redis is away, the memory counts.
+/// One worker's access to the counters. While Redis is unreachable, the local counters are used.
 pub(crate) struct Limiter {
     memory: Arc<LocalCounters>,
     redis: Option<RedisSession>,

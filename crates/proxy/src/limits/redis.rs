@@ -1,4 +1,4 @@
-//! The same counts in Redis or Valkey, by its clock. Each check is one round trip.
+//! The counters in Redis or Valkey, which use the server's clock. Each check is one round trip.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -13,11 +13,12 @@ use tokio::time::{Instant, timeout};
 use super::{BanPolicy, LimitScope, Rate, Refused};
 use crate::metrics::Metrics;
 
-const CALL_TIME: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure, no request waits for Redis for this long.
-const REST: Duration = Duration::from_secs(5);
+const RECONNECT_DELAY: Duration = Duration::from_secs(5);
 
-/// Keys: the ban, and each rate. Arguments: each rate's terms. It returns the ban's rest in ms, and the wait in µs.
+/// The script that admits a request. Its keys are the ban and each rate, and its arguments are each
+/// rate's cost and debt limit. It returns the ban's remaining time in ms, and the wait in µs.
 static ADMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local ban = redis.call('PTTL', KEYS[1])
@@ -36,7 +37,8 @@ static ADMIT: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Keys: the strikes and the ban. Arguments: the threshold, and the window and the ban's time in ms.
+/// The script that counts a bad response. Its keys are the strikes and the ban, and its arguments are
+/// the threshold, the window in ms and the ban's length in ms.
 static STRIKE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local count = redis.call('INCR', KEYS[1])
@@ -48,17 +50,18 @@ static STRIKE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// It may hold a password, so it cannot be shown.
+/// The URL of a Redis or Valkey server. It may hold a password, so it has no `Display` or `Debug`.
 #[derive(Clone)]
 pub struct RedisUrl(redis::Client);
 
 impl RedisUrl {
+    /// Returns whether the URL contains a password.
     pub fn has_password(&self) -> bool {
         self.0.get_connection_info().redis_settings().password().is_some()
     }
 }
 
-/// The text is no Redis URL. The error does not quote it, since it may hold a password.
+/// The text is not a Redis URL. The error does not quote it, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error("write it as redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS")]
 pub struct InvalidRedisUrl;
@@ -97,7 +100,7 @@ impl RedisSession {
         Self { url, state: Mutex::new(State::ClosedUntil(Instant::now())), metrics }
     }
 
-    fn settle<T>(
+    fn check_outcome<T>(
         &self,
         outcome: Result<redis::RedisResult<T>, tokio::time::error::Elapsed>,
         state: &mut State,
@@ -105,13 +108,14 @@ impl RedisSession {
         let cause = match outcome {
             Ok(Ok(value)) => return Some(value),
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer within {CALL_TIME:?}"),
+            Err(_) => format!("no answer within {CALL_TIMEOUT:?}"),
         };
-        let earlier = std::mem::replace(state, State::ClosedUntil(Instant::now() + REST));
+        let earlier =
+            std::mem::replace(state, State::ClosedUntil(Instant::now() + RECONNECT_DELAY));
         if !matches!(earlier, State::ClosedUntil(until) if until > Instant::now()) {
             self.metrics.redis_failures.inc();
             tracing::warn!(
-                "cannot use Redis, so this replica counts by itself for {REST:?}: {cause}"
+                "cannot use Redis, so this replica counts by itself for {RECONNECT_DELAY:?}: {cause}"
             );
         }
         None
@@ -125,7 +129,7 @@ impl RedisSession {
             State::ClosedUntil(_) => {
                 let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);
                 let opening = self.url.0.get_multiplexed_async_connection_with_config(&settings);
-                self.settle(timeout(CALL_TIME, opening).await, state)
+                self.check_outcome(timeout(CALL_TIMEOUT, opening).await, state)
                     .inspect(|opened| *state = State::Open(opened.clone()))
             }
         }
@@ -133,11 +137,11 @@ impl RedisSession {
 
     async fn call<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Option<T> {
         let mut connection = self.connection().await?;
-        let outcome = timeout(CALL_TIME, script.invoke_async(&mut connection)).await;
-        self.settle(outcome, &mut *self.state.lock().await)
+        let outcome = timeout(CALL_TIMEOUT, script.invoke_async(&mut connection)).await;
+        self.check_outcome(outcome, &mut *self.state.lock().await)
     }
 
-    /// None while it is away.
+    /// Counts a request, unless it is refused. Returns `None` while Redis is unreachable.
     pub(super) async fn admit(
         &self,
         client: IpAddr,
@@ -149,7 +153,7 @@ impl RedisSession {
         for rate in rates {
             script
                 .key(key(client, &format!("rate{}", rate.window.as_secs()), scope))
-                .arg(rate.terms());
+                .arg(rate.cost_and_debt_limit());
         }
         Some(match self.call(&script).await? {
             (0, 0) => Ok(()),

@@ -35,7 +35,7 @@ const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
 /// What one stream may queue for a client that is slow to read.
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 
-/// One open connection, for the limit and for the drain.
+/// Counts one open connection, for the connection limit and for the drain.
 pub(super) struct ConnectionGuard {
     open: Arc<AtomicUsize>,
     shared: Arc<SharedState>,
@@ -67,7 +67,7 @@ pub(super) struct AcceptedConnection {
     pub(super) guard: ConnectionGuard,
 }
 
-/// What a request knows of its connection. An upgraded one holds it too.
+/// The state that a connection's requests share. An upgraded connection keeps it alive too.
 pub(super) struct Connection {
     pub(super) worker: Arc<Worker>,
     pub(super) routes: Arc<ArcSwap<RouteTable>>,
@@ -76,7 +76,7 @@ pub(super) struct Connection {
     _held: (ConnectionGuard, Option<ConcurrencyPermit>),
 }
 
-/// A proxy's connections are those of many clients, and are not counted.
+/// Applies the per-address connection limits. A trusted proxy is exempt, since it carries many clients.
 async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit>, Refusal> {
     let options = &worker.shared.options;
     if options.trusted_proxies.contains(peer) {
@@ -88,14 +88,14 @@ async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit
     {
         return Err(Refusal::ConnectionRate);
     }
-    let place = |most: std::num::NonZeroU32| {
+    let permit = |limit: std::num::NonZeroU32| {
         worker
             .shared
             .counters
-            .acquire_permit(LimitScope::Connections, peer, most.get())
+            .acquire_permit(LimitScope::Connections, peer, limit.get())
             .ok_or(Refusal::Connections)
     };
-    options.connections_per_address.map(place).transpose()
+    options.connections_per_address.map(permit).transpose()
 }
 
 pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
@@ -111,15 +111,16 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
                 .map_err(|_| Refusal::Handshake)?
                 .unwrap_or(peer);
         }
-        let place = admit(&worker, peer).await?;
+        let permit = admit(&worker, peer).await?;
         let io: Box<dyn Io> = match tls {
             Some(tls) => Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?),
             None => Box::new(socket),
         };
-        Ok((io, place))
+        Ok((io, permit))
     };
-    // Boxed, or every connection would keep the handshake's room for life.
-    let (io, place) = match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow)) {
+    // The future is boxed, or every connection would keep the handshake's memory for its whole life.
+    let (io, permit) = match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow))
+    {
         Ok(opened) => opened,
         Err(refusal) => return shared.metrics.refuse(refusal),
     };
@@ -129,7 +130,7 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
         routes,
         downstream: Downstream { peer, peer_header: address_value(peer), is_tls, ports },
         activity: activity.clone(),
-        _held: (guard, place),
+        _held: (guard, permit),
     });
     let service = service_fn(|request| handler::handle(connection.clone(), request));
     let mut builder =
@@ -146,7 +147,7 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
         service
     ));
 
-    // A task of its own, so that serving a request looks at no timer.
+    // The watchdog is a task of its own, so that serving a request polls no timer.
     let watch = |is_closing: bool| {
         let activity = activity.clone();
         let shared = shared.clone();

@@ -33,8 +33,9 @@ struct Tunnel {
     backend: Box<UpstreamConnection>,
 }
 
-/// The protocol that the client wants to switch to. Never h2c, which would carry requests past every rule.
-fn upgrade_asked(head: &Parts) -> Option<HeaderValue> {
+/// Returns the protocol that the client wants to switch to. It never returns h2c, which would carry
+/// requests past every rule.
+fn requested_upgrade(head: &Parts) -> Option<HeaderValue> {
     let protocol =
         head.headers.get(header::UPGRADE).filter(|_| head.version == Version::HTTP_11)?;
     let is_http = headers::tokens(&head.headers, &header::UPGRADE).any(|name| {
@@ -99,7 +100,7 @@ impl HopByHop {
         let is_http2 = exchange.protocol.is_http2;
         let mut upgrade = None;
         if exchange.info.sent.upgrade && !is_http2 && body.is_end_stream() {
-            upgrade = upgrade_asked(head).zip(head.extensions.remove()).map(Box::new);
+            upgrade = requested_upgrade(head).zip(head.extensions.remove()).map(Box::new);
         }
         let takes_trailers = is_http2 && headers::has_token(&head.headers, &header::TE, "trailers");
         Self { upgrade, takes_trailers }
@@ -190,8 +191,8 @@ fn local_response(
     is_head: bool,
     cause: &mut Option<&'static str>,
 ) -> Response<ResponseContent> {
-    let (response, its_cause) = reply.into_parts();
-    *cause = Some(its_cause);
+    let (response, reply_cause) = reply.into_parts();
+    *cause = Some(reply_cause);
     response.map(|text| ResponseContent {
         text: Some(text).filter(|text| !is_head && !text.is_empty()),
         ..ResponseContent::EMPTY
@@ -223,7 +224,7 @@ pub(super) async fn handle(
     record.answer(response.status());
     let record = match tunnel {
         Some(Tunnel { client, backend }) => {
-            record.connection.activity.lock().framing.give_up();
+            record.connection.activity.lock().framing.abandon();
             tokio::spawn(async move {
                 record.bytes = upstream::splice(client, backend).await;
                 // The request is logged when its record is dropped.

@@ -37,12 +37,12 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// A listener for plain HTTP.
+    /// Creates a listener for plain HTTP.
     pub fn http(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Self {
         Self { socket, routes, tls: None, ports: None }
     }
 
-    /// A listener that ends TLS with the certificates in `routes`.
+    /// Creates a listener that terminates TLS with the certificates in `routes`.
     pub fn https(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Result<Self, Failure> {
         Ok(Self { tls: Some(tls::acceptor(routes.clone())?), ..Self::http(socket, routes) })
     }

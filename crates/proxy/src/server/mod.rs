@@ -1,4 +1,4 @@
-//! The side towards clients. Each worker thread serves its own connections from end to end.
+//! The downstream side of the proxy. Each worker thread serves its own connections from end to end.
 
 mod connection;
 mod handler;

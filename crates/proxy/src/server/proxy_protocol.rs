@@ -1,4 +1,4 @@
-//! The header by which a load balancer says whose connection it passes on.
+//! Reads the PROXY protocol header, in which a load balancer names the client of a connection.
 
 use std::io;
 use std::net::IpAddr;
@@ -7,11 +7,12 @@ use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const V1_MAX_BYTES: usize = 107;
-/// The start of the shortest header of either version.
+/// How many bytes are read first. No header of either version is shorter.
 const START_BYTES: usize = 15;
 const V2_MAX_BYTES: usize = 4096;
 
-/// Reads the header and no more. None for the balancer's own connection, such as a health check.
+/// Reads exactly the header, and returns the client's address. Returns `None` for a connection of the
+/// load balancer itself, such as a health check.
 pub(super) async fn client(io: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<IpAddr>> {
     let invalid = || io::Error::from(io::ErrorKind::InvalidData);
     let mut header = vec![0; START_BYTES];

@@ -1,4 +1,4 @@
-//! One request, counted and logged when the last of its response has gone.
+//! The record of one request, which is counted and logged when its response has ended.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,10 +10,10 @@ use crate::access_log::AccessLogLine;
 use crate::exchange::StreamInfo;
 use crate::table::Rule;
 
-/// As nginx logs a client that left before the answer.
+/// The status that is logged if the client leaves before the response, as in nginx.
 const CLIENT_LEFT: u16 = 499;
 
-/// Kept only where there is a log.
+/// The parts of a request that the access log needs. They are kept only if there is a log.
 struct LoggedRequest {
     method: Method,
     uri: Uri,
@@ -31,11 +31,11 @@ pub(super) struct RequestRecord {
     pub(super) cause: Option<&'static str>,
     pub(super) bytes: u64,
     began: Instant,
-    asked: Option<Box<LoggedRequest>>,
+    logged: Option<Box<LoggedRequest>>,
 }
 
 impl RequestRecord {
-    /// It adds the target as the client spelt it to the request's extensions, if that was escaped.
+    /// Starts the record. If the target was escaped, the original is added to the request's extensions.
     pub(super) fn begin<B>(connection: Arc<Connection>, request: &mut Request<B>) -> Box<Self> {
         let mut activity = connection.activity.lock();
         activity.begin();
@@ -43,7 +43,7 @@ impl RequestRecord {
             request.extensions_mut().insert(raw);
         }
         drop(activity);
-        let asked = connection.worker.shared.log.as_ref().map(|_| {
+        let logged = connection.worker.shared.log.as_ref().map(|_| {
             let [host, user_agent] =
                 [header::HOST, header::USER_AGENT].map(|name| request.headers().get(name).cloned());
             Box::new(LoggedRequest {
@@ -63,7 +63,7 @@ impl RequestRecord {
             cause: None,
             bytes: 0,
             began: Instant::now(),
-            asked,
+            logged,
         })
     }
 
@@ -87,17 +87,17 @@ impl Drop for RequestRecord {
         route.map_or(&shared.metrics.unrouted, |route| &*route.stats).count(status, self.bytes);
         let Some(log) = &shared.log else { return };
         let is_logged = route.is_none_or(|route| route.is_logged);
-        let Some(asked) = self.asked.as_ref().filter(|_| is_logged) else { return };
+        let Some(logged) = self.logged.as_ref().filter(|_| is_logged) else { return };
         fn text(value: &Option<HeaderValue>) -> Option<&str> {
             value.as_ref().and_then(|value| value.to_str().ok())
         }
         let line = AccessLogLine {
             time: jiff::Timestamp::now(),
             client: *client,
-            method: asked.method.as_str(),
-            host: asked.uri.host().or(text(&asked.host)),
-            path: asked.uri.path(),
-            protocol: match asked.version {
+            method: logged.method.as_str(),
+            host: logged.uri.host().or(text(&logged.host)),
+            path: logged.uri.path(),
+            protocol: match logged.version {
                 Version::HTTP_2 => "HTTP/2",
                 Version::HTTP_10 => "HTTP/1.0",
                 _ => "HTTP/1.1",
@@ -110,7 +110,7 @@ impl Drop for RequestRecord {
             ingress: route.map(|route| &*route.id.name),
             backend: endpoint.as_ref().map(|endpoint| endpoint.target.to_string()),
             request_id: text(id),
-            user_agent: text(&asked.user_agent),
+            user_agent: text(&logged.user_agent),
             cause: self.cause,
             firewall: firewall
                 .as_ref()

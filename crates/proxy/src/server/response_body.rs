@@ -19,7 +19,7 @@ pub(super) struct ResponseBody {
 }
 
 impl ResponseBody {
-    /// What the firewall has read ahead.
+    /// Returns how many bytes the firewall has read ahead and still holds.
     fn waiting_bytes(&self) -> Option<u64> {
         self.record.as_ref()?.stream.firewall.as_ref()?.waiting_bytes()
     }

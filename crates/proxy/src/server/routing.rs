@@ -15,7 +15,7 @@ use crate::table::{RouteTable, Rule, RuleKind};
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
-/// All that is taken from the table, which a request must not keep alive.
+/// The result of routing. It does not refer to the table, which a request must not keep alive.
 pub(super) struct Routed {
     pub(super) rule: Arc<Rule>,
     pub(super) host_has_tls: bool,
@@ -33,7 +33,8 @@ pub(super) fn not_found() -> LocalReply {
     LocalReply::new(StatusCode::NOT_FOUND, "no Ingress has this host and path")
 }
 
-/// The answer follows from the token and the account's key alone, so every replica knows it.
+/// Answers an ACME challenge. The answer follows from the token and the account's key alone, so every
+/// replica knows it.
 fn challenge(table: &RouteTable, name: &str, path: &[u8]) -> Option<LocalReply> {
     let token = str::from_utf8(path.strip_prefix(CHALLENGES)?).ok()?;
     let is_token = (1..=256).contains(&token.len())
@@ -49,8 +50,9 @@ fn challenge(table: &RouteTable, name: &str, path: &[u8]) -> Option<LocalReply> 
     ))
 }
 
-/// An auth server behind the edge needs `X-Original-URL`. Some applications serve the path in it,
-/// though, so it must not name one that is guarded on their own host.
+/// Decides whether the client's `X-Original-URL` may reach the backend. An auth server behind the proxy
+/// needs that header. Some applications serve the path in it, though, so it must not name a protected
+/// path of their own host.
 fn may_name_original_url(
     table: &RouteTable,
     name: &str,

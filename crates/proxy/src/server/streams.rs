@@ -1,4 +1,4 @@
-//! Runs each HTTP/2 stream as a task, and ends one whose client takes nothing of its response.
+//! Runs each HTTP/2 stream as a task, and resets a stream whose client reads nothing of its response.
 //!
 //! A client can shut a stream's window and still read its socket, so the socket shows no stall.
 
@@ -15,7 +15,7 @@ use super::watchdog::{Activity, STALL_TIME};
 use crate::metrics::Refusal;
 use crate::worker::SharedState;
 
-/// Whose move it is on a stream.
+/// The side that a stream is waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum WaitingFor {
     /// The edge waits for the backend.
@@ -25,13 +25,13 @@ pub(super) enum WaitingFor {
 }
 
 tokio::task_local! {
-    /// The turn, if it has been set during the current poll of the stream's task.
+    /// The side that the stream waits for, if that has been set during the current poll of its task.
     static WAITING_FOR: Cell<Option<WaitingFor>>;
 }
 
-/// Outside an HTTP/2 stream, this does nothing.
-pub(super) fn set_waiting_for(turn: WaitingFor) {
-    let _ = WAITING_FOR.try_with(|current| current.set(Some(turn)));
+/// Records which side the current HTTP/2 stream waits for. Outside such a stream, it does nothing.
+pub(super) fn set_waiting_for(side: WaitingFor) {
+    let _ = WAITING_FOR.try_with(|current| current.set(Some(side)));
 }
 
 /// A stream that waits for its client. It is counted in its connection's activity meanwhile.
@@ -59,7 +59,7 @@ pub(super) struct StreamExecutor {
     pub(super) shared: Arc<SharedState>,
 }
 
-/// Runs the stream to its end. It returns false if it has dropped a stalled one, which resets it.
+/// Runs the stream to its end. Returns false if the stream stalled and was dropped, which resets it.
 async fn run(stream: impl Future, activity: &Arc<Mutex<Activity>>) -> bool {
     let mut stream = pin!(stream);
     let mut waiting = None;
@@ -67,8 +67,8 @@ async fn run(stream: impl Future, activity: &Arc<Mutex<Activity>>) -> bool {
         if stream.as_mut().poll(cx).is_ready() {
             return Poll::Ready(true);
         }
-        if let Some(turn) = WAITING_FOR.with(Cell::take) {
-            waiting = (turn == WaitingFor::Client).then(|| BlockedStream::begin(activity));
+        if let Some(side) = WAITING_FOR.with(Cell::take) {
+            waiting = (side == WaitingFor::Client).then(|| BlockedStream::begin(activity));
         }
         let Some(waiting) = &mut waiting else { return Poll::Pending };
         waiting.deadline.as_mut().poll(cx).map(|()| false)
@@ -78,7 +78,7 @@ async fn run(stream: impl Future, activity: &Arc<Mutex<Activity>>) -> bool {
 
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        // Boxed, or the task would have room for the stream twice.
+        // The stream is boxed, or the task would reserve memory for it twice.
         let Self { activity, shared } = self.clone();
         let stream = Box::pin(stream);
         tokio::spawn(async move {
@@ -96,18 +96,18 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_stream_that_waits_too_long_for_its_client_is_ended() {
         let activity = Activity::new();
-        for (turn, pause, is_whole) in [
+        for (side, pause, is_whole) in [
             (WaitingFor::Client, STALL_TIME / 2, true),
             (WaitingFor::Backend, STALL_TIME * 2, true),
             (WaitingFor::Client, STALL_TIME * 2, false),
         ] {
             let stream = async {
                 for _ in 0..5 {
-                    set_waiting_for(turn);
+                    set_waiting_for(side);
                     sleep(pause).await;
                 }
             };
-            assert_eq!(run(stream, &activity).await, is_whole, "{turn:?} {pause:?}");
+            assert_eq!(run(stream, &activity).await, is_whole, "{side:?} {pause:?}");
             assert_eq!(activity.lock().waiting_streams, 0);
         }
     }

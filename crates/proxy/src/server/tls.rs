@@ -17,13 +17,13 @@ const FALLBACK_LIFETIME: Period = Period::from_secs(10 * 365 * 86_400);
 
 struct SniResolver {
     table: Arc<ArcSwap<RouteTable>>,
-    /// For a host that has none. Nobody trusts it.
+    /// The certificate for a host that has none. No client trusts it.
     fallback: Arc<CertifiedKey>,
 }
 
 impl std::fmt::Debug for SniResolver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("ByHost")
+        f.write_str("SniResolver")
     }
 }
 

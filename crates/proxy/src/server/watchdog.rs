@@ -1,4 +1,5 @@
-//! Finds the client that holds a connection and does not use it. A request sets no timer for this.
+//! Detects clients that hold a connection without using it. A periodic tick does this, so that a request
+//! sets no timer.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -12,11 +13,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use towline_http1::Framing;
 
 pub(super) const TICK: Duration = Duration::from_secs(2);
-/// For a request's head, from its first byte.
+/// The time limit for a request's head, from its first byte.
 pub(super) const HEAD_TIME: Duration = Duration::from_secs(10);
-/// Longer than the 60 s of most load balancers, so that they close first.
+/// The idle timeout. It is longer than the 60 s of most load balancers, so that they close first.
 const IDLE_TIME: Duration = Duration::from_secs(76);
-/// For a client that takes nothing of its response.
+/// The time limit for a client that reads nothing of its response.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(60);
 /// Each HTTP/2 stream holds a backend's connection. If more than this many wait for their windows,
 /// the client must take [`MIN_PROGRESS_BYTES`] in every [`CROWDED_TIME`].
@@ -26,7 +27,7 @@ const MIN_PROGRESS_BYTES: usize = 16 << 10;
 /// Written bytes are counted in steps, so that a small response takes no lock.
 const COUNTING_STEP_BYTES: usize = 4 << 10;
 
-/// A head and a body that are no longer than this are written as one.
+/// A head and a body that together are no longer than this are copied into one write.
 const JOINED_BYTES: usize = 2 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub(super) struct Activity {
     /// What has been written since `crowded` was last zero.
     written_bytes: usize,
     in_flight: u32,
-    /// For how long each has been so, in whole ticks.
+    /// How long the connection has been in this state and in each of those below, in whole ticks.
     idle: Duration,
     in_head: Duration,
     crowded: Duration,
@@ -57,8 +58,9 @@ impl Activity {
     }
 
     pub(super) fn begin(&mut self) {
-        (self.in_flight, self.idle, self.in_head) =
-            (self.in_flight + 1, Duration::ZERO, Duration::ZERO);
+        self.in_flight += 1;
+        self.idle = Duration::ZERO;
+        self.in_head = Duration::ZERO;
     }
 
     pub(super) fn end(&mut self) {
@@ -72,9 +74,10 @@ impl Activity {
         self.stalled = self.stalled.map(|time| time + TICK);
         self.crowded += TICK;
         if self.waiting_streams <= MAX_WAITING_STREAMS || self.written_bytes >= MIN_PROGRESS_BYTES {
-            (self.crowded, self.written_bytes) = (Duration::ZERO, 0);
+            self.crowded = Duration::ZERO;
+            self.written_bytes = 0;
         }
-        // HTTP/2 is asked to close first, and the client may ignore that.
+        // An idle HTTP/2 connection is first asked to close, and the client may ignore that.
         if self.in_head >= HEAD_TIME
             || self.stalled >= Some(STALL_TIME)
             || self.crowded >= CROWDED_TIME
@@ -110,17 +113,17 @@ impl<T> MonitoredIo<T> {
         }
     }
 
-    fn counting(&mut self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn count_written(&mut self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(count)) = write {
             self.uncounted_bytes += count;
             if self.uncounted_bytes >= COUNTING_STEP_BYTES {
                 self.activity.lock().written_bytes += std::mem::take(&mut self.uncounted_bytes);
             }
         }
-        self.noting(write)
+        self.track_stall(write)
     }
 
-    fn noting<R>(&mut self, write: Poll<R>) -> Poll<R> {
+    fn track_stall<R>(&mut self, write: Poll<R>) -> Poll<R> {
         if std::mem::replace(&mut self.is_stalled, write.is_pending()) != self.is_stalled {
             self.activity.lock().stalled = self.is_stalled.then_some(Duration::ZERO);
         }
@@ -164,7 +167,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MonitoredIo<T> {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.io).poll_write(cx, buf);
-        self.counting(write)
+        self.count_written(write)
     }
 
     fn poll_write_vectored(
@@ -172,7 +175,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MonitoredIo<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // A copy costs less than the kernel's longer way for `writev`.
+        // A copy costs less than the kernel's slower code path for `writev`.
         if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= JOINED_BYTES {
             let mut joined = [0; JOINED_BYTES];
             let mut length = 0;
@@ -183,7 +186,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MonitoredIo<T> {
             return self.poll_write(cx, &joined[..length]);
         }
         let write = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        self.counting(write)
+        self.count_written(write)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -192,12 +195,12 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MonitoredIo<T> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flush = Pin::new(&mut self.io).poll_flush(cx);
-        self.noting(flush)
+        self.track_stall(flush)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let shutdown = Pin::new(&mut self.io).poll_shutdown(cx);
-        self.noting(shutdown)
+        self.track_stall(shutdown)
     }
 }
 
@@ -217,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn each_way_to_hold_a_connection_has_its_time_and_a_long_request_has_none() {
+    fn each_kind_of_stall_has_its_timeout_and_a_long_request_has_none() {
         let after =
             |meanwhile: fn(&mut Activity)| first_change(&mut Activity::new().lock(), meanwhile);
         assert_eq!(after(|_| ()), Some((76, ConnectionState::Idle)));

@@ -16,9 +16,9 @@ pub struct CanarySelector {
     pub header: Option<HeaderName>,
     /// The values of `header` that ask for the canary.
     pub header_value: Option<ValueMatch>,
-    /// A cookie whose value is `always` or `never`. The header comes before it.
+    /// A cookie whose value is `always` or `never`. The header takes precedence over it.
     pub cookie: Option<String>,
-    /// Whether an affinity cookie comes before the header and the cookie.
+    /// Whether an affinity cookie takes precedence over the header and the cookie.
     pub yields_to_affinity: bool,
 }
 
@@ -41,10 +41,12 @@ impl CanarySelector {
 /// One of a rule's backends, with its share of the requests.
 #[derive(Debug, Clone)]
 pub struct WeightedBackend {
-    /// With none, its share of the requests is answered with 503.
+    /// The backend. With `None`, this share of the requests is answered with 503.
     pub backend: Option<Arc<Backend>>,
+    /// This backend's share, relative to the sum of all weights.
     pub weight: u32,
-    /// A canary can be asked for by a request, and gets no request while it has no endpoint.
+    /// If set, this is a canary: a request can ask for it, and it gets no request while it has no
+    /// endpoint.
     pub canary: Option<Box<CanarySelector>>,
 }
 
@@ -61,7 +63,7 @@ impl WeightedBackend {
 /// The backends of one rule.
 #[derive(Debug, Clone, Default)]
 pub struct Backends {
-    /// The first also gets the requests that no weight assigns.
+    /// The backends with their weights. The first also gets the requests that no weight assigns.
     pub weighted: Box<[WeightedBackend]>,
     /// The cookie that names the endpoints which a client has been to.
     pub affinity_cookie: Option<Arc<str>>,
@@ -77,7 +79,7 @@ impl Backends {
         chosen.backend.as_deref()
     }
 
-    /// The endpoint of `backend` that the request's affinity cookie names.
+    /// Returns the endpoint of `backend` that the request's affinity cookie names.
     pub(crate) fn preferred_endpoint(&self, backend: &Backend, request: &HeaderMap) -> Option<u64> {
         endpoints_in(request, self.affinity_cookie.as_ref()?).find(|id| backend.has(*id))
     }
@@ -106,7 +108,7 @@ impl Backends {
         self.at(fastrand::u64(..total.max(1)))
     }
 
-    /// The backend whose weight covers `point`, with all weights laid end to end.
+    /// Returns the backend whose weight covers `point`, with all weights laid end to end.
     fn at(&self, point: u64) -> Option<&WeightedBackend> {
         let mut end = 0;
         self.eligible().find(|backend| {

@@ -17,7 +17,9 @@ use crate::host::Host;
 /// A certificate chain with its key.
 #[derive(Clone)]
 pub struct ServerCertificate {
+    /// The chain's first certificate, which has the names and the expiry.
     pub leaf: Arc<Certificate>,
+    /// The whole chain and the private key, as rustls needs them.
     pub key: Arc<CertifiedKey>,
 }
 
@@ -44,7 +46,7 @@ fn first_match<'a>(rules: &'a [Arc<Rule>], path: &[u8], head: &Parts) -> Option<
 }
 
 impl HostRules {
-    /// The first of the shadow rules that matches.
+    /// Returns the first of the shadow rules that matches.
     pub fn shadow_match(&self, path: &[u8], head: &Parts) -> Option<&Arc<Rule>> {
         first_match(&self.shadow_rules, path, head)
     }
@@ -53,7 +55,9 @@ impl HostRules {
 /// All that is served under one host name.
 #[derive(Clone, Default)]
 pub struct VirtualHost {
+    /// The host's rules.
     pub rules: Arc<HostRules>,
+    /// The certificate that is presented for the host, if it has its own.
     pub certificate: Option<ServerCertificate>,
     /// Whether the host is meant to be served over TLS, even if its certificate is missing.
     pub has_tls: bool,
@@ -73,7 +77,7 @@ pub struct RouteTable {
 }
 
 impl RouteTable {
-    /// An empty table with room for this many hosts.
+    /// Creates an empty table with capacity for this many hosts.
     pub fn with_capacity(hosts: usize) -> Self {
         let mut table = Self::default();
         table.hosts.reserve(hosts);
@@ -86,12 +90,12 @@ impl RouteTable {
         self.hosts.insert(name, host);
     }
 
-    /// All virtual hosts, in no order.
+    /// Returns all virtual hosts, in no particular order.
     pub fn hosts(&self) -> impl Iterator<Item = (&Host, &VirtualHost)> {
         self.hosts.iter()
     }
 
-    /// The virtual host that has exactly this name.
+    /// Returns the virtual host that has exactly this name.
     pub fn host(&self, name: &str) -> Option<&VirtualHost> {
         self.hosts.get(name)
     }
@@ -100,7 +104,7 @@ impl RouteTable {
         self.has_wildcards.then(|| self.hosts.get(&*Host::wildcard_for(name)?))?
     }
 
-    /// The name's own virtual host, its wildcard's, and the one for every host.
+    /// Returns the virtual hosts to try for `name`: its own, its wildcard's, and the one for every host.
     pub(crate) fn hosts_for<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a VirtualHost> {
         (0..3).filter_map(move |step| match step {
             0 => self.host(name),
@@ -125,7 +129,7 @@ impl RouteTable {
         None
     }
 
-    /// The certificate for a client that asks for `name`.
+    /// Returns the certificate for a client that asks for `name`.
     pub(crate) fn certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
         let default = self.default_certificate.as_ref();
         let own = self.host(name).filter(|_| !name.is_empty());

@@ -11,6 +11,7 @@ use crate::route::Route;
 /// What a rule is there for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RuleKind {
+    /// The rule serves requests.
     Regular,
     /// The rule stands in for a protected rule that could not be built, and its filters refuse
     /// every request. So no path is ambiguous for it, and its own paths are protected from all rules.
@@ -23,21 +24,26 @@ pub enum RuleKind {
 /// One entry of a virtual host.
 #[derive(Clone)]
 pub struct Rule {
+    /// The identity and the settings that the rule shares with others from the same object.
     pub route: Arc<Route>,
+    /// The requests that the rule matches.
     pub matches: RequestMatch,
     /// The filters, in the order in which they run.
     pub filters: Arc<[Arc<dyn Filter>]>,
+    /// Where a request goes after it has passed the filters.
     pub backends: Backends,
+    /// Whether the rule serves requests, or stands in for a broken or missing rule.
     pub kind: RuleKind,
 }
 
 impl Rule {
-    /// The rule's first filter of the type `F`.
+    /// Returns the rule's first filter of the type `F`.
     pub fn filter<F: Filter>(&self) -> Option<&F> {
         self.filters.iter().find_map(|filter| (&**filter as &dyn Any).downcast_ref())
     }
 
-    /// Whether this rule has access rules that a request served by the route `own` would not meet.
+    /// Returns whether this rule has access controls that a request served by the route `own` would
+    /// skip.
     pub(crate) fn is_protected_from(&self, own: Option<&Arc<Route>>) -> bool {
         let protection = &self.route.protection;
         let has_other_firewall = protection.firewall.is_some()

@@ -1,4 +1,5 @@
-//! Sending a request to a backend. It is sent again only if it never left, or if twice is as good as once.
+//! Sends a request to a backend. It is retried only if it was never sent, or is idempotent and has no
+//! body.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -32,7 +33,7 @@ pub(crate) struct UpstreamRequest {
 
 pub(crate) struct UpstreamResponse {
     pub(crate) response: Response<()>,
-    /// It has the body.
+    /// The connection from which the response's body is read.
     pub(crate) upstream: Box<UpstreamConnection>,
     pub(crate) timeouts: ResponseTimeouts,
 }
@@ -41,14 +42,14 @@ pub(crate) struct UpstreamResponse {
 #[derive(PartialEq, Eq)]
 enum Retry {
     Never,
-    /// It was the pooled connection's fault, and not the endpoint's.
+    /// The pooled connection was at fault, and the endpoint was not.
     AnotherConnection,
     AnotherEndpoint,
     /// The endpoint took no connection, so trying it has cost the backend nothing.
     AnyOtherEndpoint,
 }
 
-/// HTTP/2 has the host in the URI.
+/// Copies the head for HTTP/2, which has the host in the URI.
 fn for_http2(head: &Parts, protocol: Protocol) -> Option<Parts> {
     let mut head = head.clone();
     let scheme = if protocol.is_tls { "https" } else { "http" };
@@ -64,7 +65,8 @@ fn for_http2(head: &Parts, protocol: Protocol) -> Option<Parts> {
     Some(head)
 }
 
-/// None if its time is up. A request that never left gets its body back.
+/// Sends the request and waits for the response's head. Returns `None` on a timeout. A request that was
+/// never sent gets its body back.
 async fn exchange(
     upstream: &mut UpstreamConnection,
     protocol: Protocol,
@@ -89,19 +91,19 @@ async fn exchange(
     poll_fn(|cx| {
         let answer = match (&mut upstream.transport, sending.as_mut().as_pin_mut()) {
             (Transport::Http1(connection), _) => {
-                connection.poll_head(&mut request.head, cx).map_err(|loss| {
+                connection.poll_head(&mut request.head, cx).map_err(|failure| {
                     request.body = connection
                         .take_body()
-                        .filter(|_| loss == ExchangeError::Unsent)
+                        .filter(|_| failure == ExchangeError::Unsent)
                         .unwrap_or_default();
-                    loss
+                    failure
                 })
             }
             (Transport::Http2 { body, .. }, Some(sending)) => {
                 sending.poll(cx).map(|answer| match answer {
                     Ok(mut response) => {
                         *response.version_mut() = Version::HTTP_11;
-                        Ok(response.map(|its| *body = Some(its)))
+                        Ok(response.map(|incoming| *body = Some(incoming)))
                     }
                     Err(mut error) => {
                         Err(error.take_message().map_or(ExchangeError::Unanswered, |unsent| {
@@ -122,14 +124,14 @@ async fn exchange(
     .await
 }
 
-/// One try, at one target.
+/// Makes one try at one endpoint.
 async fn attempt(
     pool: &Pool,
     key: &PoolKey,
     options: &UpstreamOptions,
     request: &mut UpstreamRequest,
 ) -> Result<UpstreamResponse, (LocalReply, Retry)> {
-    let miss = |status, cause, then| Err((LocalReply::new(status, cause), then));
+    let failed_try = |status, cause, retry| Err((LocalReply::new(status, cause), retry));
     let is_repeatable = request.head.method.is_idempotent() && request.body.is_end_stream();
     let mut upstream = match pool.take(key, is_repeatable) {
         Some(upstream) => upstream,
@@ -145,10 +147,10 @@ async fn attempt(
                 } else {
                     "the backend takes no connection"
                 };
-                return miss(StatusCode::BAD_GATEWAY, cause, Retry::AnyOtherEndpoint);
+                return failed_try(StatusCode::BAD_GATEWAY, cause, Retry::AnyOtherEndpoint);
             }
             Err(_) => {
-                return miss(
+                return failed_try(
                     StatusCode::GATEWAY_TIMEOUT,
                     "the backend took no connection in time",
                     Retry::AnyOtherEndpoint,
@@ -157,24 +159,24 @@ async fn attempt(
         },
     };
     let timeouts = ResponseTimeouts::new(request.body.watch(), options);
-    let loss = match exchange(&mut upstream, key.protocol, &timeouts, request).await {
+    let failure = match exchange(&mut upstream, key.protocol, &timeouts, request).await {
         Some(Ok(response)) => return Ok(UpstreamResponse { response, upstream, timeouts }),
         failed => failed.and_then(Result::err),
     };
-    if let Some(UploadProgress::Failed(fault)) = timeouts.upload.as_ref().map(|watch| *watch.lock())
+    if let Some(UploadProgress::Failed(error)) = timeouts.upload.as_ref().map(|watch| *watch.lock())
     {
-        return Err((fault.into(), Retry::Never));
+        return Err((error.into(), Retry::Never));
     }
-    let then = match loss {
+    let retry = match failure {
         None => {
-            return miss(
+            return failed_try(
                 StatusCode::GATEWAY_TIMEOUT,
                 "the backend did not answer in time",
                 Retry::Never,
             );
         }
         Some(ExchangeError::Malformed) => {
-            return miss(
+            return failed_try(
                 StatusCode::BAD_GATEWAY,
                 "the backend's answer is not valid HTTP",
                 Retry::Never,
@@ -184,7 +186,11 @@ async fn attempt(
         Some(_) if upstream.is_reused => Retry::AnotherConnection,
         Some(_) => Retry::AnotherEndpoint,
     };
-    miss(StatusCode::BAD_GATEWAY, "the backend closed the connection without an answer", then)
+    failed_try(
+        StatusCode::BAD_GATEWAY,
+        "the backend closed the connection without an answer",
+        retry,
+    )
 }
 
 /// Where a request may go.
@@ -197,7 +203,7 @@ pub(crate) struct Destination<'a> {
     pub(crate) verifies_certificate: bool,
 }
 
-/// `used` gets the endpoint that was tried last.
+/// Sends the request to the backend's endpoints until one answers. `used` gets the endpoint tried last.
 pub(crate) async fn forward(
     pool: &Pool,
     to: Destination<'_>,
@@ -226,21 +232,21 @@ pub(crate) async fn forward(
             verifies_certificate,
         };
         let endpoint = used.insert(endpoint);
-        let (reply, then) = match attempt(pool, &key, options, request).await {
+        let (reply, retry) = match attempt(pool, &key, options, request).await {
             Ok(answer) => {
                 endpoint.mark_healthy();
                 return Ok(answer);
             }
             Err((reply, Retry::Never)) => return Err(reply),
-            Err(miss) => miss,
+            Err(failed_try) => failed_try,
         };
-        if then == Retry::AnotherConnection && stale < MAX_STALE {
+        if retry == Retry::AnotherConnection && stale < MAX_STALE {
             stale += 1;
         } else {
             endpoint.eject();
             tried.push(endpoint.id);
-            // Unless the Ingress has set a number, finding that an endpoint is dead costs no try.
-            let is_free = then == Retry::AnyOtherEndpoint
+            // Unless the route has set a number of tries, finding that an endpoint is dead costs no try.
+            let is_free = retry == Retry::AnyOtherEndpoint
                 && !is_last_resort
                 && options.tries.is_none()
                 && first_failure.get_or_insert_with(Instant::now).elapsed() < options.read_timeout;

@@ -1,4 +1,4 @@
-//! Takes the rest of a body that nobody wants, so that the client can read its answer.
+//! Discards the rest of an unwanted request body, so that the client can read the response.
 //!
 //! A body that is dropped resets its stream or connection, and many clients then lose the response.
 
@@ -18,9 +18,9 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 16 << 20;
 
 pub(crate) struct LingeringBody {
-    /// None once nothing more will come.
+    /// The body, or `None` once nothing more will arrive.
     body: Option<Incoming>,
-    /// The client waits for `100 Continue`. What it sends instead would be its next request.
+    /// Whether the client waits for `100 Continue`. If it gets none, its next bytes are another request.
     is_withheld: bool,
 }
 
@@ -33,7 +33,7 @@ impl LingeringBody {
         Self { body, is_withheld }
     }
 
-    pub(crate) fn give_up(&mut self) {
+    pub(crate) fn abandon(&mut self) {
         self.body = None;
     }
 }
@@ -50,7 +50,7 @@ impl Body for LingeringBody {
         let frame = ready!(Pin::new(body).poll_frame(cx));
         self.is_withheld = false;
         if !matches!(frame, Some(Ok(_))) {
-            self.give_up();
+            self.abandon();
         }
         Poll::Ready(frame)
     }

@@ -1,4 +1,4 @@
-//! The side towards backends: pooled connections, retries, and the bodies that go each way.
+//! The upstream side of the proxy: pooled connections, retries, and the bodies that go each way.
 
 mod forward;
 mod linger;
@@ -21,14 +21,17 @@ use crate::backend::Protocol;
 /// How a route talks to its backends.
 #[derive(Debug, Clone)]
 pub struct UpstreamOptions {
-    /// If this is unset, the backend's own protocol is used, or else HTTP/1.1.
+    /// The protocol to speak. If this is unset, the backend's own protocol is used, or else HTTP/1.1.
     pub protocol: Option<Protocol>,
     /// Whether the backend gets TLS when the client has used it.
     pub follows_scheme: bool,
     /// The name that the backend gets in the `Host` header and by SNI, in place of the client's.
     pub host: Option<HeaderValue>,
+    /// The time limit for connecting to one endpoint, including any TLS handshake.
     pub connect_timeout: Duration,
+    /// How long the backend may send nothing, before or during its response.
     pub read_timeout: Duration,
+    /// How long the backend may read nothing of the request's body.
     pub send_timeout: Duration,
     /// How many endpoints are tried. If this is unset, three are, not counting those that are dead.
     pub tries: Option<u32>,

@@ -29,20 +29,21 @@ use crate::backend::{Protocol, Target};
 
 /// The flow-control window of one HTTP/2 stream, towards clients and backends alike.
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// For one endpoint.
+/// The limit on idle connections to one endpoint.
 const MAX_IDLE: usize = 256;
 const IDLE_TIME: Duration = Duration::from_secs(50);
-/// Servers close idle connections after 2 s or more. A request that cannot be sent twice must not meet that.
-const SURELY_OPEN: Duration = Duration::from_secs(1);
-/// Servers allow at least this many on one HTTP/2 connection, as a rule.
+/// A request that cannot be retried reuses only a connection that has been idle for less than this.
+/// Servers close idle connections after 2 s or more.
+const MAX_IDLE_WITHOUT_RETRY: Duration = Duration::from_secs(1);
+/// The limit on streams on one HTTP/2 connection. Servers usually allow at least this many.
 const MAX_STREAMS: usize = 100;
 
-/// Connections that can stand in for each other.
+/// The key of a set of interchangeable connections.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct PoolKey {
     pub(crate) target: Target,
     pub(crate) protocol: Protocol,
-    /// What to ask for by SNI, if that is not the target.
+    /// The name to send by SNI, if that is not the target's.
     pub(crate) tls_name: Option<Arc<str>>,
     pub(crate) verifies_certificate: bool,
 }
@@ -51,7 +52,7 @@ pub(crate) enum Transport {
     Http1(Http1Connection<RequestBody>),
     Http2 {
         sender: http2::SendRequest<RequestBody>,
-        /// Each stream holds a clone.
+        /// Counts the streams: each holds a clone.
         streams: Arc<()>,
         body: Option<Incoming>,
     },
@@ -60,7 +61,7 @@ pub(crate) enum Transport {
 /// The use of a connection for one request.
 pub(crate) struct UpstreamConnection {
     pub(crate) transport: Transport,
-    /// It stays with the connection, since putting a timer off is far cheaper than setting one.
+    /// The timer stays with the connection, since postponing a timer is far cheaper than creating one.
     pub(crate) timer: Pin<Box<Sleep>>,
     pub(crate) is_reused: bool,
     key: PoolKey,
@@ -91,7 +92,7 @@ impl UpstreamConnection {
         }
     }
 
-    /// Whether the response has ended, and how many bytes are left of it if that is known.
+    /// Returns whether the response has ended, and how many bytes are left of it if that is known.
     pub(crate) fn rest(&self) -> (bool, Option<u64>) {
         match &self.transport {
             Transport::Http1(connection) => {
@@ -111,7 +112,7 @@ impl UpstreamConnection {
         }
     }
 
-    /// Another stream on the same HTTP/2 connection, if it has room.
+    /// Returns another stream on the same HTTP/2 connection, if the connection is below its limit.
     fn share(&mut self) -> Option<Box<Self>> {
         let Transport::Http2 { sender, streams, .. } = &self.transport else { return None };
         self.last_used = Instant::now();
@@ -122,7 +123,7 @@ impl UpstreamConnection {
     }
 }
 
-/// A cloud's metadata service is there.
+/// Returns whether the address is link-local, which is where a cloud's metadata service listens.
 fn is_link_local(address: &SocketAddr) -> bool {
     match address.ip().to_canonical() {
         IpAddr::V4(ip) => ip.is_link_local(),
@@ -130,7 +131,7 @@ fn is_link_local(address: &SocketAddr) -> bool {
     }
 }
 
-/// Unlike a pod's certificate, an auth server's is checked.
+/// Returns the TLS connector for auth servers, whose certificates are verified, unlike those of pods.
 fn auth_server_connector() -> TlsConnector {
     static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
         let mut config = Trust::default().with_system_roots().client_config(None);
@@ -163,7 +164,7 @@ async fn dial(key: &PoolKey) -> io::Result<Box<dyn Io>> {
     Ok(Box::new(auth_server_connector().connect(name, socket).await?))
 }
 
-#[expect(clippy::vec_box, reason = "a link is large, and goes in and out for each request")]
+#[expect(clippy::vec_box, reason = "a connection is large, and goes in and out for each request")]
 pub(crate) struct Pool {
     idle: Mutex<HashMap<PoolKey, Vec<Box<UpstreamConnection>>>>,
     pub(super) failed_tries: Counter,
@@ -185,7 +186,7 @@ impl Pool {
             idle.iter_mut().find_map(|upstream| upstream.share())?
         } else {
             let is_fresh = |upstream: &mut Box<UpstreamConnection>| {
-                can_be_sent_again || upstream.last_used.elapsed() < SURELY_OPEN
+                can_be_sent_again || upstream.last_used.elapsed() < MAX_IDLE_WITHOUT_RETRY
             };
             std::iter::from_fn(|| idle.pop_if(is_fresh))
                 .find_map(|mut upstream| upstream.is_open().then_some(upstream))?
@@ -209,7 +210,7 @@ impl Pool {
             .handshake(TokioIo::new(io))
             .await
             .map_err(io::Error::other)?;
-        // It ends when the last sender and the last stream have gone.
+        // The driver ends when the last sender and the last stream have been dropped.
         tokio::spawn(driver);
         let mut upstream = UpstreamConnection::new(
             key,
@@ -220,7 +221,7 @@ impl Pool {
         Ok(first)
     }
 
-    /// For one whose response has been read to its end.
+    /// Returns a connection to the pool, after its response has been read to the end.
     pub(crate) fn put(&self, mut upstream: Box<UpstreamConnection>) {
         let Transport::Http1(connection) = &mut upstream.transport else { return };
         if !connection.finish() {

@@ -27,8 +27,8 @@ pub(crate) enum BodyError {
 }
 
 impl From<BodyError> for LocalReply {
-    fn from(fault: BodyError) -> Self {
-        match fault {
+    fn from(error: BodyError) -> Self {
+        match error {
             BodyError::TooLarge => {
                 Self::closing(StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit")
             }
@@ -42,11 +42,11 @@ impl From<BodyError> for LocalReply {
     }
 }
 
-/// What the wait for the response must know.
+/// The state of the upload, which decides the timeout that applies to the wait for the response.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum UploadProgress {
     WithClient,
-    /// Since then, the backend has not asked for more.
+    /// The backend has not read any more of the body since this time.
     WithBackend(Instant),
     Done(Instant),
     Failed(BodyError),
@@ -55,22 +55,22 @@ pub(crate) enum UploadProgress {
 pub(crate) type SharedProgress = Arc<Mutex<UploadProgress>>;
 
 struct ActiveBody {
-    /// What the firewall has read of `body`.
+    /// The frames that the firewall has already read from `body`.
     ahead: VecDeque<Frame<Bytes>>,
     body: LingeringBody,
     bytes_left: u64,
-    /// The most and the rest of the time that the client may keep the edge waiting.
+    /// The maximum and the remainder of the time that the client may keep the proxy waiting.
     time_budget: Option<(Duration, Duration)>,
     waiting: Option<Pin<Box<Sleep>>>,
     progress: SharedProgress,
 }
 
-/// Empty by default.
+/// A request's body, which is empty by default.
 #[derive(Default)]
 pub(crate) struct RequestBody(Option<Box<ActiveBody>>);
 
 impl RequestBody {
-    /// The body has no limits until [`Self::limit`] is called.
+    /// Wraps the client's body, which has no limits until [`Self::limit`] is called.
     pub(crate) fn new(body: LingeringBody) -> Self {
         Self((!body.is_end_stream()).then(|| {
             let progress = Arc::new(Mutex::new(UploadProgress::WithBackend(Instant::now())));
@@ -93,7 +93,7 @@ impl RequestBody {
         }
     }
 
-    /// The next frame from the client, for [`Self::put_back`].
+    /// Reads the next frame from the client. The caller returns it with [`Self::put_back`].
     pub(crate) fn poll_client(
         &mut self,
         cx: &mut Context<'_>,
@@ -115,7 +115,8 @@ impl RequestBody {
         }
     }
 
-    /// None if it is empty. Its time counts from now.
+    /// Returns a handle to the upload's progress, and restarts its clock. Returns `None` if there is no
+    /// body.
     pub(crate) fn watch(&self) -> Option<SharedProgress> {
         let progress = self.0.as_ref()?.progress.clone();
         *progress.lock() = UploadProgress::WithBackend(Instant::now());
@@ -135,18 +136,18 @@ impl ActiveBody {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
             let Some((_, left)) = self.time_budget else { return Poll::Pending };
             ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(left))).as_mut().poll(cx));
-            self.body.give_up();
+            self.body.abandon();
             return Poll::Ready(Err(BodyError::TooSlow));
         };
         let frame = frame.transpose().map_err(|_| BodyError::Broken)?;
         let count = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
         self.bytes_left = self.bytes_left.checked_sub(count as u64).ok_or(BodyError::TooLarge)?;
-        if let Some((most, left)) = &mut self.time_budget {
+        if let Some((limit, left)) = &mut self.time_budget {
             let rest = self
                 .waiting
                 .take()
                 .map_or(*left, |timer| timer.deadline().duration_since(Instant::now()));
-            *left = (rest + TIME_FOR_A_BYTE * u32::try_from(count).unwrap_or(u32::MAX)).min(*most);
+            *left = (rest + TIME_FOR_A_BYTE * u32::try_from(count).unwrap_or(u32::MAX)).min(*limit);
         }
         Poll::Ready(Ok(frame))
     }
@@ -164,7 +165,7 @@ impl Body for RequestBody {
         let polled = active.poll(cx);
         *active.progress.lock() = match &polled {
             Poll::Pending => UploadProgress::WithClient,
-            Poll::Ready(Err(fault)) => UploadProgress::Failed(*fault),
+            Poll::Ready(Err(error)) => UploadProgress::Failed(*error),
             Poll::Ready(Ok(Some(frame))) if frame.is_data() && !active.has_ended() => {
                 UploadProgress::WithBackend(Instant::now())
             }

@@ -31,7 +31,7 @@ impl ResponseTimeouts {
         upstream.timer.as_mut().reset(Instant::now() + time);
     }
 
-    /// Time spent waiting for the client does not count.
+    /// Resolves when the backend's time is up. Time spent waiting for the client does not count.
     pub(crate) fn poll_expired(
         &self,
         upstream: &mut UpstreamConnection,
@@ -55,7 +55,7 @@ impl ResponseTimeouts {
 
 /// A backend's body, with the connection that it comes on.
 pub(crate) struct UpstreamBody {
-    /// None after the end. Dropped sooner, it closes.
+    /// The connection, or `None` once the body has ended. Dropping it sooner closes the connection.
     upstream: Option<Box<UpstreamConnection>>,
     timeouts: ResponseTimeouts,
     is_waiting: bool,
@@ -91,7 +91,8 @@ impl UpstreamBody {
         let Some(upstream) = &mut self.upstream else { return Poll::Ready(None) };
         let Poll::Ready(frame) = upstream.poll_body(cx)? else {
             if !std::mem::replace(&mut self.is_waiting, true) {
-                // Once the response has begun, the request's end is no longer the last sign of life.
+                // Once the response has begun, the read timeout no longer counts from the end of the
+                // upload.
                 self.timeouts
                     .upload
                     .take_if(|watch| matches!(*watch.lock(), UploadProgress::Done(_)));

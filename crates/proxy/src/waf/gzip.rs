@@ -8,7 +8,7 @@ use http::{HeaderMap, header};
 
 use super::memory::{MemoryAccount, OutOfMemory};
 
-/// Whether the body is packed once, with gzip.
+/// Returns whether the body is compressed exactly once, with gzip.
 pub(crate) fn is_packed(headers: &HeaderMap) -> bool {
     let mut codings = headers.get_all(header::CONTENT_ENCODING).into_iter();
     let is_gzip = |coding: &[u8]| {
@@ -17,8 +17,9 @@ pub(crate) fn is_packed(headers: &HeaderMap) -> bool {
     codings.next().is_some_and(|coding| is_gzip(coding.as_bytes())) && codings.next().is_none()
 }
 
-/// A backend that ignores `ResponseContent-Encoding` would find a form's fields anywhere in the packed
-/// bytes, such as in gzip's comment, which the rules never see. So a form goes on unpacked.
+/// Returns whether the body is a form, which is forwarded decompressed. A backend that ignores
+/// `Content-Encoding` would find a form's fields anywhere in the compressed bytes, such as in gzip's
+/// comment, which the rules never see.
 pub(crate) fn is_form(headers: &HeaderMap) -> bool {
     let media =
         headers.get(header::CONTENT_TYPE).map(|media| media.as_bytes().to_ascii_lowercase());
@@ -29,11 +30,11 @@ pub(crate) fn is_form(headers: &HeaderMap) -> bool {
 
 pub(crate) struct Unpacked {
     pub(crate) body: Bytes,
-    /// Whether it ends early, at bytes that are not gzip.
+    /// Whether the body ends early, at bytes that are not gzip.
     pub(crate) is_broken: bool,
 }
 
-/// It stops once it has more than `limit` bytes.
+/// Decompresses a body, and stops once the result has more than `limit` bytes.
 pub(crate) fn unpack(
     packed: &[u8],
     limit: usize,

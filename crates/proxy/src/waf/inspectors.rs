@@ -14,7 +14,7 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 pub(crate) struct Inspectors {
     pub(crate) memory: Arc<BodyMemory>,
     threads: Arc<Semaphore>,
-    /// A second, and how many requests have been logged in it.
+    /// The current second, and how many requests have been logged in it.
     pub(crate) logged: Mutex<(u64, u32)>,
 }
 
@@ -27,7 +27,7 @@ impl Inspectors {
         }
     }
 
-    /// Takes a step that reads or writes about `bytes`. None if its thread fails.
+    /// Runs a step that reads or writes about `bytes` bytes. Returns `None` if its thread fails.
     pub(crate) fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,
         bytes: usize,
@@ -36,9 +36,9 @@ impl Inspectors {
         let threads = (bytes > MAX_INLINE_BYTES).then(|| self.threads.clone());
         async move {
             let Some(threads) = threads else { return Some(step()) };
-            let turn = threads.acquire_owned().await.ok()?;
+            let permit = threads.acquire_owned().await.ok()?;
             let work = move || {
-                let _turn = turn;
+                let _permit = permit;
                 step()
             };
             tokio::task::spawn_blocking(work).await.ok()

@@ -1,4 +1,4 @@
-//! Counts what the firewall has found in a request, and says it in the edge's own log.
+//! Counts what the firewall has found in a request, and writes it to the process's own log.
 
 use std::fmt::Display;
 use std::net::IpAddr;

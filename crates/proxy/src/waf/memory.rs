@@ -1,6 +1,7 @@
 //! The memory for bodies under inspection, which hosts and clients share.
 //!
-//! Each may hold only a multiple of what it leaves free, so none can take the last of it.
+//! Each host and client may hold only a multiple of what it leaves free, so none can take all the
+//! memory.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,19 +12,21 @@ use parking_lot::Mutex;
 
 use crate::limits::{LimitScope, client_network};
 
-/// For all the bodies that wait for a verdict, or for their backend after it.
+/// The total size of all bodies that wait for a verdict, or for their backend after the verdict.
 const MAX_HELD_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum MemoryOwner {
     Host(LimitScope),
-    /// Of one host, since a load balancer may give all clients one address.
+    /// A client of one host. The host is in the key, since a load balancer may give all clients one
+    /// address.
     Client(LimitScope, IpAddr),
 }
 
 impl MemoryOwner {
-    /// How much it may hold while `free` bytes are left. Alone, a client gets the largest body that
-    /// a firewall may be set to read, and leaves room for its host's other clients.
+    /// Returns how much this owner may hold while `free` bytes are left. A lone client can send the
+    /// largest body that a firewall may be set to read, and still leaves memory for its host's other
+    /// clients.
     fn share(self, free: usize) -> usize {
         match self {
             Self::Host(_) => free * 2,
@@ -35,24 +38,24 @@ impl MemoryOwner {
 #[derive(Default)]
 struct Usage {
     total: usize,
-    by_holder: HashMap<MemoryOwner, usize>,
+    by_owner: HashMap<MemoryOwner, usize>,
 }
 
 #[derive(Default)]
 pub(crate) struct BodyMemory(Mutex<Usage>);
 
-/// Whom the bodies of one request are counted for.
+/// The host and the client that one request's bodies are charged to.
 #[derive(Clone)]
 pub(crate) struct MemoryAccount {
     memory: Arc<BodyMemory>,
-    holders: [MemoryOwner; 2],
+    owners: [MemoryOwner; 2],
 }
 
 impl MemoryAccount {
     pub(crate) fn new(memory: Arc<BodyMemory>, host: LimitScope, client: IpAddr) -> Self {
         Self {
             memory,
-            holders: [MemoryOwner::Host(host), MemoryOwner::Client(host, client_network(client))],
+            owners: [MemoryOwner::Host(host), MemoryOwner::Client(host, client_network(client))],
         }
     }
 
@@ -63,23 +66,21 @@ impl MemoryAccount {
     fn take(&self, bytes: usize) -> Result<(), OutOfMemory> {
         let mut usage = self.memory.0.lock();
         let free = MAX_HELD_BYTES.checked_sub(usage.total + bytes).ok_or(OutOfMemory)?;
-        let held = |holder| usage.by_holder.get(holder).copied().unwrap_or(0);
-        if self.holders.iter().any(|holder| held(holder) + bytes > holder.share(free)) {
+        let held = |owner| usage.by_owner.get(owner).copied().unwrap_or(0);
+        if self.owners.iter().any(|owner| held(owner) + bytes > owner.share(free)) {
             return Err(OutOfMemory);
         }
         usage.total += bytes;
-        self.holders
-            .iter()
-            .for_each(|holder| *usage.by_holder.entry(*holder).or_default() += bytes);
+        self.owners.iter().for_each(|owner| *usage.by_owner.entry(*owner).or_default() += bytes);
         Ok(())
     }
 
     fn give_back(&self, bytes: usize) {
         let mut usage = self.memory.0.lock();
         usage.total -= bytes;
-        for holder in self.holders {
-            let rest = usage.by_holder.remove(&holder).unwrap_or(0) - bytes;
-            usage.by_holder.extend((rest > 0).then_some((holder, rest)));
+        for owner in self.owners {
+            let rest = usage.by_owner.remove(&owner).unwrap_or(0) - bytes;
+            usage.by_owner.extend((rest > 0).then_some((owner, rest)));
         }
     }
 }
@@ -87,7 +88,7 @@ impl MemoryAccount {
 #[derive(Debug)]
 pub(crate) struct OutOfMemory;
 
-/// A body in memory. Its room is free again once all its `Bytes` are gone.
+/// A body in memory. Its memory is released to the account once all its `Bytes` have been dropped.
 pub(crate) struct BodyBuffer {
     bytes: Vec<u8>,
     account: MemoryAccount,
@@ -104,7 +105,7 @@ impl BodyBuffer {
         self.bytes.len()
     }
 
-    /// Room is taken as bytes come, not as they are announced.
+    /// Appends data. Memory is charged as bytes arrive, not when their length is announced.
     pub(crate) fn add(&mut self, data: &[u8]) -> Result<(), OutOfMemory> {
         self.account.take(data.len()).map(|()| self.bytes.extend_from_slice(data))
     }

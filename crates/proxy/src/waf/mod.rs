@@ -21,7 +21,9 @@ use crate::reply::LocalReply;
 /// A firewall, as one host uses it.
 #[derive(Clone)]
 pub struct WafPolicy {
+    /// The compiled rules. Two policies are equal only if they share this allocation.
     pub firewall: Arc<Firewall>,
+    /// Whether the rules block requests or only detect them.
     pub mode: EngineMode,
 }
 
@@ -37,11 +39,11 @@ pub(crate) fn failed() -> LocalReply {
     LocalReply::new(StatusCode::INTERNAL_SERVER_ERROR, "the firewall has failed")
 }
 
-/// What the firewall has of one request.
+/// The firewall's state for one request.
 pub(crate) struct WafTransaction {
-    /// None once it is finished, and while another thread has it.
+    /// The engine's transaction. It is `None` once finished, and while another thread runs it.
     pub(crate) inspection: Option<Transaction>,
-    /// As it last was.
+    /// The latest copy of the transaction's report.
     pub(crate) report: Report,
     /// The method, host and path, for the log.
     summary: String,
@@ -62,7 +64,8 @@ impl WafTransaction {
         &self.report
     }
 
-    /// The answer to a request that is blocked.
+    /// Returns the reply for the client as an error, if the request is blocked or the inspection has
+    /// failed.
     pub(crate) fn refusal(&mut self, id: Option<&HeaderValue>) -> Result<(), LocalReply> {
         let Some(inspection) = &self.inspection else {
             return Err(failed());

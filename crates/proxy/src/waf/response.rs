@@ -1,6 +1,6 @@
-//! A response's way through the firewall.
+//! Passes a response through the firewall.
 //!
-//! A short one waits for its verdict. A stream passes as it comes, while its start is copied, and
+//! A short response waits for its verdict. A stream passes as it arrives, while its start is copied, and
 //! is cut if the verdict is against it.
 
 use std::collections::VecDeque;
@@ -25,7 +25,7 @@ use crate::upstream::{PolledFrame, Pool, UpstreamBody};
 const MAX_HOLD: Duration = Duration::from_secs(1);
 
 enum Stage {
-    /// Up to this many bytes.
+    /// The start of the body is being copied, up to this many bytes.
     Copying(BodyBuffer, usize),
     Inspecting(BoxFuture<'static, Option<Transaction>>),
     Done,
@@ -33,7 +33,7 @@ enum Stage {
 
 pub(super) struct ResponseInspection {
     stage: Stage,
-    /// What the backend has sent, and the client has not got.
+    /// The frames that the backend has sent and the client has not yet received.
     waiting: VecDeque<Frame<Bytes>>,
 }
 
@@ -87,7 +87,7 @@ impl WafTransaction {
         self.response.as_ref().is_some_and(|response| test(&response.stage))
     }
 
-    /// The bytes that it holds back, or None if it holds nothing.
+    /// Returns how many bytes are held back, or `None` if no response is being inspected.
     pub(crate) fn waiting_bytes(&self) -> Option<u64> {
         let response = self.response.as_ref()?;
         Some(
@@ -95,7 +95,8 @@ impl WafTransaction {
         )
     }
 
-    /// It fails with `PermissionDenied` if the response is refused.
+    /// Returns the next frame for the client. It fails with `PermissionDenied` if the response is
+    /// refused.
     pub(crate) fn poll_frame(
         &mut self,
         stream: &mut UpstreamBody,

@@ -16,13 +16,13 @@ use crate::controller::Controller;
 use crate::ingress::Order;
 
 /// The time limit for one job.
-pub(super) const ORDER_TIME: Duration = Duration::from_secs(180);
-/// What Let's Encrypt allows in one certificate.
+pub(super) const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
+/// The number of hosts that Let's Encrypt allows in one certificate.
 const MAX_HOSTS: usize = 100;
 /// The time that the other replicas get to see a new account key.
 const KEY_PROPAGATION: Duration = Duration::from_secs(1);
 
-/// Why no certificate was got.
+/// Why no certificate was obtained.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum JobError {
     #[error("the Secret {} was not written by towline, which leaves it alone; delete it to have one issued", .0.name)]
@@ -39,7 +39,7 @@ pub(super) enum JobError {
     Order(Box<instant_acme::Error>),
     #[error("the CA's answer is wrong: {0}")]
     BadChain(towline_pki::Error),
-    #[error("it took over {ORDER_TIME:?}")]
+    #[error("it took over {ORDER_TIMEOUT:?}")]
     TimedOut,
 }
 
@@ -47,14 +47,14 @@ pub(super) enum JobError {
 pub(super) struct Job {
     pub(super) secret: ObjectKey,
     pub(super) order: Order,
-    /// The version that may be replaced. None if there is no Secret.
+    /// The `resourceVersion` of the Secret that may be replaced, or `None` if there is no Secret.
     pub(super) version: Option<String>,
     /// Whether the Secret exists and was not written by the edge.
     pub(super) is_foreign: bool,
 }
 
 impl Job {
-    /// Stores `issued`, or with none only tries whether the Secret can be written.
+    /// Stores `issued` in the Secret. With `None`, a dry run tests whether the Secret can be written.
     async fn write(
         &self,
         controller: &Controller,
@@ -65,7 +65,7 @@ impl Job {
         let secrets = || Api::<Secret>::namespaced(controller.client(), namespace);
         let mut existing = None;
         if self.version.is_some() {
-            // It is read again for the labels and annotations that others have added.
+            // The Secret is read again, to keep the labels and annotations that others have added.
             existing = secrets().with_field("metadata.name", name).list().await?.pop();
         }
         let mut secret = existing.unwrap_or_else(|| Secret {
@@ -76,8 +76,10 @@ impl Job {
         secret.metadata.resource_version.clone_from(&self.version);
         let annotations = secret.metadata.annotations.get_or_insert_default();
         annotations.insert("towline.dev/issued-by".to_owned(), issuer.to_string());
-        let data =
-            [("tls.crt", issued.map(|its| &its.chain)), ("tls.key", issued.map(|its| &its.key))];
+        let data = [
+            ("tls.crt", issued.map(|issued| &issued.chain)),
+            ("tls.key", issued.map(|issued| &issued.key)),
+        ];
         let entry = |(key, pem): (&str, Option<&String>)| {
             (key.to_owned(), ByteString(pem.cloned().unwrap_or_default().into_bytes()))
         };
@@ -89,7 +91,7 @@ impl Job {
         }
     }
 
-    /// Returns when the new certificate ends.
+    /// Orders and stores the certificate, and returns its expiry time.
     pub(super) async fn run(
         &self,
         controller: &Controller,
@@ -109,7 +111,7 @@ impl Job {
         if self.order.hosts.len() > MAX_HOSTS {
             return Err(JobError::TooManyHosts(self.secret.clone()));
         }
-        // A CA limits how often it issues, so no certificate is asked for that could not be kept.
+        // A CA limits how often it issues, so no certificate is ordered that could not be stored.
         self.write(controller, directory, None).await.map_err(unwritable)?;
         let account = account_key(controller).await?;
         let issued = order::issue(options, directory, &account, &self.order)
@@ -136,7 +138,7 @@ async fn account_key(controller: &Controller) -> Result<String, JobError> {
         }
         let key = Key::generate().map_err(JobError::GenerateAccountKey)?.expose_pem();
         let written = secret.write("towline-edge-acme", NAME, &key, Some(&seen)).await;
-        // After a conflict too: the owners of hosts are written to the same Secret.
+        // A conflict is retried after the wait too, since the owners of hosts are in the same Secret.
         sleep(KEY_PROPAGATION).await;
         written.or_else(|error| {
             if error.is_status(StatusCode::CONFLICT) { Ok(()) } else { Err(failed(error)) }

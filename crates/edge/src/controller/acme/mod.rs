@@ -15,25 +15,27 @@ use towline_kube::{ObjectKey, Reconciled};
 use towline_pki::Certificate;
 use towline_runtime::Backoff;
 
-use self::job::{Job, JobError, ORDER_TIME};
+use self::job::{Job, JobError, ORDER_TIMEOUT};
 pub(super) use self::order::thumbprint;
 use super::Controller;
 use crate::ingress::Order;
 use crate::secret::ParsedSecret;
 
-const AT_ONCE: usize = 4;
-/// The longest wait after failures, in first waits.
-const MAX_WAITS: u32 = 128;
+const CONCURRENCY: usize = 4;
+/// The longest backoff after failures, as a multiple of the first.
+const MAX_BACKOFF_FACTOR: u32 = 128;
 
 /// Where and how certificates are ordered.
 pub struct AcmeOptions {
+    /// The URL of the CA's ACME directory.
     pub directory: WebUrl,
-    /// For Ingresses that ask for staging.
+    /// The directory for Ingresses that ask for staging.
     pub staging_directory: WebUrl,
-    /// With none, the system's roots.
+    /// The roots that are trusted for the ACME server. If this is empty, the system's roots are used.
     pub ca: Vec<Certificate>,
+    /// The account's contact address. It takes precedence over an Ingress's `acme-email`.
     pub email: Option<String>,
-    /// After the first failure. It doubles.
+    /// The wait after the first failure. It doubles with each further failure.
     pub retry: Period,
 }
 
@@ -43,7 +45,8 @@ impl AcmeOptions {
     }
 }
 
-/// When two thirds of its life are over. One that is of no use is due now.
+/// Returns when to renew a certificate: after two thirds of its lifetime, or at once if it is missing,
+/// lacks a host or is from another issuer.
 fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Timestamp {
     let issuer = parsed.and_then(|parsed| parsed.secret.metadata.annotations.issued_by.as_ref());
     let leaf =
@@ -57,20 +60,20 @@ fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Time
     })
 }
 
-/// What has been tried for one Secret, as it was then.
+/// The attempts for one Secret. They start afresh when the order or the Secret's version changes.
 struct Attempts {
     about: (Order, Option<String>),
     backoff: Backoff,
-    /// None while it is being ordered.
+    /// The earliest time for the next attempt, or `None` while an order is running.
     not_before: Option<Instant>,
 }
 
-/// Those that are due, up to `room`.
+/// Returns up to `limit` jobs for the certificates that are due.
 fn jobs(
     controller: &Controller,
     options: &AcmeOptions,
     tried: &mut HashMap<ObjectKey, Attempts>,
-    room: usize,
+    limit: usize,
 ) -> Vec<Job> {
     let table = controller.table.load();
     let snapshot = controller.watches.snapshot.lock();
@@ -93,9 +96,11 @@ fn jobs(
             }
             Some(tries) if tries.about == about => tries.not_before = None,
             _ => {
-                let mut backoff =
-                    Backoff::new(options.retry.duration(), options.retry.duration() * MAX_WAITS);
-                // Its first wait is none.
+                let mut backoff = Backoff::new(
+                    options.retry.duration(),
+                    options.retry.duration() * MAX_BACKOFF_FACTOR,
+                );
+                // A backoff's first wait is zero, so it is skipped.
                 backoff.next_wait();
                 tried.insert(
                     secret.clone(),
@@ -106,7 +111,7 @@ fn jobs(
         let is_foreign = metadata.is_some_and(|metadata| metadata.annotations.issued_by.is_none());
         Some(Job { secret: secret.clone(), order: about.0, version: about.1, is_foreign })
     };
-    table.orders.iter().filter_map(job).take(room).collect()
+    table.orders.iter().filter_map(job).take(limit).collect()
 }
 
 pub(crate) async fn reconcile_certificates(
@@ -118,7 +123,7 @@ pub(crate) async fn reconcile_certificates(
     let mut tried = HashMap::<_, Attempts>::new();
     let mut running = FuturesUnordered::new();
     let run = async |job: Job| {
-        let outcome = timeout(ORDER_TIME, job.run(controller, options))
+        let outcome = timeout(ORDER_TIMEOUT, job.run(controller, options))
             .await
             .unwrap_or(Err(JobError::TimedOut));
         let hosts = Vec::from_iter(job.order.hosts.iter().map(|host| host.as_str())).join(", ");
@@ -143,13 +148,15 @@ pub(crate) async fn reconcile_certificates(
     loop {
         tokio::select! {
             () = passes.wait(outcome) => outcome = Reconciled::Done,
-            // Also after a success, until the watch shows the new Secret.
+            // The backoff also follows a success, to give the watch time to show the new Secret.
             Some(secret) = running.next() => if let Some(tries) = tried.get_mut(&secret) {
                 tries.not_before = Some(Instant::now() + tries.backoff.next_wait());
             }
         }
         running.extend(
-            jobs(controller, options, &mut tried, AT_ONCE - running.len()).into_iter().map(&run),
+            jobs(controller, options, &mut tried, CONCURRENCY - running.len())
+                .into_iter()
+                .map(&run),
         );
     }
 }

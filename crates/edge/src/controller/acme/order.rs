@@ -26,7 +26,7 @@ const POLLING: RetryPolicy = RetryPolicy::new()
     .backoff(1.5)
     .timeout(Duration::from_secs(80));
 
-/// By RFC 7638, of a P-256 key in PEM.
+/// Returns the JWK thumbprint (RFC 7638) of a P-256 key in PEM.
 pub(crate) fn thumbprint(key: &str) -> Option<String> {
     let der = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes()).ok()?;
     let pair =
@@ -95,7 +95,7 @@ pub(super) async fn issue(
     }
     let polled = order.poll_ready(&POLLING).await;
     if !matches!(polled, Ok(OrderStatus::Ready)) {
-        // The challenge says more than the order does.
+        // A challenge's error is more specific than the order's.
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             let problem = authorization
