@@ -1,3 +1,5 @@
+//! Tests which rules and which mode each host gets.
+
 use serde_json::{Value, json};
 use towline_waf::{RuleSetScope, RuleSources, SampleRequest};
 

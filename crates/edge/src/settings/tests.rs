@@ -1,3 +1,5 @@
+//! Tests how annotations in each spelling become settings and findings.
+
 use std::time::Duration;
 
 use super::bunkerweb::BUNKERWEB;

@@ -1,3 +1,5 @@
+//! Tests the HTTP/1 client against scripted backends.
+
 use std::future::poll_fn;
 
 use http::Request;

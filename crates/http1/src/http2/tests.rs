@@ -1,3 +1,5 @@
+//! Tests the rewriting of HTTP/2 frames against a real client and a real server.
+
 use std::time::Duration;
 
 use http::{HeaderMap, Request, Uri};
