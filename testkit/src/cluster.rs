@@ -5,16 +5,16 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::{BarePlane, Http, Run, Via, eventually};
+use crate::{ControlPlane, Http, KubeEnv, Run, eventually};
 
 pub(crate) const DOMAIN: &str = "cluster.local";
 
 /// A throwaway cluster: a control plane with no node, and a kubeconfig for it.
 pub struct Cluster {
     /// The control plane's processes.
-    pub plane: BarePlane,
+    pub plane: ControlPlane,
     /// A client that acts as the cluster's own administrator, and does not go through towline.
-    pub direct: Via,
+    pub direct: KubeEnv,
     _dir: TempDir,
 }
 
@@ -38,7 +38,7 @@ impl Cluster {
     /// [`Netns`](crate::Netns) that has the address `advertise`.
     pub fn dual_stack(advertise: Ipv4Addr) -> Result<Self> {
         let dir = scratch("plane")?;
-        let plane = BarePlane::new(dir.path(), DOMAIN, Some(advertise))?.with_ipv6_services();
+        let plane = ControlPlane::new(dir.path(), DOMAIN, Some(advertise))?.with_ipv6_services();
         block_on(Self::start_plane(plane, true, dir))
     }
 
@@ -86,13 +86,13 @@ impl Cluster {
 
     async fn launch(advertise: Option<Ipv4Addr>, watch_cache: bool, domain: &str) -> Result<Self> {
         let dir = scratch("plane")?;
-        Self::start_plane(BarePlane::new(dir.path(), domain, advertise)?, watch_cache, dir).await
+        Self::start_plane(ControlPlane::new(dir.path(), domain, advertise)?, watch_cache, dir).await
     }
 
-    async fn start_plane(plane: BarePlane, watch_cache: bool, dir: TempDir) -> Result<Self> {
+    async fn start_plane(plane: ControlPlane, watch_cache: bool, dir: TempDir) -> Result<Self> {
         let plane = plane.start(watch_cache).await?;
         Ok(Self {
-            direct: Via::new(&std::fs::read_to_string(plane.admin_kubeconfig())?)?,
+            direct: KubeEnv::new(&std::fs::read_to_string(plane.admin_kubeconfig())?)?,
             plane,
             _dir: dir,
         })

@@ -26,8 +26,7 @@ pub struct AccountFiles {
 }
 
 /// The processes of a control plane. Dropping this value ends them.
-// RENAME ControlPlane
-pub struct BarePlane {
+pub struct ControlPlane {
     dir: PathBuf,
     config: ControlPlaneConfig,
     keys: Keys,
@@ -37,7 +36,7 @@ pub struct BarePlane {
     processes: Mutex<Vec<(Component, Process)>>,
 }
 
-impl BarePlane {
+impl ControlPlane {
     /// Writes the control plane's keys and settings to `dir`, and starts nothing.
     pub fn new(dir: &Path, domain: &str, advertise: Option<Ipv4Addr>) -> Result<Self> {
         let config = ControlPlaneConfig {

@@ -4,18 +4,17 @@ use anyhow::Result;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 use towline_runtime::yaml;
 
-use crate::{Nginx, Via, free_port};
+use crate::{KubeEnv, Nginx, free_port};
 
 /// An nginx that answers enough of the Kubernetes API for an agent to start.
-// RENAME FakeApiServer
-pub struct Upstream {
+pub struct FakeApiServer {
     /// The server.
     pub nginx: Nginx,
     /// A client whose kubeconfig points straight at the server.
-    pub direct: Via,
+    pub direct: KubeEnv,
 }
 
-impl Upstream {
+impl FakeApiServer {
     /// The bearer token in the kubeconfig, which the agent sends to the server.
     pub const TOKEN: &str = "credential-of-the-cluster";
     /// The size of `/large`.
@@ -45,6 +44,6 @@ impl Upstream {
             cluster,
             KubeconfigUser::Token { token: Self::TOKEN.to_owned() },
         );
-        Ok(Self { direct: Via::new(&yaml::write_for_kubectl(&kubeconfig))?, nginx })
+        Ok(Self { direct: KubeEnv::new(&yaml::write_for_kubectl(&kubeconfig))?, nginx })
     }
 }

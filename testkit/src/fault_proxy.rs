@@ -46,15 +46,14 @@ impl Shared {
 
 /// A TCP proxy that injects faults. Each connection goes to the first target that accepts it. A changed
 /// setting applies only to new connections.
-// RENAME FaultProxy
-pub struct Wire {
+pub struct FaultProxy {
     /// The loopback port on which the proxy listens.
     pub port: u16,
     shared: Arc<Shared>,
     _runtime: Runtime,
 }
 
-impl Wire {
+impl FaultProxy {
     /// Starts a proxy to these loopback ports.
     pub fn to(targets: &[u16]) -> Result<Self> {
         let runtime =

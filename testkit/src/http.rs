@@ -61,12 +61,11 @@ impl Http {
 
     /// Sends a request on a new connection, and returns once the response's headers have arrived.
     pub fn send(&self, method: &str, path: &str, body: &str) -> Result<Reply> {
-        self.begin(method, path, body)?.reply()
+        self.start_request(method, path, body)?.reply()
     }
 
     /// Sends a request and reads nothing.
-    // RENAME start_request
-    pub fn begin(&self, method: &str, path: &str, body: &str) -> Result<Sent> {
+    pub fn start_request(&self, method: &str, path: &str, body: &str) -> Result<PendingRequest> {
         let socket = TcpStream::connect(("127.0.0.1", self.port))?;
         socket.set_read_timeout(Some(HANG_TIMEOUT))?;
         socket.set_nodelay(true)?;
@@ -96,7 +95,7 @@ impl Http {
         method: &str,
         path: &str,
         body: &str,
-    ) -> Result<Sent> {
+    ) -> Result<PendingRequest> {
         let length = if body.is_empty() {
             String::new()
         } else {
@@ -107,15 +106,14 @@ impl Http {
             self.headers.concat()
         );
         stream.get_mut().write_all(request.as_bytes())?;
-        Ok(Sent(stream))
+        Ok(PendingRequest(stream))
     }
 }
 
 /// A request whose response has not been read. Dropping it closes the connection.
-// RENAME PendingRequest
-pub struct Sent(Stream);
+pub struct PendingRequest(Stream);
 
-impl Sent {
+impl PendingRequest {
     /// Reads the response's status line and headers.
     pub fn reply(mut self) -> Result<Reply> {
         let status = line(&mut self.0)?.split(' ').nth(1).context("no status line")?.parse()?;

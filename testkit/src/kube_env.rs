@@ -9,13 +9,12 @@ use tempfile::TempDir;
 use crate::{Netns, Run, command, scratch};
 
 /// An environment for client programs: a kubeconfig, and a home folder of its own for their caches.
-// RENAME KubeEnv
-pub struct Via {
+pub struct KubeEnv {
     home: TempDir,
     netns: Option<u32>,
 }
 
-impl Via {
+impl KubeEnv {
     /// Writes the text of a kubeconfig to a new home folder.
     pub fn new(kubeconfig: &str) -> Result<Self> {
         let env = Self { home: scratch("client")?, netns: None };

@@ -33,30 +33,30 @@ mod towline;
 mod valkey;
 
 pub use cluster::{Cluster, scratch};
-pub use control_plane::BarePlane;
-pub use fake_api_server::Upstream;
-pub use fault_proxy::Wire;
-pub use http::{Http, Reply, Sent};
+pub use control_plane::ControlPlane;
+pub use fake_api_server::FakeApiServer;
+pub use fault_proxy::FaultProxy;
+pub use http::{Http, PendingRequest, Reply};
 pub use image::{Archive, Image};
 pub use issuer::Issuer;
-pub use kube_env::Via;
+pub use kube_env::KubeEnv;
 pub use modsecurity::{Crs, DEBIAN_CRS, ModSecurity};
 pub use netns::Netns;
 pub use nginx::{Nginx, ServerCertificate};
 pub use node::Node;
-pub use oidc_provider::Provider;
+pub use oidc_provider::OidcProvider;
 pub use pebble::Pebble;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
-pub use private_cluster::Site;
+pub use private_cluster::PrivateCluster;
 pub use process::Process;
 pub use run::{
-    Output, Run, Running, command, eventually, is_root, listening, peak_resident_kib, resident_kib,
-    signal,
+    Output, Run, RunningCommand, command, eventually, is_root, listening, peak_resident_kib,
+    resident_kib, signal,
 };
 pub use rustix::process::Signal;
 pub use signer::Signer;
-pub use single_node_cluster::Island;
+pub use single_node_cluster::SingleNodeCluster;
 pub use towline::{Agent, Hub};
 pub use towline_plane::{CertificateSubject, free_port};
 pub use valkey::Valkey;

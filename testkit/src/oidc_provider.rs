@@ -19,15 +19,14 @@ const SCRIPTS: [(&str, &str); 4] = [
 ];
 
 /// An OpenID provider on loopback, at which people log in.
-// RENAME OidcProvider
-pub struct Provider {
+pub struct OidcProvider {
     _process: Process,
     port: u16,
     tls: ServerCertificate,
     dir: TempDir,
 }
 
-impl Provider {
+impl OidcProvider {
     /// Returns a new folder with the scripts and their packages, which are installed if they are missing.
     pub fn folder() -> Result<TempDir> {
         let dir = scratch("provider")?;

@@ -11,13 +11,12 @@ use anyhow::Result;
 
 use crate::cluster::DOMAIN;
 use crate::node::POD_NETWORK;
-use crate::{Agent, Hub, Island, Netns, Nginx, Via, free_port};
+use crate::{Agent, Hub, KubeEnv, Netns, Nginx, SingleNodeCluster, free_port};
 
 /// A cluster behind a firewall, whose agent is linked to a hub outside.
-// RENAME PrivateCluster
-pub struct Site {
+pub struct PrivateCluster {
     /// A client that reaches the cluster from outside, through the hub, as the hub's administrator.
-    pub tunnelled: Via,
+    pub tunnelled: KubeEnv,
     /// The cluster's agent, which runs inside.
     pub agent: Agent,
     /// The load balancer in front of the hub.
@@ -25,13 +24,12 @@ pub struct Site {
     /// The hub, which runs outside.
     pub hub: Hub,
     /// The cluster and its node, in the inside network namespace.
-    // RENAME single_node
-    pub island: Island,
+    pub single_node: SingleNodeCluster,
     /// The network namespace of the hub, the load balancer and the clients.
     pub outside: Netns,
 }
 
-impl Site {
+impl PrivateCluster {
     /// The cluster's name at the hub.
     pub const CLUSTER: &str = "private";
     /// The outside end of the veth pair between the namespaces. The load balancer listens here.
@@ -41,9 +39,9 @@ impl Site {
 
     /// Starts everything with the binary `towline`, and waits until a request passes through the tunnel.
     pub fn start(towline: &Path) -> Result<Self> {
-        let island = Island::start(towline, DOMAIN)?;
+        let island = SingleNodeCluster::start(towline, DOMAIN)?;
         let outside = Netns::new()?;
-        let Island { inside, cluster, .. } = &island;
+        let SingleNodeCluster { inside, cluster, .. } = &island;
         let inside_ip = Self::INSIDE_IP;
         let outside_ip = Self::OUTSIDE_IP;
         outside.shell(&format!(
@@ -74,10 +72,10 @@ impl Site {
             inside.enter(|| hub.agent(cluster.plane.admin_kubeconfig(), &variables, &[]))?;
         let mut tunnelled = outside.enter(|| {
             hub.wait(Self::CLUSTER)?;
-            hub.via(Self::CLUSTER)
+            hub.kube_env(Self::CLUSTER)
         })?;
         tunnelled.move_into(&outside);
-        Ok(Self { tunnelled, agent, balancer, hub, island, outside })
+        Ok(Self { tunnelled, agent, balancer, hub, single_node: island, outside })
     }
 
     /// Returns the manifest of the Deployment `web`, whose three pods each serve their name on port 8080.

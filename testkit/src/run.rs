@@ -99,18 +99,16 @@ impl Output {
 /// Ways to run a [`Command`] that fail if the command hangs.
 pub trait Run {
     /// Starts the command with this stdin. Its stdout can then be read line by line.
-    // RENAME start_with
-    fn begin_with(&mut self, input: &[u8]) -> Result<Running>;
+    fn start_with(&mut self, input: &[u8]) -> Result<RunningCommand>;
 
     /// Starts the command with an empty stdin.
-    // RENAME start
-    fn begin(&mut self) -> Result<Running> {
-        self.begin_with(b"")
+    fn start(&mut self) -> Result<RunningCommand> {
+        self.start_with(b"")
     }
 
     /// Runs the command to its end with this stdin. Any exit code is accepted.
     fn run_with(&mut self, input: &str) -> Result<Output> {
-        self.begin_with(input.as_bytes())?.finish()
+        self.start_with(input.as_bytes())?.finish()
     }
 
     /// Runs the command to its end with an empty stdin. Any exit code is accepted.
@@ -125,7 +123,7 @@ pub trait Run {
 }
 
 impl Run for Command {
-    fn begin_with(&mut self, input: &[u8]) -> Result<Running> {
+    fn start_with(&mut self, input: &[u8]) -> Result<RunningCommand> {
         let name = format!("{:?} {:?}", self.get_program(), self.get_args().collect::<Vec<_>>());
         let mut stdin = tempfile::tempfile()?;
         let stderr = tempfile::tempfile()?;
@@ -143,20 +141,19 @@ impl Run for Command {
                 line.clear();
             }
         });
-        Ok(Running { name, child, lines, stderr })
+        Ok(RunningCommand { name, child, lines, stderr })
     }
 }
 
 /// A command that has been started. It is killed when this value is dropped.
-// RENAME RunningCommand
-pub struct Running {
+pub struct RunningCommand {
     name: String,
     child: Child,
     lines: Receiver<String>,
     stderr: std::fs::File,
 }
 
-impl Running {
+impl RunningCommand {
     /// Returns the process id.
     pub fn id(&self) -> u32 {
         self.child.id()
@@ -204,7 +201,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningCommand {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

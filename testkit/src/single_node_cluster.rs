@@ -10,8 +10,7 @@ use crate::node::{NODE_IP, Node, POD_GATEWAY};
 use crate::{Cluster, Netns, Run};
 
 /// A cluster with one node that runs pods, in a network namespace of its own.
-// RENAME SingleNodeCluster
-pub struct Island {
+pub struct SingleNodeCluster {
     node: Node,
     /// The control plane. The commands of its `direct` client run inside the namespace.
     pub cluster: Cluster,
@@ -19,7 +18,7 @@ pub struct Island {
     pub inside: Netns,
 }
 
-impl Island {
+impl SingleNodeCluster {
     /// The node's address, which exists only inside the namespace.
     pub const NODE_IP: &str = NODE_IP;
     /// The first three octets of the addresses that a test may give to LoadBalancer Services.

@@ -11,7 +11,7 @@ use towline_api::HubConfig;
 use towline_runtime::{files, yaml};
 
 use crate::cluster::scratch;
-use crate::{Http, Process, Run, Signal, Via, command, eventually, free_port, signal};
+use crate::{Http, KubeEnv, Process, Run, Signal, command, eventually, free_port, signal};
 
 /// Waits for a server to exit by itself, and returns its exit code.
 pub(crate) fn exit_code(process: &mut Process) -> Result<Option<i32>> {
@@ -148,8 +148,7 @@ impl Hub {
     }
 
     /// Returns `towline hub` with these arguments, for this hub's data directory and database.
-    // RENAME subcommand
-    pub fn beside(&self, arguments: &[&str]) -> Command {
+    pub fn subcommand(&self, arguments: &[&str]) -> Command {
         Self::command(&self.binary, self.dir.path(), self.database.as_deref(), arguments)
     }
 
@@ -239,9 +238,8 @@ impl Hub {
     }
 
     /// Returns a client with the kubeconfig that `towline kubeconfig` prints for these arguments.
-    // RENAME kube_env
-    pub fn via(&self, arguments: &str) -> Result<Via> {
-        Via::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)
+    pub fn kube_env(&self, arguments: &str) -> Result<KubeEnv> {
+        KubeEnv::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)
     }
 
     /// Starts an agent for the cluster in `kubeconfig`, and does not wait for it.

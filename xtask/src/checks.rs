@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Postgres, Provider, Valkey, is_root, programs};
+use towline_testkit::{OidcProvider, Postgres, Valkey, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
@@ -22,7 +22,7 @@ fn fetch_what_tests_need() -> Result<()> {
         debian::install_npm()?;
         programs::python()?;
         programs::oauth2_proxy()?;
-        Provider::folder()?;
+        OidcProvider::folder()?;
     }
     Ok(())
 }
@@ -86,13 +86,15 @@ pub(crate) fn lint() -> Result<()> {
         show(tool(python.join(program), arguments).args(PYTHON_SCRIPTS.split(' ')))?;
     }
     debian::install_npm()?;
-    let scripts = Provider::folder()?;
+    let scripts = OidcProvider::folder()?;
     for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {
         std::fs::create_dir_all(scripts.path().join("tests"))?;
         show(tool("cp", "-R").arg(from).arg(scripts.path().join(to)))?;
     }
     let style = "ci --colors=off --error-on-warnings --indent-style=space --line-width=100";
     let files = "browser.mjs chromium.mjs provider.mjs page tests";
-    show(Provider::tool(scripts.path(), "biome").args(style.split(' ').chain(files.split(' '))))?;
-    show(&mut Provider::tool(scripts.path(), "tsc"))
+    show(
+        OidcProvider::tool(scripts.path(), "biome").args(style.split(' ').chain(files.split(' '))),
+    )?;
+    show(&mut OidcProvider::tool(scripts.path(), "tsc"))
 }

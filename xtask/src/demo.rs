@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use towline_runtime::Signals;
-use towline_testkit::{Agent, Cluster, Hub, Run, Via, programs};
+use towline_testkit::{Agent, Cluster, Hub, KubeEnv, Run, programs};
 
 use crate::cargo::build_towline;
 
@@ -71,7 +71,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     let mut binding = Binding::create(&kubeconfig, &group)?;
     binding.outlives_demo = own.is_some();
     let mut agent = connect(&hub, &kubeconfig)?;
-    let via = hub.via(&format!("demo --group {group}"))?;
+    let via = hub.kube_env(&format!("demo --group {group}"))?;
     job(&hub, &mut agent, &via, &group)?;
 
     eprintln!(
@@ -114,7 +114,7 @@ fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     Ok(agent)
 }
 
-fn job(hub: &Hub, agent: &mut Agent, via: &Via, name: &str) -> Result<()> {
+fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
     towline_testkit::eventually("the binding holds", || {
         via.kubectl("auth can-i create configmaps").ok()
     })?;
@@ -129,7 +129,7 @@ fn job(hub: &Hub, agent: &mut Agent, via: &Via, name: &str) -> Result<()> {
         "wait configmap/{name} --for jsonpath={{.metadata.labels.state}}=ready --timeout 2m"
     );
     eprintln!("\n$ kubectl {wait} &");
-    let waiting = via.kubectl(&wait).begin()?;
+    let waiting = via.kubectl(&wait).start()?;
     hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
     eprintln!("\nKilling the agent with SIGKILL, under that wait, and starting another");
     agent.restart()?;

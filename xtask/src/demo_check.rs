@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use towline_testkit::{Cluster, Run, Signal, Via, signal};
+use towline_testkit::{Cluster, KubeEnv, Run, Signal, signal};
 
 use crate::cargo::build_towline;
 
@@ -27,10 +27,10 @@ fn run_demo(kubeconfig: Option<&Path>) -> Result<()> {
     let temp = tempfile::tempdir()?;
     let mut demo = Command::new(std::env::current_exe()?);
     demo.arg("demo").args(kubeconfig.iter().flat_map(|file| [Path::new("--kubeconfig"), file]));
-    let mut demo = demo.env("TMPDIR", temp.path()).begin()?;
+    let mut demo = demo.env("TMPDIR", temp.path()).start()?;
     let line = demo.line()?;
     let file = line.trim().strip_prefix("export KUBECONFIG=").with_context(|| line.clone())?;
-    let env = Via::new(&std::fs::read_to_string(file.trim_matches('\''))?)?;
+    let env = KubeEnv::new(&std::fs::read_to_string(file.trim_matches('\''))?)?;
     env.kubectl("get namespace default").ok()?;
 
     signal(demo.id(), Signal::INT)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use towline_api::link::{IDENTITY_HEADER, TARGET_HEADER};
+use towline_api::link::{IDENTITY_HEADER, IMPERSONATION_HEADER};
 use towline_api::{ExtraKey, Group, Identity, Impersonation, Status};
 
 /// When the cache holds this many callers, it is emptied.
@@ -78,7 +78,7 @@ impl CallerPolicy {
             )));
         }
         let target = headers
-            .get(TARGET_HEADER)
+            .get(IMPERSONATION_HEADER)
             .map(Impersonation::from_header)
             .transpose()
             .map_err(Status::bad_request)?;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use towline_api::v1::{Call, Need, StatusDetails};
+use towline_api::v1::{Call, RequiredAccess, StatusDetails};
 use towline_api::{Credential, HUB_SERVER_NAME, Status};
 use towline_oidc::UnverifiedToken;
 use towline_pki::Trust;
@@ -90,7 +90,7 @@ impl Client {
             .header(header::HOST, self.settings.url.authority())
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::USER_AGENT, web::USER_AGENT);
-        if route.need != Need::Nothing {
+        if route.need != RequiredAccess::Nothing {
             request = request.header(
                 header::AUTHORIZATION,
                 format!("Bearer {}", Box::pin(self.credential()).await?.expose()),

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::run::HANG_TIMEOUT;
 use crate::towline::exit_code;
-use crate::{Process, Signal, Via, eventually, free_port, signal};
+use crate::{KubeEnv, Process, Signal, eventually, free_port, signal};
 
 /// Nothing listens here. The edge makes its account's key before it first dials the CA.
 const ACME_DIRECTORY: &str = "https://127.0.0.1:1/directory";
@@ -22,7 +22,7 @@ pub struct Edge {
 
 impl Edge {
     /// Starts an edge that keeps its Secret in the namespace `ingress`.
-    pub fn start(binary: &Path, env: &Via) -> Result<Self> {
+    pub fn start(binary: &Path, env: &KubeEnv) -> Result<Self> {
         let port = free_port()?;
         let mut edge = env.command(binary);
         edge.args(["edge", "-n", "ingress", "--acme-directory", ACME_DIRECTORY]);
@@ -52,7 +52,7 @@ impl Edge {
 }
 
 /// Starts a balancer that keeps its ledger in the namespace `balancer`, and announces nothing.
-pub fn start_balancer(binary: &Path, env: &Via) -> Result<Process> {
+pub fn start_balancer(binary: &Path, env: &KubeEnv) -> Result<Process> {
     let mut balancer = env.command(binary);
     balancer.args("balancer -n balancer --no-announce --pool 192.0.2.10-192.0.2.19".split(' '));
     Ok(Process::start(&mut balancer, &env.home().join("balancer.log"))?)

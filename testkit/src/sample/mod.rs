@@ -12,7 +12,7 @@ use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
 use towline_runtime::yaml;
 
 pub use self::controllers::{Edge, start_balancer, stop};
-use crate::{Agent, Hub, Via, scratch};
+use crate::{Agent, Hub, KubeEnv, scratch};
 
 /// The name and value of the variable that holds the passphrase of `hub.backup`.
 pub const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of the sample");
@@ -82,14 +82,14 @@ impl Sample {
     }
 
     /// Returns a client that reaches the hub's running plane directly, with the stored CA and token.
-    pub fn plane_client(&self, hub: &Hub) -> Result<Via> {
+    pub fn plane_client(&self, hub: &Hub) -> Result<KubeEnv> {
         let port = fs::read_to_string(plane_folder(hub)?.join("port"))?;
         let ca = self.credential("/plane/ca")?;
         let cluster = KubeconfigCluster::new(format!("https://127.0.0.1:{port}"), Some(&ca));
         let user = KubeconfigUser::Token { token: self.credential("/plane/token")? };
         let mut kubeconfig = Kubeconfig::default();
         kubeconfig.add("dev", None, cluster, user);
-        Via::new(&yaml::write_for_kubectl(&kubeconfig))
+        KubeEnv::new(&yaml::write_for_kubectl(&kubeconfig))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Issuer, Run, Upstream};
+use towline_testkit::{FakeApiServer, Hub, Issuer, Run};
 
 use super::{median, paths, table_head, target, wrk};
 
@@ -21,8 +21,10 @@ fn grant(number: usize) -> Value {
 }
 
 pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
-    let upstream =
-        Upstream::start(&format!("location = {PATH} {{ return 200 '{}'; }}", "x".repeat(1024)))?;
+    let upstream = FakeApiServer::start(&format!(
+        "location = {PATH} {{ return 200 '{}'; }}",
+        "x".repeat(1024)
+    ))?;
     let issuer = Issuer::start()?;
     let hubs =
         [Hub::start(binary, &["--no-audit"])?, Hub::start(binary, &[])?, Hub::start(binary, &[])?];

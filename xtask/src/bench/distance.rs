@@ -4,17 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_testkit::{Hub, Upstream, Wire};
+use towline_testkit::{FakeApiServer, FaultProxy, Hub};
 
 use super::{median, paths, table_head, target, wrk};
 
 pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
-    let upstream = Upstream::start("")?;
+    let upstream = FakeApiServer::start("")?;
     table_head(&["round trip ms", "p50 ms", "bulk MB/s"]);
     let mut rates = Vec::new();
     for round_trip in [50, 200] {
         let hub = Hub::start(binary, &[])?;
-        let proxy = Wire::to(&[hub.port])?;
+        let proxy = FaultProxy::to(&[hub.port])?;
         proxy.set_delay(Duration::from_millis(round_trip / 2));
         let endpoint = paths::through(&hub, &upstream, &["--hub", &proxy.url()])?;
         let bulk = (0..rounds)

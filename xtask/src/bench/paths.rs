@@ -5,7 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use towline_testkit::{Hub, Nginx, Process, Run, Upstream, command, free_port, is_root, listening};
+use towline_testkit::{
+    FakeApiServer, Hub, Nginx, Process, Run, command, free_port, is_root, listening,
+};
 
 /// A URL for wrk to load, and the processes that carry its requests.
 pub(super) struct Endpoint {
@@ -19,7 +21,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(name: &'static str, url: String, roots: Vec<u32>, alive: impl Any) -> Self {
-        Self { name, url, token: Upstream::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
+        Self { name, url, token: FakeApiServer::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
     }
 
     /// Returns the ids of those processes and of their descendants.
@@ -60,12 +62,12 @@ fn https(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
 }
 
-pub(super) fn direct(upstream: &Upstream) -> Endpoint {
+pub(super) fn direct(upstream: &FakeApiServer) -> Endpoint {
     Endpoint::new("direct", https(upstream.nginx.port), Vec::new(), ())
 }
 
 /// Starts `kubectl proxy`, which serves plain HTTP, as it does in real use.
-pub(super) fn kubectl_proxy(upstream: &Upstream) -> Result<Endpoint> {
+pub(super) fn kubectl_proxy(upstream: &FakeApiServer) -> Result<Endpoint> {
     let port = free_port()?;
     let mut process = Process::start(
         &mut upstream.direct.kubectl(&format!("proxy --port {port}")),
@@ -82,7 +84,7 @@ pub(super) fn kubectl_proxy(upstream: &Upstream) -> Result<Endpoint> {
 
 /// Starts two nginx in a row. All three legs use TLS and reuse connections, and responses are streamed as
 /// in a tunnel.
-pub(super) fn two_nginx(upstream: &Upstream) -> Result<Endpoint> {
+pub(super) fn two_nginx(upstream: &FakeApiServer) -> Result<Endpoint> {
     let before = |port: u16| {
         let http = format!(
             "upstream next {{ server 127.0.0.1:{port}; keepalive 256; keepalive_requests 100000000; }}"
@@ -102,7 +104,7 @@ pub(super) fn two_nginx(upstream: &Upstream) -> Result<Endpoint> {
 }
 
 /// Starts `ssh -R`. The caller's own TLS passes through, so no process on the path reads a request.
-pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Endpoint> {
+pub(super) fn reverse_ssh(upstream: &FakeApiServer) -> Result<Endpoint> {
     let dir = tempfile::tempdir()?;
     let ssh_port = free_port()?;
     let port = free_port()?;
@@ -143,13 +145,13 @@ pub(super) fn reverse_ssh(upstream: &Upstream) -> Result<Endpoint> {
 }
 
 /// Starts a hub and an agent, which is the endpoint's last process. Keep the hub while the endpoint is used.
-pub(super) fn towline(binary: &Path, upstream: &Upstream) -> Result<(Endpoint, Hub)> {
+pub(super) fn towline(binary: &Path, upstream: &FakeApiServer) -> Result<(Endpoint, Hub)> {
     let hub = Hub::start(binary, &[])?;
     Ok((through(&hub, upstream, &[])?, hub))
 }
 
 /// Starts an agent with these flags, and returns the endpoint through `hub` and that agent.
-pub(super) fn through(hub: &Hub, upstream: &Upstream, flags: &[&str]) -> Result<Endpoint> {
+pub(super) fn through(hub: &Hub, upstream: &FakeApiServer, flags: &[&str]) -> Result<Endpoint> {
     let agent = hub.connect(
         "bench",
         &upstream.direct.kubeconfig(),
@@ -157,5 +159,5 @@ pub(super) fn through(hub: &Hub, upstream: &Upstream, flags: &[&str]) -> Result<
     )?;
     let url = format!("{}/clusters/bench", https(hub.port));
     let endpoint = Endpoint::new("towline", url, vec![hub.process.id(), agent.process.id()], agent);
-    Ok(Endpoint { token: hub.via("bench")?.token()?, ..endpoint })
+    Ok(Endpoint { token: hub.kube_env("bench")?.token()?, ..endpoint })
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use towline_testkit::{BarePlane, Hub, Run, scratch};
+use towline_testkit::{ControlPlane, Hub, Run, scratch};
 
 use super::{median, table_head, target};
 
@@ -19,7 +19,7 @@ fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 /// Returns the seconds until `/readyz` passes, first with no data and then with the first start's data.
 fn bare(runtime: &tokio::runtime::Runtime) -> Result<[f64; 2]> {
     let dir = scratch("bare")?;
-    let plane = BarePlane::new(dir.path(), "cluster.local", None)?;
+    let plane = ControlPlane::new(dir.path(), "cluster.local", None)?;
     let first = timed(|| runtime.block_on(plane.serve()))?;
     plane.kill();
     Ok([first, timed(|| runtime.block_on(plane.serve()))?])

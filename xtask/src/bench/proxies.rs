@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_testkit::Upstream;
+use towline_testkit::FakeApiServer;
 
 use super::paths::{self, Endpoint};
 use super::{median, resident_mib, table_head, target, wrk};
@@ -46,7 +46,7 @@ fn medians(rounds: &[Figures]) -> Figures {
 }
 
 pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
-    let upstream = Upstream::start("")?;
+    let upstream = FakeApiServer::start("")?;
     let (tunnel, _hub) = paths::towline(binary, &upstream)?;
     let agent = tunnel.processes()?.split_off(1);
     let endpoints = [

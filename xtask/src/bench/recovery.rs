@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use towline_testkit::{Hub, Postgres, Upstream, Wire, eventually};
+use towline_testkit::{FakeApiServer, FaultProxy, Hub, Postgres, eventually};
 
 use super::{median, paths, table_head, target, wrk};
 
@@ -55,7 +55,7 @@ fn revocation(at: &Hub, elsewhere: &Hub) -> Result<Duration> {
 }
 
 pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
-    let upstream = Upstream::start("")?;
+    let upstream = FakeApiServer::start("")?;
     let server = Postgres::start()?;
     let database = server.database()?;
     let mut holder = Hub::replica(binary, &database, ONE_THREAD)?;
@@ -70,7 +70,7 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
         println!("| {name} | {:.3} | {:.0} | {bulk:.0} |", serial.p50_ms, concurrent.per_second);
     }
 
-    let proxy = Wire::to(&[holder.port, other.port])?;
+    let proxy = FaultProxy::to(&[holder.port, other.port])?;
     let mut agent = holder.connect(
         "faults",
         &upstream.direct.kubeconfig(),

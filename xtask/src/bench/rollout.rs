@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use towline_testkit::{Run, Site, Via};
+use towline_testkit::{KubeEnv, PrivateCluster, Run};
 
 use super::{median, table_head, target};
 
 /// Returns the milliseconds that `rollout status` takes right after the apply, and again after the rollout.
-fn measure(env: &Via, direct: &Via) -> Result<[f64; 2]> {
-    env.kubectl("apply -f -").run_with(Site::deployment())?.ok()?;
+fn measure(env: &KubeEnv, direct: &KubeEnv) -> Result<[f64; 2]> {
+    env.kubectl("apply -f -").run_with(PrivateCluster::deployment())?.ok()?;
     let timed = || {
         let start = Instant::now();
         env.kubectl("rollout status deployment/web --timeout 5s").ok()?;
@@ -24,13 +24,13 @@ fn measure(env: &Via, direct: &Via) -> Result<[f64; 2]> {
 }
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
-    let site = Site::start(binary)?;
-    let endpoints = [&site.island.cluster.direct, &site.tunnelled];
+    let site = PrivateCluster::start(binary)?;
+    let endpoints = [&site.single_node.cluster.direct, &site.tunnelled];
     let mut samples = [Vec::new(), Vec::new()];
     // Starting pods takes far longer, and varies far more, than what is measured, so there are more rounds.
     for round in 0..=usize::from(rounds) * 4 {
         for index in [round % 2, 1 - round % 2] {
-            let times = measure(endpoints[index], &site.island.cluster.direct)?;
+            let times = measure(endpoints[index], &site.single_node.cluster.direct)?;
             // The first round fills kubectl's caches.
             samples[index].extend((round > 0).then_some(times));
         }

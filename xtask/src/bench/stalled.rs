@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_testkit::Upstream;
+use towline_testkit::FakeApiServer;
 
 use super::{paths, resident_mib, table_head, wrk};
 
 pub(super) fn run(binary: &Path, duration: Duration) -> Result<()> {
-    let upstream = Upstream::start("")?;
+    let upstream = FakeApiServer::start("")?;
     let (endpoint, hub) = paths::towline(binary, &upstream)?;
     let http = hub.admin_http()?;
     let processes = endpoint.processes()?;

@@ -108,7 +108,7 @@ impl Fixture<'_> {
         let manifest: String =
             (0..MANY).map(|number| format!("{}\n", pod(number, "True"))).collect();
         let waiting =
-            self.wait(1, "-f - --for condition=Ready=False").begin_with(manifest.as_bytes())?;
+            self.wait(1, "-f - --for condition=Ready=False").start_with(manifest.as_bytes())?;
         eventually("it has seen them", || {
             (waiting.stderr()?.lines().count() == MANY).then_some(()).context("it has not")
         })?;
@@ -118,7 +118,7 @@ impl Fixture<'_> {
 
     /// Returns towline's peak memory in MiB, from its start until every pod has been deleted.
     fn peak_for_all(&self) -> Result<f64> {
-        let waiting = self.wait(1, "--for no-running-pods").begin()?;
+        let waiting = self.wait(1, "--for no-running-pods").start()?;
         eventually("it has seen them", || {
             waiting.stderr()?.find(&format!("{ALL} running")).context("it has not")
         })?;

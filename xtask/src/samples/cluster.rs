@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_testkit::sample::{self, Edge, Sample, start_balancer};
-use towline_testkit::{Hub, Run, Via, command};
+use towline_testkit::{Hub, KubeEnv, Run, command};
 
 use super::{input, record};
 
@@ -33,7 +33,7 @@ const INSTALLATIONS: [(&str, &str); 4] = [
 ];
 
 /// Writes `chart` and `cluster.json`.
-pub(super) fn fill(binary: &Path, hub: &Hub, plane: &Via, sample: &Sample) -> Result<()> {
+pub(super) fn fill(binary: &Path, hub: &Hub, plane: &KubeEnv, sample: &Sample) -> Result<()> {
     let history = apply_chart(binary, plane, sample)?;
     install_parts(binary, hub, plane)?;
     let challenge = run_edge(binary, plane)?;
@@ -44,7 +44,7 @@ pub(super) fn fill(binary: &Path, hub: &Hub, plane: &Via, sample: &Sample) -> Re
 }
 
 /// Makes two revisions of the addon `web`, and returns its history.
-fn apply_chart(binary: &Path, plane: &Via, sample: &Sample) -> Result<Value> {
+fn apply_chart(binary: &Path, plane: &KubeEnv, sample: &Sample) -> Result<Value> {
     command("cp").arg("-R").arg(input("chart")?).arg(sample.file("chart")).ok()?;
     for word in ["first", "second"] {
         let apply = format!("addon apply web -n web --set word={word} --set extra={word} -f");
@@ -55,7 +55,7 @@ fn apply_chart(binary: &Path, plane: &Via, sample: &Sample) -> Result<Value> {
 
 /// Installs each component. With no node, an installation fails while it waits for its pods, but it has
 /// stored its options by then.
-fn install_parts(binary: &Path, hub: &Hub, plane: &Via) -> Result<()> {
+fn install_parts(binary: &Path, hub: &Hub, plane: &KubeEnv) -> Result<()> {
     let join = hub.add("shop-eu")?;
     for (part, options) in INSTALLATIONS {
         let arguments = format!("install {part} --timeout 5s {POD_OPTIONS} {options}");
@@ -71,7 +71,7 @@ fn install_parts(binary: &Path, hub: &Hub, plane: &Via) -> Result<()> {
 
 /// Lets the namespace `shop` claim a host, and then adds that host to an older Ingress. Returns the edge's
 /// answer to an ACME challenge.
-fn run_edge(binary: &Path, plane: &Via) -> Result<String> {
+fn run_edge(binary: &Path, plane: &KubeEnv) -> Result<String> {
     let mut edge = Edge::start(binary, plane)?;
     edge.get("shop.test", "/", 301)?;
     let patch = json!([{"op": "replace", "path": "/spec/rules/0/host", "value": "shop.test"}]);
@@ -84,7 +84,7 @@ fn run_edge(binary: &Path, plane: &Via) -> Result<String> {
 }
 
 /// Three Services get addresses, and the first is deleted. So the first free address is below those in the ledger.
-fn run_balancer(binary: &Path, plane: &Via) -> Result<()> {
+fn run_balancer(binary: &Path, plane: &KubeEnv) -> Result<()> {
     let mut balancer = start_balancer(binary, plane)?;
     for name in ["first", "second", "third"] {
         plane.kubectl(&format!("create -n shop service loadbalancer {name} --tcp 80")).ok()?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::sample::{self, Sample};
-use towline_testkit::{Hub, Run, Via};
+use towline_testkit::{Hub, KubeEnv, Run};
 
 use super::input;
 
@@ -16,7 +16,7 @@ pub(super) const FLAGS: &[&str] = &["--agent-cert-ttl=365d", "--plane-cert-ttl=3
 /// Starts a hub and rotates its CA once, so that `ca.key` holds an earlier CA too.
 pub(super) fn start(binary: &Path) -> Result<Hub> {
     let mut hub = Hub::start_on(binary, 8443, FLAGS)?;
-    hub.beside(&["rotate-ca"]).ok()?;
+    hub.subcommand(&["rotate-ca"]).ok()?;
     restart(&mut hub)?;
     Ok(hub)
 }
@@ -30,7 +30,7 @@ pub(super) fn restart(hub: &mut Hub) -> Result<()> {
 /// Adds the objects, the plane `dev`, the clusters `prod` and `spare` and the tokens, and writes `credentials.json`.
 pub(super) fn fill(hub: &Hub, sample: &Sample) -> Result<()> {
     hub.cli("apply --wait -f").arg(input("hub.yaml")?).ok()?;
-    let plane = hub.via("dev --ttl never")?;
+    let plane = hub.kube_env("dev --ttl never")?;
     plane.kubectl("create -f").arg(input("cluster.yaml")?).ok()?;
 
     hub.add("prod --label env=prod --label region=eu")?;
@@ -56,7 +56,7 @@ pub(super) fn fill(hub: &Hub, sample: &Sample) -> Result<()> {
 }
 
 /// Enrols the plane a second time, as the cluster `prod` with an agent of its own, which gets the Addons.
-pub(super) fn roll_out_addons(hub: &Hub, plane: &Via, sample: &Sample) -> Result<()> {
+pub(super) fn roll_out_addons(hub: &Hub, plane: &KubeEnv, sample: &Sample) -> Result<()> {
     let join = hub.cli("cluster token prod").ok()?;
     let variables = [("TOWLINE_JOIN", join.trim().as_ref())];
     let mut agent = hub.agent(&plane.kubeconfig(), &variables, &[])?;

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use towline_testkit::sample::{self, PASSPHRASE, Sample};
-use towline_testkit::{Hub, Postgres, Run, Via, free_port, is_root, programs, scratch};
+use towline_testkit::{Hub, KubeEnv, Postgres, Run, free_port, is_root, programs, scratch};
 
 use crate::cargo::{root, show, tool};
 use crate::debian;
@@ -61,7 +61,7 @@ fn write(binary: &Path, sample: &Sample) -> Result<()> {
     hub.cli("plane hibernate dev").ok()?;
 
     hub::restart(&mut hub)?;
-    hub.beside(&["backup"]).arg(sample.file("hub.backup")).envs([PASSPHRASE]).ok()?;
+    hub.subcommand(&["backup"]).arg(sample.file("hub.backup")).envs([PASSPHRASE]).ok()?;
     sample.write_json("backup.json", &record::lasting_state(&hub)?)?;
 
     hub.cli("plane wake dev").ok()?;
@@ -76,7 +76,7 @@ fn write(binary: &Path, sample: &Sample) -> Result<()> {
 
 /// Moves the hub to PostgreSQL by restoring its backup, and then adds what a backup lacks: reports and
 /// audit events.
-fn write_postgres(binary: &Path, plane: &Via, sample: &Sample) -> Result<()> {
+fn write_postgres(binary: &Path, plane: &KubeEnv, sample: &Sample) -> Result<()> {
     let postgres = Postgres::start()?;
     let database = postgres.database()?;
     let dir = scratch("hub")?;

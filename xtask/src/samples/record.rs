@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use towline_testkit::{Hub, Run, Via};
+use towline_testkit::{Hub, KubeEnv, Run};
 
 /// The fields that hold sentences for people, which a later release may word differently.
 const PROSE_FIELDS: [&str; 3] = ["message", "lastError", "problem"];
@@ -61,7 +61,7 @@ pub(super) fn whole_state(hub: &Hub) -> Result<Value> {
 }
 
 /// Returns the UID and content of the sample's objects, keyed by the kubectl command that lists them.
-pub(super) fn objects(plane: &Via) -> Result<Value> {
+pub(super) fn objects(plane: &KubeEnv) -> Result<Value> {
     let mut objects = Map::new();
     for namespace in ["shop", "web", "banner", "catalog"] {
         let arguments = format!("get -n {namespace} configmaps,secrets,services,deployments,jobs");

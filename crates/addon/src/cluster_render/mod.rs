@@ -36,8 +36,7 @@ impl<F: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure>> Ren
 /// An addon's sources, ready to be rendered for a cluster.
 pub struct ClusterRender<R> {
     /// The files, values, patches and facts to render.
-    // RENAME input
-    pub recipe: RenderInput,
+    pub input: RenderInput,
     /// The cause of the apply, which the release records.
     pub trigger: Trigger,
     /// The [`Renderer`] that runs each step of the render.
@@ -112,7 +111,7 @@ impl<R: Renderer> ClusterRender<R> {
     ) -> Result<Release, Error> {
         let installed_as = |revision| Some(HelmTarget { server: proxy.url.clone(), revision });
         let first = ChartRevision { number: 1, is_upgrade: false };
-        let mut input = RenderInput { helm_target: installed_as(first), ..self.recipe.clone() };
+        let mut input = RenderInput { helm_target: installed_as(first), ..self.input.clone() };
         let crds = (self.renderer)(&input, RenderStep::Crds).await?;
         input.crds = crds.into_iter().map(|manifest| manifest.value).collect();
         proxy.defined.replace(resources_of_crds(&input.crds));
@@ -176,8 +175,8 @@ impl<R: Renderer> ClusterRender<R> {
         addon: &Addon,
         record: &InventoryRecord,
     ) -> Result<Release, Error> {
-        if !self.recipe.has_chart() {
-            return self.release(&self.recipe, api.emit).await;
+        if !self.input.has_chart() {
+            return self.release(&self.input, api.emit).await;
         }
         let proxy = ReadOnlyProxy::open(api).await?;
         tokio::select! {

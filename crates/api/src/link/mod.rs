@@ -24,8 +24,7 @@ pub const STREAM_HEADER: HeaderName = HeaderName::from_static("towline-stream");
 /// Carries the caller's [`Identity`](crate::Identity), on every Kubernetes request.
 pub const IDENTITY_HEADER: HeaderName = HeaderName::from_static("towline-identity");
 /// Carries the [`Impersonation`](crate::Impersonation) that `kubectl --as` asks for.
-// RENAME IMPERSONATION_HEADER
-pub const TARGET_HEADER: HeaderName = HeaderName::from_static("towline-as");
+pub const IMPERSONATION_HEADER: HeaderName = HeaderName::from_static("towline-as");
 /// Carries the caller's original method, on an extended CONNECT.
 pub const METHOD_HEADER: HeaderName = HeaderName::from_static("towline-method");
 /// Marks the response to an extended CONNECT if the API server answered 101, which HTTP/2 cannot carry.

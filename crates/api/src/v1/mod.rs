@@ -30,7 +30,7 @@ pub use self::openapi::openapi;
 pub use self::planes::{
     NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest, WatchPlane, WorkerBootstrap,
 };
-pub use self::routes::{Call, Need, PREFIX, Route};
+pub use self::routes::{Call, PREFIX, RequiredAccess, Route};
 pub use crate::objects::kinds::addon::{ClusterRollout, Rollout};
 pub use crate::objects::kinds::grant::{ClaimMismatch, Role, WITHHELD_CLAIM_ADVICE};
 pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Phase, PlaneStatus, Step};

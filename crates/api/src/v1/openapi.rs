@@ -5,7 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::routes::{Describe, ROUTES};
-use super::{Need, PREFIX, Route, StatusDetails};
+use super::{PREFIX, RequiredAccess, Route, StatusDetails};
 use crate::Version;
 use crate::schema::unwrap_descriptions;
 
@@ -35,11 +35,11 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         "operationId": format!("{:?}", route.call),
         "summary": route.summary,
         "description": match route.need {
-            Need::Nothing => "It needs no credential.".to_owned(),
-            Need::Credential => "It needs a credential, and no role.".to_owned(),
-            Need::Role(role) => format!("It needs the {role} role."),
+            RequiredAccess::Nothing => "It needs no credential.".to_owned(),
+            RequiredAccess::Credential => "It needs a credential, and no role.".to_owned(),
+            RequiredAccess::Role(role) => format!("It needs the {role} role."),
         },
-        "security": if route.need == Need::Nothing { json!([]) } else { json!([{"bearer": []}]) },
+        "security": if route.need == RequiredAccess::Nothing { json!([]) } else { json!([{"bearer": []}]) },
         "parameters": parameters.collect::<Vec<_>>(),
         "responses": {
             route.success.as_str(): {"description": "Done", "content": content(route.response)},

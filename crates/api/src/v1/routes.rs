@@ -21,8 +21,7 @@ pub const PREFIX: &str = "/towline/v1/";
 
 /// What a caller must have to use a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME RequiredAccess
-pub enum Need {
+pub enum RequiredAccess {
     /// The route is open to anyone.
     Nothing,
     /// Any valid credential will do. The route's handler may check more.
@@ -31,8 +30,8 @@ pub enum Need {
     Role(Role),
 }
 
-const VIEWER: Need = Need::Role(Role::Viewer);
-const ADMINISTRATOR: Need = Need::Role(Role::Administrator);
+const VIEWER: RequiredAccess = RequiredAccess::Role(Role::Viewer);
+const ADMINISTRATOR: RequiredAccess = RequiredAccess::Role(Role::Administrator);
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -46,7 +45,7 @@ pub struct Route {
     /// The path under [`PREFIX`]. A segment in braces is a parameter.
     pub path: &'static str,
     /// What the caller must have.
-    pub need: Need,
+    pub need: RequiredAccess,
     /// The status code of a successful response.
     pub success: StatusCode,
     pub(super) summary: &'static str,
@@ -82,21 +81,21 @@ macro_rules! routes {
 }
 
 routes! {
-    OpenApi: GET "openapi.json" -> OK Value, Need::Nothing, "This document";
-    Schema: GET "schemas/{kind}" -> OK Value, Need::Nothing, "The JSON Schema of a kind, such as grant.json";
-    Issuers: GET "issuers" -> OK Vec<PublicIssuer>, Need::Nothing, "Where to get an ID token";
-    Hub: GET "hub" -> OK HubInfo, Need::Credential, "The hub's URL, version and CAs";
-    Whoami: GET "self" -> OK Caller, Need::Credential, "Who the caller is, and what it reaches";
-    Logout: DELETE "self" -> OK Token, Need::Credential, "End the caller's own session";
-    Explain: POST "explain" (ExplainRequest) -> OK Explanation, Need::Credential, "Which grants match, and which claims fail";
-    Exchange: POST "sessions" (NewSession) -> CREATED IssuedToken, Need::Credential, "Exchange an ID token for a session, or a session for a narrower one";
+    OpenApi: GET "openapi.json" -> OK Value, RequiredAccess::Nothing, "This document";
+    Schema: GET "schemas/{kind}" -> OK Value, RequiredAccess::Nothing, "The JSON Schema of a kind, such as grant.json";
+    Issuers: GET "issuers" -> OK Vec<PublicIssuer>, RequiredAccess::Nothing, "Where to get an ID token";
+    Hub: GET "hub" -> OK HubInfo, RequiredAccess::Credential, "The hub's URL, version and CAs";
+    Whoami: GET "self" -> OK Caller, RequiredAccess::Credential, "Who the caller is, and what it reaches";
+    Logout: DELETE "self" -> OK Token, RequiredAccess::Credential, "End the caller's own session";
+    Explain: POST "explain" (ExplainRequest) -> OK Explanation, RequiredAccess::Credential, "Which grants match, and which claims fail";
+    Exchange: POST "sessions" (NewSession) -> CREATED IssuedToken, RequiredAccess::Credential, "Exchange an ID token for a session, or a session for a narrower one";
     Clusters: GET "clusters" -> OK Vec<Cluster>, VIEWER, "List the clusters";
     AddCluster: POST "clusters" (NewCluster) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Add a cluster";
     Cluster: GET "clusters/{name}" -> OK Cluster, VIEWER, "One cluster";
     RemoveCluster: DELETE "clusters/{name}" -> OK Cluster, ADMINISTRATOR, "Remove a cluster";
     Relabel: POST "clusters/{name}/labels" (RelabelRequest) -> OK Cluster, ADMINISTRATOR, "Set and remove a cluster's labels";
     JoinToken: POST "clusters/{name}/join-tokens" (NewJoinToken) -> CREATED IssuedJoinToken, ADMINISTRATOR, "Make a join token";
-    Probe: POST "clusters/{name}/probe" (ProbeRequest) -> OK Cluster, Need::Credential, "Pass a request through a cluster that the caller reaches or may view";
+    Probe: POST "clusters/{name}/probe" (ProbeRequest) -> OK Cluster, RequiredAccess::Credential, "Pass a request through a cluster that the caller reaches or may view";
     Tokens: GET "tokens" -> OK Vec<Token>, VIEWER, "List hub tokens and live sessions";
     CreateToken: POST "tokens" (NewToken) -> CREATED IssuedToken, ADMINISTRATOR, "Make a hub token";
     RevokeToken: DELETE "tokens/{id}" -> OK Token, ADMINISTRATOR, "Revoke a hub token or a session";
@@ -105,16 +104,16 @@ routes! {
     Apply: POST "apply" (ApplyRequest) -> OK ChangeSet, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
     Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
-    Planes: GET "planes" -> OK Vec<PlaneStatus>, Need::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
-    CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, Need::Credential, "Begin to create a plane, as an administrator or under a grant";
-    Plane: GET "planes/{name}" -> OK PlaneStatus, Need::Credential, "One plane";
-    WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK PlaneStatus, Need::Credential, "One plane, once it has changed";
-    OrderPlane: POST "planes/{name}/orders" (PlaneAction) -> ACCEPTED PlaneStatus, Need::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
-    PlaneBackups: GET "planes/{name}/backups" -> OK Vec<PlaneBackup>, Need::Credential, "List a plane's backups, which outlast it";
-    RestorePlane: POST "planes/{name}/restore" (RestoreRequest) -> ACCEPTED PlaneStatus, Need::Credential, "Check a backup, and begin to restore it";
-    AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED WorkerBootstrap, Need::Credential, "Get what a node needs to join a plane";
-    RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK PlaneStatus, Need::Credential, "Revoke a worker, and delete its Node";
-    ReportExtension: POST "extensions/{name}/report" (ExtensionReport) -> OK Vec<ExtensionOrder>, Need::Credential, "Report an extension's health and progress, and get its orders";
+    Planes: GET "planes" -> OK Vec<PlaneStatus>, RequiredAccess::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
+    CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to create a plane, as an administrator or under a grant";
+    Plane: GET "planes/{name}" -> OK PlaneStatus, RequiredAccess::Credential, "One plane";
+    WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK PlaneStatus, RequiredAccess::Credential, "One plane, once it has changed";
+    OrderPlane: POST "planes/{name}/orders" (PlaneAction) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
+    PlaneBackups: GET "planes/{name}/backups" -> OK Vec<PlaneBackup>, RequiredAccess::Credential, "List a plane's backups, which outlast it";
+    RestorePlane: POST "planes/{name}/restore" (RestoreRequest) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Check a backup, and begin to restore it";
+    AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED WorkerBootstrap, RequiredAccess::Credential, "Get what a node needs to join a plane";
+    RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK PlaneStatus, RequiredAccess::Credential, "Revoke a worker, and delete its Node";
+    ReportExtension: POST "extensions/{name}/report" (ExtensionReport) -> OK Vec<ExtensionOrder>, RequiredAccess::Credential, "Report an extension's health and progress, and get its orders";
 }
 
 impl Call {
@@ -187,7 +186,7 @@ pub struct PageRoute {
     /// The path under [`PAGE_PREFIX`].
     pub path: &'static str,
     /// What the cookie's user must have.
-    pub need: Need,
+    pub need: RequiredAccess,
 }
 
 macro_rules! page_routes {
@@ -206,17 +205,17 @@ macro_rules! page_routes {
 
 page_routes! {
     /// Gives a [`SessionView`](super::page::SessionView).
-    Session: GET "session", Need::Nothing;
+    Session: GET "session", RequiredAccess::Nothing;
     /// Takes a [`TokenLogin`](super::page::TokenLogin), and sets the cookie.
-    LogIn: POST "session", Need::Nothing;
+    LogIn: POST "session", RequiredAccess::Nothing;
     /// Clears the cookie, and ends its session.
-    LogOut: DELETE "session", Need::Nothing;
+    LogOut: DELETE "session", RequiredAccess::Nothing;
     /// Gives the URL at which the browser logs in to an Issuer.
-    StartLogin: POST "login", Need::Nothing;
+    StartLogin: POST "login", RequiredAccess::Nothing;
     /// Takes the Issuer's redirect, and sets the cookie.
-    FinishLogin: GET "callback", Need::Nothing;
+    FinishLogin: GET "callback", RequiredAccess::Nothing;
     /// Gives a [`ClustersView`](super::page::ClustersView).
-    Clusters: GET "clusters", Need::Credential;
+    Clusters: GET "clusters", RequiredAccess::Credential;
     /// Gives an [`AddonsView`](super::page::AddonsView).
     Addons: GET "addons", VIEWER;
     /// Gives a [`PlanesView`](super::page::PlanesView).
@@ -225,7 +224,7 @@ page_routes! {
     Audit: POST "audit", VIEWER;
     /// Takes a [`KubeconfigRequest`](super::page::KubeconfigRequest), and gives a
     /// [`KubeconfigView`](super::page::KubeconfigView).
-    Kubeconfig: POST "kubeconfig", Need::Credential;
+    Kubeconfig: POST "kubeconfig", RequiredAccess::Credential;
 }
 
 impl PageCall {

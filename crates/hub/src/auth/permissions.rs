@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use tokio_util::sync::CancellationToken;
 use towline_api::objects::PlaneQuota;
-use towline_api::v1::{Actor, Need, ReachableCluster, Role};
+use towline_api::v1::{Actor, ReachableCluster, RequiredAccess, Role};
 use towline_api::{ClusterId, Group, Identity, ObjectName, Status, User};
 
 use super::policy::Grant;
@@ -32,9 +32,9 @@ pub(crate) struct Permissions {
 }
 
 impl Permissions {
-    pub(crate) fn check_role(&self, need: Need) -> Result<(), Status> {
+    pub(crate) fn check_role(&self, need: RequiredAccess) -> Result<(), Status> {
         match need {
-            Need::Role(role) if self.role < Some(role) => {
+            RequiredAccess::Role(role) if self.role < Some(role) => {
                 let has =
                     self.role.map_or("none".to_owned(), |role| format!("only that of {role}"));
                 let user = &self.identity.user;

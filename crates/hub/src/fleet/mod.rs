@@ -167,7 +167,8 @@ impl Fleet {
         let due = |cluster: Arc<Cluster>| Some((cluster.last_seen_to_store(slack)?, cluster));
         let due: Vec<_> = self.all().iter().cloned().filter_map(due).collect();
         for batch in due.chunks(1000) {
-            let rows = Vec::from_iter(batch.iter().map(|(seen, cluster)| (cluster.record.id, *seen)));
+            let rows =
+                Vec::from_iter(batch.iter().map(|(seen, cluster)| (cluster.record.id, *seen)));
             if store_call(store.mark_seen(&rows)).await.is_err() {
                 return;
             }

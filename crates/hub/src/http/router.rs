@@ -7,7 +7,7 @@ use http::header::{self, HeaderValue};
 use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use towline_api::link::{CONNECT_PATH, REQUEST_ID_HEADER};
-use towline_api::v1::{Need, PREFIX, Role};
+use towline_api::v1::{PREFIX, RequiredAccess, Role};
 use towline_api::{RequestId, Status, link::path_test, printable};
 
 use super::api::{authorise, serve_api};
@@ -42,9 +42,11 @@ async fn route_to_hub(
 ) -> Result<Response<Body>, Status> {
     match request.uri().path() {
         "/towline/readyz" => readiness(hub).map(|response| response.map(whole)),
-        "/towline/metrics" => authorise(hub, request.headers(), Need::Role(Role::Viewer), entry)
-            .await
-            .map(|_| scrape(hub).map(whole)),
+        "/towline/metrics" => {
+            authorise(hub, request.headers(), RequiredAccess::Role(Role::Viewer), entry)
+                .await
+                .map(|_| scrape(hub).map(whole))
+        }
         CONNECT_PATH => {
             connect::accept(hub, peer, request).await.map(|head| head.map(|()| whole("")))
         }

@@ -16,7 +16,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use towline_api::headers::scrub_request;
-use towline_api::link::{IDENTITY_HEADER, REQUEST_ID_HEADER, StreamType, TARGET_HEADER};
+use towline_api::link::{IDENTITY_HEADER, IMPERSONATION_HEADER, REQUEST_ID_HEADER, StreamType};
 use towline_api::request::Upgrade;
 use towline_api::{Impersonation, Period, RequestId, Status};
 
@@ -95,7 +95,7 @@ impl Relay {
         add_forwarded_for(&mut headers, peer);
         headers.insert(IDENTITY_HEADER, admitted.access.identity.clone());
         headers.insert(REQUEST_ID_HEADER, id_header.clone());
-        headers.extend(target.map(|target| (TARGET_HEADER, target.to_header())));
+        headers.extend(target.map(|target| (IMPERSONATION_HEADER, target.to_header())));
         let mut head = stream_head(StreamType::Kubernetes, admitted.path.clone(), headers);
         *head.method_mut() = parts.method;
 

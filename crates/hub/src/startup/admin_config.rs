@@ -60,7 +60,11 @@ pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
             };
             let old = hub.certificates.authority();
             if new.trusted() == old.trusted() {
-                return if is_config_stale { write_admin_config(hub, storage).await } else { Ok(()) };
+                return if is_config_stale {
+                    write_admin_config(hub, storage).await
+                } else {
+                    Ok(())
+                };
             }
             if new.first() != old.first() {
                 return Err(Failure::failed("the stored CA is now another hub's"));

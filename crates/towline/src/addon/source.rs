@@ -186,7 +186,7 @@ impl LoadedSource {
             ));
         }
         let recipe = self.into_render_input(addon.name.clone(), namespace, found.facts)?;
-        Ok((addon, ClusterRender { recipe, trigger: Trigger::Apply, renderer: render_here }))
+        Ok((addon, ClusterRender { input: recipe, trigger: Trigger::Apply, renderer: render_here }))
     }
 }
 

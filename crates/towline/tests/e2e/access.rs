@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Agent, Http, Hub, Issuer, Output, Run, Via, command};
+use towline_testkit::{Agent, Http, Hub, Issuer, KubeEnv, Output, Run, command};
 
 use crate::{World, assert_says, binary};
 
@@ -90,12 +90,12 @@ impl Ci {
     }
 
     /// What `towline kubeconfig` prints for the holder of `token`.
-    pub(crate) fn via(&self, token: &str) -> Result<Via> {
-        Via::new(&holding(&self.hub, token, "kubeconfig").ok()?)
+    pub(crate) fn via(&self, token: &str) -> Result<KubeEnv> {
+        KubeEnv::new(&holding(&self.hub, token, "kubeconfig").ok()?)
     }
 }
 
 /// The hub token in a kubeconfig, without its cluster.
-pub(crate) fn bare_token(via: &Via) -> Result<String> {
+pub(crate) fn bare_token(via: &KubeEnv) -> Result<String> {
     Ok(via.token()?.split_once(':').context("it names no cluster")?.1.to_owned())
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
-    Cluster, Hub, Process, Run, Signal, Via, command, eventually, free_port, listening, signal,
+    Cluster, Hub, KubeEnv, Process, Run, Signal, command, eventually, free_port, listening, signal,
 };
 
 use crate::{World, assert_says, binary, namespace};
@@ -46,7 +46,7 @@ fn the_hubs_url_changes_without_enrolling_again(world: &World) -> Result<()> {
     hub.port = new_port;
     hub.restart(&["--url", &announced])?;
     hub.wait("one")?;
-    assert_says(&hub.via("one")?.kubectl("cluster-info").ok()?, &announced);
+    assert_says(&hub.kube_env("one")?.kubectl("cluster-info").ok()?, &announced);
 
     // A move that the agent never heard of.
     hub.port = free_port()?;
@@ -58,7 +58,7 @@ fn the_hubs_url_changes_without_enrolling_again(world: &World) -> Result<()> {
 
 fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> Result<()> {
     let (mut hub, mut agent) = world.linked(&["--request-wait", "0"], &[])?;
-    let via = hub.via("one")?;
+    let via = hub.kube_env("one")?;
     agent.terminate()?;
     assert_eq!(agent.exit_code()?, Some(0));
     let since = format!("since {}Z", &hub.cluster("one")?["since"].as_str().unwrap()[..19]);
@@ -77,7 +77,7 @@ fn rotated_credentials_are_read_again(world: &World) -> Result<()> {
     let direct = &world.cluster()?.direct;
     let space = namespace(direct)?;
     let server = direct.kubectl("config view --raw -o jsonpath={.clusters[0].cluster}").ok()?;
-    let own = Via::new(&format!(
+    let own = KubeEnv::new(&format!(
         "{{current-context: a, contexts: [{{name: a, context: {{cluster: a, user: a}}}}],
           clusters: [{{name: a, cluster: {server}}}], users: [{{name: a, user: {{tokenFile: token}}}}]}}"
     ))?;
@@ -114,7 +114,7 @@ fn two_clusters_with_different_kinds_share_one_kubeconfig(world: &World) -> Resu
     let (hub, _first) = world.linked(&[], &[])?;
     let second = Cluster::start()?;
     let unbound = hub.connect("two", second.plane.admin_kubeconfig(), &["--no-admin-binding"])?;
-    let via = hub.via("")?;
+    let via = hub.kube_env("")?;
     assert_says(&via.kubectl("--context two get namespaces").run()?.stderr, "Forbidden");
     drop(unbound);
     let token = hub.cli("cluster token two").ok()?;

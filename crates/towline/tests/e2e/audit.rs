@@ -113,7 +113,7 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
 
 fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
     let ((hub, _agent), space) = (world.linked(&[], &[])?, namespace(&world.cluster()?.direct)?);
-    let (via, http) = (hub.via("one")?, hub.admin_http()?);
+    let (via, http) = (hub.kube_env("one")?, hub.admin_http()?);
     let path = format!("/clusters/one/api/v1/namespaces/{space}/configmaps/prices");
     let kubectl = |arguments: &str| via.kubectl(&format!("-n {space} {arguments}"));
     kubectl("create configmap prices").ok()?;

@@ -20,7 +20,7 @@ const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of a bac
 /// A folder that holds `hub.backup`.
 fn back_up(hub: &Hub) -> Result<TempDir> {
     let dir = tempfile::tempdir()?;
-    hub.beside(&["backup", &dir.path().join("hub.backup").to_string_lossy()])
+    hub.subcommand(&["backup", &dir.path().join("hub.backup").to_string_lossy()])
         .envs([PASSPHRASE])
         .ok()?;
     Ok(dir)
@@ -40,7 +40,8 @@ pub(crate) fn moved(hub: &Hub, database: Option<&str>, port: u16, flags: &[&str]
 
 fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &World) -> Result<()> {
     let (mut hub, agent) = world.linked(&[], &[])?;
-    let (via, administrator, unused_token) = (hub.via("one")?, hub.admin_http()?, hub.add("two")?);
+    let (via, administrator, unused_token) =
+        (hub.kube_env("one")?, hub.admin_http()?, hub.add("two")?);
     let identity = fs::read(agent.identity_file())?;
     for database in [None, Some(world.database()?), Some(world.database()?), None] {
         let (backup, port, folder) = (back_up(&hub)?, hub.port, hub.file(""));
@@ -87,14 +88,14 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
             "never overwrites",
         ),
         (
-            hub.beside(&["backup", "new"]).envs([
+            hub.subcommand(&["backup", "new"]).envs([
                 PASSPHRASE,
                 ("TOWLINE_DATABASE", &database),
                 ("TOWLINE_HUB_SECRET", Hub::SECRET),
             ]),
             "is of another hub",
         ),
-        (hub.beside(&["backup", "data/ca.key"]).envs([PASSPHRASE]), "is not a backup"),
+        (hub.subcommand(&["backup", "data/ca.key"]).envs([PASSPHRASE]), "is not a backup"),
     ] {
         let end = command.run()?;
         assert!(end.code == Some(2) && end.stderr.contains(says), "{end:?}");
@@ -105,7 +106,7 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
     let mut restored = restore(dir, None, towline_testkit::free_port()?, &[])?;
     restored.stop()?;
     assert_says(
-        &restored.beside(&["restore", "hub.backup"]).envs([PASSPHRASE]).run()?.stderr,
+        &restored.subcommand(&["restore", "hub.backup"]).envs([PASSPHRASE]).run()?.stderr,
         "never overwrites",
     );
     Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Cluster, Hub, Run, Via, eventually};
+use towline_testkit::{Cluster, Hub, KubeEnv, Run, eventually};
 
 use crate::access::{Ci, apply, assert_fails, json_of};
 use crate::enrolment::assert_gives_up;
@@ -22,7 +22,7 @@ fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
     world: &World,
 ) -> Result<()> {
     let (hub, other) = (Hub::start(binary(), &[])?, Cluster::start()?);
-    let own = Via::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
+    let own = KubeEnv::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
     let mut agent = hub.connect("prod", &own.kubeconfig(), &[])?;
     agent.terminate()?;
     agent.exit_code()?;
@@ -52,7 +52,7 @@ fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
 
 fn a_token_does_not_reach_a_later_cluster_of_that_name(world: &World) -> Result<()> {
     let (hub, _first) = world.linked(&[], &[])?;
-    let via = hub.via("one")?;
+    let via = hub.kube_env("one")?;
     via.kubectl("get --raw /api").ok()?;
     hub.cli("cluster remove one").ok()?;
     let _second = hub.connect("one", world.kubeconfig()?, &[])?;
@@ -62,12 +62,12 @@ fn a_token_does_not_reach_a_later_cluster_of_that_name(world: &World) -> Result<
         "that this token was made for has been removed",
     );
     assert_eq!(json_of(&mut hub.cli("token list -o json"))?[1]["clusters"], json!([]));
-    hub.via("one")?.kubectl("get --raw /api").ok().map(drop)
+    hub.kube_env("one")?.kubectl("get --raw /api").ok().map(drop)
 }
 
 fn nor_does_a_jobs_session(world: &World) -> Result<()> {
     let ci = Ci::start(world)?;
-    let via = Via::new(&crate::access::holding(&ci.hub, &ci.token()?, "kubeconfig one").ok()?)?;
+    let via = KubeEnv::new(&crate::access::holding(&ci.hub, &ci.token()?, "kubeconfig one").ok()?)?;
     via.kubectl("get --raw /api").ok()?;
     ci.hub.cli("cluster remove one").ok()?;
     let _second = ci.hub.connect("one", world.kubeconfig()?, &[])?;

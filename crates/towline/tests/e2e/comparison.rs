@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::process::Command;
 
 use anyhow::Result;
-use towline_testkit::{Run, Via};
+use towline_testkit::{KubeEnv, Run};
 
 use crate::{World, assert_says, namespace};
 
 /// All that a user saw of one way to the cluster.
 pub(crate) struct Terminal<'a> {
-    pub(crate) via: &'a Via,
+    pub(crate) via: &'a KubeEnv,
     pub(crate) space: String,
     pub(crate) transcript: String,
     /// Set for every command.
@@ -73,14 +73,14 @@ pub(crate) fn compare_with(
         let mut terminal =
             Terminal { via, space: namespace(via)?, transcript: String::new(), variables };
         scene(&mut terminal)?;
-        site.island
+        site.single_node
             .cluster
             .direct
             .kubectl(&format!("delete deployments,pods --all --wait=false -n {}", terminal.space))
             .ok()?;
         anyhow::Ok(terminal)
     };
-    let (direct, tunnelled) = (play(&site.island.cluster.direct)?, play(&site.tunnelled)?);
+    let (direct, tunnelled) = (play(&site.single_node.cluster.direct)?, play(&site.tunnelled)?);
     assert!(
         direct.transcript == tunnelled.transcript,
         "directly:\n{}\nthrough the hub:\n{}",

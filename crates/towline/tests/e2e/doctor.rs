@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{
-    CertificateSubject, Cluster, Hub, Nginx, Run, ServerCertificate, Via, free_port,
+    CertificateSubject, Cluster, Hub, KubeEnv, Nginx, Run, ServerCertificate, free_port,
 };
 
 use crate::access::{assert_fails, json_of};
@@ -35,7 +35,7 @@ pub(crate) fn verdict<'a>(report: &'a Value, step: &str) -> &'a Value {
 }
 
 /// A user of the shared control plane to whom nothing is bound.
-pub(crate) fn as_nobody(world: &World) -> Result<Via> {
+pub(crate) fn as_nobody(world: &World) -> Result<KubeEnv> {
     static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let name = format!("nobody{}", NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
     let account = world.cluster()?.plane.account(&CertificateSubject {
@@ -43,10 +43,10 @@ pub(crate) fn as_nobody(world: &World) -> Result<Via> {
         user: "ann",
         ..CertificateSubject::default()
     })?;
-    Via::new(&std::fs::read_to_string(account.kubeconfig)?)
+    KubeEnv::new(&std::fs::read_to_string(account.kubeconfig)?)
 }
 
-fn doctor(via: &Via, flags: &str) -> Command {
+fn doctor(via: &KubeEnv, flags: &str) -> Command {
     let mut doctor = via.command(binary());
     doctor.arg("doctor").args(flags.split_whitespace());
     doctor
@@ -68,12 +68,12 @@ fn assert_names(doctor: &mut Command, step: &str, cause: &str, fix: &str) {
 struct Way {
     hub: Hub,
     nginx: Nginx,
-    home: Via,
+    home: KubeEnv,
 }
 
 impl Way {
     fn start(directives: &str) -> Result<Self> {
-        let (hub, home) = (Hub::start(binary(), &[])?, Via::new("")?);
+        let (hub, home) = (Hub::start(binary(), &[])?, KubeEnv::new("")?);
         let server = format!(
             "location / {{ proxy_pass https://127.0.0.1:{}; proxy_ssl_protocols TLSv1.3; proxy_http_version 1.1; {directives} }}",
             hub.port
@@ -165,8 +165,10 @@ fn a_wrong_ca_is_named(world: &World) -> Result<()> {
         assert_names(doctor(via, &flags).envs([variable]), "tls", "CA", "another hub's");
     }
 
-    let (misled, tls) =
-        (Via::new(&std::fs::read_to_string(via.kubeconfig())?)?, ServerCertificate::new("other")?);
+    let (misled, tls) = (
+        KubeEnv::new(&std::fs::read_to_string(via.kubeconfig())?)?,
+        ServerCertificate::new("other")?,
+    );
     let name = misled.kubectl("config view -o jsonpath={.clusters[0].name}").ok()?;
     misled
         .kubectl(&format!("config set-cluster {name} --embed-certs --certificate-authority"))
@@ -215,7 +217,7 @@ fn each_other_broken_step_is_named(world: &World) -> Result<()> {
         doctor.env("TOWLINE_CONFIG", &config);
         doctor
     };
-    assert_names(&mut doctor(&Via::new("")?, ""), "kubeconfig", "kubeconfig", "--kubeconfig");
+    assert_names(&mut doctor(&KubeEnv::new("")?, ""), "kubeconfig", "kubeconfig", "--kubeconfig");
     let mut at_the_cluster = doctor(
         via,
         &format!("-n none --hub https://127.0.0.1:{} --outer-ca", world.cluster()?.port()?),

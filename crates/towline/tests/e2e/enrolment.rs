@@ -122,7 +122,7 @@ fn an_agent_that_could_not_work_leaves_its_token_unused(world: &World) -> Result
     })?;
     let mut agent = hub.agent(&powerless.kubeconfig, &[("TOWLINE_JOIN", token.as_ref())], &[])?;
     assert_gives_up(&mut agent, "the agent may not impersonate")?;
-    let through_the_hub = hub.via("one")?;
+    let through_the_hub = hub.kube_env("one")?;
     let mut looped =
         hub.agent(&through_the_hub.kubeconfig(), &[("TOWLINE_JOIN", token.as_ref())], &[])?;
     assert_eq!(looped.exit_code()?, Some(2));
@@ -133,9 +133,9 @@ fn an_agent_that_could_not_work_leaves_its_token_unused(world: &World) -> Result
 
 fn renewals_change_the_key_under_an_open_watch_and_retire_old_copies(world: &World) -> Result<()> {
     let (hub, mut agent) = world.linked(&["--agent-cert-ttl", "3s"], &[])?;
-    let via = hub.via("one")?;
+    let via = hub.kube_env("one")?;
     let space = namespace(&via)?;
-    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).begin()?;
+    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
     watch.line()?;
     let (old_copy, old) = (fs::read(agent.identity_file())?, enrolment(&agent)?);
     let renewed = agent.process.log().matches("renewed the certificate").count();

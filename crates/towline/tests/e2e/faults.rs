@@ -4,7 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Agent, Hub, Island, Nginx, Postgres, Run, Via, Wire, eventually, free_port};
+use towline_testkit::{
+    Agent, FaultProxy, Hub, KubeEnv, Nginx, Postgres, Run, SingleNodeCluster, eventually, free_port,
+};
 
 use crate::waits::Waits;
 use crate::{World, assert_says, binary, namespace};
@@ -37,9 +39,9 @@ const STREAM_RESUMES: &str = r#"stream_resumes_total{result="resumed"}"#;
 
 /// A way of its own to the shared node's cluster: the agent dials `hub` over `wire`.
 struct Path<'a> {
-    island: &'a Island,
+    island: &'a SingleNodeCluster,
     hub: Hub,
-    wire: Wire,
+    wire: FaultProxy,
     agent: Agent,
 }
 
@@ -49,17 +51,17 @@ fn on_path(
     start: impl FnOnce() -> Result<Hub> + Send,
     scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
-    on_island(&world.site()?.island, start, scene)
+    on_island(&world.site()?.single_node, start, scene)
 }
 
 fn on_island(
-    island: &Island,
+    island: &SingleNodeCluster,
     start: impl FnOnce() -> Result<Hub> + Send,
     scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
     island.inside.enter(|| {
         let hub = start()?;
-        let wire = Wire::to(&[hub.port])?;
+        let wire = FaultProxy::to(&[hub.port])?;
         let agent =
             hub.connect("one", island.cluster.plane.admin_kubeconfig(), &["--hub", &wire.url()])?;
         let mut path = Path { island, hub, wire, agent };
@@ -78,14 +80,14 @@ fn plain() -> Result<Hub> {
 }
 
 fn database(world: &World) -> Result<(Postgres, String)> {
-    let server = world.site()?.island.inside.enter(Postgres::start)?;
-    let url = world.site()?.island.inside.enter(|| server.database())?;
+    let server = world.site()?.single_node.inside.enter(Postgres::start)?;
+    let url = world.site()?.single_node.inside.enter(|| server.database())?;
     Ok((server, url))
 }
 
 impl<'a> Path<'a> {
     /// Returns once all their watches are open on `hub`, and have carried some events.
-    fn waits(&self, hub: &Hub, via: &Via) -> Result<Waits<'a>> {
+    fn waits(&self, hub: &Hub, via: &KubeEnv) -> Result<Waits<'a>> {
         let mut waits = Waits::begin(&self.island.cluster.direct, via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
@@ -111,7 +113,7 @@ impl<'a> Path<'a> {
 
 fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
     let site = world.site()?;
-    site.island.inside.enter(|| {
+    site.single_node.inside.enter(|| {
         let port = free_port()?;
         let nginx = Nginx::cutting_idle("127.0.0.1", free_port()?, port, "3s")?;
         let (url, ca) =
@@ -121,10 +123,13 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
             port,
             &["--url", &url, "--outer-ca", &ca, "--keepalive", "1s"],
         )?;
-        let _agent =
-            hub.connect("one", site.island.cluster.plane.admin_kubeconfig(), &["--outer-ca", &ca])?;
-        let via = hub.via("one")?;
-        let mut waits = Waits::begin(&site.island.cluster.direct, &via)?;
+        let _agent = hub.connect(
+            "one",
+            site.single_node.cluster.plane.admin_kubeconfig(),
+            &["--outer-ca", &ca],
+        )?;
+        let via = hub.kube_env("one")?;
+        let mut waits = Waits::begin(&site.single_node.cluster.direct, &via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         // A watch that is as quiet as theirs, and lasts for more than two timeouts.
@@ -138,7 +143,7 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
 fn waits_outlast_a_cut_every_second(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
         path.wire.cut_every(SECOND);
-        let via = path.hub.via("one")?;
+        let via = path.hub.kube_env("one")?;
         let mut waits = path.waits(&path.hub, &via)?;
         let before = path.hub.metric(LINK_RESUMES)?;
         while path.hub.metric(LINK_RESUMES)? < before + 5 {
@@ -156,7 +161,7 @@ fn waits_outlast_a_cut_every_second(world: &World) -> Result<()> {
 
 fn waits_outlast_a_black_hole(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.via("one")?;
+        let via = path.hub.kube_env("one")?;
         let mut waits = path.waits(&path.hub, &via)?;
         path.wire.black_hole();
         waits.changes.round()?;
@@ -171,7 +176,7 @@ fn waits_outlast_a_black_hole(world: &World) -> Result<()> {
 
 fn waits_outlast_a_killed_agent(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.via("one")?;
+        let via = path.hub.kube_env("one")?;
         let mut waits = path.waits(&path.hub, &via)?;
         path.agent.process.kill();
         waits.changes.round()?;
@@ -191,7 +196,7 @@ fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result
             let (own, spare) =
                 (Hub::replica(binary(), &url, &[])?, Hub::replica(binary(), &url, &[])?);
             path.wire.set_targets(&[path.hub.port, spare.port]);
-            let via = own.via("one")?;
+            let via = own.kube_env("one")?;
             let mut waits = path.waits(&own, &via)?;
             path.hub.process.kill();
             waits.changes.round()?;
@@ -207,10 +212,10 @@ fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result
 }
 
 fn waits_and_logs_outlast_an_api_server_restart(_: &World) -> Result<()> {
-    on_island(&Island::start(binary(), "cluster.local")?, plain, |path| {
-        let via = path.hub.via("one")?;
+    on_island(&SingleNodeCluster::start(binary(), "cluster.local")?, plain, |path| {
+        let via = path.hub.kube_env("one")?;
         let space = path.pod(COUNT)?;
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
         assert_eq!(log.line()?, "1\n");
         let mut waits = path.waits(&path.hub, &via)?;
         path.hub.metric_reaches(FOLLOWED, WATCHES + 1)?;
@@ -224,7 +229,7 @@ fn waits_and_logs_outlast_an_api_server_restart(_: &World) -> Result<()> {
 
 fn rollout_and_helm_outlast_a_restart_of_the_only_hub(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.via("one")?;
+        let via = path.hub.kube_env("one")?;
         let waits = path.waits(&path.hub, &via)?;
         path.hub.stop()?;
         path.hub.restart(&[])?;
@@ -241,12 +246,12 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
         world,
         || Hub::replica(binary(), &url, &[]),
         |path| {
-            let balancer = Wire::to(&[])?;
+            let balancer = FaultProxy::to(&[])?;
             let mut second = Hub::replica(binary(), &url, &["--url", &balancer.url()])?;
             let mut third = Hub::replica(binary(), &url, &[])?;
             balancer.set_targets(&[second.port, third.port, path.hub.port]);
             path.wire.set_targets(&[path.hub.port, third.port, second.port]);
-            let via = second.via("one")?;
+            let via = second.kube_env("one")?;
             let waits = path.waits(&second, &via)?;
             for replica in [&mut path.hub, &mut second, &mut third] {
                 replica.stop()?;
@@ -259,7 +264,7 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
     )
 }
 
-fn copy_and_run_under_cuts(path: &Path<'_>, via: &Via) -> Result<()> {
+fn copy_and_run_under_cuts(path: &Path<'_>, via: &KubeEnv) -> Result<()> {
     let space = path.pod(crate::upgrades::WITH_PATIENT_TAR)?;
     eventually("tar is in place", || {
         via.kubectl(&format!("exec -n {space} pod -- test ! -L /bin/tar -a -x /bin/tar")).ok()
@@ -271,7 +276,7 @@ fn copy_and_run_under_cuts(path: &Path<'_>, via: &Via) -> Result<()> {
 
     let resumes = || path.hub.metric(LINK_RESUMES);
     let script = "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.01; done; echo end $i; exit 42";
-    let exec = via.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).begin()?;
+    let exec = via.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).start()?;
     let exec = std::thread::spawn(|| exec.finish());
     for copy in [format!("sent {space}/pod:/tmp/file"), format!("{space}/pod:/tmp/file back")] {
         // Again, on a machine so fast that no cut fell within it.
@@ -295,7 +300,7 @@ fn copy_and_run_under_cuts(path: &Path<'_>, via: &Via) -> Result<()> {
 }
 
 fn cp_and_exec_are_intact_under_a_cut_every_second(world: &World) -> Result<()> {
-    on_path(world, plain, |path| copy_and_run_under_cuts(path, &path.hub.via("one")?))
+    on_path(world, plain, |path| copy_and_run_under_cuts(path, &path.hub.kube_env("one")?))
 }
 
 /// Both the caller and each of the agent's new sockets come to a replica that does not hold the link.
@@ -307,7 +312,7 @@ fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> R
         |path| {
             let other = Hub::replica(binary(), &url, &[])?;
             path.wire.set_targets(&[other.port]);
-            copy_and_run_under_cuts(path, &other.via("one")?)?;
+            copy_and_run_under_cuts(path, &other.kube_env("one")?)?;
             assert_eq!(other.metric("links_made_total")?, 0);
             Ok(())
         },
@@ -328,7 +333,7 @@ fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
 }
 
 /// `log` has had its first line taken.
-fn assert_is_rest_of(whole: &str, log: towline_testkit::Running) -> Result<()> {
+fn assert_is_rest_of(whole: &str, log: towline_testkit::RunningCommand) -> Result<()> {
     let rest = log.finish()?;
     assert_eq!((rest.code, rest.stderr.as_str()), (Some(0), ""));
     assert_eq!(format!("1\n{}", rest.stdout), whole);
@@ -338,8 +343,8 @@ fn assert_is_rest_of(whole: &str, log: towline_testkit::Running) -> Result<()> {
 
 fn a_followed_log_stays_with_its_container_when_that_restarts_unseen(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
         assert_eq!(log.line()?, "1\n");
         path.agent.process.kill();
         let whole = end_container(path, &space, "")?;
@@ -350,10 +355,10 @@ fn a_followed_log_stays_with_its_container_when_that_restarts_unseen(world: &Wor
 
 fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
         let mut stamped =
-            via.kubectl(&format!("logs -f -n {space} pod --timestamps --tail 2")).begin()?;
+            via.kubectl(&format!("logs -f -n {space} pod --timestamps --tail 2")).start()?;
         assert_eq!(log.line()?, "1\n");
         let first = stamped.line()?;
         for restarts in 1..=3 {
@@ -371,8 +376,8 @@ fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &Wo
 
 fn a_followed_log_is_cut_when_another_pod_has_taken_its_name(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.via("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).begin()?;
+        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
+        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
         log.line()?;
         path.agent.process.kill();
         path.island
@@ -393,11 +398,11 @@ fn an_exec_ends_with_an_error_once_its_agent_is_replaced(world: &World) -> Resul
         world,
         || Hub::start(binary(), &["--resume-timeout", "1h"]),
         |path| {
-            let (space, via) = (path.pod("exec sleep 3600")?, path.hub.via("one")?);
+            let (space, via) = (path.pod("exec sleep 3600")?, path.hub.kube_env("one")?);
             let mut exec = via
                 .kubectl(&format!("exec -n {space} pod -- sh -c"))
                 .arg("echo begun; sleep 3600")
-                .begin()?;
+                .start()?;
             exec.line()?;
             path.agent.restart()?;
             let end = exec.finish()?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use towline_testkit::{Hub, Issuer, Reply, Run, Via, eventually};
+use towline_testkit::{Hub, Issuer, KubeEnv, Reply, Run, eventually};
 
 use crate::access::{
     Ci, JOB_USER, apply, assert_fails, bare_token, grant, holding, json_of, stranger,
@@ -35,7 +35,7 @@ fn plain_kubectl_is_seen_as_the_job_with_that_clusters_groups(world: &World) -> 
         &[grant("wider", json!({"clusters": {"names": ["one", "two"]}, "groups": ["wide"]}))],
     )?
     .ok()?;
-    let (empty, token) = (Via::new("")?, ci.token()?);
+    let (empty, token) = (KubeEnv::new("")?, ci.token()?);
     let kubectl = |cluster: &str, arguments: &str| {
         let server = format!("https://127.0.0.1:{}/clusters/{cluster}", ci.hub.port);
         let mut kubectl = empty.kubectl(&format!("{arguments} --server {server} --token {token}"));
@@ -214,7 +214,8 @@ fn a_request_that_waits_is_not_sent_once_its_grant_is_gone(world: &World) -> Res
     ci.agent.terminate()?;
     ci.agent.exit_code()?;
     let path = format!("/api/v1/namespaces/{space}/configmaps");
-    let sent = ci.http(&ci.token()?)?.begin("POST", &path, r#"{"metadata": {"name": "late"}}"#)?;
+    let sent =
+        ci.http(&ci.token()?)?.start_request("POST", &path, r#"{"metadata": {"name": "late"}}"#)?;
     ci.hub.metric_reaches("streams{kind=\"other\"}", 1)?;
     ci.hub.cli("delete grant late").ok()?;
     ci.agent.restart()?;
@@ -237,7 +238,7 @@ fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()>
     })?;
     let wait = via
         .kubectl(&format!("wait -n {space} --for create configmap/done --timeout 100s"))
-        .begin()?;
+        .start()?;
     eventually("the job's token has expired", || {
         ensure!(ci.answer(&token)?.1.contains("the token expired"));
         Ok(())
@@ -368,7 +369,7 @@ fn replicas_share_grants_sessions_and_the_audit_log(world: &World) -> Result<()>
         .ok()?;
     let token = issuer.gitlab_token(&json!({}))?;
     let [mut watch, _] = streams(&second, &token)?;
-    let session = bare_token(&Via::new(&holding(&first, &token, "kubeconfig").ok()?)?)?;
+    let session = bare_token(&KubeEnv::new(&holding(&first, &token, "kubeconfig").ok()?)?)?;
     let [mut of_session, _] = streams(&second, &session)?;
     first.cli("delete grant all").ok()?;
     assert!(watch.is_cut() && of_session.is_cut());

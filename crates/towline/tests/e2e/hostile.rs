@@ -1,7 +1,7 @@
 //! What crosses the hub to and from a cluster that nginx plays, since no API server would misbehave so.
 
 use anyhow::Result;
-use towline_testkit::{Agent, Hub, Upstream};
+use towline_testkit::{Agent, FakeApiServer, Hub};
 
 use crate::{World, assert_says, binary};
 
@@ -16,8 +16,8 @@ suite! {
     ],
 }
 
-pub(crate) fn linked(locations: &str, hub_flags: &[&str]) -> Result<(Upstream, Hub, Agent)> {
-    let (upstream, hub) = (Upstream::start(locations)?, Hub::start(binary(), hub_flags)?);
+pub(crate) fn linked(locations: &str, hub_flags: &[&str]) -> Result<(FakeApiServer, Hub, Agent)> {
+    let (upstream, hub) = (FakeApiServer::start(locations)?, Hub::start(binary(), hub_flags)?);
     let agent = hub.connect("one", &upstream.direct.kubeconfig(), &[])?;
     Ok((upstream, hub, agent))
 }
@@ -77,8 +77,8 @@ fn the_cluster_gets_the_path_as_sent_and_none_of_the_callers_secrets(_: &World) 
         http.with("Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.c2VjcmV0, v5");
     let path = "/a//b/../%2F%c3%a9;x?q=a+b%20c&&q";
     let seen = http.get(&format!("/clusters/one{path}"))?.text()?;
-    assert_eq!(seen, format!("{path}|Bearer {}||v5|192.0.2.1, 127.0.0.1", Upstream::TOKEN));
-    assert!(!(agent.process.log() + &hub.process.log()).contains(Upstream::TOKEN));
+    assert_eq!(seen, format!("{path}|Bearer {}||v5|192.0.2.1, 127.0.0.1", FakeApiServer::TOKEN));
+    assert!(!(agent.process.log() + &hub.process.log()).contains(FakeApiServer::TOKEN));
     Ok(())
 }
 

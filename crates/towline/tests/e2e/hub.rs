@@ -44,7 +44,7 @@ fn assert_fails(output: &Output, code: i32, sentence: &str) {
 
 fn files_are_private_and_hold_no_token(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &["--log-level", "debug"])?;
-    let tokens = [hub.add("one")?, hub.via("one")?.token()?, hub.admin_token()?];
+    let tokens = [hub.add("one")?, hub.kube_env("one")?.token()?, hub.admin_token()?];
     let mut names = Vec::new();
     for entry in fs::read_dir(hub.file(""))? {
         let (path, name) =
@@ -245,7 +245,7 @@ fn a_missing_or_wrong_credential_is_401(_: &World) -> Result<()> {
             assert_eq!(client.get(path)?.refusal()?.0, 401, "{path}");
         }
     }
-    let brief = http.bearer(&hub.via("one --ttl 1s")?.token()?);
+    let brief = http.bearer(&hub.kube_env("one --ttl 1s")?.token()?);
     eventually("the token expires", || {
         let (code, message) = brief.get("/api")?.refusal()?;
         anyhow::ensure!(code == 401 && message.starts_with("the token expired at 20"), "{message}");
@@ -259,7 +259,7 @@ fn only_the_administrator_learns_which_clusters_exist(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
     assert_eq!(hub.admin_http()?.get("/clusters/two/api")?.refusal()?.0, 403);
-    let named = hub.via("one --group ci")?.token()?;
+    let named = hub.kube_env("one --group ci")?.token()?;
     assert_eq!(hub.http()?.bearer(&named).get("/clusters/two/api")?.refusal()?.0, 400);
 
     let stranger = hub.http()?.bearer(named.strip_prefix("one:").unwrap());
@@ -273,7 +273,7 @@ fn only_the_administrator_learns_which_clusters_exist(_: &World) -> Result<()> {
 fn a_kubeconfigs_token_cannot_manage_the_hub(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
-    let token = hub.via("")?.token()?;
+    let token = hub.kube_env("")?.token()?;
     let labelling = hub
         .cli("cluster add two --label env=prod")
         .env("TOWLINE_TOKEN", &token["one:".len()..])
@@ -303,7 +303,10 @@ fn headers_bodies_and_handshakes_have_limits(_: &World) -> Result<()> {
 
 /// With no agent, a client that gets through the TLS is told so.
 fn assert_kubectl_trusts(hub: &Hub) -> Result<()> {
-    assert_says(&hub.via("one")?.kubectl("get --raw /api/v1").run()?.stderr, "has had no agent");
+    assert_says(
+        &hub.kube_env("one")?.kubectl("get --raw /api/v1").run()?.stderr,
+        "has had no agent",
+    );
     Ok(())
 }
 
@@ -385,7 +388,7 @@ fn names_that_look_like_other_types_stay_names(_: &World) -> Result<()> {
     let names = ["0x1f", "1.0", "1e3", "2026-01-01", "no", "null", "y"];
     names.iter().try_for_each(|name| hub.add(name).map(drop))?;
     assert_eq!(
-        hub.via("")?.kubectl("config get-contexts -o name").ok()?.lines().collect::<Vec<_>>(),
+        hub.kube_env("")?.kubectl("config get-contexts -o name").ok()?.lines().collect::<Vec<_>>(),
         names
     );
     Ok(())

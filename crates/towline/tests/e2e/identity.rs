@@ -3,7 +3,7 @@
 use anyhow::Result;
 use base64::prelude::*;
 use serde_json::{Value, json};
-use towline_testkit::{Http, Run, Via, eventually};
+use towline_testkit::{Http, KubeEnv, Run, eventually};
 
 use crate::{World, assert_says, namespace};
 
@@ -17,18 +17,18 @@ suite! {
     ],
 }
 
-pub(crate) fn whoami(via: &Via, flags: &str) -> Result<Value> {
+pub(crate) fn whoami(via: &KubeEnv, flags: &str) -> Result<Value> {
     let answer = via.kubectl(&format!("auth whoami -o json {flags}")).ok()?;
     Ok(serde_json::from_str::<Value>(&answer)?["status"]["userInfo"].take())
 }
 
-fn user_of(via: &Via) -> Result<String> {
+fn user_of(via: &KubeEnv) -> Result<String> {
     Ok(format!("towline:token:{}", via.token()?.split('_').nth(1).unwrap()))
 }
 
 fn the_cluster_sees_the_token_and_its_groups(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let via = hub.via("one --group ci --group system:masters")?;
+    let via = hub.kube_env("one --group ci --group system:masters")?;
     let groups = ["towline:ci", "towline:system:masters", "system:authenticated"];
     assert_eq!(whoami(&via, "")?, json!({"username": user_of(&via)?, "groups": groups}));
     assert_says(&via.kubectl("get secrets -A").run()?.stderr, "Forbidden");
@@ -37,7 +37,7 @@ fn the_cluster_sees_the_token_and_its_groups(world: &World) -> Result<()> {
 
 fn a_callers_own_headers_gain_it_nothing(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let http = hub.http()?.bearer(&hub.via("one --group nobody")?.token()?);
+    let http = hub.http()?.bearer(&hub.kube_env("one --group nobody")?.token()?);
     let forged =
         BASE64_URL_SAFE_NO_PAD.encode(r#"{"user": "towline:x", "groups": ["towline:admins"]}"#);
     let target = BASE64_URL_SAFE_NO_PAD
@@ -62,7 +62,7 @@ fn a_callers_own_headers_gain_it_nothing(world: &World) -> Result<()> {
 
 fn kubectl_as_works_exactly_when_the_cluster_allows_each_part(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (via, direct) = (hub.via("one --group support")?, &world.cluster()?.direct);
+    let (via, direct) = (hub.kube_env("one --group support")?, &world.cluster()?.direct);
     let refusal =
         |flags: &str| anyhow::Ok(via.kubectl(&format!("get --raw /api/v1 {flags}")).run()?.stderr);
     let user = user_of(&via)?;
@@ -105,14 +105,14 @@ fn allow_groups_limits_even_the_administrator(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &["--allow-groups", "ci,towline:dev"])?;
     for flags in ["", "--as admin --as-group system:masters"] {
         let refused =
-            hub.via("one")?.kubectl(&format!("get --raw /api/v1/secrets {flags}")).run()?;
+            hub.kube_env("one")?.kubectl(&format!("get --raw /api/v1/secrets {flags}")).run()?;
         assert_says(
             &refused.stderr,
             "is in none of the groups of its --allow-groups (towline:ci, towline:dev)",
         );
     }
     assert_eq!(
-        whoami(&hub.via("one --group admins,ci")?, "")?["groups"],
+        whoami(&hub.kube_env("one --group admins,ci")?, "")?["groups"],
         json!(["towline:ci", "system:authenticated"])
     );
     Ok(())
@@ -120,7 +120,7 @@ fn allow_groups_limits_even_the_administrator(world: &World) -> Result<()> {
 
 fn a_token_may_come_as_a_websocket_subprotocol(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let token = BASE64_URL_SAFE_NO_PAD.encode(hub.via("one")?.token()?);
+    let token = BASE64_URL_SAFE_NO_PAD.encode(hub.kube_env("one")?.token()?);
     let protocols = format!(
         "Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.{token}, base64.binary.k8s.io"
     );

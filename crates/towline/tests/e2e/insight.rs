@@ -46,7 +46,10 @@ fn metrics_need_a_token_or_their_own_listener(world: &World) -> Result<()> {
     let address = format!("127.0.0.1:{}", free_port()?);
     let (hub, _agent) = world.linked(&["--metrics-listen", &address], &[])?;
     assert_eq!(hub.http()?.get("/towline/metrics")?.status, 401);
-    assert_eq!(hub.http()?.bearer(&hub.via("one")?.token()?).get("/towline/metrics")?.status, 403);
+    assert_eq!(
+        hub.http()?.bearer(&hub.kube_env("one")?.token()?).get("/towline/metrics")?.status,
+        403
+    );
 
     let plain = |path: &str| {
         let (mut socket, mut answer) = (std::net::TcpStream::connect(&address)?, String::new());

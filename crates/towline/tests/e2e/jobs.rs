@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Issuer, Output, Run, Site, Via, eventually};
+use towline_testkit::{Issuer, KubeEnv, Output, PrivateCluster, Run, eventually};
 
 use crate::access::{JOB_USER, apply, assert_fails, example};
 use crate::{World, assert_says, binary};
@@ -16,20 +16,21 @@ suite! {
 
 /// A runner outside the cluster's network, with a checkout and nothing else.
 struct Runner {
-    via: Via,
+    via: KubeEnv,
     variables: Vec<(String, String)>,
 }
 
 impl Runner {
     /// `variables` are the job's own, in which the example's hub becomes the site's.
-    fn new(site: &Site, variables: &Value, platform: &[(&str, &str)]) -> Result<Self> {
-        let mut via = Via::new("")?;
+    fn new(site: &PrivateCluster, variables: &Value, platform: &[(&str, &str)]) -> Result<Self> {
+        let mut via = KubeEnv::new("")?;
         via.move_into(&site.outside);
         fs::remove_file(via.kubeconfig())?;
         fs::create_dir_all(via.home().join("checkout/k8s"))?;
-        fs::write(via.home().join("checkout/k8s/web.yaml"), Site::deployment())?;
-        let text =
-            |value: &Value| value.as_str().unwrap().replace("hub.example.com", Site::OUTSIDE_IP);
+        fs::write(via.home().join("checkout/k8s/web.yaml"), PrivateCluster::deployment())?;
+        let text = |value: &Value| {
+            value.as_str().unwrap().replace("hub.example.com", PrivateCluster::OUTSIDE_IP)
+        };
         let mut variables: Vec<_> = variables
             .as_object()
             .unwrap()
@@ -57,7 +58,7 @@ fn lines<'a>(steps: impl Iterator<Item = &'a Value>) -> String {
     steps.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
-fn gitlab(site: &Site, issuer: &Issuer, mut claims: Value) -> Result<(Runner, String)> {
+fn gitlab(site: &PrivateCluster, issuer: &Issuer, mut claims: Value) -> Result<(Runner, String)> {
     let job = &manifest::values("example", include_str!("../../../../examples/.gitlab-ci.yml"))?[0]
         ["deploy"];
     let (variable, wanted) =
@@ -71,7 +72,7 @@ fn gitlab(site: &Site, issuer: &Issuer, mut claims: Value) -> Result<(Runner, St
     Ok((runner, lines(job["script"].as_array().context("no script")?.iter())))
 }
 
-fn github(site: &Site, issuer: &Issuer, claims: Value) -> Result<(Runner, String)> {
+fn github(site: &PrivateCluster, issuer: &Issuer, claims: Value) -> Result<(Runner, String)> {
     let workflow =
         &manifest::values("example", include_str!("../../../../examples/github-workflow.yml"))?[0];
     assert_eq!(workflow["permissions"]["id-token"], "write");
@@ -90,14 +91,14 @@ fn github(site: &Site, issuer: &Issuer, claims: Value) -> Result<(Runner, String
 
 fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Result<()> {
     let site = world.site()?;
-    let (hub, direct) = (&site.hub, &site.island.cluster.direct);
+    let (hub, direct) = (&site.hub, &site.single_node.cluster.direct);
     let join = site.outside.enter(|| hub.cli("cluster add prod --label env=prod").ok())?;
     let ca = site.balancer.tls.ca();
     let variables = [("TOWLINE_JOIN", join.as_ref()), ("TOWLINE_OUTER_CA", ca.as_os_str())];
     let _agent = site
-        .island
+        .single_node
         .inside
-        .enter(|| hub.agent(site.island.cluster.plane.admin_kubeconfig(), &variables, &[]))?;
+        .enter(|| hub.agent(site.single_node.cluster.plane.admin_kubeconfig(), &variables, &[]))?;
     let (lab, actions) = site.outside.enter(|| {
         let issuers = (Issuer::start()?, Issuer::start()?);
         for (issuer, text, grant, space) in [
@@ -164,11 +165,16 @@ fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Res
         let elsewhere = runner.run("kubectl apply -f k8s/ -n default")?;
         assert_says(&elsewhere.stderr, "is forbidden");
         assert_fails(elsewhere, 1, &format!("cluster \"prod\" refused {user}"));
-        let no_access = format!("{user} has no access to a cluster named \"{}\"", Site::CLUSTER);
-        assert_fails(runner.run(&format!("towline kubeconfig {}", Site::CLUSTER))?, 4, &no_access);
+        let no_access =
+            format!("{user} has no access to a cluster named \"{}\"", PrivateCluster::CLUSTER);
+        assert_fails(
+            runner.run(&format!("towline kubeconfig {}", PrivateCluster::CLUSTER))?,
+            4,
+            &no_access,
+        );
         let by_hand = format!(
             "sed 's|prod|{}|g' ~/.kube/config > other; kubectl --kubeconfig other get pods",
-            Site::CLUSTER
+            PrivateCluster::CLUSTER
         );
         assert_fails(runner.run(&by_hand)?, 1, &no_access);
         direct.kubectl(&format!("delete deployment web -n {space}")).ok()?;

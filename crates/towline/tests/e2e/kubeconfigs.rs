@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{
-    Hub, Process, Provider, Run, Via, Wire, command, eventually, free_port, listening,
+    FaultProxy, Hub, KubeEnv, OidcProvider, Process, Run, command, eventually, free_port, listening,
 };
 
 use crate::access::{apply, example, json_of};
@@ -21,9 +21,9 @@ suite! {
     ],
 }
 
-fn kubeconfig(cluster: &Value, user: &Value) -> Result<Via> {
+fn kubeconfig(cluster: &Value, user: &Value) -> Result<KubeEnv> {
     let context = json!({"name": "a", "context": {"cluster": "a", "user": "a"}});
-    Via::new(&json!({"current-context": "a", "contexts": [context], "clusters": [{"name": "a", "cluster": cluster}], "users": [{"name": "a", "user": user}]}).to_string())
+    KubeEnv::new(&json!({"current-context": "a", "contexts": [context], "clusters": [{"name": "a", "cluster": cluster}], "users": [{"name": "a", "user": user}]}).to_string())
 }
 
 /// The cluster and the user of the shared control plane's own kubeconfig.
@@ -32,7 +32,7 @@ fn direct(world: &World) -> Result<(Value, Value)> {
     Ok((config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take()))
 }
 
-fn assert_both_reach(via: &Via) -> Result<()> {
+fn assert_both_reach(via: &KubeEnv) -> Result<()> {
     via.command(binary()).args(["wait", "namespace/default", "--timeout", "60s"]).ok()?;
     via.kubectl("get namespace default").ok().map(drop)
 }
@@ -78,13 +78,13 @@ fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Res
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
     let script = "if test -e fail; then echo >> fail; exit 1; fi; cat credential";
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
-    let (mut server, wire) = (direct(world)?.0, Wire::to(&[cluster.port()?])?);
+    let (mut server, wire) = (direct(world)?.0, FaultProxy::to(&[cluster.port()?])?);
     server["server"] = wire.url().into();
     let via = kubeconfig(&server, &json!({"exec": plugin}))?;
     fs::write(via.home().join("credential"), credential.to_string())?;
 
     let waiting =
-        via.command(binary()).args(["wait", "configmap/late", "-n", &space.name]).begin()?;
+        via.command(binary()).args(["wait", "configmap/late", "-n", &space.name]).start()?;
     hear(&waiting, "configmap/late")?;
     fs::write(via.home().join("fail"), "")?;
     eventually("the plugin has failed four times", || {
@@ -99,7 +99,7 @@ fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Res
 
 /// The hub accepts the provider's ID tokens, so it stands where an API server with `--oidc-issuer-url` would.
 fn an_oidc_users_token_is_renewed_and_saved(world: &World) -> Result<()> {
-    let (provider, hub) = (Provider::start(&[])?, Hub::start(binary(), &[])?);
+    let (provider, hub) = (OidcProvider::start(&[])?, Hub::start(binary(), &[])?);
     let (_agent, address) = (hub.connect("one", world.kubeconfig()?, &[])?, provider.address()?);
     apply(&hub, &example(include_str!("../../../../examples/access/people.yaml"), &address)?)?
         .ok()?;

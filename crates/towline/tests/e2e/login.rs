@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_testkit::{
-    Agent, Hub, Netns, Output, Provider, Run, Via, command, eventually, free_port,
+    Agent, Hub, KubeEnv, Netns, OidcProvider, Output, Run, command, eventually, free_port,
 };
 
 use crate::access::{apply, assert_fails, bare_token, example, json_of};
@@ -24,16 +24,16 @@ suite! {
 
 /// A hub with the example's grants, and a person's empty home folder.
 struct Desk {
-    provider: Provider,
+    provider: OidcProvider,
     hub: Hub,
     objects: Vec<Value>,
-    home: Via,
+    home: KubeEnv,
     _agent: Agent,
 }
 
 impl Desk {
     fn new(world: &World) -> Result<Self> {
-        let (provider, hub) = (Provider::start(&[])?, Hub::start(binary(), &[])?);
+        let (provider, hub) = (OidcProvider::start(&[])?, Hub::start(binary(), &[])?);
         let join = hub.cli("cluster add test --label env=test").ok()?;
         let mut _agent = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", join.as_ref())], &[])?;
         hub.wait_with("test", &mut _agent)?;
@@ -41,7 +41,7 @@ impl Desk {
         let objects =
             example(include_str!("../../../../examples/access/people.yaml"), &provider.address()?)?;
         apply(&hub, &objects)?.ok()?;
-        Ok(Self { provider, hub, objects, home: Via::new("")?, _agent })
+        Ok(Self { provider, hub, objects, home: KubeEnv::new("")?, _agent })
     }
 
     fn cli(&self, arguments: &str) -> Command {
@@ -63,7 +63,7 @@ impl Desk {
         person: &str,
         before: impl FnOnce(&str) -> Result<()>,
     ) -> Result<Output> {
-        let running = login.begin()?;
+        let running = login.start()?;
         let url = eventually("it shows an address", || {
             let said = running.stderr()?;
             Ok(said
@@ -94,7 +94,7 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
     desk.cli("kubeconfig --write --exec").ok()?;
     assert!(!fs::read_to_string(desk.home.kubeconfig())?.contains("tl1_"));
     assert_eq!(whoami(&desk.home, "")?["username"], "towline:oidc:sso:ann+developers");
-    let embedded = Via::new(&desk.cli("kubeconfig").ok()?)?;
+    let embedded = KubeEnv::new(&desk.cli("kubeconfig").ok()?)?;
     whoami(&embedded, "")?;
 
     desk.cli("logout").ok()?;
@@ -110,7 +110,7 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
         json!(["towline:admins", "system:authenticated"])
     );
     desk.cli("cluster add another").ok()?;
-    let session = bare_token(&Via::new(&desk.cli("kubeconfig test").ok()?)?)?;
+    let session = bare_token(&KubeEnv::new(&desk.cli("kubeconfig test").ok()?)?)?;
     assert_eq!(desk.hub.http()?.bearer(&session).get("/towline/v1/clusters")?.refusal()?.0, 403);
     assert_says(
         &desk.hub.cli("audit --user bo@example.com --writes").ok()?,
@@ -124,8 +124,8 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
 /// It runs in a network namespace, where no other login takes the port.
 fn a_provider_that_wants_an_exact_redirect_can_be_given_one(_: &World) -> Result<()> {
     Netns::new()?.enter(|| {
-        let provider = Provider::start(&["http://127.0.0.1:18000/callback"])?;
-        let (hub, home) = (Hub::start(binary(), &[])?, Via::new("")?);
+        let provider = OidcProvider::start(&["http://127.0.0.1:18000/callback"])?;
+        let (hub, home) = (Hub::start(binary(), &[])?, KubeEnv::new("")?);
         let people = include_str!("../../../../examples/access/people.yaml");
         apply(&hub, &example(people, &provider.address()?)?)?.ok()?;
         let mut login = home.command(binary());
@@ -148,7 +148,7 @@ fn a_person_logs_in_by_device_code(world: &World) -> Result<()> {
         2,
         "but your login is for",
     );
-    let earlier = Via::new(&desk.cli("kubeconfig").ok()?)?;
+    let earlier = KubeEnv::new(&desk.cli("kubeconfig").ok()?)?;
     desk.by_hand(&mut desk.cli("login --no-browser"), "bo+developers", |_| Ok(()))?.ok()?;
     assert_fails(earlier.kubectl("get --raw /api").run()?, 1, "log in again");
     desk.cli("kubeconfig --write").ok()?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 use towline_kube::manifest;
-use towline_testkit::{Run, Via, command};
+use towline_testkit::{KubeEnv, Run, command};
 
 use crate::access::assert_fails;
 use crate::{World, binary};
@@ -16,7 +16,7 @@ const HEAD: &str = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a
 
 /// Both read it alike, or both refuse it. Returns whether they read it.
 fn compare(bytes: &[u8]) -> Result<bool> {
-    let via = Via::new("")?;
+    let via = KubeEnv::new("")?;
     let path = via.home().join("sample.yaml");
     std::fs::write(&path, bytes)?;
     let said = via.kubectl("patch --local --type merge -p {} -o json -f sample.yaml").run()?;

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Agent, Hub, Run, Upstream, Wire, eventually};
+use towline_testkit::{Agent, FakeApiServer, FaultProxy, Hub, Run, eventually};
 
 use crate::{World, assert_says, binary, hostile, namespace};
 
@@ -25,21 +25,21 @@ suite! {
 const OPEN: &str = r#"streams{kind="other"}"#;
 const RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
 
-fn over_a_wire(world: &World, flags: &[&str]) -> Result<(Hub, Wire, Agent)> {
+fn over_a_wire(world: &World, flags: &[&str]) -> Result<(Hub, FaultProxy, Agent)> {
     let hub = Hub::start(binary(), flags)?;
-    let wire = Wire::to(&[hub.port])?;
+    let wire = FaultProxy::to(&[hub.port])?;
     let agent = hub.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
     Ok((hub, wire, agent))
 }
 
 fn a_new_request_waits_for_the_agent_but_not_for_ever(world: &World) -> Result<()> {
     let (mut hub, mut agent) = world.linked(&["--request-wait", "1h"], &[])?;
-    let (via, space) = (hub.via("one")?, namespace(&world.cluster()?.direct)?);
+    let (via, space) = (hub.kube_env("one")?, namespace(&world.cluster()?.direct)?);
     agent.process.kill();
     hub.metric_reaches(r#"links{state="cut"}"#, 1)?;
     let waiting = [
-        via.kubectl("get --raw /version").begin()?,
-        via.kubectl(&format!("create configmap made -n {space}")).begin()?,
+        via.kubectl("get --raw /version").start()?,
+        via.kubectl(&format!("create configmap made -n {space}")).start()?,
     ];
     hub.metric_reaches(OPEN, 2)?;
     agent.restart()?;
@@ -96,7 +96,7 @@ fn a_link_that_is_not_resumed_in_time_is_made_anew(world: &World) -> Result<()> 
     hub.logs("did not resume it within 1s")?;
     agent.logs("it could not be resumed", 1)?;
     wire.set_targets(&[hub.port]);
-    hub.via("one")?.kubectl("get namespace default").ok()?;
+    hub.kube_env("one")?.kubectl("get namespace default").ok()?;
     assert_eq!((hub.metric("links_made_total")?, hub.metric(RESUMES)?), (2, 0));
     Ok(())
 }
@@ -109,9 +109,9 @@ fn a_second_agent_takes_over(world: &World) -> Result<()> {
         ensure!(hub.cluster("one")?["agents"] == 2);
         Ok(())
     })?;
-    let (via, direct) = (hub.via("one")?, &world.cluster()?.direct);
+    let (via, direct) = (hub.kube_env("one")?, &world.cluster()?.direct);
     let space = namespace(direct)?;
-    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).begin()?;
+    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
     watch.line()?;
     hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
     second.process.kill();
@@ -152,14 +152,14 @@ fn a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not(_: &World) -> R
     let (_upstream, hub, mut agent) = hostile::linked(&location, &[])?;
     let http = hub.admin_http()?;
     for (http, method) in [(&http, "POST"), (&http, "DELETE"), (&http.websocket(), "GET")] {
-        let sent = http.begin(method, "/clusters/one/slow", "")?;
+        let sent = http.start_request(method, "/clusters/one/slow", "")?;
         let _unanswered = arrival(&listener, "\r\n\r\n")?;
         agent.restart()?;
         let (code, message) = sent.reply()?.refusal()?;
         assert!(code == 502 && message.contains("the request's outcome is unknown"), "{message}");
     }
 
-    let sent = http.with("X-Which: read").begin("GET", "/clusters/one/slow", "")?;
+    let sent = http.with("X-Which: read").start_request("GET", "/clusters/one/slow", "")?;
     let (_unanswered, request) = arrival(&listener, "\r\n\r\n")?;
     assert_says(&request, "x-which: read");
     agent.restart()?;
@@ -171,11 +171,11 @@ fn a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not(_: &World) -> R
 
 fn a_write_waits_for_an_api_server_that_it_never_reached(_: &World) -> Result<()> {
     let (listener, location) = backend()?;
-    let upstream = Upstream::start(&location)?;
+    let upstream = FakeApiServer::start(&location)?;
     let (wire, hub) =
-        (Wire::to(&[upstream.nginx.port])?, Hub::start(binary(), &["--request-wait", "1h"])?);
+        (FaultProxy::to(&[upstream.nginx.port])?, Hub::start(binary(), &["--request-wait", "1h"])?);
     let kubeconfig = std::fs::read_to_string(upstream.direct.kubeconfig())?;
-    let behind_wire = towline_testkit::Via::new(
+    let behind_wire = towline_testkit::KubeEnv::new(
         &kubeconfig.replace(&format!(":{}", upstream.nginx.port), &format!(":{}", wire.port)),
     )?;
     let _agent = hub.connect("one", &behind_wire.kubeconfig(), &[])?;
@@ -185,7 +185,7 @@ fn a_write_waits_for_an_api_server_that_it_never_reached(_: &World) -> Result<()
     assert_eq!(hub.cli("cluster wait one --timeout 0").run()?.code, Some(3));
 
     let body = format!("{}the end", "x".repeat(200_000));
-    let sent = hub.admin_http()?.begin("PUT", "/clusters/one/slow", &body)?;
+    let sent = hub.admin_http()?.start_request("PUT", "/clusters/one/slow", &body)?;
     hub.metric_reaches("request_retries_total", 2)?;
     wire.set_targets(&[upstream.nginx.port]);
     let (mut socket, request) = arrival(&listener, "the end")?;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Hub, Provider, Run, Via, command};
+use towline_testkit::{Hub, KubeEnv, OidcProvider, Run, command};
 
 use crate::access::{apply, example, grant};
 use crate::space::Space;
@@ -29,7 +29,7 @@ fn visit(
     name: &str,
     more: impl FnOnce(&mut Command) -> &mut Command,
 ) -> Result<tempfile::TempDir> {
-    let folder = Provider::folder()?;
+    let folder = OidcProvider::folder()?;
     std::fs::write(folder.path().join("page.mjs"), include_str!("page.mjs"))?;
     let mut node = command("node");
     node.args(["page.mjs", name, &format!("https://127.0.0.1:{}", hub.port)]).current_dir(&folder);
@@ -50,7 +50,7 @@ fn an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard(world: &World) ->
         &[],
     )?;
     hub.wait_with("prod", &mut agent)?;
-    let saved = Via::new(&std::fs::read_to_string(folder.path().join("prod.yaml"))?)?;
+    let saved = KubeEnv::new(&std::fs::read_to_string(folder.path().join("prod.yaml"))?)?;
     assert_eq!(saved.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
     assert!(!saved.token()?.contains(&hub.admin_token()?));
     Ok(())
@@ -62,14 +62,14 @@ fn a_failure_is_shown_as_text_in_light_and_dark(world: &World) -> Result<()> {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "it"}, "data": {markup: ""}});
     let spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"a.json": map.to_string()}}});
     apply(&hub, &[json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": space.name}, "spec": spec})])?.ok()?;
-    hub.via("one")?.kubectl("get secrets --as").arg(markup).run()?;
+    hub.kube_env("one")?.kubectl("get secrets --as").arg(markup).run()?;
     visit(&hub, "failure", |node| node.env("MARKUP", markup)).map(drop)
 }
 
 fn a_person_logs_in_at_the_provider_and_sees_only_their_clusters(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     let provider =
-        Provider::start(&[&format!("https://127.0.0.1:{}/towline/page/callback", hub.port)])?;
+        OidcProvider::start(&[&format!("https://127.0.0.1:{}/towline/page/callback", hub.port)])?;
     hub.cli("cluster add test --label env=test").ok()?;
     hub.add("prod")?;
     let people = include_str!("../../../../examples/access/people.yaml");
@@ -79,7 +79,7 @@ fn a_person_logs_in_at_the_provider_and_sees_only_their_clusters(_: &World) -> R
 
 fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Result<()> {
     let ((hub, _agent), space) = (world.linked(&[], &[])?, Space::new(&world.cluster()?.direct)?);
-    let provider = Provider::start(&[&format!("{}/towline/page/callback", hub.url())])?;
+    let provider = OidcProvider::start(&[&format!("{}/towline/page/callback", hub.url())])?;
     let people =
         example(include_str!("../../../../examples/access/people.yaml"), &provider.address()?)?;
     let auditors = grant(
@@ -99,7 +99,7 @@ fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Re
     });
     let kubectl = |(token, flags): &(String, String), arguments: &str| {
         let home =
-            Via::new(&json!({"users": [{"name": "a", "user": {"token": token}}]}).to_string())?;
+            KubeEnv::new(&json!({"users": [{"name": "a", "user": {"token": token}}]}).to_string())?;
         home.kubectl(&format!("{flags} --user a {arguments}")).ok()
     };
     let (ann, bo) = (ann?, bo?);

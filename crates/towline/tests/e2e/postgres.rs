@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
-    Hub, PgBouncer, Postgres, Run, ServerCertificate, Wire, eventually, free_port, scratch,
+    FaultProxy, Hub, PgBouncer, Postgres, Run, ServerCertificate, eventually, free_port, scratch,
 };
 
 use crate::access::assert_fails;
@@ -65,7 +65,7 @@ fn replicas_work_through_a_stock_pgbouncer(world: &World) -> Result<()> {
         let _agent = hubs[0].connect("one", world.kubeconfig()?, &["--hub", &hubs[0].url()])?;
         let adding = (0..20).map(|number| {
             let body = format!(r#"{{"name": "site-{number}", "ttl": "1h"}}"#);
-            hubs[number % 2].admin_http()?.begin("POST", "/towline/v1/clusters", &body)
+            hubs[number % 2].admin_http()?.start_request("POST", "/towline/v1/clusters", &body)
         });
         for sent in adding.collect::<Result<Vec<_>>>()? {
             assert_eq!(sent.reply()?.status, 201);
@@ -83,7 +83,7 @@ fn replicas_work_through_a_stock_pgbouncer(world: &World) -> Result<()> {
 
 fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
     let primary = Postgres::start()?;
-    let wire = Wire::to(&[primary.port])?;
+    let wire = FaultProxy::to(&[primary.port])?;
     let url = at_ports(&primary.database()?, &primary, &[wire.port]);
     let hub = Hub::replica(binary(), &url, &["--database-outage", "5s"])?;
     let standby = primary.standby()?;

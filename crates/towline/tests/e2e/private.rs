@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 
 use anyhow::Result;
-use towline_testkit::{Run, Site};
+use towline_testkit::{PrivateCluster, Run};
 
 use crate::{World, namespace};
 
@@ -15,7 +15,7 @@ suite! {
 fn a_rollout_is_seen_at_once_and_afterwards(world: &World) -> Result<()> {
     let via = &world.site()?.tunnelled;
     let space = namespace(via)?;
-    via.kubectl(&format!("apply -n {space} -f -")).run_with(Site::deployment())?.ok()?;
+    via.kubectl(&format!("apply -n {space} -f -")).run_with(PrivateCluster::deployment())?.ok()?;
     for _ in ["at once", "afterwards"] {
         let status =
             via.kubectl(&format!("rollout status -n {space} deployment/web --timeout 5s")).run()?;
@@ -35,13 +35,13 @@ fn a_rollout_is_seen_at_once_and_afterwards(world: &World) -> Result<()> {
 fn the_cluster_cannot_be_dialled(world: &World) -> Result<()> {
     let site = world.site()?;
     let server = site
-        .island
+        .single_node
         .cluster
         .direct
         .kubectl("config view -o jsonpath={.clusters[0].cluster.server}")
         .ok()?;
-    let address = (Site::INSIDE_IP, server.rsplit(':').next().unwrap().parse::<u16>()?);
-    site.island.inside.enter(|| Ok(TcpStream::connect(address)?))?;
+    let address = (PrivateCluster::INSIDE_IP, server.rsplit(':').next().unwrap().parse::<u16>()?);
+    site.single_node.inside.enter(|| Ok(TcpStream::connect(address)?))?;
     assert!(site.outside.enter(|| Ok(TcpStream::connect(address)?)).is_err());
     Ok(())
 }

@@ -8,7 +8,9 @@ use towline_api::{HUB_SERVER_NAME, Identity, Principal, User};
 use towline_pki::{Certificate, Credentials, Trust};
 use towline_runtime::Dialer;
 use towline_store::{Location, Store};
-use towline_testkit::{Agent, Hub, Postgres, Run, Signal, Wire, eventually, free_port, signal};
+use towline_testkit::{
+    Agent, FaultProxy, Hub, Postgres, Run, Signal, eventually, free_port, signal,
+};
 use towline_tunnel::websocket::WebSocket;
 use towline_tunnel::{MemoryBudget, Opener, Pipe, message};
 
@@ -29,10 +31,10 @@ suite! {
 const QUIET_WATCH: &str = "/clusters/one/api/v1/namespaces/default/podtemplates?watch=1";
 
 /// Two replicas. The first holds the agent, which dials over the wire.
-fn pair(world: &World, database: &str, flags: &[&str]) -> Result<(Hub, Hub, Wire, Agent)> {
+fn pair(world: &World, database: &str, flags: &[&str]) -> Result<(Hub, Hub, FaultProxy, Agent)> {
     let (holder, other) =
         (Hub::replica(binary(), database, flags)?, Hub::replica(binary(), database, flags)?);
-    let wire = Wire::to(&[holder.port, other.port])?;
+    let wire = FaultProxy::to(&[holder.port, other.port])?;
     let agent = holder.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
     other.wait("one")?;
     Ok((holder, other, wire, agent))
@@ -81,7 +83,7 @@ fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
 
 fn revocation_reaches_every_replica_and_ends_its_streams(world: &World) -> Result<()> {
     let (holder, other, _wire, mut agent) = pair(world, &world.database()?, &[])?;
-    let token = holder.via("one")?.token()?;
+    let token = holder.kube_env("one")?.token()?;
     let http = other.http()?.bearer(&token);
     let mut watch = http.get(QUIET_WATCH)?;
     holder.cli(&format!("token revoke {}", token.split('_').nth(1).unwrap())).ok()?;
@@ -135,7 +137,7 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
 
 fn a_database_that_falls_silent_is_dialled_again(world: &World) -> Result<()> {
     let port = world.postgres()?.port;
-    let wire = Wire::to(&[port])?;
+    let wire = FaultProxy::to(&[port])?;
     let hub = Hub::replica(
         binary(),
         &world.database()?.replace(&format!(":{port}/"), &format!(":{}/", wire.port)),
@@ -150,7 +152,7 @@ fn a_database_that_falls_silent_is_dialled_again(world: &World) -> Result<()> {
 
 fn a_replica_that_froze_is_fenced_out_and_comes_back(world: &World) -> Result<()> {
     let (holder, other, wire, agent) = pair(world, &world.database()?, &[])?;
-    let via = other.via("one")?;
+    let via = other.kube_env("one")?;
     wire.set_targets(&[other.port]);
     signal(holder.process.id(), Signal::STOP)?;
     via.kubectl("get namespace default").ok()?;
@@ -251,7 +253,7 @@ fn a_replica_needs_the_secret_and_never_shows_it(world: &World) -> Result<()> {
         hub
     };
     let start = |mut hub: std::process::Command| {
-        let (running, folder) = (hub.begin()?, dir.path().join(hub.get_args().nth(6).unwrap()));
+        let (running, folder) = (hub.start()?, dir.path().join(hub.get_args().nth(6).unwrap()));
         eventually("it has started", || Ok(std::fs::metadata(folder.join("admin.yaml"))?))?;
         anyhow::Ok(running.interrupt()?.stderr)
     };

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Run, Via, eventually};
+use towline_testkit::{Hub, KubeEnv, Run, eventually};
 
 use crate::access::{assert_fails, holding, json_of};
 use crate::identity::whoami;
@@ -27,7 +27,7 @@ fn a_scripts_token_has_its_scope_and_its_end(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
     hub.add("two")?;
     let token = create(&hub, "nightly --cluster one --group ci")?;
-    let via = Via::new(&holding(&hub, &token, "kubeconfig").ok()?)?;
+    let via = KubeEnv::new(&holding(&hub, &token, "kubeconfig").ok()?)?;
     assert_eq!(whoami(&via, "")?["groups"], json!(["towline:ci", "system:authenticated"]));
     holding(&hub, &token, "cluster wait one").ok()?;
     for (arguments, expected) in [
@@ -100,12 +100,15 @@ fn a_lost_admin_config_is_made_again_beside_a_running_hub(world: &World) -> Resu
     for mut hub in [Hub::start(binary(), &[])?, Hub::replica(binary(), &world.database()?, &[])?] {
         let (lost, script) = (hub.admin_http()?, create(&hub, "admin.yaml --role administrator")?);
         fs::remove_file(hub.file("admin.yaml"))?;
-        assert_says(&hub.beside(&["admin-config"]).run()?.stderr, "The earlier tokens still work");
+        assert_says(
+            &hub.subcommand(&["admin-config"]).run()?.stderr,
+            "The earlier tokens still work",
+        );
         hub.add("prod")?;
         assert_eq!(lost.get("/towline/v1/hub")?.status, 200);
 
         fs::write(hub.file("admin.yaml"), b"\xff damaged")?;
-        assert_eq!(hub.beside(&["admin-config", "--revoke"]).ok()?, "data/admin.yaml\n");
+        assert_eq!(hub.subcommand(&["admin-config", "--revoke"]).ok()?, "data/admin.yaml\n");
         assert_eq!(lost.send("POST", "/towline/v1/tokens", "{}")?.status, 401);
         assert_eq!(json_of(&mut hub.cli("token list -o json"))?.as_array().unwrap().len(), 2);
         assert_says(
@@ -122,7 +125,7 @@ fn a_lost_admin_config_is_made_again_beside_a_running_hub(world: &World) -> Resu
 
 fn a_written_kubeconfig_keeps_the_users_other_contexts(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let via = Via::new(&fs::read_to_string(world.kubeconfig()?)?)?;
+    let via = KubeEnv::new(&fs::read_to_string(world.kubeconfig()?)?)?;
     let own = via.kubectl("config current-context").ok()?;
     via.kubectl("config set-context --current --namespace 010").ok()?;
     let write = || hub.cli("kubeconfig --write").env("KUBECONFIG", via.kubeconfig()).run();

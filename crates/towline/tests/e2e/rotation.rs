@@ -19,7 +19,7 @@ suite! {
 
 fn only_these_are_behind(hub: &Hub, names: &[&str]) -> Result<()> {
     eventually("the others have followed", || {
-        let standing = json_of(&mut hub.beside(&["rotate-ca", "--status", "-o", "json"]))?;
+        let standing = json_of(&mut hub.subcommand(&["rotate-ca", "--status", "-o", "json"]))?;
         ensure!(standing["behind"] == json!(names), "{standing}");
         Ok(())
     })
@@ -30,26 +30,26 @@ fn an_agent_that_was_offline_follows_two_rotations(world: &World) -> Result<()> 
     let mut offline = hub.connect("away", world.kubeconfig()?, &[])?;
     offline.process.kill();
     let (old, unused, space) =
-        (hub.via("one")?, hub.add("late")?, Space::new(&world.cluster()?.direct)?);
+        (hub.kube_env("one")?, hub.add("late")?, Space::new(&world.cluster()?.direct)?);
     // The hub stores it encrypted.
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": "b"}});
     let spec = json!({"clusters": {"names": ["one"]}, "namespace": space.name, "source": {"files": {"a.json": secret.to_string()}}});
     apply(&hub, &[json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": space.name}, "spec": spec})])?.ok()?;
-    let mut watch = old.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).begin()?;
+    let mut watch = old.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).start()?;
     watch.line()?;
 
     for round in ["first", "second"] {
-        assert_says(&hub.beside(&["rotate-ca"]).ok()?, "away");
+        assert_says(&hub.subcommand(&["rotate-ca"]).ok()?, "away");
         only_these_are_behind(&hub, &["away"])?;
         old.kubectl(&format!("create configmap -n {} {round}", space.name)).ok()?;
         assert_eq!(watch.line()?, format!("configmap/{round}\n"));
     }
-    assert_fails(hub.beside(&["rotate-ca", "--finish"]).run()?, 1, "would be locked out: away");
+    assert_fails(hub.subcommand(&["rotate-ca", "--finish"]).run()?, 1, "would be locked out: away");
     offline.restart()?;
     let mut late = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", unused.as_ref())], &[])?;
     hub.wait_with("late", &mut late)?;
     only_these_are_behind(&hub, &[])?;
-    assert_says(&hub.beside(&["rotate-ca", "--finish"]).ok()?, "No earlier CA is trusted.");
+    assert_says(&hub.subcommand(&["rotate-ca", "--finish"]).ok()?, "No earlier CA is trusted.");
 
     space.kubectl("delete secret key --ignore-not-found").ok()?;
     hub.restart(&[])?;
@@ -57,7 +57,7 @@ fn an_agent_that_was_offline_follows_two_rotations(world: &World) -> Result<()> 
         agent.restart()?;
         hub.wait_with(name, agent)?;
     }
-    hub.via("away")?
+    hub.kube_env("away")?
         .kubectl(&format!("wait -n {} --for create secret/key --timeout 100s", space.name))
         .ok()?;
     assert_fails(old.kubectl("get --raw /version").run()?, 1, "unknown authority");
@@ -72,7 +72,7 @@ fn replicas_follow_a_rotation(world: &World) -> Result<()> {
     for (step, logged) in
         [(&["rotate-ca"][..], "and 1 earlier"), (&["rotate-ca", "--finish"], "and 0 earlier")]
     {
-        hubs[1].beside(step).ok()?;
+        hubs[1].subcommand(step).ok()?;
         only_these_are_behind(&hubs[0], &[])?;
         for hub in &hubs {
             hub.logs(logged)?;
@@ -89,9 +89,9 @@ fn a_forced_finish_locks_out_the_agent_that_is_behind(world: &World) -> Result<(
     let (mut hub, mut agent) = world.linked(&[], &[])?;
     agent.process.kill();
     hub.stop()?;
-    hub.beside(&["rotate-ca"]).ok()?;
+    hub.subcommand(&["rotate-ca"]).ok()?;
     assert_says(
-        &hub.beside(&["rotate-ca", "--finish", "--force"]).ok()?,
+        &hub.subcommand(&["rotate-ca", "--finish", "--force"]).ok()?,
         "These must enrol again: one",
     );
     hub.restart(&[])?;
@@ -119,16 +119,16 @@ fn openssl_accepts_the_hub_by_each_ca_until_the_finish(_: &World) -> Result<()> 
         } else {
             &["rotate-ca", "-o", "json"]
         };
-        let standing = json_of(&mut hub.beside(step))?;
+        let standing = json_of(&mut hub.subcommand(step))?;
         std::fs::write(
             folder.path().join(number.to_string()),
             standing["certificate"].as_str().unwrap(),
         )?;
     }
-    assert_fails(hub.beside(&["rotate-ca"]).run()?, 1, "which is the limit");
+    assert_fails(hub.subcommand(&["rotate-ca"]).run()?, 1, "which is the limit");
     hub.logs("and 4 earlier")?;
     assert_eq!(Vec::from_iter(accepted()), [true; 5]);
-    hub.beside(&["rotate-ca", "--finish"]).ok()?;
+    hub.subcommand(&["rotate-ca", "--finish"]).ok()?;
     hub.logs("and 0 earlier")?;
     assert_eq!(Vec::from_iter(accepted()), [false, false, false, false, true]);
     Ok(())

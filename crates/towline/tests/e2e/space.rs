@@ -3,17 +3,17 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Run, Running, Via, eventually};
+use towline_testkit::{KubeEnv, Run, RunningCommand, eventually};
 
 use crate::namespace;
 
 pub(crate) struct Space<'a> {
-    pub(crate) via: &'a Via,
+    pub(crate) via: &'a KubeEnv,
     pub(crate) name: String,
 }
 
 impl<'a> Space<'a> {
-    pub(crate) fn new(via: &'a Via) -> Result<Self> {
+    pub(crate) fn new(via: &'a KubeEnv) -> Result<Self> {
         Ok(Self { via, name: namespace(via)? })
     }
 
@@ -27,7 +27,7 @@ impl<'a> Space<'a> {
 }
 
 /// Returns once it has said this, which it does only while it waits.
-pub(crate) fn hear(waiting: &Running, expected: &str) -> Result<()> {
+pub(crate) fn hear(waiting: &RunningCommand, expected: &str) -> Result<()> {
     eventually(&format!("it says {expected:?}"), || {
         let said = waiting.stderr()?;
         ensure!(said.contains(expected), "it said:\n{said}");

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
-    Http, Hub, Nginx, Reply, Run, Signal, Upstream, eventually, free_port, signal,
+    FakeApiServer, Http, Hub, Nginx, Reply, Run, Signal, eventually, free_port, signal,
 };
 
 use crate::{World, assert_says, hostile, namespace};
@@ -31,7 +31,7 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 fn a_caller_that_hangs_up_frees_its_watch_upstream(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (http, via, direct) = (hub.admin_http()?, hub.via("one")?, &world.cluster()?.direct);
+    let (http, via, direct) = (hub.admin_http()?, hub.kube_env("one")?, &world.cluster()?.direct);
     let expect_open = |count: usize| {
         eventually(&format!("{count} watches are open"), || {
             let metrics = direct.kubectl("get --raw /metrics").ok()?;
@@ -51,7 +51,7 @@ fn a_caller_that_hangs_up_frees_its_watch_upstream(world: &World) -> Result<()> 
     let path = "/clusters/one/api/v1/namespaces/default/podtemplates?watch=1";
     let over_http1 = http.get(path)?;
     let over_websocket = http.websocket().with("Origin: https://localhost").get(path)?;
-    let over_http2 = via.kubectl("get podtemplates -w").begin()?;
+    let over_http2 = via.kubectl("get podtemplates -w").start()?;
     expect_open(3)?;
     drop((over_http1, over_websocket, over_http2));
     expect_open(0)
@@ -67,7 +67,7 @@ fn a_caller_has_a_limit_on_open_requests(world: &World) -> Result<()> {
         (200, 429, Some("1"))
     );
     assert_says(&refused.refusal()?.1, "has 2 requests open, which is the limit");
-    hub.via("one")?.kubectl("get --raw /version").ok()?;
+    hub.kube_env("one")?.kubectl("get --raw /version").ok()?;
     drop(open);
     eventually("there is room again", || {
         ensure!(http.get(QUIET_WATCH)?.status == 200);
@@ -77,7 +77,7 @@ fn a_caller_has_a_limit_on_open_requests(world: &World) -> Result<()> {
 
 fn revoking_a_token_ends_its_streams(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let token = hub.via("one")?.token()?;
+    let token = hub.kube_env("one")?.token()?;
     let http = hub.http()?.bearer(&token);
     let mut watch = http.get(QUIET_WATCH)?;
     assert_eq!(watch.status, 200);
@@ -109,8 +109,8 @@ fn a_watch_outlasts_its_agents_sigterm_and_ends_cleanly_at_the_hubs(world: &Worl
 
     agent.restart()?;
     hub.metric_reaches(r#"stream_resumes_total{result="resumed"}"#, 1)?;
-    let kubectl = hub.via("one")?;
-    let mut over_http2 = kubectl.kubectl("get namespace default -w -o name").begin()?;
+    let kubectl = hub.kube_env("one")?;
+    let mut over_http2 = kubectl.kubectl("get namespace default -w -o name").start()?;
     over_http2.line()?;
     signal(hub.process.id(), Signal::TERM)?;
     assert_eq!((watch.text()?.trim(), hub.exit_code()?), ("", Some(0)));
@@ -133,7 +133,7 @@ fn a_quiet_watchs_headers_pass_a_proxy_that_waits_for_a_body(world: &World) -> R
 }
 
 /// How many requests nginx has open, beside the one that asks.
-fn expect_open(upstream: &Upstream, count: usize) -> Result<()> {
+fn expect_open(upstream: &FakeApiServer, count: usize) -> Result<()> {
     let http = Http::new(upstream.nginx.port, &upstream.nginx.tls.ca())?;
     eventually(&format!("{count} requests are open"), || {
         let status = http.get("/connections")?.text()?;
@@ -149,7 +149,7 @@ fn a_caller_that_hangs_up_before_the_headers_frees_the_request(_: &World) -> Res
         never_answers.local_addr()?
     );
     let (upstream, hub, _agent) = hostile::linked(&location, &[])?;
-    let waiting = hub.admin_http()?.begin("GET", "/clusters/one/hang", "")?;
+    let waiting = hub.admin_http()?.start_request("GET", "/clusters/one/hang", "")?;
     expect_open(&upstream, 1)?;
     drop(waiting);
     expect_open(&upstream, 0)
@@ -163,11 +163,11 @@ fn stall(hub: &Hub, count: usize) -> Result<Vec<Reply>> {
 fn fifty_stalled_streams_stop_no_other_and_lose_nothing(_: &World) -> Result<()> {
     let (upstream, hub, _agent) = hostile::linked("", &[])?;
     let mut stalled = stall(&hub, 50)?;
-    assert_eq!(stall(&hub, 1)?[0].skip_rest()?, Upstream::LARGE_BYTES);
+    assert_eq!(stall(&hub, 1)?[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     assert_eq!(hub.admin_http()?.get("/clusters/one/small")?.text()?.len(), 1024);
     // The upstream is still waiting to send them, so nobody on the way has swallowed them.
     expect_open(&upstream, 50)?;
-    assert_eq!(stalled[0].skip_rest()?, Upstream::LARGE_BYTES);
+    assert_eq!(stalled[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     Ok(())
 }
 
@@ -199,7 +199,7 @@ fn sigterm_lets_a_download_finish_until_the_deadline(_: &World) -> Result<()> {
     hub.logs("draining")?;
     agent.logs("stopping", 1)?;
     assert!(hub.http()?.get("/towline/readyz").is_err(), "it takes no new connection");
-    assert_eq!(download[0].skip_rest()?, Upstream::LARGE_BYTES);
+    assert_eq!(download[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     assert_eq!((hub.exit_code()?, agent.exit_code()?), (Some(0), Some(0)));
 
     hub.restart(&["--drain-timeout", "200ms"])?;

@@ -1,7 +1,7 @@
 //! The same commands, directly and through nginx and the hub, must give the same output and exit code.
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Run, Site, eventually, programs};
+use towline_testkit::{PrivateCluster, Run, eventually, programs};
 
 use crate::World;
 use crate::comparison::{Terminal, compare};
@@ -80,11 +80,11 @@ fn get_watch(world: &World) -> Result<()> {
             let watch =
                 "kubectl get configmaps -n NS -l watched -w --output-watch-events --no-headers";
             let mut watches = [
-                terminal.command(watch).begin()?,
+                terminal.command(watch).start()?,
                 terminal
                     .command(watch)
                     .arg(r#"-ojsonpath={.type} {.object.data.key}{"\n"}"#)
-                    .begin()?,
+                    .start()?,
             ];
             watches.iter_mut().try_for_each(|watch| watch.line().map(drop))?;
             change_watched_objects(terminal)?;
@@ -145,7 +145,10 @@ fn wait(world: &World) -> Result<()> {
         world,
         &["deployment.apps/web condition met\n[exit 0]", "timed out waiting for the condition"],
         |terminal| {
-            terminal.command("kubectl apply -n NS -f -").run_with(Site::deployment())?.ok()?;
+            terminal
+                .command("kubectl apply -n NS -f -")
+                .run_with(PrivateCluster::deployment())?
+                .ok()?;
             terminal.run(
                 "kubectl wait -n NS deployment/web --for condition=Available --timeout 100s",
             )?;
@@ -196,7 +199,7 @@ fn api_errors_and_warnings(world: &World) -> Result<()> {
 fn logs_follow(world: &World) -> Result<()> {
     compare(world, &["first\nsecond\n1\n", "\n20000\n[exit 0]"], |terminal| {
         terminal.start_pod("echo first; until [ -e /tmp/a ]; do sleep 0.1; done; echo second; until [ -e /tmp/b ]; do sleep 0.1; done; seq 20000; sleep 1")?;
-        let mut logs = terminal.command("kubectl logs -n NS pod -f").begin()?;
+        let mut logs = terminal.command("kubectl logs -n NS pod -f").start()?;
         // Each line must arrive before the next is allowed, so none can have been held back.
         for file in ["a", "b"] {
             terminal.note(&logs.line()?);
@@ -267,7 +270,7 @@ fn python_client_watch(world: &World) -> Result<()> {
     );
     let expected = "a quiet watch gave []\nADDED seen {'key': 'one'}\nMODIFIED seen {'key': 'two'}\nDELETED seen {'key': 'two'}\nSome(0)";
     compare(world, &[expected], |terminal| {
-        let mut watcher = terminal.via.command(&python).args([script, &terminal.space]).begin()?;
+        let mut watcher = terminal.via.command(&python).args([script, &terminal.space]).start()?;
         terminal.note(&watcher.line()?);
         change_watched_objects(terminal)?;
         let rest = watcher.finish()?;

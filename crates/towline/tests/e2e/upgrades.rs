@@ -84,7 +84,7 @@ fn attach(world: &World) -> Result<()> {
             "rm -f keys; mkfifo keys; exec 3<> keys; echo hello >&3; exec kubectl attach -n {} pod -iq <&3",
             terminal.space
         );
-        let line = terminal.command("sh -c").arg(attach).begin()?.line()?;
+        let line = terminal.command("sh -c").arg(attach).start()?.line()?;
         terminal.note(&line);
         Ok(())
     })
@@ -125,7 +125,7 @@ fn port_forward(world: &World) -> Result<()> {
             terminal.command("kubectl exec -n NS pod -- nc 127.0.0.1 8080").ok()
         })?;
         let mut forward =
-            terminal.command("kubectl port-forward -n NS pod :8080 --address 127.0.0.1").begin()?;
+            terminal.command("kubectl port-forward -n NS pod :8080 --address 127.0.0.1").start()?;
         let line = forward.line()?;
         let port = line.split([':', ' ']).nth(3).unwrap();
         ["short", "long"].into_iter().try_for_each(|file| {

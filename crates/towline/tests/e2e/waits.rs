@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use towline_testkit::{Output, Run, Running, Site, Via, eventually, programs};
+use towline_testkit::{KubeEnv, Output, PrivateCluster, Run, RunningCommand, eventually, programs};
 
 use crate::namespace;
 
 /// Changes ConfigMaps directly, and keeps what a direct watcher sees of that.
 pub(crate) struct Changes<'a> {
-    direct: &'a Via,
+    direct: &'a KubeEnv,
     pub(crate) space: String,
     rounds: u32,
     /// `TYPE NAME KEYS`, for each event.
@@ -17,7 +17,7 @@ pub(crate) struct Changes<'a> {
 
 impl<'a> Changes<'a> {
     /// One ConfigMap, `first`, is there from the start.
-    pub(crate) fn new(direct: &'a Via) -> Result<Self> {
+    pub(crate) fn new(direct: &'a KubeEnv) -> Result<Self> {
         let mut changes = Self { direct, space: namespace(direct)?, rounds: 0, seen: Vec::new() };
         changes.add("first")?;
         Ok(changes)
@@ -32,7 +32,7 @@ impl<'a> Changes<'a> {
         let mut watcher = self
             .direct
             .kubectl(&format!("get --raw {path}&watch=1&resourceVersion={version}"))
-            .begin()?;
+            .start()?;
         step(self)?;
         for _ in 0..events {
             let event: Value = serde_json::from_str(&watcher.line()?)?;
@@ -83,14 +83,14 @@ impl<'a> Changes<'a> {
 
 pub(crate) struct Waits<'a> {
     pub(crate) changes: Changes<'a>,
-    get: Running,
-    python: Running,
-    wait: Running,
-    rollout: Running,
-    helm: Running,
+    get: RunningCommand,
+    python: RunningCommand,
+    wait: RunningCommand,
+    rollout: RunningCommand,
+    helm: RunningCommand,
 }
 
-fn events_until_last(watcher: &mut Running) -> Result<Vec<String>> {
+fn events_until_last(watcher: &mut RunningCommand) -> Result<Vec<String>> {
     let mut events = vec!["ADDED first 1".to_owned()];
     while !events[events.len() - 1].contains("last") {
         events.push(watcher.line()?.split_whitespace().take(3).collect::<Vec<_>>().join(" "));
@@ -100,10 +100,11 @@ fn events_until_last(watcher: &mut Running) -> Result<Vec<String>> {
 
 impl<'a> Waits<'a> {
     /// The pods that they wait for need a label on the node, which [`Self::finish`] sets.
-    pub(crate) fn begin(direct: &'a Via, via: &Via) -> Result<Self> {
+    pub(crate) fn begin(direct: &'a KubeEnv, via: &KubeEnv) -> Result<Self> {
         let changes = Changes::new(direct)?;
         let space = &changes.space;
-        let gated = format!("{}      nodeSelector: {{{space}: open}}\n", Site::deployment());
+        let gated =
+            format!("{}      nodeSelector: {{{space}: open}}\n", PrivateCluster::deployment());
         direct.kubectl(&format!("apply -n {space} -f -")).run_with(&gated)?.ok()?;
 
         let here = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e");
@@ -119,10 +120,10 @@ impl<'a> Waits<'a> {
             "3m",
         ]);
         let mut python = via.command(programs::python()?.join("python"));
-        let kubectl = |arguments: &str| via.kubectl(&format!("{arguments} -n {space}")).begin();
+        let kubectl = |arguments: &str| via.kubectl(&format!("{arguments} -n {space}")).start();
         let mut waits = Self {
-            helm: helm.args(["--set", &format!("gate={space}")]).begin()?,
-            python: python.args([&format!("{here}/waits.py"), space]).begin()?,
+            helm: helm.args(["--set", &format!("gate={space}")]).start()?,
+            python: python.args([&format!("{here}/waits.py"), space]).start()?,
             wait: kubectl("wait deployment/web --for condition=Available --timeout 3m")?,
             rollout: kubectl("rollout status deployment/web --timeout 3m")?,
             get: kubectl("get configmaps -l watched -w --output-watch-events --no-headers")?,
@@ -149,9 +150,9 @@ impl<'a> Waits<'a> {
 
     /// Lets the pods start, and returns how `wait`, `rollout status` and helm ended.
     fn release(
-        wait: Running,
-        rollout: Running,
-        helm: Running,
+        wait: RunningCommand,
+        rollout: RunningCommand,
+        helm: RunningCommand,
         changes: &Changes<'_>,
     ) -> Result<[Output; 3]> {
         changes.direct.kubectl(&format!("label node node {}=open", changes.space)).ok()?;

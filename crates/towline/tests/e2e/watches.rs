@@ -247,7 +247,7 @@ fn a_caller_who_may_only_watch_or_only_list_gets_what_it_would_directly(
                 "create rolebinding {verb} -n {space} --role {verb} --group towline:{verb}"
             ))
             .ok()?;
-        let via = hub.via(&format!("one --group {verb}"))?;
+        let via = hub.kube_env(&format!("one --group {verb}"))?;
         towline_testkit::eventually("the binding holds", || {
             via.kubectl(&format!("auth can-i {verb} configmaps -n {space}")).ok()
         })?;

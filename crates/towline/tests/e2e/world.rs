@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Result, anyhow};
-use towline_testkit::{Agent, Cluster, Hub, Postgres, Run, Site, Via};
+use towline_testkit::{Agent, Cluster, Hub, KubeEnv, Postgres, PrivateCluster, Run};
 
 use crate::binary;
 
@@ -13,7 +13,7 @@ use crate::binary;
 #[derive(Default)]
 pub(crate) struct World {
     cluster: OnceLock<Result<Cluster>>,
-    site: OnceLock<Result<Site>>,
+    site: OnceLock<Result<PrivateCluster>>,
     postgres: OnceLock<Result<Postgres>>,
 }
 
@@ -33,8 +33,8 @@ impl World {
         Ok(self.cluster()?.plane.admin_kubeconfig())
     }
 
-    pub(crate) fn site(&self) -> Result<&Site> {
-        shared(&self.site, || Site::start(binary()))
+    pub(crate) fn site(&self) -> Result<&PrivateCluster> {
+        shared(&self.site, || PrivateCluster::start(binary()))
     }
 
     pub(crate) fn postgres(&self) -> Result<&Postgres> {
@@ -55,7 +55,7 @@ impl World {
 }
 
 /// Makes a namespace in which pods can be created. All such names have the same length.
-pub(crate) fn namespace(via: &Via) -> Result<String> {
+pub(crate) fn namespace(via: &KubeEnv) -> Result<String> {
     static NEXT: AtomicU32 = AtomicU32::new(100);
     let name = format!("space{}", NEXT.fetch_add(1, Ordering::Relaxed));
     via.kubectl(&format!("create namespace {name}")).ok()?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use serde::Serialize;
-use towline_api::v1::{self, ApplyRequest, Call, Need, NewToken, Route};
+use towline_api::v1::{self, ApplyRequest, Call, NewToken, RequiredAccess, Route};
 use towline_api::{Status, printable};
 
 use super::codec::{self, ApiResponse, json_response, parse, summarize};
@@ -34,7 +34,7 @@ struct ApiRequest {
 pub(crate) async fn authorise(
     hub: &Hub,
     headers: &HeaderMap,
-    need: Need,
+    need: RequiredAccess,
     entry: &mut AuditEntry,
 ) -> Result<(Arc<Caller>, Arc<Permissions>), Status> {
     authorise_credential(hub, Bearer::of(headers)?.credential(), need, entry).await
@@ -43,7 +43,7 @@ pub(crate) async fn authorise(
 pub(crate) async fn authorise_credential(
     hub: &Hub,
     credential: &str,
-    need: Need,
+    need: RequiredAccess,
     entry: &mut AuditEntry,
 ) -> Result<(Arc<Caller>, Arc<Permissions>), Status> {
     let mut seen = Some(hub.mirror.generation());
@@ -64,8 +64,8 @@ pub(crate) async fn serve_api(
 ) -> ApiResponse {
     let (head, body) = request.into_parts();
     let found = Route::find(&head.method, head.uri.path());
-    let need = found.as_ref().map_or(Need::Credential, |(route, _)| route.need);
-    if let (Ok((route, parameters)), Need::Nothing) = (&found, need) {
+    let need = found.as_ref().map_or(RequiredAccess::Credential, |(route, _)| route.need);
+    if let (Ok((route, parameters)), RequiredAccess::Nothing) = (&found, need) {
         return public(hub, route, parameters).await;
     }
     found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));

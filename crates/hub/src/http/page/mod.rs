@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use serde::Serialize;
 use towline_api::Status;
 use towline_api::v1::page::{KubeconfigRequest, PAGE_PREFIX, PageCall, PageRoute, TokenLogin};
-use towline_api::v1::{Need, Route};
+use towline_api::v1::{RequiredAccess, Route};
 
 use self::kubeconfig::issue_kubeconfig;
 use self::session::PageUser;
@@ -144,7 +144,7 @@ async fn answer(
         PageCall::FinishLogin => unreachable!("it was answered above"),
         PageCall::StartLogin => login::start(hub, &query).await,
         PageCall::Session => {
-            let known = match user(Need::Credential).await {
+            let known = match user(RequiredAccess::Credential).await {
                 Err(refusal) if refusal.code == StatusCode::UNAUTHORIZED => None,
                 other => Some(other?),
             };
@@ -160,7 +160,7 @@ async fn answer(
             session::begin(hub, &codec::parse::<TokenLogin>(&sent)?.token, entry).await
         }
         PageCall::LogOut => {
-            let known = user(Need::Credential).await.ok();
+            let known = user(RequiredAccess::Credential).await.ok();
             session::end(hub, known, entry).await
         }
         PageCall::Clusters => ok(&views::clusters(hub, &user(route.need).await?, &query).await),

@@ -9,7 +9,7 @@ use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use towline_api::v1::{Need, NewSession, Role};
+use towline_api::v1::{NewSession, RequiredAccess, Role};
 use towline_api::{Credential, HubToken, Period, Status};
 use towline_pki::DataCipher;
 
@@ -79,7 +79,7 @@ impl PageUser {
     pub(super) async fn of(
         hub: &Hub,
         headers: &HeaderMap,
-        need: Need,
+        need: RequiredAccess,
         entry: &mut AuditEntry,
     ) -> Result<Self, Status> {
         let token: HubToken = SESSION
@@ -98,7 +98,7 @@ pub(super) async fn cookie_for(
 ) -> Result<HeaderValue, Status> {
     let credential: Credential = presented.trim().parse().map_err(Status::unauthorized)?;
     let (caller, permissions) =
-        authorise_credential(hub, &credential.expose(), Need::Credential, entry).await?;
+        authorise_credential(hub, &credential.expose(), RequiredAccess::Credential, entry).await?;
     let token = match credential {
         Credential::Hub(token) => token,
         Credential::Id(_) => {

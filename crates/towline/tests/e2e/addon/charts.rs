@@ -221,7 +221,7 @@ fn moving_in_from_helm_changes_no_secret_and_no_pod_template(world: &World) -> R
 fn two_first_applies_at_once_agree_on_the_password(world: &World) -> Result<()> {
     let space = space(world)?;
     let chart = chart(&space, &[])?;
-    let begin = || space.addon("apply -f").arg(chart.path()).begin();
+    let begin = || space.addon("apply -f").arg(chart.path()).start();
     let runs = [begin()?, begin()?];
     let said = runs.map(|run| run.finish().unwrap().ok().unwrap()).concat();
     assert_eq!(said.matches("secret/login").count(), 1, "{said}");

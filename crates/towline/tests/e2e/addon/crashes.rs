@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Cluster, Run, Running, Signal, Via, Wire, eventually, signal};
+use towline_testkit::{
+    Cluster, FaultProxy, KubeEnv, Run, RunningCommand, Signal, eventually, signal,
+};
 
 use super::{copy_of, map, secret, space, stream, with};
 use crate::access::{assert_fails, json_of};
@@ -58,7 +60,7 @@ fn a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else(
         for _ in 0..random.usize(1..=3) {
             let verb = if random.u8(..8) == 0 && round > 8 { "delete" } else { "apply -f -" };
             let mut run =
-                space.addon(verb).begin_with(stream(&version(&mut random).0).as_bytes())?;
+                space.addon(verb).start_with(stream(&version(&mut random).0).as_bytes())?;
             // Either by the clock, which also reaches its bookkeeping, or after so many of its changes.
             match random.bool() {
                 true => std::thread::sleep(whole_run.mul_f64(random.f64() * 1.2)),
@@ -102,7 +104,7 @@ fn two_applies_of_one_addon_never_interleave(world: &World) -> Result<()> {
         Vec::from_iter((run..run + 30).map(|n| map(&format!("m{n}"), &run.to_string())))
     };
     let runs = (0..4)
-        .map(|run| space.addon("apply -f - -o json").begin_with(stream(&version(run)).as_bytes()))
+        .map(|run| space.addon("apply -f - -o json").start_with(stream(&version(run)).as_bytes()))
         .collect::<Result<Vec<_>>>()?;
     let mut revisions = Vec::new();
     for (run, running) in runs.into_iter().enumerate() {
@@ -119,12 +121,12 @@ fn two_applies_of_one_addon_never_interleave(world: &World) -> Result<()> {
 }
 
 /// An apply that holds the lock, and waits for an object of the same name to go.
-fn stuck(space: &Space<'_>, via: &Via, objects: &[Value]) -> Result<Running> {
+fn stuck(space: &Space<'_>, via: &KubeEnv, objects: &[Value]) -> Result<RunningCommand> {
     space.create(&with(secret("slow", "a"), "metadata finalizers", json!(["example.com/hold"])))?;
     space.kubectl("delete secret slow --wait=false").ok()?;
     let all = stream(&[objects, &[secret("slow", "a")]].concat());
     let running =
-        Space { via, name: space.name.clone() }.addon("apply -f -").begin_with(all.as_bytes())?;
+        Space { via, name: space.name.clone() }.addon("apply -f -").start_with(all.as_bytes())?;
     hear(&running, "the earlier one is still being deleted").map(|()| running)
 }
 
@@ -136,7 +138,7 @@ fn a_run_that_froze_loses_its_lock_and_writes_no_more(world: &World) -> Result<(
     let space = space(world)?;
     space.put(&[map("shared", "a")])?;
     let frozen = stuck(&space, space.via, &[map("first", "a")])?;
-    let second = space.addon("apply -f -").begin_with(stream(&[map("shared", "b")]).as_bytes())?;
+    let second = space.addon("apply -f -").start_with(stream(&[map("shared", "b")]).as_bytes())?;
     hear(&second, &format!("is being changed by process {}", frozen.id()))?;
     signal(frozen.id(), Signal::STOP)?;
     let_go(&space)?;
@@ -152,8 +154,8 @@ fn a_run_that_froze_loses_its_lock_and_writes_no_more(world: &World) -> Result<(
 fn an_apply_rides_out_cuts_and_a_restart_of_the_api_server(_: &World) -> Result<()> {
     let cluster = Cluster::start()?;
     let (space, port) = (Space::new(&cluster.direct)?, cluster.port()?);
-    let wire = Wire::to(&[port])?;
-    let via = Via::new(
+    let wire = FaultProxy::to(&[port])?;
+    let via = KubeEnv::new(
         &std::fs::read_to_string(cluster.direct.kubeconfig())?
             .replace(&format!(":{port}"), &format!(":{}", wire.port)),
     )?;
@@ -168,7 +170,7 @@ fn an_apply_rides_out_cuts_and_a_restart_of_the_api_server(_: &World) -> Result<
     // Each cut takes the answers of some writes that have been made.
     let mut applying = Space { via: &via, name: space.name.clone() }
         .addon("apply -f -")
-        .begin_with(stream(&version(75)).as_bytes())?;
+        .start_with(stream(&version(75)).as_bytes())?;
     for _ in 0..10 {
         (0..20).try_for_each(|_| applying.line().map(drop))?;
         wire.cut();

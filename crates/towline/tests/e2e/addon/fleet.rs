@@ -282,7 +282,7 @@ fn a_dependency_goes_first_and_a_chart_reads_secret_values(world: &World) -> Res
 fn a_wait_for_a_revision_that_is_replaced_fails(world: &World) -> Result<()> {
     let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
     let never_ready = addon(&space, &[deployment("web", 1)], &json!({})).to_string();
-    let waiting = hub.cli("apply --wait -f -").begin_with(never_ready.as_bytes())?;
+    let waiting = hub.cli("apply --wait -f -").start_with(never_ready.as_bytes())?;
     crate::space::hear(&waiting, "deployment/web")?;
     roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?.ok()?;
     assert_fails(waiting.finish()?, 1, "has been replaced meanwhile");

@@ -163,7 +163,7 @@ fn an_object_that_changes_under_a_prune_is_judged_again(world: &World) -> Result
         map("saved", "a"),
         map("touched", "a"),
     ])?;
-    let pruning = space.addon("apply -f -").begin_with(definition.to_string().as_bytes())?;
+    let pruning = space.addon("apply -f -").start_with(definition.to_string().as_bytes())?;
     let gadget = format!("gadgets.{}/held", space.group());
     eventually("the prune waits", || holds!(!space.has(&gadget)?))?;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
-use towline_testkit::{Run, Via, eventually};
+use towline_testkit::{KubeEnv, Run, eventually};
 
 use super::{deployment, map, secret, space, stream, with};
 use crate::access::{assert_fails, json_of};
@@ -155,7 +155,7 @@ fn a_tenant_can_keep_an_inventory_in_its_own_namespace(world: &World) -> Result<
         .ok()?;
     let mut config: Value = json_of(&mut space.via.kubectl("config view --raw -o json"))?;
     config["users"][0]["user"]["as"] = space.name.clone().into();
-    let via = Via::new(&config.to_string())?;
+    let via = KubeEnv::new(&config.to_string())?;
     let (tenant, all) =
         (Space { via: &via, name: space.name.clone() }, [map("a", "1"), deployment("web", 1)]);
     eventually("the binding holds", || tenant.kubectl("get secrets,deployments,hpa").ok())?;

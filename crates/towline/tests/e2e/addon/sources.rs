@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Cluster, Output, Run, Via};
+use towline_testkit::{Cluster, KubeEnv, Output, Run};
 
 use super::{map, stream};
 use crate::access::{assert_fails, json_of};
@@ -18,7 +18,7 @@ suite! {
     ],
 }
 
-fn write(via: &Via, files: &[(&str, &str)]) -> Result<()> {
+fn write(via: &KubeEnv, files: &[(&str, &str)]) -> Result<()> {
     for (name, text) in files {
         std::fs::create_dir_all(via.home().join(name).parent().unwrap())?;
         std::fs::write(via.home().join(name), text)?;
@@ -26,12 +26,12 @@ fn write(via: &Via, files: &[(&str, &str)]) -> Result<()> {
     Ok(())
 }
 
-fn render(via: &Via, arguments: &str) -> Result<Output> {
+fn render(via: &KubeEnv, arguments: &str) -> Result<Output> {
     via.command(binary()).args(["addon", "render", "it"]).args(arguments.split(' ')).run()
 }
 
 fn a_render_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
-    let via = Via::new("")?;
+    let via = KubeEnv::new("")?;
     let kubectls = |file: &str| {
         let said =
             via.kubectl(&format!("patch --local --type merge -p {{}} -o json -f {file}")).ok()?;
@@ -65,7 +65,7 @@ fn a_render_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
 const NAMED: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: NAME}\ndata:\n  key: ";
 
 fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
-    let (via, text) = (Via::new("")?, |name: &str, value: &str| {
+    let (via, text) = (KubeEnv::new("")?, |name: &str, value: &str| {
         format!("{}{value}\n", NAMED.replace("NAME", name))
     });
     write(
@@ -118,7 +118,7 @@ fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
 }
 
 fn bad_input_names_its_place(_: &World) -> Result<()> {
-    let via = Via::new("")?;
+    let via = KubeEnv::new("")?;
     let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     write(
         &via,
@@ -196,7 +196,7 @@ fn templates_see_the_clusters_facts_and_where_its_domain_came_from(_: &World) ->
     // Through a hub the certificate is the hub's, so nothing tells.
     let hub = towline_testkit::Hub::start(binary(), &[])?;
     let (_agent, via) =
-        (hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?, hub.via("one")?);
+        (hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?, hub.kube_env("one")?);
     let unknown = Space { via: &via, name: space.name.clone() }
         .try_put(std::slice::from_ref(&template), "--template")?;
     assert_says(&unknown.stderr, "the cluster's domain is unknown");

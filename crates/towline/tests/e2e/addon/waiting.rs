@@ -52,7 +52,7 @@ fn post_hooks_and_the_prune_wait_until_the_objects_are_ready(world: &World) -> R
     assert!(late.stdout.contains("job/before") && !late.stdout.contains("job/after"), "{late:?}");
     assert_fails(late, 3, "service/gate");
 
-    let again = space.addon("apply --wait -f -").begin_with(stream(&next).as_bytes())?;
+    let again = space.addon("apply --wait -f -").start_with(stream(&next).as_bytes())?;
     hear(&again, "service/gate")?;
     assert!(space.has("configmap/old")?);
     space.open_gate()?;
@@ -146,12 +146,12 @@ fn a_job_that_fails_and_deletes_itself_fails_the_deploy(world: &World) -> Result
 fn a_job_that_completes_and_deletes_itself_stays_complete(world: &World) -> Result<()> {
     let space = space(world)?;
     let all = stream(&[job("migrate", json!({"completions": 0})), gate()]);
-    let begun_before = space.towline_wait("-f -").begin_with(all.as_bytes())?;
+    let begun_before = space.towline_wait("-f -").start_with(all.as_bytes())?;
     hear(&begun_before, "job/migrate")?;
-    let applying = space.addon("apply --wait -f -").begin_with(all.as_bytes())?;
+    let applying = space.addon("apply --wait -f -").start_with(all.as_bytes())?;
     hear(&applying, "service/gate")?;
     eventually("the Job has expired", || holds!(space.get("job/migrate")?.is_null()))?;
-    let begun_after = space.towline_wait("-f -").begin_with(all.as_bytes())?;
+    let begun_after = space.towline_wait("-f -").start_with(all.as_bytes())?;
     space.open_gate()?;
     [begun_before, applying, begun_after]
         .into_iter()
@@ -170,7 +170,7 @@ fn after_an_undo_the_earlier_deadline_does_not_fail_the_wait(world: &World) -> R
     assert_fails(space.towline_wait("deployment/web").run()?, 1, "ProgressDeadlineExceeded");
 
     space.kubectl("rollout undo deployment/web").ok()?;
-    let waiting = space.towline_wait("deployment/web").begin()?;
+    let waiting = space.towline_wait("deployment/web").start()?;
     hear(&waiting, "it is rolling back")?;
     let ready =
         r#"{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}"#;

@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
 use towline_api::Period;
 use towline_pki::{Authority, CertificateProfile, CertificateSlot, Usage};
-use towline_testkit::{Run, Site, eventually, free_port};
+use towline_testkit::{PrivateCluster, Run, eventually, free_port};
 
 use super::traps::assert_no_drift;
 use super::{space, stream};
@@ -103,7 +103,7 @@ fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Res
                 .contains("failed calling webhook")
         )
     })?;
-    let applying = space.addon("apply -f -").begin_with(text.as_bytes())?;
+    let applying = space.addon("apply -f -").start_with(text.as_bytes())?;
     hear(&applying, "failed calling webhook")?;
     let _webhook = serve(&ca, "127.0.0.1", std::net::TcpListener::bind(("127.0.0.1", port))?)?;
     applying.finish()?.ok()?;
@@ -112,7 +112,7 @@ fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Res
 
 fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) -> Result<()> {
     let (site, ca) = (world.site()?, Authority::generate("webhook")?);
-    let space = Space::new(&site.island.cluster.direct)?;
+    let space = Space::new(&site.single_node.cluster.direct)?;
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}, "spec": {"ports": [{"port": 443}]}});
     let webhook = configuration(
         &space,
@@ -122,12 +122,14 @@ fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) ->
     );
     let text =
         stream(&[space.gadget("v1", "a"), webhook, service, space.definition(&[("v1", true)])]);
-    let applying = space.addon("apply -f -").begin_with(text.as_bytes())?;
+    let applying = space.addon("apply -f -").start_with(text.as_bytes())?;
     hear(&applying, "has no ready endpoint")?;
 
-    let listener =
-        site.island.inside.enter(|| Ok(std::net::TcpListener::bind((Site::INSIDE_IP, 0))?))?;
-    let subsets = json!([{"addresses": [{"ip": Site::INSIDE_IP}], "ports": [{"port": listener.local_addr()?.port()}]}]);
+    let listener = site
+        .single_node
+        .inside
+        .enter(|| Ok(std::net::TcpListener::bind((PrivateCluster::INSIDE_IP, 0))?))?;
+    let subsets = json!([{"addresses": [{"ip": PrivateCluster::INSIDE_IP}], "ports": [{"port": listener.local_addr()?.port()}]}]);
     let _webhook = serve(&ca, &format!("hook.{}.svc", space.name), listener)?;
     space.create(&json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": "hook"}, "subsets": subsets}))?;
     applying.finish()?.ok()?;

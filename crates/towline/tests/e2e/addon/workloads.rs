@@ -22,7 +22,7 @@ suite! {
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e");
 
 fn space(world: &World) -> Result<Space<'_>> {
-    Space::new(&world.site()?.island.cluster.direct)
+    Space::new(&world.site()?.single_node.cluster.direct)
 }
 
 fn a_charts_hooks_run_in_their_order(world: &World) -> Result<()> {
@@ -144,7 +144,7 @@ fn moving_in_from_helm_restarts_no_pod(world: &World) -> Result<()> {
 
 fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> Result<()> {
     let (site, example) = (world.site()?, format!("{HERE}/../../../../examples/dashboard"));
-    let space = Space { via: &site.island.cluster.direct, name: "dashboard".to_owned() };
+    let space = Space { via: &site.single_node.cluster.direct, name: "dashboard".to_owned() };
     let shows = |title: &str| {
         let addon = std::fs::read_to_string(format!("{example}/addon.yaml"))?
             .replace("  clusters: {}", "  clusters: {names: [private]}")

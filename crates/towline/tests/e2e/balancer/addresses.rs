@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use towline_testkit::{Netns, Run, Signal, Via, command, eventually, signal};
+use towline_testkit::{KubeEnv, Netns, Run, Signal, command, eventually, signal};
 
 use super::{Office, addresses_of, apply, gets, hears, service};
 use crate::{World, assert_says, binary};
@@ -93,7 +93,7 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
 }
 
 /// Waits until `count` Services have an address, and fails at once if two have the same.
-fn given(via: &Via, count: usize) -> Result<BTreeMap<String, String>> {
+fn given(via: &KubeEnv, count: usize) -> Result<BTreeMap<String, String>> {
     eventually(&format!("{count} Services have an address"), || {
         let columns = ":.status.loadBalancer.ingress[0].ip,:.metadata.name";
         let table =
@@ -145,7 +145,7 @@ fn replicas_never_give_an_address_twice_even_when_two_lead(_: &World) -> Result<
 }
 
 fn what_cannot_work_is_refused_at_the_start(_: &World) -> Result<()> {
-    let (nowhere, via) = (Netns::new()?, Via::new(include_str!("nowhere.yaml"))?);
+    let (nowhere, via) = (Netns::new()?, KubeEnv::new(include_str!("nowhere.yaml"))?);
     for (flags, code, cause) in [
         ("", 2, "--pool"),
         ("--pool 192.0.2.5/28", 2, "that network starts at 192.0.2.0/28"),

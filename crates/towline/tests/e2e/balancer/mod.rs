@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use towline_testkit::{
-    Cluster, Netns, Process, Run, Signal, Via, command, eventually, scratch, signal,
+    Cluster, KubeEnv, Netns, Process, Run, Signal, command, eventually, scratch, signal,
 };
 
 use crate::binary;
@@ -79,7 +79,7 @@ impl Office {
 }
 
 /// Its kubeconfig, for a host that reaches the API server at `address`.
-fn seen_at(via: &Via, address: &str) -> Result<PathBuf> {
+fn seen_at(via: &KubeEnv, address: &str) -> Result<PathBuf> {
     let path = via.home().join(address);
     if !path.exists() {
         let own = std::fs::read_to_string(via.kubeconfig())?;
@@ -122,18 +122,18 @@ fn service(name: &str, annotations: Value, mut spec: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "annotations": annotations}, "spec": spec})
 }
 
-fn apply(via: &Via, objects: &[Value]) -> Result<()> {
+fn apply(via: &KubeEnv, objects: &[Value]) -> Result<()> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     via.kubectl("apply -f -").run_with(&list.to_string())?.ok().map(drop)
 }
 
 /// With a space between them.
-fn addresses_of(via: &Via, name: &str) -> Result<String> {
+fn addresses_of(via: &KubeEnv, name: &str) -> Result<String> {
     via.kubectl(&format!("get service {name} -o jsonpath={{.status.loadBalancer.ingress[*].ip}}"))
         .ok()
 }
 
-fn gets(via: &Via, name: &str, expected: &str) -> Result<()> {
+fn gets(via: &KubeEnv, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("{name} has {expected:?}"), || {
         let addresses = addresses_of(via, name)?;
         ensure!(addresses == expected, "it has {addresses:?}");
@@ -142,7 +142,7 @@ fn gets(via: &Via, name: &str, expected: &str) -> Result<()> {
 }
 
 /// Waits for an event that reads `TYPE REASON: MESSAGE`.
-fn hears(via: &Via, name: &str, expected: &str) -> Result<()> {
+fn hears(via: &KubeEnv, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("{name} hears {expected:?}"), || {
         let events = via
             .kubectl(&format!("get events --field-selector involvedObject.name={name} -o"))

@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use towline_testkit::{Island, Netns, Process, Run, Site, command, eventually};
+use towline_testkit::{
+    Netns, PrivateCluster, Process, Run, SingleNodeCluster, command, eventually,
+};
 
 use super::{Lan, Replica, addresses_of, apply, fetch, gets, hears, neighbour, seen_at};
 use crate::{World, assert_says, binary};
@@ -16,7 +18,7 @@ suite! {
 const ADDRESS: &str = "10.203.0.100";
 
 /// Host 2, with a kube-proxy and no kubelet. It reaches the pods through the island, which is host 1.
-fn second_node(island: &Island, lan: &Lan) -> Result<(Netns, Process)> {
+fn second_node(island: &SingleNodeCluster, lan: &Lan) -> Result<(Netns, Process)> {
     let (host, via) = (lan.host(2)?, &island.cluster.direct);
     host.shell("ip route add default via 10.203.0.1; echo 1 > /proc/sys/net/ipv4/ip_forward")?;
     let status = json!({"addresses": [{"type": "InternalIP", "address": "10.203.0.2"}]});
@@ -27,7 +29,7 @@ fn second_node(island: &Island, lan: &Lan) -> Result<(Netns, Process)> {
         ],
     )?;
     let mut proxy = command("kube-proxy");
-    proxy.arg("--kubeconfig").arg(seen_at(via, Island::NODE_IP)?).args([
+    proxy.arg("--kubeconfig").arg(seen_at(via, SingleNodeCluster::NODE_IP)?).args([
         "--hostname-override=second",
         "--oom-score-adj=0",
         "--conntrack-max-per-core=0",
@@ -39,18 +41,21 @@ fn second_node(island: &Island, lan: &Lan) -> Result<(Netns, Process)> {
 }
 
 fn an_exposed_addon_answers_from_outside_and_outlives_a_speaker(_: &World) -> Result<()> {
-    let (island, lan) = (Island::start(binary(), "cluster.local")?, Lan::new()?);
+    let (island, lan) = (SingleNodeCluster::start(binary(), "cluster.local")?, Lan::new()?);
     lan.plug(&island.inside, 1)?;
     let ((second, _proxy), client) = (second_node(&island, &lan)?, lan.host(9)?);
     let (via, url) = (&island.cluster.direct, format!("http://{ADDRESS}"));
     let speaker = |host, name| {
         let flags = format!("--pool {ADDRESS}-10.203.0.110 --node-name {name}");
-        Replica::start(host, &seen_at(via, Island::NODE_IP)?, &flags)
+        Replica::start(host, &seen_at(via, SingleNodeCluster::NODE_IP)?, &flags)
     };
     let mut speakers = [speaker(&island.inside, "node")?, speaker(&second, "second")?];
     let addon = || {
         let mut apply = via.command(binary());
-        apply.args("addon apply web -f - --wait".split(' ')).run_with(Site::deployment())?.ok()
+        apply
+            .args("addon apply web -f - --wait".split(' '))
+            .run_with(PrivateCluster::deployment())?
+            .ok()
     };
     addon()?;
     via.kubectl("expose deployment web --type=LoadBalancer --port 80 --target-port 8080").ok()?;

@@ -72,7 +72,7 @@ fn one_replica_limits_and_bans_by_itself(world: &World) -> Result<()> {
         limits_hold(stand, [&edge, &edge])?;
 
         stand.serve(&[&edge], &[stand.site("few", &[("n/limit-connections", "1")])])?;
-        let mut open = edge.curl("http://few/", &["--no-buffer", "-H", "x-do: stream"]).begin()?;
+        let mut open = edge.curl("http://few/", &["--no-buffer", "-H", "x-do: stream"]).start()?;
         open.line()?;
         assert_eq!(
             [status(&edge, "http://few/", "127.0.0.1"), status(&edge, "http://few/", "127.0.0.2")],

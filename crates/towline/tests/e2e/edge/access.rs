@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Island, Run, command, free_port};
+use towline_testkit::{Run, SingleNodeCluster, command, free_port};
 
 use super::{Stand, rules};
 use crate::{World, assert_says};
@@ -62,7 +62,7 @@ fn an_auth_server_decides(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
         let (edge, port) = (stand.edge(&[])?, stand.echoes("web", &["web"])?[0]);
         let (url, dead) = (
-            format!("http://{}:{port}/verdict", Island::NODE_IP),
+            format!("http://{}:{port}/verdict", SingleNodeCluster::NODE_IP),
             format!("http://127.0.0.1:{}/", free_port()?),
         );
         stand.serve(

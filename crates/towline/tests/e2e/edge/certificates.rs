@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use towline_testkit::{Pebble, Run, ServerCertificate, Signal, Wire, eventually, signal};
+use towline_testkit::{FaultProxy, Pebble, Run, ServerCertificate, Signal, eventually, signal};
 
 use super::Stand;
 use crate::{World, assert_says};
@@ -16,7 +16,7 @@ suite! {
 fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
         // The CA reaches only the replica that does not lead.
-        let wire = Wire::to(&[])?;
+        let wire = FaultProxy::to(&[])?;
         let pebble = Pebble::start(wire.port, 18)?;
         let (directory, ca, root) = (
             pebble.directory(),

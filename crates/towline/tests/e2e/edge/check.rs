@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use towline_testkit::{Run, Via, command};
+use towline_testkit::{KubeEnv, Run, command};
 
 use crate::access::assert_fails;
 use crate::space::Space;
@@ -79,9 +79,9 @@ fn bad_input_names_its_place(world: &World) -> Result<()> {
 fn an_edge_that_may_not_read_the_cluster_says_so(world: &World) -> Result<()> {
     let own = std::fs::read_to_string(world.kubeconfig()?)?;
     let mut kubeconfig: Value =
-        serde_json::from_str(&Via::new(&own)?.kubectl("config view --raw -o json").ok()?)?;
+        serde_json::from_str(&KubeEnv::new(&own)?.kubectl("config view --raw -o json").ok()?)?;
     kubeconfig["users"][0]["user"]["as"] = "nobody".into();
-    let via = Via::new(&kubeconfig.to_string())?;
+    let via = KubeEnv::new(&kubeconfig.to_string())?;
     let output = via
         .command(binary())
         .args(["edge", "--http", "127.0.0.1:0", "--https", "127.0.0.1:0"])

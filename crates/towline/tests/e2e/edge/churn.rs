@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use towline_testkit::{Island, Run, Via, Wire, eventually};
+use towline_testkit::{FaultProxy, KubeEnv, Run, SingleNodeCluster, eventually};
 
 use super::protocols::Socket;
 use super::{Edge, Stand, rules};
@@ -52,7 +52,7 @@ fn point(stand: &Stand<'_>, host: &str, to: &str) -> Result<()> {
 }
 
 fn no_request_fails_and_no_websocket_drops(_: &World) -> Result<()> {
-    let island = Island::start(binary(), "corp.example")?;
+    let island = SingleNodeCluster::start(binary(), "corp.example")?;
     Stand::on(&island, |stand| {
         stand.pods("web", 2)?;
         stand.pods("chat", 1)?;
@@ -110,12 +110,12 @@ fn no_request_fails_and_no_websocket_drops(_: &World) -> Result<()> {
 }
 
 fn no_change_is_missed_with_the_watches_cut_every_second(world: &World) -> Result<()> {
-    let cluster = &world.site()?.island.cluster;
+    let cluster = &world.site()?.single_node.cluster;
     Stand::shared(world, |stand| {
         let (port, kubeconfig) =
             (cluster.port()?, std::fs::read_to_string(cluster.direct.kubeconfig())?);
-        let wire = Wire::to(&[port])?;
-        let via = Via::new(
+        let wire = FaultProxy::to(&[port])?;
+        let via = KubeEnv::new(
             &kubeconfig.replace(&format!("127.0.0.1:{port}"), &format!("127.0.0.1:{}", wire.port)),
         )?;
         let edge = stand.edge(&["--kubeconfig", &via.kubeconfig().to_string_lossy()])?;

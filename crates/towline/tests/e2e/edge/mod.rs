@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{
-    Island, Process, Run, ServerCertificate, command, eventually, free_port, scratch,
+    Process, Run, ServerCertificate, SingleNodeCluster, command, eventually, free_port, scratch,
 };
 
 use self::echo::Echo;
@@ -177,7 +177,10 @@ struct Stand<'a> {
 
 impl<'a> Stand<'a> {
     /// The test runs inside the island's network.
-    fn on(island: &'a Island, test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+    fn on(
+        island: &'a SingleNodeCluster,
+        test: impl FnOnce(&Self) -> Result<()> + Send,
+    ) -> Result<()> {
         island.inside.enter(|| {
             let space = Space::new(&island.cluster.direct)?;
             test(&Self {
@@ -190,7 +193,7 @@ impl<'a> Stand<'a> {
     }
 
     fn shared(world: &'a World, test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
-        Self::on(&world.site()?.island, test)
+        Self::on(&world.site()?.single_node, test)
     }
 
     /// Another namespace, for the same edges.
@@ -254,7 +257,7 @@ impl<'a> Stand<'a> {
             json!({
                 "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
                 "metadata": {"name": format!("{name}-{number}"), "labels": {"kubernetes.io/service-name": name}},
-                "ports": [{"port": port}], "endpoints": [{"addresses": [Island::NODE_IP]}],
+                "ports": [{"port": port}], "endpoints": [{"addresses": [SingleNodeCluster::NODE_IP]}],
             })
         };
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"clusterIP": "None", "ports": [{"port": 80}]}});
@@ -265,7 +268,7 @@ impl<'a> Stand<'a> {
     fn echoes(&self, service: &str, names: &[&str]) -> Result<Vec<u16>> {
         let echoes = names
             .iter()
-            .map(|name| Echo::start(Island::NODE_IP, name))
+            .map(|name| Echo::start(SingleNodeCluster::NODE_IP, name))
             .collect::<Result<Vec<_>>>()?;
         let ports = Vec::from_iter(echoes.iter().map(|echo| echo.port));
         self.echoes.borrow_mut().extend(echoes);

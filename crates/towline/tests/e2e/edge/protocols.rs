@@ -7,7 +7,8 @@ use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 use towline_testkit::{
-    Island, Nginx, Process, Run, Signal, command, eventually, free_port, listening, scratch, signal,
+    Nginx, Process, Run, Signal, SingleNodeCluster, command, eventually, free_port, listening,
+    scratch, signal,
 };
 
 use super::{Edge, Stand, backend, rules};
@@ -43,9 +44,9 @@ impl Socket {
 }
 
 /// Returns once the first piece of a stream has come, which the backend sends before it is released.
-fn begin_stream(edge: &Edge, url: &str, more: &[&str]) -> Result<towline_testkit::Running> {
+fn begin_stream(edge: &Edge, url: &str, more: &[&str]) -> Result<towline_testkit::RunningCommand> {
     let mut stream =
-        edge.curl(url, &[more, &["--no-buffer", "-H", "x-do: stream"]].concat()).begin()?;
+        edge.curl(url, &[more, &["--no-buffer", "-H", "x-do: stream"]].concat()).start()?;
     while stream.line()? != "first\n" {}
     Ok(stream)
 }
@@ -54,7 +55,7 @@ fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
         let (edge, dir) = (stand.edge(&[])?, scratch("body")?);
         let nginx = Nginx::start(
-            Island::NODE_IP,
+            SingleNodeCluster::NODE_IP,
             free_port()?,
             "ssl",
             "",
@@ -150,7 +151,7 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
         let (edge, dir, port) = (stand.edge(&[])?, scratch("etcd")?, free_port()?);
         let (url, peer) = (
-            format!("http://{}:{port}", Island::NODE_IP),
+            format!("http://{}:{port}", SingleNodeCluster::NODE_IP),
             format!("http://127.0.0.1:{}", free_port()?),
         );
         let mut etcd = command("etcd");
@@ -164,7 +165,7 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
         ])
         .current_dir(&dir);
         let mut etcd = Process::start(&mut etcd, &dir.path().join("log"))?;
-        listening(&mut etcd, Island::NODE_IP, port)?;
+        listening(&mut etcd, SingleNodeCluster::NODE_IP, port)?;
         stand.service("etcd", &[port])?;
         stand.apply(&[stand.object(
             "etcd",
@@ -186,7 +187,7 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
                 etcdctl("put key first -w json").ok()
             })?)?;
             let mut watch =
-                etcdctl(&format!("watch key --rev {}", put["header"]["revision"])).begin()?;
+                etcdctl(&format!("watch key --rev {}", put["header"]["revision"])).start()?;
             assert_eq!(
                 [watch.line()?, watch.line()?, watch.line()?],
                 ["PUT\n", "key\n", "first\n"]
@@ -286,7 +287,12 @@ fn a_stop_lets_open_requests_end_and_logs_them(world: &World) -> Result<()> {
         idle.read_to_end(&mut Vec::new())?;
         assert!(edge.probe("/readyz").is_err() && edge.connect().is_err());
         command("curl")
-            .args(["-s", "-H", "x-do: release", &format!("http://{}:{backend}/", Island::NODE_IP)])
+            .args([
+                "-s",
+                "-H",
+                "x-do: release",
+                &format!("http://{}:{backend}/", SingleNodeCluster::NODE_IP),
+            ])
             .ok()?;
         assert_eq!(stream.finish()?.ok()?, "last\n");
         assert!(

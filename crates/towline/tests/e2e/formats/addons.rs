@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::sample::Sample;
-use towline_testkit::{Hub, Run, Via, eventually};
+use towline_testkit::{Hub, KubeEnv, Run, eventually};
 
 use super::{WokenPlane, check_contains, for_each_release, hub_from_backup, hub_from_postgres};
 use crate::World;
@@ -20,14 +20,14 @@ suite! {
 const FLEET_ADDONS: [&str; 2] = ["banner", "catalog"];
 
 /// Lists the objects of an addon's namespace, each with its UID and version. The ConfigMap `canary` is left out.
-fn versions(via: &Via, namespace: &str) -> Result<String> {
+fn versions(via: &KubeEnv, namespace: &str) -> Result<String> {
     let kinds =
         "configmaps,secrets,services,deployments,jobs --field-selector metadata.name!=canary";
     let columns = "custom-columns=:.kind,:.metadata.name,:.metadata.uid,:.metadata.resourceVersion";
     via.kubectl(&format!("get -n {namespace} {kinds} -o {columns}")).ok()
 }
 
-fn word(via: &Via, namespace: &str) -> Result<String> {
+fn word(via: &KubeEnv, namespace: &str) -> Result<String> {
     via.kubectl(&format!("get -n {namespace} configmap settings -o jsonpath={{.data.word}}")).ok()
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use towline_testkit::sample::{PASSPHRASE, Sample};
-use towline_testkit::{Hub, Postgres, Run, Via, eventually, free_port, scratch};
+use towline_testkit::{Hub, KubeEnv, Postgres, Run, eventually, free_port, scratch};
 
 use crate::{World, binary};
 
@@ -56,7 +56,7 @@ fn hub_from_backup(sample: &Sample) -> Result<Hub> {
 /// A copy of the sample's hub, whose plane has been woken.
 struct WokenPlane {
     hub: Hub,
-    direct: Via,
+    direct: KubeEnv,
 }
 
 impl WokenPlane {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use towline_testkit::sample::Sample;
-use towline_testkit::{Hub, Run, Via};
+use towline_testkit::{Hub, KubeEnv, Run};
 
 use super::{WokenPlane, check_contains, check_output, for_each_release};
 use crate::access::json_of;
@@ -14,7 +14,7 @@ suite! {
 }
 
 /// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.
-fn check_plane(hub: &Hub, direct: &Via, sample: &Sample) -> Result<()> {
+fn check_plane(hub: &Hub, direct: &KubeEnv, sample: &Sample) -> Result<()> {
     check_output(&sample.read_json("cluster.json")?["objects"], |get| direct.kubectl(get))?;
     assert_eq!(direct.kubectl("get -n shop configmap prices -o jsonpath={.data.tea}").ok()?, "3");
     let plane = json_of(&mut hub.cli("get plane dev -o json"))?;

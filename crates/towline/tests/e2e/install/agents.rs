@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Nginx, Run, Site, Via, eventually, free_port};
+use towline_testkit::{Hub, KubeEnv, Nginx, PrivateCluster, Run, eventually, free_port};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -20,7 +20,7 @@ suite! {
 
 /// A hub of a test's own, behind a load balancer with a private CA.
 struct Beyond<'a> {
-    site: &'a Site,
+    site: &'a PrivateCluster,
     hub: Hub,
     balancer: Nginx,
 }
@@ -30,8 +30,9 @@ impl<'a> Beyond<'a> {
         let site = world.site()?;
         site.outside.enter(|| {
             let (hub_port, port) = (free_port()?, free_port()?);
-            let balancer = Nginx::in_front_of(Site::OUTSIDE_IP, port, hub_port)?;
-            let (url, ca) = (format!("https://{}:{port}", Site::OUTSIDE_IP), balancer.tls.ca());
+            let balancer = Nginx::in_front_of(PrivateCluster::OUTSIDE_IP, port, hub_port)?;
+            let (url, ca) =
+                (format!("https://{}:{port}", PrivateCluster::OUTSIDE_IP), balancer.tls.ca());
             let hub = Hub::start_on(
                 binary(),
                 hub_port,
@@ -43,7 +44,7 @@ impl<'a> Beyond<'a> {
 
     /// One who has the hub's config.
     fn operator(&self, namespace: &'a str) -> Result<Operator<'a>> {
-        let operator = Operator::new(&self.site.island, Some(namespace))?;
+        let operator = Operator::new(&self.site.single_node, Some(namespace))?;
         let folder = operator.home.home().join(".config/towline");
         std::fs::create_dir_all(&folder)?;
         std::fs::copy(self.hub.file("admin.yaml"), folder.join("config.yaml"))?;
@@ -57,8 +58,8 @@ impl<'a> Beyond<'a> {
         Ok(operator)
     }
 
-    fn via(&self, cluster: &str) -> Result<Via> {
-        let mut via = self.site.outside.enter(|| self.hub.via(cluster))?;
+    fn via(&self, cluster: &str) -> Result<KubeEnv> {
+        let mut via = self.site.outside.enter(|| self.hub.kube_env(cluster))?;
         via.move_into(&self.site.outside);
         Ok(via)
     }
@@ -69,7 +70,7 @@ fn upgrading_an_agents_pod_under_a_watch_loses_no_event(world: &World) -> Result
     let (operator, via) = (beyond.install("watched")?, beyond.via("watched")?);
     let space = Space::new(&operator.home)?;
     let make = |number: usize| space.kubectl(&format!("create configmap event{number}")).ok();
-    let mut watch = via.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).begin()?;
+    let mut watch = via.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).start()?;
     assert_eq!(watch.line()?, "configmap/kube-root-ca.crt\n");
 
     let mut made = 0;
@@ -79,7 +80,7 @@ fn upgrading_an_agents_pod_under_a_watch_loses_no_event(world: &World) -> Result
         (operator.towline(&format!("install agent {IMAGE}")), "towline:local"),
     ] {
         let old = operator.pods("agent")?[0]["metadata"]["name"].as_str().unwrap().to_owned();
-        let upgrading = upgrade.begin()?;
+        let upgrading = upgrade.start()?;
         eventually("the old pod is gone", || {
             make(made).map(|_| made += 1).unwrap();
             let found =
@@ -146,7 +147,7 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
 ) -> Result<()> {
     let beyond = Beyond::start(world)?;
     let (operator, outside) =
-        (Operator::new(&beyond.site.island, Some("by-hand"))?, &beyond.site.outside);
+        (Operator::new(&beyond.site.single_node, Some("by-hand"))?, &beyond.site.outside);
     let mut dry_run =
         operator.towline(&format!("install agent {IMAGE} --no-admin-binding --dry-run"));
     dry_run
@@ -194,10 +195,10 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
 fn an_agent_that_cannot_link_says_why_and_a_rerun_mends_it(world: &World) -> Result<()> {
     let beyond = Beyond::start(world)?;
     let (operator, closed) =
-        (beyond.operator("stranded")?, format!("https://{}:9", Site::OUTSIDE_IP));
+        (beyond.operator("stranded")?, format!("https://{}:9", PrivateCluster::OUTSIDE_IP));
     let mut installing =
         operator.towline(&format!("install agent {IMAGE} --name lost --replicas 2 --hub {closed}"));
-    let installing = installing.begin()?;
+    let installing = installing.start()?;
     crate::space::hear(&installing, "the agent says: ")?;
     assert_says(&installing.interrupt()?.stderr, ":9");
     assert_fails(operator.towline("status").run()?, 1, "it says: ");

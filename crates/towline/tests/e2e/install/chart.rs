@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Hub, Run, ServerCertificate, Via};
+use towline_testkit::{Hub, KubeEnv, Run, ServerCertificate};
 
 use crate::space::Space;
 use crate::{World, binary};
@@ -38,7 +38,7 @@ fn by_name(text: &str) -> Result<BTreeMap<String, Value>> {
 }
 
 /// `install` with the flags that these values stand for.
-fn install(via: &Via, values: &Value) -> Result<std::process::Command> {
+fn install(via: &KubeEnv, values: &Value) -> Result<std::process::Command> {
     let mut cli = via.command(binary());
     cli.args(["install", values["part"].as_str().unwrap(), "--dry-run"]);
     for (name, value) in values.as_object().unwrap() {
@@ -70,7 +70,7 @@ fn install(via: &Via, values: &Value) -> Result<std::process::Command> {
 }
 
 fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
-    let (via, hub) = (Via::new("")?, Hub::start(binary(), &[])?);
+    let (via, hub) = (KubeEnv::new("")?, Hub::start(binary(), &[])?);
     let ca = std::fs::read_to_string(ServerCertificate::new("hub.test")?.ca())?;
     let every_pods = json!({
         "image": "registry.test:5000/towline:1", "imagePullSecret": "pull", "clusterDomain": "corp.example", "outerCa": ca,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Island, Run};
+use towline_testkit::{Run, SingleNodeCluster};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -18,7 +18,8 @@ suite! {
 }
 
 fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
-    let (namespace, address) = (operator.namespace(), format!("{}.1", Island::BALANCERS));
+    let (namespace, address) =
+        (operator.namespace(), format!("{}.1", SingleNodeCluster::BALANCERS));
     operator.island.add_volume(namespace)?;
     let mut install = operator.towline(&format!("install hub {IMAGE} --storage-class {namespace}"));
     let said = operator.install_hub_at(&address, &mut install)?;
@@ -70,14 +71,14 @@ fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
 }
 
 fn on_cluster_local_all_comes_up_with_no_domain_flag(world: &World) -> Result<()> {
-    comes_up(&Operator::new(&world.site()?.island, Some("usual"))?, "cluster.local")
+    comes_up(&Operator::new(&world.site()?.single_node, Some("usual"))?, "cluster.local")
 }
 
 /// The island is its own, so no other agent's binding is there.
 fn on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited(
     _: &World,
 ) -> Result<()> {
-    let island = Island::start(binary(), "corp.example")?;
+    let island = SingleNodeCluster::start(binary(), "corp.example")?;
     let operator = Operator::new(&island, None)?;
     comes_up(&operator, "corp.example")?;
     a_name_in_another_domain_is_refused_with_its_fix(&operator)?;
@@ -191,7 +192,7 @@ fn data_outlasts_an_uninstall(operator: &Operator<'_>) -> Result<()> {
 
     // With no flag: its options are data too.
     operator.install_hub_at(
-        &format!("{}.2", Island::BALANCERS),
+        &format!("{}.2", SingleNodeCluster::BALANCERS),
         &mut operator.towline("install hub"),
     )?;
     assert_says(&operator.cli("cluster list").ok()?, "env=test");

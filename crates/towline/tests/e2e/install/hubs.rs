@@ -1,7 +1,7 @@
 //! Hubs in pods: their ways in, their storage, and what is refused before anything is written.
 
 use anyhow::Result;
-use towline_testkit::{Island, Postgres, Run, ServerCertificate, Via, eventually};
+use towline_testkit::{KubeEnv, Postgres, Run, ServerCertificate, SingleNodeCluster, eventually};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -16,11 +16,11 @@ suite! {
 }
 
 fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) -> Result<()> {
-    let operator = Operator::new(&world.site()?.island, Some("replicated"))?;
+    let operator = Operator::new(&world.site()?.single_node, Some("replicated"))?;
     Postgres::fetch()?;
     let (_postgres, url) = operator.island.inside.enter(|| {
         let postgres = Postgres::start_on_node()?;
-        let url = postgres.database()?.replace("127.0.0.1", Island::NODE_IP);
+        let url = postgres.database()?.replace("127.0.0.1", SingleNodeCluster::NODE_IP);
         Ok((postgres, url))
     })?;
     let install = format!("install hub {IMAGE} --replicas 2 --disable-load-balancer");
@@ -65,8 +65,9 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
 fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     world: &World,
 ) -> Result<()> {
-    let operator = Operator::new(&world.site()?.island, Some("kept"))?;
-    let (address, passphrase) = (format!("{}.3", Island::BALANCERS), "the passphrase of a backup");
+    let operator = Operator::new(&world.site()?.single_node, Some("kept"))?;
+    let (address, passphrase) =
+        (format!("{}.3", SingleNodeCluster::BALANCERS), "the passphrase of a backup");
     let tls = ServerCertificate::new(&address)?;
     operator.island.add_volume("kept")?;
     operator.kubectl("create namespace kept").ok()?;
@@ -120,7 +121,7 @@ fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     Ok(())
 }
 
-fn install(via: &Via, arguments: &str) -> std::process::Command {
+fn install(via: &KubeEnv, arguments: &str) -> std::process::Command {
     let mut cli = via.command(binary());
     cli.arg("install").args(arguments.split_whitespace());
     cli

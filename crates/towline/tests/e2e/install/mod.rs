@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Island, Run, Via, eventually};
+use towline_testkit::{KubeEnv, Run, SingleNodeCluster, eventually};
 
 use crate::access::json_of;
 use crate::binary;
@@ -20,15 +20,15 @@ const IMAGE: &str = "--image towline:local";
 
 /// Someone on an island, with its administrator's kubeconfig and no towline config yet.
 struct Operator<'a> {
-    island: &'a Island,
-    home: Via,
+    island: &'a SingleNodeCluster,
+    home: KubeEnv,
     /// None for the default.
     namespace: Option<&'a str>,
 }
 
 impl<'a> Operator<'a> {
-    fn new(island: &'a Island, namespace: Option<&'a str>) -> Result<Self> {
-        let mut home = Via::new(&std::fs::read_to_string(island.cluster.direct.kubeconfig())?)?;
+    fn new(island: &'a SingleNodeCluster, namespace: Option<&'a str>) -> Result<Self> {
+        let mut home = KubeEnv::new(&std::fs::read_to_string(island.cluster.direct.kubeconfig())?)?;
         home.move_into(&island.inside);
         Ok(Self { island, home, namespace })
     }
@@ -71,7 +71,7 @@ impl<'a> Operator<'a> {
 
     /// Runs `install hub`, and plays the cloud that gives its Service this address.
     fn install_hub_at(&self, address: &str, install: &mut Command) -> Result<String> {
-        let installing = install.begin()?;
+        let installing = install.start()?;
         let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
         eventually("there is a Service", || {
             let mut patch = self.kubectl("patch service towline-hub --subresource status -p");
@@ -84,8 +84,8 @@ impl<'a> Operator<'a> {
     }
 
     /// What `towline kubeconfig` prints for these arguments.
-    fn via(&self, arguments: &str) -> Result<Via> {
-        let mut via = Via::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)?;
+    fn via(&self, arguments: &str) -> Result<KubeEnv> {
+        let mut via = KubeEnv::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)?;
         via.move_into(&self.island.inside);
         Ok(via)
     }

@@ -3,7 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{CertificateSubject, DEBIAN_CRS, Island, Netns, Run, Site, Via, eventually};
+use towline_testkit::{
+    CertificateSubject, DEBIAN_CRS, KubeEnv, Netns, PrivateCluster, Run, SingleNodeCluster,
+    eventually,
+};
 
 use super::{IMAGE, Operator};
 use crate::access::{assert_fails, json_of};
@@ -19,11 +22,11 @@ suite! {
 const POOL: &str = "10.203.0.100-10.203.0.110";
 
 fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) -> Result<()> {
-    let (island, lan) = (Island::start(binary(), "corp.example")?, Lan::new()?);
+    let (island, lan) = (SingleNodeCluster::start(binary(), "corp.example")?, Lan::new()?);
     lan.plug(&island.inside, 1)?;
     let (operator, client) = (Operator::new(&island, None)?, lan.host(9)?);
     let via = &operator.home;
-    via.kubectl("apply -f -").run_with(Site::deployment())?.ok()?;
+    via.kubectl("apply -f -").run_with(PrivateCluster::deployment())?.ok()?;
     via.kubectl("expose deployment web --type LoadBalancer --port 80 --target-port 8080").ok()?;
 
     the_balancer_serves(&operator, &client)?;
@@ -114,9 +117,9 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
 }
 
 fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> Result<()> {
-    let (cluster, nowhere) = (world.cluster()?, Via::new("")?);
+    let (cluster, nowhere) = (world.cluster()?, KubeEnv::new("")?);
     let space = Space::new(&cluster.direct)?;
-    let install = |via: &Via, flags: &str| {
+    let install = |via: &KubeEnv, flags: &str| {
         via.command(binary())
             .arg("install")
             .args(flags.split_whitespace())
@@ -206,7 +209,7 @@ fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> 
         user: "nobody",
         ..CertificateSubject::default()
     })?;
-    let nobody = Via::new(&std::fs::read_to_string(nobody.kubeconfig)?)?;
+    let nobody = KubeEnv::new(&std::fs::read_to_string(nobody.kubeconfig)?)?;
     assert_fails(install(&nobody, "balancer --pool 192.0.2.1")?, 4, "you also need to");
     Ok(())
 }

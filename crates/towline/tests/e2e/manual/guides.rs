@@ -35,7 +35,7 @@ fn script(page: &str) -> String {
 fn run(script: &str, cluster: &Cluster) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     let _agent = hub.connect("demo", cluster.plane.admin_kubeconfig(), &[])?;
-    let via = hub.via("demo")?;
+    let via = hub.kube_env("demo")?;
     let folder = scratch("guide")?;
     command("cp").arg("-R").arg(repository("examples")).arg(folder.path()).ok()?;
     let programs =

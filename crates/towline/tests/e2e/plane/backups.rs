@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Netns, Process, Run, Via, command, eventually};
+use towline_testkit::{Hub, KubeEnv, Netns, Process, Run, command, eventually};
 
 use super::{contents, create, fill, large_map, object, plane, reaches};
 use crate::access::{apply, assert_fails, json_of};
@@ -28,7 +28,7 @@ fn listed(hub: &Hub) -> Result<Vec<String>> {
 fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev --keep 2").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     let back_up = || anyhow::Ok(hub.cli("plane backup dev").ok()?.trim().to_owned());
     let ids = [back_up()?, back_up()?, back_up()?];
@@ -55,7 +55,7 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
     assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
 
     hub.cli("plane restore copy --from dev").ok()?;
-    let copy = hub.via("copy")?;
+    let copy = hub.kube_env("copy")?;
     assert_eq!(contents(&copy)?, written);
     let [old, new] = [&via, &copy].map(|via| via.kubectl("get --raw /openid/v1/jwks").ok());
     assert_ne!(old?, new?);
@@ -81,7 +81,7 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
 fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     create(&via, &["a", "b", "c", "d", "e", "f"].map(large_map))?;
     hub.cli("plane backup dev").ok()?;
     via.kubectl("create configmap later").ok()?;
@@ -110,7 +110,7 @@ fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Resu
 fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     let volume = |name: &str, affinity: Value| {
         let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": "Delete",
@@ -128,9 +128,9 @@ fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &Worl
     hub.cli("plane backup dev").ok()?;
 
     hub.cli("plane restore copy --from dev --no-wait").ok()?;
-    let copy = hub.via("copy")?;
+    let copy = hub.kube_env("copy")?;
     assert_eq!(contents(&copy)?, written);
-    let volumes = |via: &Via| {
+    let volumes = |via: &KubeEnv| {
         let columns = ":.spec.persistentVolumeReclaimPolicy,:.spec.nodeAffinity..key";
         let table =
             via.kubectl(&format!("get pv --no-headers -o custom-columns={columns}")).ok()?;
@@ -180,8 +180,9 @@ fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
         let key = "a-key-that-the-user-keeps-somewhere-safe";
         let hub = hub_on_s3(S3_PORT, key)?;
         hub.cli("plane create dev --domain corp.example").ok()?;
-        let written = fill(&hub.via("dev")?)?;
-        let signing_keys = |hub: &Hub| hub.via("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
+        let written = fill(&hub.kube_env("dev")?)?;
+        let signing_keys =
+            |hub: &Hub| hub.kube_env("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
         let keys = signing_keys(&hub)?;
         // One that sleeps does so again afterwards.
         hub.cli("plane hibernate dev").ok()?;
@@ -196,7 +197,7 @@ fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
 
         let hub = hub_on_s3(S3_PORT, key)?;
         hub.cli("plane restore dev").ok()?;
-        assert_eq!((contents(&hub.via("dev")?)?, signing_keys(&hub)?), (written, keys));
+        assert_eq!((contents(&hub.kube_env("dev")?)?, signing_keys(&hub)?), (written, keys));
         assert_eq!(
             json_of(&mut hub.cli("get plane dev -o json"))?
                 .to_string()

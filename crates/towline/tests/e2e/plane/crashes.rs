@@ -102,7 +102,7 @@ impl Frail {
 fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
     let mut frail = Frail::new(Hub::start(binary(), &[])?, Vec::new())?;
     frail.order("create dev", Some("ready"))?;
-    fill(&frail.hub.via("dev")?)?;
+    fill(&frail.hub.kube_env("dev")?)?;
     assert_eq!(frail.deaths(["creating"]), [8]);
     Ok(())
 }
@@ -110,7 +110,7 @@ fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
 fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
     let mut frail = Frail::new(Hub::start(binary(), &[])?, two_versions()?)?;
     frail.order("create dev --version 1.33", Some("ready"))?;
-    let via = frail.hub.via("dev")?;
+    let via = frail.hub.kube_env("dev")?;
     let written = fill(&via)?;
     frail.order("hibernate dev", Some("hibernated"))?;
     for order in ["wake dev", "reconcile dev", "upgrade dev --version 1.34", "backup dev"] {

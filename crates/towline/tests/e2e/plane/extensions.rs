@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Http, Island, Netns, Run, eventually};
+use towline_testkit::{Http, Netns, Run, SingleNodeCluster, eventually};
 
 use super::{object, plane, reachable_hub, reaches, step};
 use crate::access::apply;
@@ -73,8 +73,11 @@ impl Extension {
     fn answer(&self, order: &Value, mut outcome: Value) -> Result<()> {
         ["id", "revision"].into_iter().for_each(|field| outcome[field] = order[field].clone());
         // The answer comes with the next order, which nobody waits for here.
-        let sent =
-            self.http.begin("POST", &self.path, &json!({"orders": [outcome]}).to_string())?;
+        let sent = self.http.start_request(
+            "POST",
+            &self.path,
+            &json!({"orders": [outcome]}).to_string(),
+        )?;
         std::thread::spawn(move || drop(sent.reply()));
         Ok(())
     }
@@ -84,7 +87,7 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
     let inside = Netns::new()?;
     inside.shell(&format!(
         "ip address add {}/32 dev lo; ip address add 10.202.0.9/32 dev lo",
-        Island::NODE_IP
+        SingleNodeCluster::NODE_IP
     ))?;
     inside.enter(|| {
         let hub = reachable_hub()?;
@@ -112,7 +115,7 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
         let dns_order = std::thread::scope(|scope| {
             let dns_order = scope.spawn(|| dns.next_order("present"));
             let order = balancer.next_order("present")?;
-            assert_eq!((&order["config"], &order["addresses"]), (&json!({"pool": "a"}), &json!([Island::NODE_IP])));
+            assert_eq!((&order["config"], &order["addresses"]), (&json!({"pool": "a"}), &json!([SingleNodeCluster::NODE_IP])));
             balancer.answer(&order, json!({"state": "done", "addresses": ["10.202.0.9"]}))?;
             dns_order.join().unwrap()
         })?;
@@ -125,7 +128,7 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
         // One that is deleted is not waited for.
         apply(&hub, &[object("Plane", "dev", json!({"extensions": [{"name": "balancer"}]}))])?.ok()?;
         hub.cli("delete extension dns").ok()?;
-        let deletion = hub.cli("plane delete dev --yes").begin()?;
+        let deletion = hub.cli("plane delete dev --yes").start()?;
         balancer.answer(&balancer.next_order("absent")?, json!({"state": "done"}))?;
         deletion.finish()?.ok().map(drop)
     })

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use towline_testkit::{Hub, Image, Island, Run, Wire, eventually};
+use towline_testkit::{FaultProxy, Hub, Image, Run, SingleNodeCluster, eventually};
 
 use super::crashes::Frail;
 use super::extensions::with_willing;
@@ -16,7 +16,8 @@ suite! {
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
-    let island = Island::with_images(binary(), "corp.example", &[Image::control_plane()?])?;
+    let island =
+        SingleNodeCluster::with_images(binary(), "corp.example", &[Image::control_plane()?])?;
     island.add_volume("fast")?;
     island.inside.enter(|| {
         let (hub, host) = (reachable_hub()?, &island.cluster.direct);
@@ -33,7 +34,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
             ensure!(step(&plane(&hub, "dev")?, "wait for an address")?["state"] == "running");
             Ok(())
         })?;
-        let address = format!("{}.7", Island::BALANCERS);
+        let address = format!("{}.7", SingleNodeCluster::BALANCERS);
         let balancer = in_host("get service --field-selector spec.type=LoadBalancer -o name")?;
         let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
         in_host(&format!("patch {} --subresource status -p {status}", balancer.trim()))?;
@@ -52,7 +53,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
             apply(&frail.hub, &spec("etcd:local", &extensions))?;
             frail.settle(Some("ready"))?;
             assert_says(&plane(&frail.hub, "dev")?["server"].to_string(), &address);
-            let via = frail.hub.via("dev")?;
+            let via = frail.hub.kube_env("dev")?;
             let written = fill(&via)?;
             frail.order("backup dev", Some("ready"))?;
             frail.order("hibernate dev", Some("hibernated"))?;
@@ -68,7 +69,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
             frail.hub.variables.clear();
             frail.hub.restart(&REACHABLE)?;
             frail.hub.cli("plane restore copy --from dev --local").ok()?;
-            assert_eq!(contents(&frail.hub.via("copy")?)?, written);
+            assert_eq!(contents(&frail.hub.kube_env("copy")?)?, written);
             Ok(())
         })
     })
@@ -79,7 +80,7 @@ fn one_replica_runs_a_flow_and_another_takes_it_over(world: &World) -> Result<()
     let database = world.database()?;
     let mut hubs =
         [Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?];
-    let wire = Wire::to(&[hubs[0].port, hubs[1].port])?;
+    let wire = FaultProxy::to(&[hubs[0].port, hubs[1].port])?;
     let _agent = hubs[0].connect("big", world.kubeconfig()?, &["--hub", &wire.url()])?;
     hubs[0].cli("plane create dev --host big -n planes-of-replicas --no-wait").ok()?;
     eventually("it waits for etcd", || {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use serde_json::json;
 use towline_pki::Certificate;
-use towline_testkit::{Hub, Issuer, Run, Signal, Via, command, eventually, programs, signal};
+use towline_testkit::{Hub, Issuer, KubeEnv, Run, Signal, command, eventually, programs, signal};
 
 use super::{PROGRAMS, contents, create, fill, plane, processes_in, programs_of, reaches};
 use crate::access::{apply, assert_fails, grant, holding, json_of};
@@ -24,7 +24,7 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     let mut hub = Hub::start(binary(), &[])?;
     assert_says(&hub.cli("plane create dev -l team=shop").run()?.stderr, "start the API server");
     assert_eq!(hub.cluster("dev")?["labels"], json!({"team": "shop"}));
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     assert_eq!(programs_of(&hub), PROGRAMS);
 
@@ -87,7 +87,7 @@ fn the_clock_puts_it_to_sleep_wakes_it_and_ends_it(_: &World) -> Result<()> {
     let change = |spec| apply(&hub, &[super::object("Plane", "dev", spec)])?.ok();
     change(json!({"hibernation": {"idle": "10s", "wakeOnRequest": false}}))?;
     reaches(&hub, "dev", "hibernated")?;
-    assert_fails(hub.via("dev")?.kubectl("get --raw /api").run()?, 1, "plane wake dev");
+    assert_fails(hub.kube_env("dev")?.kubectl("get --raw /api").run()?, 1, "plane wake dev");
 
     // This hour and the next, in a zone whose hours are never UTC's.
     let now = Timestamp::now().to_zoned(TimeZone::get("Asia/Tokyo")?);
@@ -114,7 +114,7 @@ pub(super) fn two_versions() -> Result<Vec<String>> {
     Ok(folders.map(|folder| format!("--plane-programs={}", folder.display())).into())
 }
 
-pub(super) fn minor_version(via: &Via) -> Result<String> {
+pub(super) fn minor_version(via: &KubeEnv) -> Result<String> {
     Ok(json_of(&mut via.kubectl("get --raw /version"))?["minor"]
         .as_str()
         .context("no version")?
@@ -125,7 +125,7 @@ fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
     let flags = two_versions()?;
     let hub = Hub::start(binary(), &[&flags[0], &flags[1]])?;
     hub.cli("plane create dev --version 1.33").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     assert_eq!(minor_version(&via)?, "33");
     assert_fails(hub.cli("plane upgrade dev --version 1.35").run()?, 2, "upgrade it to 1.34 first");
@@ -139,7 +139,7 @@ fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
 fn certificates_renew_by_themselves(_: &World) -> Result<()> {
     let mut hub = Hub::start(binary(), &["--plane-cert-ttl=30s"])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "data": {"a": "Yg=="}}).to_string();
     eventually("it serves", || via.kubectl("apply -f -").run_with(&marker)?.ok())?;
     // The next certificates last a year, so that they cannot fall due during the checks.
@@ -179,7 +179,7 @@ fn a_job_makes_planes_within_its_grant(_: &World) -> Result<()> {
     assert_fails(job("plane create pr-1 --lifetime 9h").run()?, 4, "at most 8h");
     job("plane create pr-1").ok()?;
     assert!(plane(&hub, "pr-1")?["expires"].is_string());
-    fill(&Via::new(&job("kubeconfig pr-1").ok()?)?)?;
+    fill(&KubeEnv::new(&job("kubeconfig pr-1").ok()?)?)?;
     assert_fails(job("plane create pr-2").run()?, 4, "has them all");
 
     let viewer = hub.cli("token create --role viewer").ok()?;

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Island, Run, Via, command, eventually};
+use towline_testkit::{Hub, KubeEnv, Run, SingleNodeCluster, command, eventually};
 
 use crate::access::json_of;
 use crate::binary;
@@ -25,10 +25,10 @@ const REACHABLE: [&str; 5] = [
     "0.0.0.0:8443",
     "--url=https://10.200.0.1:8443",
     "--plane-address",
-    Island::NODE_IP,
+    SingleNodeCluster::NODE_IP,
 ];
 
-/// A hub that pods and nodes reach. Start it in a network namespace that has [`Island::NODE_IP`].
+/// A hub that pods and nodes reach. Start it in a network namespace that has [`SingleNodeCluster::NODE_IP`].
 fn reachable_hub() -> Result<Hub> {
     Hub::start_on(binary(), 8443, &REACHABLE)
 }
@@ -37,7 +37,7 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn create(via: &Via, objects: &[Value]) -> Result<()> {
+fn create(via: &KubeEnv, objects: &[Value]) -> Result<()> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     via.kubectl("create -f -").run_with(&list.to_string())?.ok().map(drop)
 }
@@ -66,7 +66,7 @@ fn step(plane: &Value, name: &str) -> Result<Value> {
 }
 
 /// Writes objects of several kinds, and returns [`contents`].
-fn fill(via: &Via) -> Result<String> {
+fn fill(via: &KubeEnv) -> Result<String> {
     for command in [
         "create namespace shop",
         "create -n shop configmap prices --from-literal=tea=3",
@@ -82,7 +82,7 @@ fn fill(via: &Via) -> Result<String> {
 }
 
 /// The UID and data of each object that [`fill`] writes.
-fn contents(via: &Via) -> Result<String> {
+fn contents(via: &KubeEnv) -> Result<String> {
     let objects = "namespace/shop configmap/prices secret/login service/web deployment/web";
     via.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
 }

@@ -71,7 +71,7 @@ fn a_missing_program_is_named_and_a_failing_one_quoted(_: &World) -> Result<()> 
     std::fs::remove_file(etcd)?;
     add("etcd")?;
     hub.cli("plane reconcile dev").ok()?;
-    hub.via("dev")?.kubectl("get namespace default").ok().map(drop)
+    hub.kube_env("dev")?.kubectl("get namespace default").ok().map(drop)
 }
 
 fn a_hub_with_replicas_runs_no_local_plane(world: &World) -> Result<()> {

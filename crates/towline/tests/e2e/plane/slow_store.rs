@@ -1,7 +1,7 @@
 //! Backups over a thin line to their store.
 
 use anyhow::Result;
-use towline_testkit::{Run, Wire};
+use towline_testkit::{FaultProxy, Run};
 
 use super::backups::{S3_PORT, hub_on_s3, with_s3};
 use super::{create, large_map};
@@ -14,15 +14,15 @@ suite! {
 /// The backup has about 2 MB, which take 40 s each way.
 fn a_transfer_may_take_as_long_as_it_needs(_: &World) -> Result<()> {
     with_s3(|| {
-        let wire = Wire::to(&[S3_PORT])?;
+        let wire = FaultProxy::to(&[S3_PORT])?;
         wire.set_rate(50_000);
         let hub = hub_on_s3(wire.port, "a-key-that-the-user-keeps-somewhere-safe")?;
         hub.cli("plane create dev").ok()?;
-        create(&hub.via("dev")?, &["a", "b", "c"].map(large_map))?;
+        create(&hub.kube_env("dev")?, &["a", "b", "c"].map(large_map))?;
         hub.cli("plane backup dev").ok()?;
         hub.cli("plane delete dev --yes").ok()?;
         hub.cli("plane restore dev").ok()?;
-        let names = hub.via("dev")?.kubectl("get configmaps -l size=large -o name").ok()?;
+        let names = hub.kube_env("dev")?.kubectl("get configmaps -l size=large -o name").ok()?;
         assert_eq!(names, "configmap/a\nconfigmap/b\nconfigmap/c\n");
         Ok(())
     })

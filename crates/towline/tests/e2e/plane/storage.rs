@@ -15,7 +15,7 @@ suite! {
 fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     via.kubectl("create configmap open --from-literal=flower=snapdragon").ok()?;
     hub.cli("plane backup dev").ok()?;
@@ -35,7 +35,7 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     };
     assert_fails(set_quota(&hub, "1Mi")?, 2, "from 16Mi to 8Gi");
     set_quota(&hub, "16Mi")?.ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let written = fill(&via)?;
     let mut names = (0..).map(|number| format!("large-{number}"));
     names.by_ref().take(8).try_for_each(|name| create(&via, &[large_map(&name)]))?;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
 use towline_pki::Authority;
-use towline_testkit::{Hub, Issuer, Netns, Run, Via, eventually};
+use towline_testkit::{Hub, Issuer, KubeEnv, Netns, Run, eventually};
 
 use super::{create, object, plane, reaches};
 use crate::access::{apply, assert_fails, grant, holding, json_of};
@@ -46,12 +46,12 @@ fn an_addon_reaches_a_jobs_plane_only_if_it_asks_for_it(_: &World) -> Result<()>
         let addon = json_of(&mut hub.cli(&format!("get addon {name} -o json")))?;
         assert_eq!(addon["status"]["clusters"], json!([]));
     }
-    assert_eq!(hub.via("pr-1")?.kubectl("get secrets -o name").ok()?, "secret/previews\n");
+    assert_eq!(hub.kube_env("pr-1")?.kubectl("get secrets -o name").ok()?, "secret/previews\n");
     Ok(())
 }
 
 /// Has the API server call a webhook on `host`, and returns the error if that fails.
-fn call_webhook(via: &Via, host: &str) -> Result<Option<String>> {
+fn call_webhook(via: &KubeEnv, host: &str) -> Result<Option<String>> {
     let (ca, listener) = (Authority::generate("webhooks")?, TcpListener::bind((host, 0))?);
     let client = json!({"url": format!("https://{}/", listener.local_addr()?), "caBundle": BASE64.encode(ca.certificate().to_pem())});
     let _webhook = crate::addon::webhooks::serve(&ca, host, listener)?;
@@ -77,7 +77,7 @@ fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<
     machine.enter(|| {
         let hub = Hub::start(binary(), &[])?;
         hub.cli("plane create dev").ok()?;
-        let via = hub.via("dev")?;
+        let via = hub.kube_env("dev")?;
         for host in ["127.0.0.1", link_local] {
             assert_says(
                 &call_webhook(&via, host)?.unwrap_or_default(),
@@ -93,7 +93,7 @@ fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<
 fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.via("dev")?;
+    let via = hub.kube_env("dev")?;
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "notebook"}, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}});
     create(&via, &[node])?;

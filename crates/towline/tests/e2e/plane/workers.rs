@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
 use towline_pki::Authority;
-use towline_testkit::{Hub, Image, Island, Netns, Node, Process, Run, Via, eventually, scratch};
+use towline_testkit::{
+    Hub, Image, KubeEnv, Netns, Node, Process, Run, SingleNodeCluster, eventually, scratch,
+};
 
 use super::{create, object, plane, processes_in, programs_of, reachable_hub, step};
 use crate::access::{apply, assert_fails, json_of};
@@ -23,18 +25,18 @@ suite! {
 /// The hub's machine.
 fn machine() -> Result<Netns> {
     let machine = Netns::new()?;
-    machine.shell(&format!("ip address add {}/32 dev lo", Island::NODE_IP))?;
+    machine.shell(&format!("ip address add {}/32 dev lo", SingleNodeCluster::NODE_IP))?;
     Ok(machine)
 }
 
-fn create_plane(hub: &Hub, extensions: Value) -> Result<Via> {
+fn create_plane(hub: &Hub, extensions: Value) -> Result<KubeEnv> {
     let spec = json!({"domain": "corp.example", "images": {"dns": "coredns:local"}, "extensions": extensions});
     hub.cli("apply --wait -f -").run_with(&object("Plane", "dev", spec).to_string())?.ok()?;
-    hub.via("dev")
+    hub.kube_env("dev")
 }
 
 /// Runs a web server, and calls it by name from its own pod.
-fn serve_and_call(via: &Via) -> Result<()> {
+fn serve_and_call(via: &KubeEnv) -> Result<()> {
     via.kubectl("rollout status deployment/web --timeout 100s").ok()?;
     assert_says(
         &eventually("its log is read", || via.kubectl("logs deployment/web").ok())?,
@@ -50,7 +52,7 @@ fn serve_and_call(via: &Via) -> Result<()> {
     Ok(())
 }
 
-fn deploy(via: &Via) -> Result<()> {
+fn deploy(via: &KubeEnv) -> Result<()> {
     let script = "hostname > /name; echo serving; trap exit TERM; httpd -f -p 8080 -h / & wait";
     via.kubectl("create deployment web --image busybox:local -- sh -c").arg(script).ok()?;
     via.kubectl("expose deployment web --port 8080").ok().map(drop)
@@ -101,7 +103,7 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
 /// In the plane's network of pods, on the node.
 const WEBHOOK: &str = "100.96.9.1";
 
-fn call_webhook(via: &Via, node: &Netns) -> Result<()> {
+fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
     let ca = Authority::generate("webhooks")?;
     let listener = node.enter(|| Ok(TcpListener::bind((WEBHOOK, 9443))?))?;
     let _webhook = crate::addon::webhooks::serve(&ca, "hook.default.svc", listener)?;
@@ -132,7 +134,7 @@ fn call_webhook(via: &Via, node: &Netns) -> Result<()> {
 }
 
 fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
-    let (machine, edge, hub_ip) = (machine()?, Netns::new()?, Island::NODE_IP);
+    let (machine, edge, hub_ip) = (machine()?, Netns::new()?, SingleNodeCluster::NODE_IP);
     let images = [Image::basics()?, vec![Image::node_addons()?]].concat();
     machine.shell(&format!(
         "ip link add edge up type veth peer name eth0 netns {}; ip route add 10.200.0.2 dev edge",

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Output, Run, Site, eventually};
+use towline_testkit::{Output, PrivateCluster, Run, eventually};
 
 use super::{Space, hear};
 use crate::{World, assert_says};
@@ -26,7 +26,7 @@ suite! {
 }
 
 fn space(world: &World) -> Result<Space<'_>> {
-    Space::new(&world.site()?.island.cluster.direct)
+    Space::new(&world.site()?.single_node.cluster.direct)
 }
 
 fn merge(into: &mut Value, more: Value) {
@@ -230,7 +230,7 @@ fn a_load_balancer_with_no_address(world: &World) -> Result<()> {
         3,
         &["no load balancer has given it an address"],
     );
-    let waiting = space.wait("svc/door").begin()?;
+    let waiting = space.wait("svc/door").start()?;
     hear(&waiting, "no load balancer")?;
     space.set_status(
         "svc/door",
@@ -261,8 +261,8 @@ fn every_workload_becomes_ready_through_the_hub(world: &World) -> Result<()> {
     let manifest: String =
         others.iter().chain([&job]).map(|object| format!("{object}\n")).collect();
     let waiting = space
-        .wait_via(&site.tunnelled, &format!("--context {} -f -", Site::CLUSTER))
-        .begin_with(manifest.as_bytes())?;
+        .wait_via(&site.tunnelled, &format!("--context {} -f -", PrivateCluster::CLUSTER))
+        .start_with(manifest.as_bytes())?;
     hear(&waiting, "job/app: waiting: it does not exist yet")?;
     space.apply(&manifest)?;
     waiting.finish()?.ok()?;

@@ -1,7 +1,7 @@
 //! What can be waited for, on a control plane with no node.
 
 use anyhow::Result;
-use towline_testkit::{Cluster, Run, Via};
+use towline_testkit::{Cluster, KubeEnv, Run};
 
 use super::{Space, custom, hear, wait};
 use crate::access::{assert_fails, json_of};
@@ -30,7 +30,7 @@ fn space(world: &World) -> Result<Space<'_>> {
 fn an_object_and_its_kind_may_come_later(world: &World) -> Result<()> {
     let space = space(world)?;
     let manifest = b"apiVersion: example.com/v1\nkind: Latecomer\nmetadata: {name: a}";
-    let both = [space.wait("latecomer/a").begin()?, space.wait("-f -").begin_with(manifest)?];
+    let both = [space.wait("latecomer/a").start()?, space.wait("-f -").start_with(manifest)?];
     let all_say = |text| both.iter().try_for_each(|waiting| hear(waiting, text));
     all_say("the cluster has no kind")?;
     custom(&space, "Latecomer", "a")?;
@@ -45,7 +45,7 @@ fn an_object_and_its_kind_may_come_later(world: &World) -> Result<()> {
 fn a_selector_must_match_enough(world: &World) -> Result<()> {
     let space = space(world)?;
     assert_fails(space.wait("cm -l app=a --timeout 0").run()?, 3, "nothing matches app=a");
-    let waiting = space.wait("cm -l app=a --min-count 2").begin()?;
+    let waiting = space.wait("cm -l app=a --min-count 2").start()?;
     let make = |name| {
         space.apply(&format!(
             "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, labels: {{app: a}}}}"
@@ -102,7 +102,7 @@ fn a_deletion_is_of_the_object_that_was_there(world: &World) -> Result<()> {
     space.apply(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a, finalizers: [example.com/hold]}",
     )?;
-    let waiting = space.wait("cm/a cm/never --for delete").begin()?;
+    let waiting = space.wait("cm/a cm/never --for delete").start()?;
     hear(&waiting, "is not being deleted")?;
     space.kubectl("delete cm/a --wait=false").ok()?;
     hear(&waiting, "waits for the finalizers example.com/hold")?;
@@ -132,7 +132,7 @@ fn leaving_a_selection_is_no_deletion(world: &World) -> Result<()> {
         ))
     };
     make("leaver").and_then(|()| make("other"))?;
-    let waiting = space.wait("cm -l app=a --for delete").begin()?;
+    let waiting = space.wait("cm -l app=a --for delete").start()?;
     hear(&waiting, "configmap/other: waiting")?;
     space.kubectl("label cm/leaver app-").ok()?;
     space.kubectl("delete cm/other").ok()?;
@@ -147,7 +147,7 @@ fn fail_on_ends_a_wait_at_once(world: &World) -> Result<()> {
     let space = space(world)?;
     space.kubectl("create cm a").ok()?;
     let waiting =
-        space.wait("cm/a --for jsonpath={.data.end}=good --fail-on cel=data.end=='bad'").begin()?;
+        space.wait("cm/a --for jsonpath={.data.end}=good --fail-on cel=data.end=='bad'").start()?;
     hear(&waiting, "finds nothing")?;
     space.kubectl(r#"patch cm/a -p {"data":{"end":"bad"}}"#).ok()?;
     assert_fails(waiting.finish()?, 1, "--fail-on cel=data.end=='bad' holds");
@@ -163,7 +163,7 @@ fn fail_on_ends_a_wait_at_once(world: &World) -> Result<()> {
 fn stable_for_begins_again_after_a_break(world: &World) -> Result<()> {
     let space = space(world)?;
     space.kubectl("create cm a --from-literal up=1").ok()?;
-    let waiting = space.wait("cm/a --for jsonpath={.data.up}=1 --stable-for 8s").begin()?;
+    let waiting = space.wait("cm/a --for jsonpath={.data.up}=1 --stable-for 8s").start()?;
     hear(&waiting, "holds")?;
     std::thread::sleep(std::time::Duration::from_secs(1));
     let before_the_break = std::time::Instant::now();
@@ -227,7 +227,7 @@ fn a_cluster_is_waited_for_until_it_is_empty(_: &World) -> Result<()> {
         &cluster.direct,
         "--for no-nodes --for no-running-pods --for no-pod-endpoints=10.9.0.0/16,fd00::/64",
     )
-    .begin()?;
+    .start()?;
     for text in ["1 left: worker", "1 running: space", "four at 10.9.0.5", "six at fd00::5"] {
         hear(&waiting, text)?;
     }
@@ -242,7 +242,7 @@ fn a_cluster_is_waited_for_until_it_is_empty(_: &World) -> Result<()> {
 }
 
 fn bad_input_is_pointed_at_before_any_waiting(_: &World) -> Result<()> {
-    let nowhere = Via::new("")?;
+    let nowhere = KubeEnv::new("")?;
     let deep = format!("cm/a --for cel={}1{}", "(".repeat(1000), ")".repeat(1000));
     let long = format!("cm/a --for jsonpath={}", ".a".repeat(3000));
     for (arguments, expected) in [
@@ -277,7 +277,7 @@ fn a_refusal_names_the_verb_and_the_resource(world: &World) -> Result<()> {
     let space = space(world)?;
     let mut config = json_of(&mut space.via.kubectl("config view --raw -o json"))?;
     config["users"][0]["user"]["as"] = "carol".into();
-    let carol = Via::new(&config.to_string())?;
+    let carol = KubeEnv::new(&config.to_string())?;
     let allow = |verb: &str| {
         space.kubectl(&format!("create role {verb} --verb {verb} --resource deployments")).ok()?;
         space.kubectl(&format!("create rolebinding {verb} --role {verb} --user carol")).ok()?;

@@ -8,7 +8,7 @@ pub(crate) mod ways;
 use std::process::Command;
 
 use anyhow::Result;
-use towline_testkit::{Run, Via, eventually};
+use towline_testkit::{KubeEnv, Run, eventually};
 
 use crate::binary;
 use crate::space::{Space, hear};
@@ -24,12 +24,12 @@ impl Space<'_> {
         self.wait_via(self.via, arguments)
     }
 
-    fn wait_via(&self, via: &Via, arguments: &str) -> Command {
+    fn wait_via(&self, via: &KubeEnv, arguments: &str) -> Command {
         wait(via, &format!("-n {} {arguments}", self.name))
     }
 }
 
-fn wait(via: &Via, arguments: &str) -> Command {
+fn wait(via: &KubeEnv, arguments: &str) -> Command {
     let mut command = via.command(binary());
     command.arg("wait").args(arguments.split_whitespace());
     command

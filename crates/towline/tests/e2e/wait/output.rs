@@ -19,7 +19,7 @@ fn a_log_has_a_line_for_each_change(world: &World) -> Result<()> {
     let space = Space::new(&world.cluster()?.direct)?;
     custom(&space, "Logged", "a")?;
     space.set_status("logged/a", "phase: Pending")?;
-    let waiting = space.wait("logged/a").begin()?;
+    let waiting = space.wait("logged/a").start()?;
     hear(&waiting, "Pending")?;
     space.kubectl("label logged/a nothing=new").ok()?;
     space.set_status("logged/a", HOSTILE)?;
@@ -53,7 +53,7 @@ fn a_terminal_has_a_tree_that_is_drawn_again(world: &World) -> Result<()> {
         .command("script")
         .env("TERM", "xterm")
         .args(["-qec", &line, "/dev/null"])
-        .begin()?;
+        .start()?;
     let mut shown = String::new();
     while !shown.contains("└─ pod/web-") {
         shown += &waiting.line()?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_testkit::{Cluster, Nginx, Run, Running, Via, Wire, free_port};
+use towline_testkit::{Cluster, FaultProxy, KubeEnv, Nginx, Run, RunningCommand, free_port};
 
 use super::{Space, hear};
 use crate::World;
@@ -26,23 +26,23 @@ const SECOND: Duration = Duration::from_secs(1);
 /// A Service that gets its address from the test, and a way to it that the test can break.
 struct Scene<'a> {
     space: Space<'a>,
-    via: Via,
+    via: KubeEnv,
 }
 
 impl<'a> Scene<'a> {
-    fn new(cluster: &'a Cluster, via: Via) -> Result<Self> {
+    fn new(cluster: &'a Cluster, via: KubeEnv) -> Result<Self> {
         let space = Space::new(&cluster.direct)?;
         space.kubectl("create service loadbalancer door --tcp 80").ok()?;
         Ok(Self { space, via })
     }
 
-    fn over_wire(cluster: &'a Cluster) -> Result<(Self, Wire)> {
-        let wire = Wire::to(&[cluster.port()?])?;
+    fn over_wire(cluster: &'a Cluster) -> Result<(Self, FaultProxy)> {
+        let wire = FaultProxy::to(&[cluster.port()?])?;
         let kubeconfig = fs::read_to_string(cluster.direct.kubeconfig())?.replace(
             &format!("127.0.0.1:{}", cluster.port()?),
             &format!("127.0.0.1:{}", wire.port),
         );
-        Ok((Self::new(cluster, Via::new(&kubeconfig)?)?, wire))
+        Ok((Self::new(cluster, KubeEnv::new(&kubeconfig)?)?, wire))
     }
 
     fn behind(cluster: &'a Cluster, nginx: &Nginx) -> Result<Self> {
@@ -53,14 +53,14 @@ clusters: [{{name: a, cluster: {{server: 'https://127.0.0.1:{}', certificate-aut
             nginx.port,
             nginx.tls.ca()
         );
-        Self::new(cluster, Via::new(&kubeconfig)?)
+        Self::new(cluster, KubeEnv::new(&kubeconfig)?)
     }
 
-    fn begin(&self, flags: &str) -> Result<Running> {
-        self.space.wait_via(&self.via, &format!("svc/door {flags}")).begin()
+    fn begin(&self, flags: &str) -> Result<RunningCommand> {
+        self.space.wait_via(&self.via, &format!("svc/door {flags}")).start()
     }
 
-    fn waiting(&self, flags: &str) -> Result<Running> {
+    fn waiting(&self, flags: &str) -> Result<RunningCommand> {
         let waiting = self.begin(flags)?;
         hear(&waiting, "no load balancer").map(|()| waiting)
     }
@@ -70,7 +70,7 @@ clusters: [{{name: a, cluster: {{server: 'https://127.0.0.1:{}', certificate-aut
     }
 }
 
-fn ends_well(waiting: Running) -> Result<()> {
+fn ends_well(waiting: RunningCommand) -> Result<()> {
     assert_eq!(waiting.finish()?.ok()?, "192.0.2.7\n");
     Ok(())
 }
@@ -131,7 +131,7 @@ fn it_outlasts_a_black_hole(world: &World) -> Result<()> {
 fn it_outlasts_api_server_restarts_and_a_lost_place(_: &World) -> Result<()> {
     let cluster = Cluster::start()?;
     let (scene, wire) = Scene::over_wire(&cluster)?;
-    let (held, direct) = (scene.waiting("")?, scene.space.wait("svc/door").begin()?);
+    let (held, direct) = (scene.waiting("")?, scene.space.wait("svc/door").start()?);
     hear(&direct, "no load balancer")?;
     cluster.restart_api_server()?;
     // A new API server knows no change from before it began, and answers a watch from then with 410.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use towline_testkit::{Crs, Island, ModSecurity, Nginx, eventually, free_port, scratch};
+use towline_testkit::{Crs, ModSecurity, Nginx, SingleNodeCluster, eventually, free_port, scratch};
 
 use super::traffic::{HOST, PAGES, Traffic};
 use crate::World;
@@ -57,7 +57,7 @@ fn backend() -> Result<(Nginx, u16)> {
     let (port, pages) = (free_port()?, String::from_iter(PAGES.iter().enumerate().map(page)));
     let server = format!(
         "server {{ listen {}:{port}; default_type text/html; {pages} location / {{ return 200 ok; }} }}",
-        Island::NODE_IP
+        SingleNodeCluster::NODE_IP
     );
     Ok((Nginx::start("127.0.0.1", free_port()?, "", &server, "")?, port))
 }
@@ -73,7 +73,8 @@ fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<
         "--access-log",
         &log.to_string_lossy(),
     ])?;
-    let reference = ModSecurity::start(&crs.path(), &format!("{}:{port}", Island::NODE_IP), true)?;
+    let reference =
+        ModSecurity::start(&crs.path(), &format!("{}:{port}", SingleNodeCluster::NODE_IP), true)?;
     stand.service("web", &[port])?;
     let mut all_hosts = rules(&["any Prefix / web"]);
     all_hosts["rules"][0]["host"].take();

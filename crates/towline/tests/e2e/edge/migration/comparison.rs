@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use towline_testkit::{Island, Nginx, free_port, scratch};
+use towline_testkit::{Nginx, SingleNodeCluster, free_port, scratch};
 
 use super::reference::{Ingress, Rule, Surroundings};
 use crate::World;
@@ -131,8 +131,12 @@ fn the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx(world: &World
     Stand::shared(world, |stand| {
         let (edge, dir, mut random) =
             (stand.edge(&[])?, scratch("comparison")?, Rng::with_seed(18));
-        let address =
-            |name| Ok((name, format!("{}:{}", Island::NODE_IP, stand.echoes(name, &[name])?[0])));
+        let address = |name| {
+            Ok((
+                name,
+                format!("{}:{}", SingleNodeCluster::NODE_IP, stand.echoes(name, &[name])?[0]),
+            ))
+        };
         let around = Surroundings {
             port: free_port()?,
             services: SERVICES.into_iter().map(address).collect::<Result<_>>()?,

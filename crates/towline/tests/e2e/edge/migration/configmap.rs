@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Island, Run, free_port};
+use towline_testkit::{Run, SingleNodeCluster, free_port};
 
 use crate::edge::{Edge, Stand};
 use crate::{World, assert_says, binary};
@@ -19,8 +19,11 @@ fn configmap(data: &Value) -> Value {
 
 fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Result<()> {
     Stand::shared(world, |stand| {
-        let auth_url =
-            format!("http://{}:{}/verdict", Island::NODE_IP, stand.echoes("web", &["web"])?[0]);
+        let auth_url = format!(
+            "http://{}:{}/verdict",
+            SingleNodeCluster::NODE_IP,
+            stand.echoes("web", &["web"])?[0]
+        );
         let mut data = json!({
             "global-auth-url": auth_url, "global-auth-response-headers": "X-User", "whitelist-source-range": "127.0.0.1",
             "use-forwarded-headers": "true", "proxy-real-ip-cidr": "127.0.0.3",

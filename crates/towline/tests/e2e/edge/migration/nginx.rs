@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Island, Nginx, Run, command, free_port, scratch};
+use towline_testkit::{Nginx, Run, SingleNodeCluster, command, free_port, scratch};
 
 use crate::edge::{Got, Stand, exchange, rules};
 use crate::{World, assert_says};
@@ -28,8 +28,11 @@ fn guards_and_rewrites_mean_what_they_did(world: &World) -> Result<()> {
         let defaults = stand.beside()?;
         let edge = stand.edge(&[])?;
         let with_default = stand.edge(&["--settings-namespace", &defaults.space.name])?;
-        let auth_url =
-            format!("http://{}:{}/verdict", Island::NODE_IP, stand.echoes("web", &["web"])?[0]);
+        let auth_url = format!(
+            "http://{}:{}/verdict",
+            SingleNodeCluster::NODE_IP,
+            stand.echoes("web", &["web"])?[0]
+        );
         stand.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
         let guard = [("n/use-regex", "true"), ("n/whitelist-source-range", "192.0.2.0/24")];
         let solver =
@@ -166,7 +169,7 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
             config += &format!(
                 "server {{ listen {}:{port} ssl; ssl_certificate {certificate:?}; ssl_certificate_key {key:?}; ssl_dhparam {group:?};
                 ssl_protocols {}; ssl_ciphers {cipher}; return 200 $ssl_cipher; }}",
-                Island::NODE_IP,
+                SingleNodeCluster::NODE_IP,
                 if number == 0 { "TLSv1.3" } else { "TLSv1.2" },
             );
             stand.service(&name, &[port])?;
@@ -204,7 +207,7 @@ fn a_target_reaches_the_backend_as_it_was_spelt(world: &World) -> Result<()> {
         let (edge, port) = (stand.edge(&[])?, free_port()?);
         let server = format!(
             "server {{ listen {}:{port}; return 200 \"[$request_uri]\"; }}",
-            Island::NODE_IP
+            SingleNodeCluster::NODE_IP
         );
         let _backend = Nginx::start("127.0.0.1", free_port()?, "", &server, "")?;
         stand.echoes("web", &["web"])?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use towline_testkit::{
-    Island, Process, Provider, Run, command, free_port, listening, programs, scratch,
+    OidcProvider, Process, Run, SingleNodeCluster, command, free_port, listening, programs, scratch,
 };
 
 use crate::edge::{Got, Stand, rules};
@@ -17,7 +17,7 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
     let program = programs::oauth2_proxy()?;
     Stand::shared(world, |stand| {
         let (dir, port) = (scratch("oauth2")?, free_port()?);
-        let provider = Provider::start(&["https://localhost/oauth2/callback"])?;
+        let provider = OidcProvider::start(&["https://localhost/oauth2/callback"])?;
         let (_files, ca) = stand.certificate("site", "localhost")?;
         // `$host` has no port, so the edge must be where HTTPS is by default.
         let variables = [("SSL_CERT_FILE", &*ca), ("TOWLINE_NGINX_CONFIGMAP", "none")];
@@ -29,7 +29,7 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
         std::fs::write(dir.path().join("no-secret"), "")?;
         let mut proxy = command(program);
         proxy.current_dir(dir.path()).env("OAUTH2_PROXY_COOKIE_SECRET", "0123456789abcdef").args([
-            &format!("--http-address={}:{port}", Island::NODE_IP),
+            &format!("--http-address={}:{port}", SingleNodeCluster::NODE_IP),
             &format!("--oidc-issuer-url={}", provider.address()?["url"].as_str().unwrap()),
             &format!("--provider-ca-file={}", provider.ca().display()),
         ]);
@@ -40,7 +40,7 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
                 .split(' '),
         );
         let mut proxy = Process::start(&mut proxy, &dir.path().join("log"))?;
-        listening(&mut proxy, Island::NODE_IP, port)?;
+        listening(&mut proxy, SingleNodeCluster::NODE_IP, port)?;
         stand.service("oauth2-proxy", &[port])?;
         stand.echoes("web", &["web"])?;
         let annotations = [
