@@ -1,4 +1,4 @@
-//! Charts under towline, beside the same charts under the real Helm.
+//! Charts applied by towline, compared with the same charts installed by the real Helm.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use towline_testkit::{Cluster, Hub, Run};
 
-use super::fleet::{addon, roll_out, shows};
+use super::fleet::{addon, roll_out, wait_until_shown};
 use super::{space, with};
 use crate::access::{apply, assert_fails};
 use crate::space::Space;
@@ -41,8 +41,8 @@ stringData: {password: {{ randAlphaNum 16 }}}
 {{- end }}
 "#;
 
-/// A password that is made up again in every rendering.
-const SLOPPY: (&str, &str) = (
+/// A template that generates a new password in every render.
+const RANDOM_PASSWORD: (&str, &str) = (
     "templates/sloppy.yaml",
     "{apiVersion: v1, kind: Secret, metadata: {name: sloppy}, stringData: {key: {{ randAlpha 9 }} } }",
 );
@@ -74,7 +74,8 @@ metadata:
 spec: {containers: [{name: check, image: none}]}
 "#;
 
-/// A chart whose CRD is in the space's own group. A subchart has that CRD too, and one that is off has another.
+/// Writes a chart whose CRD is in the space's own API group. One subchart has the same CRD, and a disabled
+/// subchart has a different CRD.
 fn chart(space: &Space<'_>, more: &[(&str, &str)]) -> Result<TempDir> {
     let definition = space.definition(&[("v1", true)]).to_string();
     let group = space.group();
@@ -128,7 +129,8 @@ impl Space<'_> {
 }
 
 fn an_install_and_an_upgrade_give_the_objects_that_helm_gives(world: &World) -> Result<()> {
-    let (ours, helms) = (space(world)?, space(world)?);
+    let ours = space(world)?;
+    let helms = space(world)?;
     let chart = chart(&ours, &[])?;
     let chart = chart.path();
     let diff = ours.addon("diff -f").arg(chart).run()?;
@@ -160,17 +162,18 @@ fn an_unchanged_chart_makes_no_revision(world: &World) -> Result<()> {
         chart(&space, &[("templates/password.yaml", PASSWORD.split("{{- if").next().unwrap())])?;
     for (flags, revision) in [("", 1), ("--set word=second", 2)] {
         space.chart(&format!("apply {flags}"), chart.path())?;
-        let stored = space.shelf()?;
+        let stored = space.inventory_secrets()?;
         assert_eq!(space.chart(&format!("diff {flags}"), chart.path())?, "");
-        let said = space.chart(&format!("apply {flags}"), chart.path())?;
-        assert_says(&said, &format!("at revision {revision}: 4 unchanged"));
-        assert_eq!(space.shelf()?, stored);
+        let output = space.chart(&format!("apply {flags}"), chart.path())?;
+        assert_says(&output, &format!("at revision {revision}: 4 unchanged"));
+        assert_eq!(space.inventory_secrets()?, stored);
     }
     Ok(())
 }
 
 fn crds_may_exist_already_or_be_shared_by_two_addons(world: &World) -> Result<()> {
-    let (first, second) = (space(world)?, space(world)?);
+    let first = space(world)?;
+    let second = space(world)?;
     let chart = chart(&first, &[])?;
     let definition = format!("crd/gadgets.{}", first.group());
     first.chart("apply", chart.path())?;
@@ -210,7 +213,7 @@ fn moving_in_from_helm_changes_no_secret_and_no_pod_template(world: &World) -> R
         assert_eq!(state()?, before);
     }
     let space = space(world)?;
-    let chart = chart(&space, &[SLOPPY])?;
+    let chart = chart(&space, &[RANDOM_PASSWORD])?;
     space.helm("install", chart.path(), "")?;
     let before = space.get("secret/sloppy")?["data"].take();
     space.chart("apply --adopt", chart.path())?;
@@ -223,18 +226,19 @@ fn two_first_applies_at_once_agree_on_the_password(world: &World) -> Result<()> 
     let chart = chart(&space, &[])?;
     let begin = || space.addon("apply -f").arg(chart.path()).start();
     let runs = [begin()?, begin()?];
-    let said = runs.map(|run| run.finish().unwrap().ok().unwrap()).concat();
-    assert_eq!(said.matches("secret/login").count(), 1, "{said}");
+    let output = runs.map(|run| run.finish().unwrap().ok().unwrap()).concat();
+    assert_eq!(output.matches("secret/login").count(), 1, "{output}");
     Ok(())
 }
 
 fn a_fleet_renders_a_chart_for_each_cluster_and_its_passwords_stay(world: &World) -> Result<()> {
-    let (other, (hub, _agent)) = (Cluster::start()?, world.linked(&[], &[])?);
+    let other = Cluster::start()?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let _other_agent = hub.connect("two", other.plane.admin_kubeconfig(), &[])?;
     let one = space(world)?;
     let two = Space { via: &other.direct, name: one.name.clone() };
     other.direct.kubectl(&format!("create namespace {}", two.name)).ok()?;
-    let chart = chart(&one, &[SLOPPY])?;
+    let chart = chart(&one, &[RANDOM_PASSWORD])?;
     let version = |build: &str| {
         let large =
             json!({"clusters": {"matchLabels": {"size": "large"}}, "values": {"word": "large"}});
@@ -270,7 +274,8 @@ fn a_fleet_renders_a_chart_for_each_cluster_and_its_passwords_stay(world: &World
 }
 
 fn a_chart_that_fails_on_a_fleet_says_why(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let of_chart = |chart: &TempDir| addon(&space, &[], &json!({"source": {"path": chart.path()}}));
     let unparsable = chart(&space, &[("templates/bad.yaml", "\n{{ if }}")])?;
     assert_fails(apply(&hub, &[of_chart(&unparsable)])?, 2, "templates/bad.yaml:2");
@@ -278,7 +283,7 @@ fn a_chart_that_fails_on_a_fleet_says_why(world: &World) -> Result<()> {
     let needy = r#"{{ if not (lookup "v1" "ConfigMap" .Release.Namespace "licence") }}{{ fail "no licence" }}{{ end }}"#;
     let needy = chart(&space, &[("templates/needy.yaml", needy)])?;
     apply(&hub, &[of_chart(&needy)])?.ok()?;
-    shows(&hub, &space.name, "no licence")?;
+    wait_until_shown(&hub, &space.name, "no licence")?;
 
     let mut bare = Hub::start(binary(), &[])?;
     bare.variables = vec![("PATH", "/nonexistent".to_owned())];

@@ -23,7 +23,7 @@ suite! {
     ],
 }
 
-/// For every cluster, and named after the space. `more` is merged into its spec.
+/// Returns an Addon that selects every cluster and is named after the space. `more` is merged into its spec.
 pub(super) fn addon(space: &Space<'_>, objects: &[Value], more: &Value) -> Value {
     let mut spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"all.json.j2": stream(objects)}}});
     spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -38,30 +38,29 @@ pub(super) fn status(hub: &Hub, name: &str) -> Result<Value> {
     Ok(json_of(&mut hub.cli(&format!("get addon {name} -o json")))?["status"].take())
 }
 
-pub(super) fn shows(hub: &Hub, name: &str, expected: &str) -> Result<()> {
+pub(super) fn wait_until_shown(hub: &Hub, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("the hub shows {expected:?}"), || {
         let shown = hub.cli(&format!("get addon {name}")).ok()?;
         holds!(shown.contains(expected), "{shown}")
     })
 }
 
-/// The agents are on two replicas, neither of which leads.
+/// The agents are linked to two hub replicas, neither of which is the leader.
 fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first(
     world: &World,
 ) -> Result<()> {
-    let (clusters, database) =
-        ([Cluster::start()?, Cluster::start()?, Cluster::start()?], world.database()?);
+    let clusters = [Cluster::start()?, Cluster::start()?, Cluster::start()?];
+    let database = world.database()?;
     let hubs = [Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?];
-    let (mut agents, spaces) = (
-        Vec::new(),
-        clusters
-            .each_ref()
-            .map(|cluster| Space { via: &cluster.direct, name: "default".to_owned() }),
-    );
+    let mut agents = Vec::new();
+    let spaces = clusters
+        .each_ref()
+        .map(|cluster| Space { via: &cluster.direct, name: "default".to_owned() });
     for (index, (name, env)) in
         [("test", "test"), ("stage", "stage"), ("prod", "prod")].into_iter().enumerate()
     {
-        let (hub, url) = (&hubs[index % 2], format!("https://127.0.0.1:{}", hubs[index % 2].port));
+        let hub = &hubs[index % 2];
+        let url = format!("https://127.0.0.1:{}", hubs[index % 2].port);
         agents.push(hub.connect(
             name,
             clusters[index].plane.admin_kubeconfig(),
@@ -70,7 +69,7 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
         hub.cli(&format!("cluster label {name} env={env}")).ok()?;
     }
     let env = |env: &str| json!({"matchLabels": {"env": env}});
-    // Nothing gives these a load balancer but the test, so it decides when each wave is ready.
+    // Only the test gives these Services an address, so the test decides when each wave is ready.
     let version = |word: &str, more: Option<Value>, timeout: &str| {
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "front"}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}});
         let objects = Vec::from_iter([map("it", "{{ values.word }} {{ values.size }} {{ cluster.name }} {{ cluster.labels.env }}"), service].into_iter().chain(more));
@@ -94,7 +93,7 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
     };
     apply(&hubs[0], &[version("one", None, "5m")])?.ok()?;
     for (wave, name) in ["test", "stage"].into_iter().enumerate() {
-        shows(
+        wait_until_shown(
             &hubs[1],
             "default",
             &format!("wave {}: {name}: service/front in default: progressing", wave + 1),
@@ -109,13 +108,13 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
     assert_eq!(values(), ["one small test test", "one small stage stage", "one large prod prod"]);
     assert_eq!(spaces[2].get("service/front")?["spec"]["type"], "NodePort");
 
-    // With no node it is never ready.
+    // The clusters have no nodes, so the Deployment never becomes ready.
     assert_fails(
         roll_out(&hubs[1], &version("two", Some(deployment("web", 1)), "5s"))?,
         1,
         "stopped at wave 1: test: ",
     );
-    shows(&hubs[0], "default", "stopped at wave 1: test: not ready within 5s")?;
+    wait_until_shown(&hubs[0], "default", "stopped at wave 1: test: not ready within 5s")?;
     let states = Vec::from_iter(
         status(&hubs[0], "default")?["clusters"]
             .as_array()
@@ -127,13 +126,17 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
         json!(states),
         json!([["test", 1, "failed"], ["stage", 2, "waiting"], ["prod", 3, "waiting"]])
     );
-    // Nor does it go on when the cluster that failed is taken out of its wave, or out of the Addon.
+    // The rollout stays stopped when the failed cluster is removed from its wave or from the Addon.
     let mut narrowed = version("two", Some(deployment("web", 1)), "5s");
     narrowed["spec"]["clusters"] = json!({"names": ["stage", "prod"]});
     apply(&hubs[0], &[narrowed])?.ok()?;
     agents[0].logs("its objects stay", 1)?;
-    shows(&hubs[1], "default", "this revision has failed on test, and is ready nowhere")?;
-    // Those that wait go on mending what they have.
+    wait_until_shown(
+        &hubs[1],
+        "default",
+        "this revision has failed on test, and is ready nowhere",
+    )?;
+    // Clusters in later waves keep correcting drift in the revision that they have.
     spaces[1].kubectl("delete configmap it").ok()?;
     eventually("it is mended", || {
         holds!(values() == ["two small test test", "one small stage stage", "one large prod prod"])
@@ -149,8 +152,8 @@ fn three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_fi
 }
 
 fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
-    let (space, (hub, agent)) =
-        (space(world)?, world.linked(&["--log-level", "debug"], &["--log-level", "debug"])?);
+    let space = space(world)?;
+    let (hub, agent) = world.linked(&["--log-level", "debug"], &["--log-level", "debug"])?;
     let patch = json!({"kind": "Secret", "metadata": {"name": "inline"}, "stringData": {"more": "hunter3"}});
     let whole = addon(
         &space,
@@ -170,7 +173,7 @@ fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
     };
     check()?;
 
-    // What is shown can be edited and applied again.
+    // The Addon that `get` prints can be edited and applied again.
     let mut shown = json_of(&mut hub.cli(&format!("get addon {} -o json", space.name)))?;
     assert_says(&apply(&hub, std::slice::from_ref(&shown))?.ok()?, "unchanged");
     shown["spec"]["values"] = json!({"new": 1});
@@ -200,7 +203,7 @@ fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
             && !all.contains(&BASE64.encode("hunter"))
     );
 
-    // A backup has all that it takes to open them, on either database.
+    // A backup holds everything needed to decrypt the secrets, on either database.
     let moved = crate::backup::moved(&hub, Some(&world.database()?), free_port()?, &[])?;
     drop((hub, agent));
     space.kubectl("delete secret inline valued").ok()?;
@@ -216,7 +219,8 @@ fn secrets_are_stored_encrypted_and_never_shown(world: &World) -> Result<()> {
 }
 
 fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
-    let (space, hub) = (space(world)?, Hub::start(binary(), &[])?);
+    let space = space(world)?;
+    let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
     let file = |text: &str| json!({"source": {"files": {"a.yaml.j2": text}}});
     let greedy = format!("{{% set s = 'x' * 1000000 %}}{}", "{% set s = s ~ s %}".repeat(20));
@@ -258,14 +262,15 @@ fn a_bad_addon_is_refused_with_its_place(world: &World) -> Result<()> {
 }
 
 fn a_dependency_goes_first_and_a_chart_reads_secret_values(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let name = format!("{}-base", space.name);
     let base =
         |object: Value| with(addon(&space, &[object], &json!({})), "metadata name", name.clone());
     let chart = json!({"source": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/chart")}, "dependsOn": [name], "secretValues": {"greeting": "given"}});
     apply(&hub, &[addon(&space, &[], &chart), base(map("Invalid", "a"))])?.ok()?;
-    shows(&hub, &name, "stopped at wave 1")?;
-    shows(&hub, &space.name, &format!("it depends on {name}, which has failed there"))?;
+    wait_until_shown(&hub, &name, "stopped at wave 1")?;
+    wait_until_shown(&hub, &space.name, &format!("it depends on {name}, which has failed there"))?;
     assert_eq!(space.get("deployments")?["items"].as_array().map_or(0, Vec::len), 0);
     assert_fails(
         hub.cli(&format!("delete addon {name}")).run()?,
@@ -280,7 +285,8 @@ fn a_dependency_goes_first_and_a_chart_reads_secret_values(world: &World) -> Res
 }
 
 fn a_wait_for_a_revision_that_is_replaced_fails(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let never_ready = addon(&space, &[deployment("web", 1)], &json!({})).to_string();
     let waiting = hub.cli("apply --wait -f -").start_with(never_ready.as_bytes())?;
     crate::space::hear(&waiting, "deployment/web")?;
@@ -290,7 +296,8 @@ fn a_wait_for_a_revision_that_is_replaced_fails(world: &World) -> Result<()> {
 }
 
 fn a_limited_agent_says_why_it_takes_no_addon(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &["--allow-groups", "ci"])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &["--allow-groups", "ci"])?;
     assert_fails(
         roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?,
         1,
@@ -298,7 +305,8 @@ fn a_limited_agent_says_why_it_takes_no_addon(world: &World) -> Result<()> {
     );
     assert!(!space.has("configmap/it")?);
 
-    let (cluster, hub) = (Cluster::start()?, Hub::start(binary(), &[])?);
+    let cluster = Cluster::start()?;
+    let hub = Hub::start(binary(), &[])?;
     let space = Space::new(&cluster.direct)?;
     let _agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &["--no-admin-binding"])?;
     assert_fails(
@@ -312,18 +320,19 @@ fn a_limited_agent_says_why_it_takes_no_addon(world: &World) -> Result<()> {
             "create clusterrolebinding addons --clusterrole cluster-admin --group towline:addons",
         )
         .ok()?;
-    shows(&hub, &space.name, "ready on 1/1")
+    wait_until_shown(&hub, &space.name, "ready on 1/1")
 }
 
 fn a_hub_that_is_restored_from_before_an_addon_deletes_nothing(world: &World) -> Result<()> {
-    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, mut agent) = world.linked(&[], &[])?;
     let restored = crate::backup::moved(&hub, None, free_port()?, &[])?;
     roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({"whenUnselected": "delete"})))?
         .ok()?;
     drop(hub);
     agent.command.args(["--hub", &format!("https://127.0.0.1:{}", restored.port)]);
     agent.restart()?;
-    // By the time that another is ready, it has heard of the first, and given its orders.
+    // Once a second Addon is ready, the restored hub has had the agent's report of the first and has answered.
     roll_out(
         &restored,
         &with(

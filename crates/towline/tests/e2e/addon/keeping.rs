@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Run, eventually};
 
-use super::fleet::{addon, roll_out, shows, status};
+use super::fleet::{addon, roll_out, status, wait_until_shown};
 use super::{deployment, map, secret, space, with};
 use crate::access::{apply, assert_fails};
 use crate::space::Space;
@@ -22,7 +22,7 @@ suite! {
     ],
 }
 
-fn becomes(space: &Space<'_>, value: &str) -> Result<()> {
+fn wait_for_value(space: &Space<'_>, value: &str) -> Result<()> {
     eventually(&format!("it is {value}"), || {
         holds!(space.get("configmap/it")?["data"]["key"] == value)
     })
@@ -33,11 +33,12 @@ fn edit(space: &Space<'_>) -> Result<()> {
 }
 
 fn drift_is_mended_even_while_the_hub_is_away_and_raises_an_event(world: &World) -> Result<()> {
-    let (space, (mut hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (mut hub, mut agent) = world.linked(&[], &[])?;
     roll_out(&hub, &addon(&space, &[map("it", "a")], &json!({})))?.ok()?;
     assert_fails(space.try_put(&[map("it", "b")], "")?, 1, "comes from a hub");
     edit(&space)?;
-    becomes(&space, "a")?;
+    wait_for_value(&space, "a")?;
     eventually("there is an Event", || {
         let events = space.kubectl("events --for configmap/it").ok()?;
         holds!(
@@ -48,8 +49,8 @@ fn drift_is_mended_even_while_the_hub_is_away_and_raises_an_event(world: &World)
 
     hub.process.kill();
     agent.restart()?;
-    for meddling in ["delete configmap it", "label configmap it towline.dev/addon-"] {
-        space.kubectl(meddling).ok()?;
+    for change in ["delete configmap it", "label configmap it towline.dev/addon-"] {
+        space.kubectl(change).ok()?;
         eventually("it is back", || {
             holds!(
                 space.get("configmap/it")?["metadata"]["labels"]["towline.dev/addon"] == space.name
@@ -58,26 +59,27 @@ fn drift_is_mended_even_while_the_hub_is_away_and_raises_an_event(world: &World)
     }
     hub.restart(&[])?;
     roll_out(&hub, &addon(&space, &[map("it", "b")], &json!({})))?.ok()?;
-    becomes(&space, "b")?;
+    wait_for_value(&space, "b")?;
     assert_eq!(space.addon("history").ok()?.matches("hub revision").count(), 2);
     Ok(())
 }
 
 fn drift_can_be_only_reported_and_an_addon_suspended(world: &World) -> Result<()> {
-    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, mut agent) = world.linked(&[], &[])?;
     let version =
         |other: &str, more: Value| addon(&space, &[map("it", "a"), map("other", other)], &more);
     roll_out(&hub, &version("a", json!({"drift": "report"})))?.ok()?;
     edit(&space)?;
-    shows(
+    wait_until_shown(
         &hub,
         &space.name,
         &format!("drift on one: configmap/it in {}: it was changed by kubectl-patch", space.name),
     )?;
     roll_out(&hub, &version("b", json!({"drift": "report"})))?.ok()?;
-    becomes(&space, "edited")?;
+    wait_for_value(&space, "edited")?;
     apply(&hub, &[version("b", json!({}))])?.ok()?;
-    becomes(&space, "a")?;
+    wait_for_value(&space, "a")?;
     eventually("no drift is shown", || {
         holds!(status(&hub, &space.name)?["clusters"][0]["drifted"] == json!([]))
     })?;
@@ -103,7 +105,8 @@ fn drift_can_be_only_reported_and_an_addon_suspended(world: &World) -> Result<()
 fn a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise(
     world: &World,
 ) -> Result<()> {
-    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, mut agent) = world.linked(&[], &[])?;
     let version = |then: &str| {
         addon(
             &space,
@@ -113,7 +116,7 @@ fn a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise(
     };
     let is_gone = || {
         eventually("it is deleted", || {
-            holds!(!space.has("configmap/it")? && space.shelf()?.trim().is_empty())
+            holds!(!space.has("configmap/it")? && space.inventory_secrets()?.trim().is_empty())
         })
     };
     hub.cli("cluster label one on=it").ok()?;
@@ -123,16 +126,16 @@ fn a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise(
     agent.logs("its objects stay", 1)?;
     edit(&space)?;
     hub.cli("cluster label one on=it").ok()?;
-    becomes(&space, "a")?;
+    wait_for_value(&space, "a")?;
     assert_eq!(space.get("configmap/it")?["metadata"]["uid"], uid);
 
     roll_out(&hub, &version("delete"))?.ok()?;
     hub.cli("cluster label one on-").ok()?;
     is_gone()?;
     hub.cli("cluster label one on=it").ok()?;
-    becomes(&space, "a")?;
-    shows(&hub, &space.name, "ready on 1/1")?;
-    // An agent that is away for the deletion hears of it when it returns.
+    wait_for_value(&space, "a")?;
+    wait_until_shown(&hub, &space.name, "ready on 1/1")?;
+    // An agent that is offline during the deletion learns of it when it reconnects.
     agent.process.kill();
     hub.cli(&format!("delete addon {}", space.name)).ok()?;
     agent.restart()?;
@@ -140,7 +143,8 @@ fn a_cluster_that_stops_matching_keeps_its_objects_unless_told_otherwise(
 }
 
 fn a_workload_restarts_when_what_it_reads_changes(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let reads = json!([{"configMapRef": {"name": "own"}}, {"secretRef": {"name": "theirs"}}]);
     let reader = |name: &str| {
         with(deployment(name, 0), "spec template spec containers 0 envFrom", reads.clone())
@@ -168,7 +172,7 @@ fn a_workload_restarts_when_what_it_reads_changes(world: &World) -> Result<()> {
     space.patch("secret/theirs", &json!({"stringData": {"key": "b"}}))?;
     restarted(2)?;
 
-    // The CA's publisher would put the old one back, so a policy refuses it here.
+    // The root CA publisher would restore the old certificate, so an admission policy blocks that update.
     let matching = json!({"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}}});
     let rule = json!([{"expression": "object.metadata.name != 'kube-root-ca.crt' || object.data['ca.crt'] == 'new'"}]);
@@ -194,7 +198,8 @@ fn a_workload_restarts_when_what_it_reads_changes(world: &World) -> Result<()> {
 fn an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted(
     world: &World,
 ) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     roll_out(&hub, &addon(&space, &[map("it", "a"), map("stays", "a")], &json!({})))?.ok()?;
     let uid = space.get("configmap/it")?["metadata"]["uid"].take();
     let taker = |adopt: bool| {
@@ -205,8 +210,12 @@ fn an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted(
         )
     };
     apply(&hub, &[addon(&space, &[map("stays", "a")], &json!({})), taker(false)])?.ok()?;
-    shows(&hub, &space.name, "ready on 1/1")?;
-    shows(&hub, &format!("{}-new", space.name), "to move it here, set adopt: true in the Addon")?;
+    wait_until_shown(&hub, &space.name, "ready on 1/1")?;
+    wait_until_shown(
+        &hub,
+        &format!("{}-new", space.name),
+        "to move it here, set adopt: true in the Addon",
+    )?;
     assert_says(&roll_out(&hub, &taker(true))?.ok()?, "configured");
     let now = space.get("configmap/it")?;
     assert_eq!((&now["metadata"]["uid"], &now["data"]["key"]), (&uid, &json!("b")));
@@ -214,7 +223,8 @@ fn an_object_that_moves_between_two_addons_in_one_apply_is_not_deleted(
 }
 
 fn a_job_that_has_expired_does_not_run_again(world: &World) -> Result<()> {
-    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, mut agent) = world.linked(&[], &[])?;
     let job = super::job("once", json!({"completions": 0}));
     roll_out(&hub, &addon(&space, &[job, map("it", "a")], &json!({})))?.ok()?;
     eventually("it is on record as done", || {
@@ -229,7 +239,8 @@ fn a_job_that_has_expired_does_not_run_again(world: &World) -> Result<()> {
 }
 
 fn a_deleted_addon_goes_by_its_last_settings_and_not_by_the_agents(world: &World) -> Result<()> {
-    let (space, (hub, mut agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, mut agent) = world.linked(&[], &[])?;
     let version = |more: Value| addon(&space, &[map("it", "a")], &more);
     for last in [json!({}), json!({"whenUnselected": "delete", "suspend": true})] {
         roll_out(&hub, &version(json!({"whenUnselected": "delete"})))?.ok()?;
@@ -244,7 +255,7 @@ fn a_deleted_addon_goes_by_its_last_settings_and_not_by_the_agents(world: &World
         agent.restart()?;
         agent.logs("its objects stay", 1)?;
         assert!(space.has("configmap/it")?);
-        // Its last word must not pass for the next Addon's.
+        // The agent's last report must not be mistaken for a report about the next Addon.
         eventually("the hub has heard", || {
             holds!(
                 !hub.cli("apply --dry-run -f -")

@@ -1,4 +1,4 @@
-//! Applies that a plain server-side apply refuses, and kubectl's own does not.
+//! Changes that a plain server-side apply refuses, but that kubectl's client-side apply accepts.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -51,7 +51,7 @@ fn an_edited_list_key_is_put_back(world: &World) -> Result<()> {
     assert_eq!(specs(), before);
     assert_says(&space.put(&all(80))?, "3 unchanged");
 
-    // The manifest may have changed too, and what was put back stays the addon's to change.
+    // The manifest may have changed too, and the addon still owns the fields that it has restored.
     edit_ports()?;
     for port in [82, 83] {
         space.put(&all(port))?;
@@ -107,7 +107,8 @@ fn a_variable_that_is_given_twice_applies_and_is_adopted_with_no_restart(
 }
 
 fn a_value_that_no_template_reads_is_reported(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let template = [map("it", "{{ values.colour | default('red') }}")];
     let expected = "no template reads the value color; did you mean colour?";
     let on_hub = addon(&space, &template, &json!({"values": {"color": "blue"}, "suspend": true}));
@@ -117,7 +118,8 @@ fn a_value_that_no_template_reads_is_reported(world: &World) -> Result<()> {
 }
 
 fn a_finished_job_does_not_run_again_when_its_cluster_is_relabelled(world: &World) -> Result<()> {
-    let (space, (hub, agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, agent) = world.linked(&[], &[])?;
     let objects =
         [super::job("once", json!({"completions": 0})), map("it", "{{ cluster.labels.size }}")];
     hub.cli("cluster label one size=small").ok()?;

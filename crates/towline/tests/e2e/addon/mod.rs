@@ -1,6 +1,6 @@
 //! `towline addon`, and Addons on a hub.
 
-/// For the last line of a check that is tried again.
+/// Like `ensure!`, but evaluates to `Ok(())`, so that it can be the last line of a retried check.
 macro_rules! holds {
     ($($condition:tt)*) => {{
         anyhow::ensure!($($condition)*);
@@ -38,15 +38,16 @@ fn stream(objects: &[Value]) -> String {
     objects.iter().map(|object| format!("{object}\n")).collect()
 }
 
-/// Its addon has its name.
+/// Helpers for the addon that is named after the space.
 impl Space<'_> {
-    /// `arguments` start with the verb.
+    /// Returns a `towline addon` command for the space's addon. `arguments` start with the verb.
     fn addon(&self, arguments: &str) -> Command {
         self.addon_named(&self.name, arguments)
     }
 
     fn addon_named(&self, name: &str, arguments: &str) -> Command {
-        let (mut command, mut words) = (self.via.command(binary()), arguments.split_whitespace());
+        let mut command = self.via.command(binary());
+        let mut words = arguments.split_whitespace();
         command.arg("addon").args(words.next()).args([name, "-n", &self.name]).args(words);
         command
     }
@@ -63,7 +64,7 @@ impl Space<'_> {
         self.kubectl("create -f -").run_with(&object.to_string())?.ok().map(drop)
     }
 
-    /// Null if there is none.
+    /// Returns the object as JSON, or null if it does not exist.
     fn get(&self, object: &str) -> Result<Value> {
         let found = self.kubectl(&format!("get {object} --ignore-not-found -o json")).ok()?;
         Ok(if found.is_empty() { Value::Null } else { found.parse()? })
@@ -82,8 +83,8 @@ impl Space<'_> {
             .map(drop)
     }
 
-    /// The names and versions of the Secrets that hold its addon's inventory.
-    fn shelf(&self) -> Result<String> {
+    /// Lists the names and resource versions of the Secrets that hold the addon's inventory.
+    fn inventory_secrets(&self) -> Result<String> {
         let columns = "--no-headers -o custom-columns=:.metadata.name,:.metadata.resourceVersion";
         self.via
             .kubectl(&format!(
@@ -93,7 +94,8 @@ impl Space<'_> {
             .ok()
     }
 
-    /// A kind in a group of this space's own, with these versions. The last is stored.
+    /// Returns a CRD in the space's own API group. Each version is a name and whether it is served, and the
+    /// last is the storage version.
     fn definition(&self, versions: &[(&str, bool)]) -> Value {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = |(index, (name, served)): (usize, &(&str, bool))| json!({"name": name, "served": served, "storage": index + 1 == versions.len(), "schema": schema});
@@ -127,7 +129,7 @@ fn deployment(name: &str, replicas: u32) -> Value {
             "template": {"metadata": {"labels": {"app": name}}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}}}})
 }
 
-/// A Job that deletes itself when it ends. `spec` says how it ends with no pod running.
+/// Returns a Job that deletes itself when it ends. `spec` must make it end without a running pod.
 fn job(name: &str, mut spec: Value) -> Value {
     spec["ttlSecondsAfterFinished"] = 0.into();
     spec["template"] =
@@ -135,6 +137,7 @@ fn job(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
 
+/// Returns `object` with one field set. `pointer` lists keys and array indexes, separated by spaces.
 fn with(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
     *pointer.split(' ').fold(&mut object, |inner, step| match step.parse::<usize>() {
         Ok(index) => &mut inner[index],
@@ -143,7 +146,7 @@ fn with(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
     object
 }
 
-/// As `kubectl get -o yaml | kubectl create` would send it, with every label and annotation.
+/// Returns a renamed copy with every label and annotation, as `kubectl get -o yaml | kubectl create` makes.
 fn copy_of(mut object: Value, name: &str) -> Value {
     let metadata = &object["metadata"];
     object["metadata"] =

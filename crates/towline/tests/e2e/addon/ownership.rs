@@ -1,4 +1,4 @@
-//! What an addon may touch, and what it never may.
+//! Which objects and fields an addon may change or delete.
 
 use anyhow::Result;
 use serde_json::json;
@@ -33,9 +33,9 @@ fn an_exposed_service_and_a_renamed_copy_survive_every_apply_prune_and_delete(
     let before = users()?;
 
     assert_says(&space.put(&all)?, "revision 1: 4 unchanged");
-    let said = space.put(&all[..2])?;
+    let output = space.put(&all[..2])?;
     assert_says(
-        &said,
+        &output,
         &format!("configmap/goes in {} deleted: it is no longer in the addon", space.name),
     );
     assert!(
@@ -45,7 +45,7 @@ fn an_exposed_service_and_a_renamed_copy_survive_every_apply_prune_and_delete(
     );
     assert_says(&space.addon("delete").ok()?, "deleted: its addon is deleted");
     assert!(!space.has("deployment/web")? && !space.has("configmap/stays")?);
-    assert_eq!((users()?, space.shelf()?.trim()), (before, ""));
+    assert_eq!((users()?, space.inventory_secrets()?.trim()), (before, ""));
     assert_fails(space.addon("delete").run()?, 1, "there is no addon");
     space.addon("delete --ignore-not-found").ok().map(drop)
 }
@@ -79,7 +79,7 @@ fn an_object_that_exists_is_refused_until_it_is_adopted(world: &World) -> Result
     space.create(&map("theirs", "old"))?;
     let all = [map("new", "a"), map("theirs", "new")];
     assert_fails(space.try_put(&all, "")?, 1, "nothing was applied: configmap/theirs");
-    assert!(!space.has("configmap/new")? && space.shelf()?.trim().is_empty());
+    assert!(!space.has("configmap/new")? && space.inventory_secrets()?.trim().is_empty());
     let uid = space.get("configmap/theirs")?["metadata"]["uid"].clone();
 
     assert_says(&space.try_put(&all, "--adopt")?.ok()?, "1 created, 1 adopted");
@@ -120,16 +120,17 @@ fn fields_that_others_set_are_left_alone(world: &World) -> Result<()> {
 
 fn an_annotation_keeps_releases_or_gives_up_any_object(world: &World) -> Result<()> {
     let space = space(world)?;
-    let wish = |object, word: &str| with(object, "metadata annotations towline.dev/prune", word);
+    let with_prune_policy =
+        |object, word: &str| with(object, "metadata annotations towline.dev/prune", word);
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": format!("{}-own", space.name)}});
     let helms = with(map("helms", "a"), "metadata annotations helm.sh/resource-policy", "keep");
     let all = [
         map("stays", "a"),
-        wish(map("kept", "a"), "keep"),
+        with_prune_policy(map("kept", "a"), "keep"),
         map("late", "a"),
         helms,
-        wish(map("released", "a"), "release"),
-        wish(namespace, "delete"),
+        with_prune_policy(map("released", "a"), "release"),
+        with_prune_policy(namespace, "delete"),
     ];
     space.put(&all)?;
     space.kubectl("annotate configmap late towline.dev/prune=keep").ok()?;
@@ -140,7 +141,7 @@ fn an_annotation_keeps_releases_or_gives_up_any_object(world: &World) -> Result<
         json!({"towline.dev/prune": "release"})
     );
 
-    // What is kept is still the addon's, even past its deletion.
+    // A kept object still belongs to the addon, even after the addon is deleted.
     space.kubectl("annotate configmap late towline.dev/prune-").ok()?;
     assert_says(&space.addon("delete").ok()?, "2 deleted, 2 kept");
     assert!(
@@ -151,7 +152,7 @@ fn an_annotation_keeps_releases_or_gives_up_any_object(world: &World) -> Result<
     Ok(())
 }
 
-/// The prune is held up by a custom resource's finalizer, after all has been judged.
+/// A custom resource's finalizer holds up the prune after it has decided what to do with every object.
 fn an_object_that_changes_under_a_prune_is_judged_again(world: &World) -> Result<()> {
     let space = space(world)?;
     let held = with(space.gadget("v1", "held"), "metadata finalizers", json!(["example.com/hold"]));

@@ -31,7 +31,7 @@ fn a_diff_shows_all_and_writes_nothing_and_hides_secrets(world: &World) -> Resul
         secret("dropped", "hunter2"),
     ];
     assert_fails(diff(&first, "")?, 1, "+  key: old");
-    assert!(space.shelf()?.trim().is_empty() && !space.has("configmap/same")?);
+    assert!(space.inventory_secrets()?.trim().is_empty() && !space.has("configmap/same")?);
     space.put(&first)?;
     assert_eq!(diff(&first, "")?.ok()?, "");
     space.apply(&with(secret("theirs", "hunter3"), "stringData old", "hunter4").to_string())?;
@@ -49,9 +49,10 @@ fn a_diff_shows_all_and_writes_nothing_and_hides_secrets(world: &World) -> Resul
         space.gadget("v1", "a"),
     ];
     assert_fails(diff(&next, "")?, 2, "failed: it exists, and this addon did not make it");
-    let before = (space.shelf()?, space.get("configmaps,secrets,deployments")?);
-    let (text, listed) = (diff(&next, "--adopt")?, diff(&next, "--adopt -o json")?);
-    assert_eq!((space.shelf()?, space.get("configmaps,secrets,deployments")?), before);
+    let before = (space.inventory_secrets()?, space.get("configmaps,secrets,deployments")?);
+    let text = diff(&next, "--adopt")?;
+    let listed = diff(&next, "--adopt -o json")?;
+    assert_eq!((space.inventory_secrets()?, space.get("configmaps,secrets,deployments")?), before);
     for hidden in ["hunter", &BASE64.encode("hunter")] {
         assert!(!format!("{text:?}{listed:?}").contains(hidden), "{text:?}");
     }
@@ -63,7 +64,7 @@ fn a_diff_shows_all_and_writes_nothing_and_hides_secrets(world: &World) -> Resul
     ] {
         assert_fails(text.clone(), 1, expected);
     }
-    let said = |changes: &Value| {
+    let actions = |changes: &Value| {
         let mut all: Vec<_> = changes
             .as_array()
             .unwrap()
@@ -76,8 +77,8 @@ fn a_diff_shows_all_and_writes_nothing_and_hides_secrets(world: &World) -> Resul
     };
     let applied: Value = space.try_put(&next, "--adopt -o json")?.ok()?.parse()?;
     assert_eq!(
-        (said(&listed.stdout.parse()?), said(&applied["changes"]).len()),
-        (said(&applied["changes"]), 9)
+        (actions(&listed.stdout.parse()?), actions(&applied["changes"]).len()),
+        (actions(&applied["changes"]), 9)
     );
     assert_eq!(space.get("secret/theirs")?["data"], json!({"key": BASE64.encode("hunter3")}));
     assert_says(&space.addon("delete --dry-run").ok()?, "nothing was done: 7 deleted, 2 kept");
@@ -138,7 +139,7 @@ fn status_history_and_rollback(world: &World) -> Result<()> {
         json!([own["revision"], own["objects"], own["namespace"]]),
         json!([5, 4, space.name])
     );
-    // With no -n, it stays where it is.
+    // Without -n, the addon stays in its namespace.
     let again = space
         .via
         .command(binary())
@@ -155,9 +156,9 @@ fn a_tenant_can_keep_an_inventory_in_its_own_namespace(world: &World) -> Result<
         .ok()?;
     let mut config: Value = json_of(&mut space.via.kubectl("config view --raw -o json"))?;
     config["users"][0]["user"]["as"] = space.name.clone().into();
-    let via = KubeEnv::new(&config.to_string())?;
-    let (tenant, all) =
-        (Space { via: &via, name: space.name.clone() }, [map("a", "1"), deployment("web", 1)]);
+    let kube_env = KubeEnv::new(&config.to_string())?;
+    let tenant = Space { via: &kube_env, name: space.name.clone() };
+    let all = [map("a", "1"), deployment("web", 1)];
     eventually("the binding holds", || tenant.kubectl("get secrets,deployments,hpa").ok())?;
     assert_fails(
         tenant.try_put(&all, "")?,
@@ -165,7 +166,7 @@ fn a_tenant_can_keep_an_inventory_in_its_own_namespace(world: &World) -> Result<
         "an addon's inventory is kept in Secrets of kube-system",
     );
     tenant.try_put(&all, &format!("--inventory-namespace {}", space.name))?.ok()?;
-    // One of the same name elsewhere is another addon.
+    // An addon of the same name with its inventory in another namespace is a different addon.
     assert_fails(
         space.try_put(&all, "")?,
         1,

@@ -1,4 +1,4 @@
-//! Files, templates, kustomize folders, charts, and what they are told of their cluster.
+//! Files, templates, kustomize folders and charts as sources, and the cluster facts that they can read.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -18,32 +18,33 @@ suite! {
     ],
 }
 
-fn write(via: &KubeEnv, files: &[(&str, &str)]) -> Result<()> {
+fn write(kube_env: &KubeEnv, files: &[(&str, &str)]) -> Result<()> {
     for (name, text) in files {
-        std::fs::create_dir_all(via.home().join(name).parent().unwrap())?;
-        std::fs::write(via.home().join(name), text)?;
+        std::fs::create_dir_all(kube_env.home().join(name).parent().unwrap())?;
+        std::fs::write(kube_env.home().join(name), text)?;
     }
     Ok(())
 }
 
-fn render(via: &KubeEnv, arguments: &str) -> Result<Output> {
-    via.command(binary()).args(["addon", "render", "it"]).args(arguments.split(' ')).run()
+fn render(kube_env: &KubeEnv, arguments: &str) -> Result<Output> {
+    kube_env.command(binary()).args(["addon", "render", "it"]).args(arguments.split(' ')).run()
 }
 
 fn a_render_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
-    let via = KubeEnv::new("")?;
+    let kube_env = KubeEnv::new("")?;
     let kubectls = |file: &str| {
-        let said =
-            via.kubectl(&format!("patch --local --type merge -p {{}} -o json -f {file}")).ok()?;
+        let output = kube_env
+            .kubectl(&format!("patch --local --type merge -p {{}} -o json -f {file}"))
+            .ok()?;
         anyhow::Ok(json!(
-            serde_json::Deserializer::from_str(&said)
+            serde_json::Deserializer::from_str(&output)
                 .into_iter::<Value>()
                 .collect::<Result<Vec<_>, _>>()?
         ))
     };
     for case in [include_str!("../cases/typed-values.yaml"), include_str!("../cases/site.yaml")] {
         write(
-            &via,
+            &kube_env,
             &[
                 ("case.yaml", case),
                 ("saved.yaml", &format!("\u{feff}{}", case.replace('\n', "\r\n"))),
@@ -51,12 +52,12 @@ fn a_render_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
         )?;
         for source in ["case.yaml", "saved.yaml", "saved.yaml --template"] {
             assert_eq!(
-                render(&via, &format!("-o json -f {source}"))?.ok()?.parse::<Value>()?,
+                render(&kube_env, &format!("-o json -f {source}"))?.ok()?.parse::<Value>()?,
                 kubectls("case.yaml")?,
                 "{source}"
             );
         }
-        write(&via, &[("printed.yaml", &render(&via, "-f case.yaml")?.ok()?)])?;
+        write(&kube_env, &[("printed.yaml", &render(&kube_env, "-f case.yaml")?.ok()?)])?;
         assert_eq!(kubectls("printed.yaml")?, kubectls("case.yaml")?);
     }
     Ok(())
@@ -65,11 +66,10 @@ fn a_render_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
 const NAMED: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: NAME}\ndata:\n  key: ";
 
 fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
-    let (via, text) = (KubeEnv::new("")?, |name: &str, value: &str| {
-        format!("{}{value}\n", NAMED.replace("NAME", name))
-    });
+    let kube_env = KubeEnv::new("")?;
+    let text = |name: &str, value: &str| format!("{}{value}\n", NAMED.replace("NAME", name));
     write(
-        &via,
+        &kube_env,
         &[
             ("all/a-plain.yml", &text("plain", "'{{ $labels.pod }}'")),
             (
@@ -97,7 +97,7 @@ fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
         ],
     )?;
     let flags = "-f all -o json -n shop --values values.yaml --set a.b=1.10 --patch patch.yaml --fact labels.env=prod --fact version=v1.31.0 --cluster-domain corp.example";
-    let objects: Vec<Value> = serde_json::from_str(&render(&via, flags)?.ok()?)?;
+    let objects: Vec<Value> = serde_json::from_str(&render(&kube_env, flags)?.ok()?)?;
     let values = Vec::from_iter(objects.iter().map(|object| &object["data"]["key"]));
     assert_eq!(
         json!(values),
@@ -108,7 +108,7 @@ fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
             "patched"
         ])
     );
-    let without_tools = via
+    let without_tools = kube_env
         .command(binary())
         .env("PATH", "/nonexistent")
         .args(["addon", "render", "it", "-f", "all/c-chart"])
@@ -118,10 +118,10 @@ fn every_kind_of_source_renders_offline(_: &World) -> Result<()> {
 }
 
 fn bad_input_names_its_place(_: &World) -> Result<()> {
-    let via = KubeEnv::new("")?;
+    let kube_env = KubeEnv::new("")?;
     let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     write(
-        &via,
+        &kube_env,
         &[
             ("a.yaml", &format!("{}a\n", NAMED.replace("NAME", "a"))),
             ("twice.yaml", &format!("# again\n{}a\n", NAMED.replace("NAME", "a"))),
@@ -151,20 +151,18 @@ fn bad_input_names_its_place(_: &World) -> Result<()> {
         ("-f a.yaml --patch none/README", "none/README is empty"),
         ("-f missing.yaml", "cannot read missing.yaml"),
     ] {
-        let end = render(&via, arguments)?;
+        let end = render(&kube_env, arguments)?;
         assert!(end.stdout.is_empty() && !end.stderr.contains("hunter2"), "{end:?}");
         assert_fails(end, 2, expected);
     }
     Ok(())
 }
 
-/// On a cluster of its own, whose nodes and ConfigMaps in kube-system it sets.
+/// This test has its own cluster, because it creates nodes and ConfigMaps in kube-system.
 fn templates_see_the_clusters_facts_and_where_its_domain_came_from(_: &World) -> Result<()> {
     let cluster = Cluster::in_domain("corp.example")?;
-    let (space, system) = (
-        Space::new(&cluster.direct)?,
-        Space { via: &cluster.direct, name: "kube-system".to_owned() },
-    );
+    let space = Space::new(&cluster.direct)?;
+    let system = Space { via: &cluster.direct, name: "kube-system".to_owned() };
     let node = |(name, arch): (&str, &str)| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"kubernetes.io/arch": arch}}});
     system.apply(&stream(&[("a", "amd64"), ("b", "arm64"), ("c", "arm64")].map(node)))?;
     let template = map(
@@ -179,10 +177,8 @@ fn templates_see_the_clusters_facts_and_where_its_domain_came_from(_: &World) ->
             &apply(flags)?.stderr,
             &format!("the cluster's domain is {domain}, from {source}"),
         );
-        let (context, version) = (
-            space.kubectl("config current-context").ok()?,
-            json_of(&mut space.kubectl("get --raw /version"))?,
-        );
+        let context = space.kubectl("config current-context").ok()?;
+        let version = json_of(&mut space.kubectl("get --raw /version"))?;
         let expected = format!(
             "{} {} arm64 3 {domain}",
             context.trim(),
@@ -193,11 +189,11 @@ fn templates_see_the_clusters_facts_and_where_its_domain_came_from(_: &World) ->
     };
     check("", "corp.example", "the API server's certificate")?;
 
-    // Through a hub the certificate is the hub's, so nothing tells.
+    // Through a hub the client sees the hub's certificate, so nothing reveals the domain.
     let hub = towline_testkit::Hub::start(binary(), &[])?;
-    let (_agent, via) =
-        (hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?, hub.kube_env("one")?);
-    let unknown = Space { via: &via, name: space.name.clone() }
+    let _agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?;
+    let kube_env = hub.kube_env("one")?;
+    let unknown = Space { via: &kube_env, name: space.name.clone() }
         .try_put(std::slice::from_ref(&template), "--template")?;
     assert_says(&unknown.stderr, "the cluster's domain is unknown");
     assert_fails(unknown, 2, "`cluster.domain` is undefined");

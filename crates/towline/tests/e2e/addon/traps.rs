@@ -70,13 +70,14 @@ fn a_failed_apply_is_followed_by_no_prune(world: &World) -> Result<()> {
         assert_fails(end, 1, expected);
         assert!(space.has("configmap/old")? && space.has("configmap/new")?);
     }
-    // What the failed ones made is on record too.
+    // The objects that the failed applies created are in the inventory too.
     assert_says(&space.put(&[map("last", "a")])?, "revision 4: 1 created, 2 deleted");
     Ok(())
 }
 
 fn namespaces_crds_and_claims_are_kept_unless_told_otherwise(world: &World) -> Result<()> {
-    let (space, stays) = (space(world)?, map("stays", "a"));
+    let space = space(world)?;
+    let stays = map("stays", "a");
     let own = format!("{}-own", space.name);
     let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
@@ -95,9 +96,9 @@ fn namespaces_crds_and_claims_are_kept_unless_told_otherwise(world: &World) -> R
         &space.put(&staying)?,
         "kept: what it holds would go with it; to delete it, give --also-delete namespaces",
     );
-    let said = space.try_put(&staying, "--also-delete namespaces,crds")?.ok()?;
-    assert_says(&said, &format!("kept: configmap/inner in {own} would go with it"));
-    assert_says(&said, "kept: gadget/own in");
+    let output = space.try_put(&staying, "--also-delete namespaces,crds")?.ok()?;
+    assert_says(&output, &format!("kept: configmap/inner in {own} would go with it"));
+    assert_says(&output, "kept: gadget/own in");
     assert_says(&space.addon("delete").ok()?, "3 deleted, 3 kept");
     for object in guarded.iter().chain([&format!("gadgets.{}/users", space.group())]) {
         assert!(space.has(object)?, "{object}");
@@ -105,15 +106,17 @@ fn namespaces_crds_and_claims_are_kept_unless_told_otherwise(world: &World) -> R
     assert_says(&space.addon("delete --also-delete namespaces,crds,claims").ok()?, "3 deleted");
     assert!(
         guarded.iter().all(|object| !space.has(object).unwrap())
-            && space.shelf()?.trim().is_empty()
+            && space.inventory_secrets()?.trim().is_empty()
     );
     Ok(())
 }
 
 fn an_object_that_moves_between_addons_is_not_deleted_by_the_old_one(world: &World) -> Result<()> {
-    let (space, all) = (space(world)?, [map("stays", "a"), map("moves", "a")]);
+    let space = space(world)?;
+    let all = [map("stays", "a"), map("moves", "a")];
     space.put(&all)?;
-    let (other, before) = (format!("{}-new", space.name), space.get("configmap/moves")?);
+    let other = format!("{}-new", space.name);
+    let before = space.get("configmap/moves")?;
     let take = |flags: &str| {
         space.addon_named(&other, &format!("apply -f - {flags}")).run_with(&stream(&all[1..]))
     };
@@ -129,10 +132,8 @@ fn an_object_that_moves_between_addons_is_not_deleted_by_the_old_one(world: &Wor
 
 fn an_object_that_moves_between_versions_or_groups_is_not_deleted(world: &World) -> Result<()> {
     let space = space(world)?;
-    let (target, time) = (
-        json!({"kind": "Pod", "name": "a", "namespace": space.name}),
-        "2026-01-01T00:00:00.000000Z",
-    );
+    let target = json!({"kind": "Pod", "name": "a", "namespace": space.name});
+    let time = "2026-01-01T00:00:00.000000Z";
     let old_event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": target, "eventTime": time,
         "reportingComponent": "a", "reportingInstance": "a", "action": "a", "reason": "a", "type": "Normal"});
     let new_event = json!({"apiVersion": "events.k8s.io/v1", "kind": "Event", "metadata": {"name": "e"}, "regarding": target, "eventTime": time,
@@ -151,21 +152,22 @@ fn an_object_that_moves_between_versions_or_groups_is_not_deleted(world: &World)
     };
     let before = eventually("kubectl knows the kind", || uids("v1"))?;
 
-    // The version that the dropped one is recorded in goes with the same apply.
+    // The same apply stops serving the API version under which the dropped Gadget is recorded.
     let next =
         [space.definition(&[("v1", false), ("v2", true)]), space.gadget("v2", "a"), new_event];
-    let said = space.put(&next)?;
-    assert_says(&said, "gadget/dropped");
-    assert_says(&said, "3 configured, 1 deleted");
+    let output = space.put(&next)?;
+    assert_says(&output, "gadget/dropped");
+    assert_says(&output, "3 configured, 1 deleted");
     assert_eq!(eventually("kubectl knows the version", || uids("v2"))?, before);
     assert_says(&space.put(&next)?, "revision 2: 3 unchanged\n");
     Ok(())
 }
 
-/// On a cluster of its own, since every other test's discovery would suffer.
+/// This test has its own cluster, because it would break API discovery for every other test.
 fn a_group_that_is_down_does_not_look_empty(_: &World) -> Result<()> {
     let cluster = Cluster::start()?;
-    let (space, stays) = (Space::new(&cluster.direct)?, [map("stays", "a")]);
+    let space = Space::new(&cluster.direct)?;
+    let stays = [map("stays", "a")];
     let set_served = |served| space.apply(&space.definition(&[("v1", served)]).to_string());
     set_served(true)?;
     let all = [stays[0].clone(), space.gadget("v1", "a")];
@@ -218,7 +220,7 @@ fn replicas_are_left_to_an_autoscaler(world: &World) -> Result<()> {
     assert_says(&space.put(&version("three"))?, "1 mended");
     assert_eq!(replicas()?, 3);
 
-    // As a chart turns its own autoscaler on, and off.
+    // A chart does this when its own autoscaler is turned on and then off.
     let mut unsized_one = deployment("web", 0);
     unsized_one["spec"].as_object_mut().unwrap().remove("replicas");
     let autoscaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"},
@@ -231,7 +233,8 @@ fn replicas_are_left_to_an_autoscaler(world: &World) -> Result<()> {
 }
 
 fn another_namespace_is_no_second_addon(world: &World) -> Result<()> {
-    let (first, second) = (space(world)?, space(world)?);
+    let first = space(world)?;
+    let second = space(world)?;
     first.put(&[map("it", "a")])?;
     let elsewhere = |arguments: &str| {
         second.addon_named(&first.name, arguments).run_with(&stream(&[map("it", "a")]))
@@ -257,8 +260,8 @@ fn a_recreated_stateful_set_keeps_its_claims(world: &World) -> Result<()> {
     };
     let claim = || {
         eventually("the set owns its claim", || {
-            let (mut claim, set) =
-                (space.get("pvc/data-db-0")?["metadata"].take(), space.get("statefulset/db")?);
+            let mut claim = space.get("pvc/data-db-0")?["metadata"].take();
+            let set = space.get("statefulset/db")?;
             anyhow::ensure!(
                 claim["ownerReferences"][0]["uid"] == set["metadata"]["uid"],
                 "{claim}"
@@ -280,8 +283,8 @@ fn a_recreated_stateful_set_keeps_its_claims(world: &World) -> Result<()> {
 }
 
 fn a_strategy_can_be_changed_both_ways(world: &World) -> Result<()> {
-    let (space, all_at_once) =
-        (space(world)?, [with(deployment("web", 1), "spec strategy type", "Recreate")]);
+    let space = space(world)?;
+    let all_at_once = [with(deployment("web", 1), "spec strategy type", "Recreate")];
     space.put(&[deployment("web", 1)])?;
     assert_fails(
         space.addon("diff -f -").run_with(&stream(&all_at_once))?,
@@ -337,12 +340,12 @@ fn only_an_immutable_field_recreates(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// Applies again, and finds that nothing is written anywhere.
+/// Applies `text` again, and asserts that neither the objects nor the inventory are written.
 pub(super) fn assert_no_drift(space: &Space<'_>, text: &str, kinds: &str) -> Result<()> {
     let fields = "{range .items[*]}{.metadata.generation}{.metadata.managedFields[?(@.manager==\"towline\")]}{end}";
     let state = || {
         anyhow::Ok((
-            space.shelf()?,
+            space.inventory_secrets()?,
             space
                 .kubectl(&format!("get {kinds} --show-managed-fields -o"))
                 .arg(format!("jsonpath={fields}"))
@@ -350,8 +353,8 @@ pub(super) fn assert_no_drift(space: &Space<'_>, text: &str, kinds: &str) -> Res
         ))
     };
     let before = state()?;
-    let said = space.addon("apply -f -").run_with(text)?.ok()?;
-    assert!(said.lines().count() == 1 && !said.contains(','), "{said}");
+    let output = space.addon("apply -f -").run_with(text)?.ok()?;
+    assert!(output.lines().count() == 1 && !output.contains(','), "{output}");
     assert_eq!((space.addon("diff -f -").run_with(text)?.ok()?, state()?), (String::new(), before));
     Ok(())
 }

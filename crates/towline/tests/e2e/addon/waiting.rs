@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Run, eventually};
 
-use super::fleet::{addon, roll_out, shows};
+use super::fleet::{addon, roll_out, wait_until_shown};
 use super::{deployment, job, map, space, stream, with};
 use crate::access::{apply, assert_fails};
 use crate::space::{Space, hear};
@@ -22,7 +22,7 @@ suite! {
     ],
 }
 
-/// A Service that is ready once [`Space::open_gate`] has given it an address.
+/// Returns a Service that becomes ready once [`Space::open_gate`] has given it an address.
 fn gate() -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "gate"}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}})
 }
@@ -56,19 +56,20 @@ fn post_hooks_and_the_prune_wait_until_the_objects_are_ready(world: &World) -> R
     hear(&again, "service/gate")?;
     assert!(space.has("configmap/old")?);
     space.open_gate()?;
-    let said = again.finish()?.ok()?;
-    let order = ["job/after", "configmap/old", "is at revision 2"].map(|part| said.find(part));
-    assert!(order[0].is_some() && order.is_sorted() && !said.contains("job/before"), "{said}");
+    let output = again.finish()?.ok()?;
+    let order = ["job/after", "configmap/old", "is at revision 2"].map(|part| output.find(part));
+    assert!(order[0].is_some() && order.is_sorted() && !output.contains("job/before"), "{output}");
     assert!(!space.has("configmap/old")?);
     Ok(())
 }
 
 fn on_a_fleet_they_wait_too_unless_told_not_to(world: &World) -> Result<()> {
-    let (space, (hub, agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, agent) = world.linked(&[], &[])?;
     roll_out(&hub, &addon(&space, &[map("old", "a")], &json!({})))?.ok()?;
     let next = addon(&space, &[gate(), map("new", "a"), hook("after", "post-upgrade")], &json!({}));
     apply(&hub, std::slice::from_ref(&next))?.ok()?;
-    shows(&hub, &space.name, "service/gate")?;
+    wait_until_shown(&hub, &space.name, "service/gate")?;
     assert!(space.has("configmap/old")? && !agent.process.log().contains("job/after"));
     space.open_gate()?;
     roll_out(&hub, &next)?.ok()?;
@@ -109,7 +110,8 @@ fn what_rests_as_it_was_declared_holds_up_no_deploy(world: &World) -> Result<()>
 }
 
 fn an_annotation_or_an_addons_rule_passes_an_object(world: &World) -> Result<()> {
-    let (space, (hub, _agent)) = (space(world)?, world.linked(&[], &[])?);
+    let space = space(world)?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     // With a status in its schema, a kind is waited for even if it has no such subresource.
     let schema = "spec versions 0 schema openAPIV3Schema properties status";
     let definition = with(space.definition(&[("v1", true)]), schema, json!({"type": "object"}));

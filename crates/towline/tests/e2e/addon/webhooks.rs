@@ -24,7 +24,7 @@ suite! {
     Root: [a_custom_resource_waits_for_its_own_webhook_that_fails_open],
 }
 
-/// Sets every object's `spec.size` to 2, until it is dropped.
+/// Serves a webhook that sets every object's `spec.size` to 2, until the returned runtime is dropped.
 pub(crate) fn serve(
     ca: &Authority,
     host: &str,
@@ -85,7 +85,9 @@ fn assert_mutated_for_good(space: &Space<'_>, text: &str) -> Result<()> {
 }
 
 fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Result<()> {
-    let (space, ca, port) = (space(world)?, Authority::generate("webhook")?, free_port()?);
+    let space = space(world)?;
+    let ca = Authority::generate("webhook")?;
+    let port = free_port()?;
     space.create(&space.definition(&[("v1", true)]))?;
     space.create(&configuration(
         &space,
@@ -111,8 +113,9 @@ fn a_custom_resource_waits_for_a_webhook_that_fails_closed(world: &World) -> Res
 }
 
 fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) -> Result<()> {
-    let (site, ca) = (world.site()?, Authority::generate("webhook")?);
-    let space = Space::new(&site.single_node.cluster.direct)?;
+    let private_cluster = world.site()?;
+    let ca = Authority::generate("webhook")?;
+    let space = Space::new(&private_cluster.single_node.cluster.direct)?;
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}, "spec": {"ports": [{"port": 443}]}});
     let webhook = configuration(
         &space,
@@ -125,7 +128,7 @@ fn a_custom_resource_waits_for_its_own_webhook_that_fails_open(world: &World) ->
     let applying = space.addon("apply -f -").start_with(text.as_bytes())?;
     hear(&applying, "has no ready endpoint")?;
 
-    let listener = site
+    let listener = private_cluster
         .single_node
         .inside
         .enter(|| Ok(std::net::TcpListener::bind((PrivateCluster::INSIDE_IP, 0))?))?;

@@ -1,4 +1,4 @@
-//! Addons whose pods really run: hooks, `--wait`, moving in, and the example.
+//! Addons whose pods really run: hooks, `--wait`, adoption from kubectl and Helm, and the example.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -30,8 +30,8 @@ fn a_charts_hooks_run_in_their_order(world: &World) -> Result<()> {
     let apply = |flags: &str| {
         space.addon(&format!("apply {flags} -f")).arg(format!("{HERE}/addon/hooked")).run()
     };
-    let order = |said: &str| {
-        Vec::from_iter(said.lines().filter(|line| line.contains('/')).map(|line| {
+    let order = |output: &str| {
+        Vec::from_iter(output.lines().filter(|line| line.contains('/')).map(|line| {
             line.split(':').next().unwrap().replace(&format!(" in {}", space.name), "")
         }))
         .join(", ")
@@ -62,7 +62,7 @@ fn a_charts_hooks_run_in_their_order(world: &World) -> Result<()> {
         order(&space.addon("delete").ok()?),
         "job/leave ran, job/first deleted, job/second deleted, configmap/main deleted, job/leave deleted"
     );
-    assert!(space.shelf()?.trim().is_empty());
+    assert!(space.inventory_secrets()?.trim().is_empty());
     Ok(())
 }
 
@@ -77,7 +77,7 @@ fn wait_ends_with_readiness_or_the_cause(world: &World) -> Result<()> {
     space.addon("delete").ok().map(drop)
 }
 
-/// It changes with any new pod, and with any change to the template.
+/// Returns the UIDs of the pods and ReplicaSets, which change with any new pod or any change to the template.
 fn running(space: &Space<'_>) -> Result<String> {
     space.kubectl("rollout status deployment --timeout 100s").ok()?;
     space.kubectl("get pods,replicasets -o jsonpath={.items[*].metadata.uid}").ok()
@@ -114,7 +114,7 @@ fn moving_in_from_kubectl_restarts_no_pod(world: &World) -> Result<()> {
         assert_says(&space.try_put(&all, "--adopt --wait")?.ok()?, "2 adopted");
         assert_eq!(state()?, before, "{how}");
 
-        // What kubectl had set is now the addon's to drop.
+        // The addon has taken over the fields that kubectl set, so it can remove them.
         space.put(&[deployment("web", 1)])?;
         let now = space.get("deployment/web")?;
         assert_eq!(now["spec"]["template"]["spec"]["containers"][0]["env"], Value::Null, "{how}");
@@ -143,9 +143,11 @@ fn moving_in_from_helm_restarts_no_pod(world: &World) -> Result<()> {
 }
 
 fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> Result<()> {
-    let (site, example) = (world.site()?, format!("{HERE}/../../../../examples/dashboard"));
-    let space = Space { via: &site.single_node.cluster.direct, name: "dashboard".to_owned() };
-    let shows = |title: &str| {
+    let private_cluster = world.site()?;
+    let example = format!("{HERE}/../../../../examples/dashboard");
+    let space =
+        Space { via: &private_cluster.single_node.cluster.direct, name: "dashboard".to_owned() };
+    let deploy_with_title = |title: &str| {
         let addon = std::fs::read_to_string(format!("{example}/addon.yaml"))?
             .replace("  clusters: {}", "  clusters: {names: [private]}")
             .replace("path: manifests", &format!("path: {example}/manifests"))
@@ -153,8 +155,9 @@ fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> 
                 "title: Cluster status",
                 &format!("title: {}\n    image: busybox:local", json!(title)),
             );
-        site.outside
-            .enter(|| site.hub.cli("apply --wait --timeout 110s -f -").run_with(&addon)?.ok())?;
+        private_cluster.outside.enter(|| {
+            private_cluster.hub.cli("apply --wait --timeout 110s -f -").run_with(&addon)?.ok()
+        })?;
         let facts =
             "get --raw /api/v1/namespaces/dashboard/services/dashboard:http/proxy/facts.json";
         eventually("the page is served", || {
@@ -163,7 +166,7 @@ fn the_example_serves_its_page_and_restarts_when_that_changes(world: &World) -> 
         })?;
         anyhow::Ok(space.get("deployment/dashboard")?["metadata"]["generation"].take())
     };
-    assert_eq!([shows("One")?, shows("\"Two\": <b>\nlines")?], [1, 2]);
-    site.outside.enter(|| site.hub.cli("delete addon dashboard").ok())?;
+    assert_eq!([deploy_with_title("One")?, deploy_with_title("\"Two\": <b>\nlines")?], [1, 2]);
+    private_cluster.outside.enter(|| private_cluster.hub.cli("delete addon dashboard").ok())?;
     eventually("its agent has let go", || space.addon("delete").ok()).map(drop)
 }

@@ -1,4 +1,4 @@
-//! Who gets which address, through a real API server.
+//! Address allocation, against a real API server.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::{KubeEnv, Netns, Run, Signal, command, eventually, signal};
 
-use super::{Office, addresses_of, apply, gets, hears, service};
+use super::{LanCluster, addresses_of, apply, service, wait_for_addresses, wait_for_event};
 use crate::{World, assert_says, binary};
 
 suite! {
@@ -18,22 +18,23 @@ suite! {
 }
 
 fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<()> {
-    let office = Office::start()?;
-    let (via, plain) = (&office.cluster.direct, |name| service(name, json!({}), json!({})));
+    let lan_cluster = LanCluster::start()?;
+    let kube_env = &lan_cluster.cluster.direct;
+    let plain = |name| service(name, json!({}), json!({}));
     let status = |name: &str, address: &str| {
         let patch = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
-        via.kubectl(&format!("patch service {name} --subresource status -p {patch}")).ok()
+        kube_env.kubectl(&format!("patch service {name} --subresource status -p {patch}")).ok()
     };
-    apply(via, &[plain("moved-in"), plain("foreign")])?;
+    apply(kube_env, &[plain("moved-in"), plain("foreign")])?;
     status("moved-in", "192.0.2.2")?;
     status("foreign", "203.0.113.1")?;
     let pools =
         "--no-announce --pool 192.0.2.1-192.0.2.2 --pool spare=198.51.100.0/28,2001:db8::/64";
-    let mut balancer = office.balancer(&office.server, pools)?;
+    let mut balancer = lan_cluster.balancer(&lan_cluster.server, pools)?;
     let metallb =
         json!({"metallb.universe.tf/address-pool": "spare", "metallb.io/allow-shared-ip": "a"});
     apply(
-        via,
+        kube_env,
         &[
             plain("first"),
             service("pooled", metallb, json!({"ipFamilyPolicy": "PreferDualStack"})),
@@ -41,63 +42,64 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
             service("classy", json!({}), json!({"loadBalancerClass": "example.com/other"})),
         ],
     )?;
-    gets(via, "first", "192.0.2.1")?;
-    gets(via, "pooled", "198.51.100.1 2001:db8::1")?;
-    gets(via, "fixed", "198.51.100.9")?;
+    wait_for_addresses(kube_env, "first", "192.0.2.1")?;
+    wait_for_addresses(kube_env, "pooled", "198.51.100.1 2001:db8::1")?;
+    wait_for_addresses(kube_env, "fixed", "198.51.100.9")?;
     let rival = service("rival", json!({"metallb.io/loadBalancerIPs": "198.51.100.9"}), json!({}));
-    apply(via, &[plain("waiting"), rival])?;
+    apply(kube_env, &[plain("waiting"), rival])?;
     for (name, event) in [
         ("waiting", "Warning AddressNotAssigned: no IPv4 address is free in the pool default"),
         ("rival", "Warning AddressNotAssigned: 198.51.100.9 is in use by default/fixed"),
         ("pooled", "Warning IgnoredAnnotation: the annotation metallb.io/allow-shared-ip has no"),
         ("foreign", "Warning ForeignAddress: it has 203.0.113.1 from elsewhere"),
     ] {
-        hears(via, name, event)?;
+        wait_for_event(kube_env, name, event)?;
     }
 
-    // With the pools in another order, with no ledger, and with changes while nobody looked.
+    // Restart with the pools in another order, with no ledger, and after changes made while it was stopped.
     balancer.stop()?;
     let versions = || {
-        via.kubectl("get service moved-in foreign pooled classy -o jsonpath={.items[*].metadata.resourceVersion}")
+        kube_env.kubectl("get service moved-in foreign pooled classy -o jsonpath={.items[*].metadata.resourceVersion}")
             .ok()
     };
     let before = versions()?;
-    via.kubectl("delete configmap/towline-balancer service/first").ok()?;
+    kube_env.kubectl("delete configmap/towline-balancer service/first").ok()?;
     let pools =
         "--no-announce --pool spare=2001:db8::/64,198.51.100.0/28 --pool 192.0.2.2,192.0.2.1";
-    let _balancer = office.balancer(&office.server, pools)?;
-    gets(via, "waiting", "192.0.2.1")?;
-    via.kubectl(r#"patch service fixed -p {"spec":{"type":"ClusterIP"}}"#).ok()?;
-    gets(via, "rival", "198.51.100.9")?;
-    apply(via, &[plain("last")])?;
-    via.kubectl("annotate service waiting towline.dev/address-pool=spare").ok()?;
-    gets(via, "waiting", "198.51.100.2")?;
-    gets(via, "last", "192.0.2.1")?;
-    hears(via, "waiting", "AddressWithdrawn: 192.0.2.1 is taken back")?;
-    assert_eq!((versions()?, addresses_of(via, "classy")?), (before, String::new()));
+    let _balancer = lan_cluster.balancer(&lan_cluster.server, pools)?;
+    wait_for_addresses(kube_env, "waiting", "192.0.2.1")?;
+    kube_env.kubectl(r#"patch service fixed -p {"spec":{"type":"ClusterIP"}}"#).ok()?;
+    wait_for_addresses(kube_env, "rival", "198.51.100.9")?;
+    apply(kube_env, &[plain("last")])?;
+    kube_env.kubectl("annotate service waiting towline.dev/address-pool=spare").ok()?;
+    wait_for_addresses(kube_env, "waiting", "198.51.100.2")?;
+    wait_for_addresses(kube_env, "last", "192.0.2.1")?;
+    wait_for_event(kube_env, "waiting", "AddressWithdrawn: 192.0.2.1 is taken back")?;
+    assert_eq!((versions()?, addresses_of(kube_env, "classy")?), (before, String::new()));
 
-    // A Service whose status cannot be written is told so, and holds up no other.
-    via.kubectl("apply -f -").run_with(include_str!("veto.yaml"))?.ok()?;
+    // A Service whose status cannot be written gets an Event, and does not hold up other Services.
+    kube_env.kubectl("apply -f -").run_with(include_str!("veto.yaml"))?.ok()?;
     let spare = |name| service(name, json!({"towline.dev/address-pool": "spare"}), json!({}));
     eventually("the policy holds", || {
         let patch =
             r#"patch service classy --subresource status --dry-run=server -p {"status":{}}"#;
-        ensure!(via.kubectl(patch).run()?.stderr.contains("not this one"));
+        ensure!(kube_env.kubectl(patch).run()?.stderr.contains("not this one"));
         Ok(())
     })?;
-    apply(via, &[spare("vetoed"), spare("welcome")])?;
-    hears(via, "vetoed", "AddressNotAssigned: cannot write its status")?;
-    gets(via, "welcome", "198.51.100.4")?;
-    via.kubectl("delete validatingadmissionpolicybinding veto").ok()?;
-    gets(via, "vetoed", "198.51.100.3")
+    apply(kube_env, &[spare("vetoed"), spare("welcome")])?;
+    wait_for_event(kube_env, "vetoed", "AddressNotAssigned: cannot write its status")?;
+    wait_for_addresses(kube_env, "welcome", "198.51.100.4")?;
+    kube_env.kubectl("delete validatingadmissionpolicybinding veto").ok()?;
+    wait_for_addresses(kube_env, "vetoed", "198.51.100.3")
 }
 
 /// Waits until `count` Services have an address, and fails at once if two have the same.
-fn given(via: &KubeEnv, count: usize) -> Result<BTreeMap<String, String>> {
+fn wait_for_assignments(kube_env: &KubeEnv, count: usize) -> Result<BTreeMap<String, String>> {
     eventually(&format!("{count} Services have an address"), || {
         let columns = ":.status.loadBalancer.ingress[0].ip,:.metadata.name";
-        let table =
-            via.kubectl(&format!("get services --no-headers -o custom-columns={columns}")).ok()?;
+        let table = kube_env
+            .kubectl(&format!("get services --no-headers -o custom-columns={columns}"))
+            .ok()?;
         let mut owners = BTreeMap::new();
         for (address, name) in table.lines().filter_map(|line| line.split_once(' ')) {
             if address != "<none>" {
@@ -114,38 +116,40 @@ fn given(via: &KubeEnv, count: usize) -> Result<BTreeMap<String, String>> {
 }
 
 fn replicas_never_give_an_address_twice_even_when_two_lead(_: &World) -> Result<()> {
-    let office = Office::start()?;
-    let via = &office.cluster.direct;
+    let lan_cluster = LanCluster::start()?;
+    let kube_env = &lan_cluster.cluster.direct;
     let batch = |prefix: &str| {
         let one = |number| service(&format!("{prefix}{number}"), json!({}), json!({}));
-        apply(via, &Vec::from_iter((0..15).map(one)))
+        apply(kube_env, &Vec::from_iter((0..15).map(one)))
     };
-    // They would choose differently, if nothing kept them in step.
-    let start =
-        |pool: &str| office.balancer(&office.server, &format!("--no-announce --pool {pool}"));
+    // The two replicas list the pool in different orders, so they would choose differently if uncoordinated.
+    let start = |pool: &str| {
+        lan_cluster.balancer(&lan_cluster.server, &format!("--no-announce --pool {pool}"))
+    };
     let old = start("192.0.2.1-192.0.2.40")?;
     batch("a")?;
-    let first = given(via, 15)?;
+    let first = wait_for_assignments(kube_env, 15)?;
 
-    // A leader that stands still does not learn that its Lease is gone.
+    // A frozen leader does not learn that its Lease is gone.
     signal(old.process.id(), Signal::STOP)?;
-    via.kubectl("delete lease towline-balancer").ok()?;
+    kube_env.kubectl("delete lease towline-balancer").ok()?;
     let mut new = start("192.0.2.16-192.0.2.40,192.0.2.1-192.0.2.15")?;
     batch("z")?;
-    given(via, 30)?;
+    wait_for_assignments(kube_env, 30)?;
     signal(old.process.id(), Signal::CONT)?;
     batch("m")?;
-    let all = given(via, 40)?;
+    let all = wait_for_assignments(kube_env, 40)?;
     assert!(first.iter().all(|(address, name)| all[address] == *name));
-    old.says("has lost the Lease")?;
+    old.wait_for_log("has lost the Lease")?;
 
     new.stop()?;
-    via.kubectl("delete service a0 a1 a2 a3 a4").ok()?;
-    given(via, 40).map(drop)
+    kube_env.kubectl("delete service a0 a1 a2 a3 a4").ok()?;
+    wait_for_assignments(kube_env, 40).map(drop)
 }
 
 fn what_cannot_work_is_refused_at_the_start(_: &World) -> Result<()> {
-    let (nowhere, via) = (Netns::new()?, KubeEnv::new(include_str!("nowhere.yaml"))?);
+    let nowhere = Netns::new()?;
+    let kube_env = KubeEnv::new(include_str!("nowhere.yaml"))?;
     for (flags, code, cause) in [
         ("", 2, "--pool"),
         ("--pool 192.0.2.5/28", 2, "that network starts at 192.0.2.0/28"),
@@ -155,7 +159,7 @@ fn what_cannot_work_is_refused_at_the_start(_: &World) -> Result<()> {
     ] {
         let mut balancer = command("setpriv");
         balancer.arg("--bounding-set=-net_raw").arg(binary()).arg("balancer");
-        balancer.args(flags.split_whitespace()).env("KUBECONFIG", via.kubeconfig());
+        balancer.args(flags.split_whitespace()).env("KUBECONFIG", kube_env.kubeconfig());
         let output = nowhere.enter(|| balancer.run())?;
         assert_says(&output.stderr, cause);
         assert_eq!(output.code, Some(code));

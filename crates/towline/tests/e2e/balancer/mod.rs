@@ -26,7 +26,7 @@ impl Lan {
         Ok(Self(switch))
     }
 
-    /// Its interface is `lan`, and its addresses and its MAC end in `number`.
+    /// Connects `host` to the bridge by an interface named `lan`, whose addresses and MAC end in `number`.
     pub(crate) fn plug(&self, host: &Netns, number: u8) -> Result<()> {
         self.0.shell(&format!(
             "ip link add port{number} type veth peer name lan address {} netns {}
@@ -55,14 +55,14 @@ fn mac(number: u8) -> String {
     format!("02:00:00:00:02:{number:02}")
 }
 
-/// A control plane of both families, as host 1 of a LAN.
-struct Office {
+/// A dual-stack control plane that runs on host 1 of a LAN.
+struct LanCluster {
     cluster: Cluster,
     server: Netns,
     lan: Lan,
 }
 
-impl Office {
+impl LanCluster {
     const SERVER: Ipv4Addr = Ipv4Addr::new(10, 203, 0, 1);
 
     fn start() -> Result<Self> {
@@ -78,11 +78,11 @@ impl Office {
     }
 }
 
-/// Its kubeconfig, for a host that reaches the API server at `address`.
-fn seen_at(via: &KubeEnv, address: &str) -> Result<PathBuf> {
-    let path = via.home().join(address);
+/// Writes a copy of the kubeconfig for a host that reaches the API server at `address`, and returns its path.
+fn seen_at(kube_env: &KubeEnv, address: &str) -> Result<PathBuf> {
+    let path = kube_env.home().join(address);
     if !path.exists() {
-        let own = std::fs::read_to_string(via.kubeconfig())?;
+        let own = std::fs::read_to_string(kube_env.kubeconfig())?;
         std::fs::write(&path, own.replace("127.0.0.1", address))?;
     }
     Ok(path)
@@ -95,13 +95,14 @@ struct Replica {
 
 impl Replica {
     fn start(host: &Netns, kubeconfig: &std::path::Path, flags: &str) -> Result<Self> {
-        let (dir, mut balancer) = (scratch("balancer")?, command(binary()));
+        let dir = scratch("balancer")?;
+        let mut balancer = command(binary());
         balancer.arg("balancer").args(flags.split_whitespace()).env("KUBECONFIG", kubeconfig);
         let process = host.enter(|| Ok(Process::start(&mut balancer, &dir.path().join("log"))?))?;
         Ok(Self { process, _dir: dir })
     }
 
-    fn says(&self, expected: &str) -> Result<()> {
+    fn wait_for_log(&self, expected: &str) -> Result<()> {
         eventually(&format!("it says {expected:?}"), || {
             ensure!(self.process.log().contains(expected), "it said:\n{}", self.process.log());
             Ok(())
@@ -116,35 +117,37 @@ impl Replica {
     }
 }
 
-/// A load balancer with no selector, and with `spec` laid over it.
+/// Returns a LoadBalancer Service with no selector and with the other fields of `spec`.
 fn service(name: &str, annotations: Value, mut spec: Value) -> Value {
-    (spec["type"], spec["ports"]) = (json!("LoadBalancer"), json!([{"port": 80}]));
+    spec["type"] = json!("LoadBalancer");
+    spec["ports"] = json!([{"port": 80}]);
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "annotations": annotations}, "spec": spec})
 }
 
-fn apply(via: &KubeEnv, objects: &[Value]) -> Result<()> {
+fn apply(kube_env: &KubeEnv, objects: &[Value]) -> Result<()> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    via.kubectl("apply -f -").run_with(&list.to_string())?.ok().map(drop)
+    kube_env.kubectl("apply -f -").run_with(&list.to_string())?.ok().map(drop)
 }
 
-/// With a space between them.
-fn addresses_of(via: &KubeEnv, name: &str) -> Result<String> {
-    via.kubectl(&format!("get service {name} -o jsonpath={{.status.loadBalancer.ingress[*].ip}}"))
+/// Returns the Service's load balancer addresses, separated by spaces.
+fn addresses_of(kube_env: &KubeEnv, name: &str) -> Result<String> {
+    kube_env
+        .kubectl(&format!("get service {name} -o jsonpath={{.status.loadBalancer.ingress[*].ip}}"))
         .ok()
 }
 
-fn gets(via: &KubeEnv, name: &str, expected: &str) -> Result<()> {
+fn wait_for_addresses(kube_env: &KubeEnv, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("{name} has {expected:?}"), || {
-        let addresses = addresses_of(via, name)?;
+        let addresses = addresses_of(kube_env, name)?;
         ensure!(addresses == expected, "it has {addresses:?}");
         Ok(())
     })
 }
 
 /// Waits for an event that reads `TYPE REASON: MESSAGE`.
-fn hears(via: &KubeEnv, name: &str, expected: &str) -> Result<()> {
+fn wait_for_event(kube_env: &KubeEnv, name: &str, expected: &str) -> Result<()> {
     eventually(&format!("{name} hears {expected:?}"), || {
-        let events = via
+        let events = kube_env
             .kubectl(&format!("get events --field-selector involvedObject.name={name} -o"))
             .arg(r#"jsonpath={range .items[*]}{.type} {.reason}: {.message}{"\n"}{end}"#)
             .ok()?;
@@ -153,13 +156,13 @@ fn hears(via: &KubeEnv, name: &str, expected: &str) -> Result<()> {
     })
 }
 
-/// One try, which is short since nobody may answer.
+/// Fetches `url` once from `host`. The connect timeout is short, because no host may hold the address.
 pub(crate) fn fetch(host: &Netns, url: &str) -> Result<String> {
     let flags = ["--silent", "--show-error", "--globoff", "--connect-timeout", "0.2", "-m", "10"];
     host.enter(|| command("curl").args(flags).arg(url).ok())
 }
 
-/// Whose MAC `host` has for an address. It sends nothing.
+/// Returns the number of the host whose MAC is in `host`'s neighbour table for `address`. Sends no packet.
 fn neighbour(host: &Netns, address: &str) -> Result<u8> {
     let entry = host.shell(&format!("ip neighbour show {address} dev lan"))?;
     (1..10)
@@ -167,7 +170,7 @@ fn neighbour(host: &Netns, address: &str) -> Result<u8> {
         .with_context(|| format!("it has {entry:?}"))
 }
 
-fn learns(host: &Netns, address: &str, number: u8) -> Result<()> {
+fn wait_for_neighbour(host: &Netns, address: &str, number: u8) -> Result<()> {
     eventually(&format!("{address} is at host {number}"), || {
         ensure!(neighbour(host, address)? == number);
         Ok(())

@@ -8,7 +8,10 @@ use towline_testkit::{
     Netns, PrivateCluster, Process, Run, SingleNodeCluster, command, eventually,
 };
 
-use super::{Lan, Replica, addresses_of, apply, fetch, gets, hears, neighbour, seen_at};
+use super::{
+    Lan, Replica, addresses_of, apply, fetch, neighbour, seen_at, wait_for_addresses,
+    wait_for_event,
+};
 use crate::{World, assert_says, binary};
 
 suite! {
@@ -17,56 +20,63 @@ suite! {
 
 const ADDRESS: &str = "10.203.0.100";
 
-/// Host 2, with a kube-proxy and no kubelet. It reaches the pods through the island, which is host 1.
-fn second_node(island: &SingleNodeCluster, lan: &Lan) -> Result<(Netns, Process)> {
-    let (host, via) = (lan.host(2)?, &island.cluster.direct);
+/// Starts host 2, with a kube-proxy and no kubelet. It reaches the pods through the real node, host 1.
+fn second_node(single_node: &SingleNodeCluster, lan: &Lan) -> Result<(Netns, Process)> {
+    let host = lan.host(2)?;
+    let kube_env = &single_node.cluster.direct;
     host.shell("ip route add default via 10.203.0.1; echo 1 > /proc/sys/net/ipv4/ip_forward")?;
     let status = json!({"addresses": [{"type": "InternalIP", "address": "10.203.0.2"}]});
     apply(
-        via,
+        kube_env,
         &[
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "second"}, "spec": {"unschedulable": true}, "status": status}),
         ],
     )?;
     let mut proxy = command("kube-proxy");
-    proxy.arg("--kubeconfig").arg(seen_at(via, SingleNodeCluster::NODE_IP)?).args([
+    proxy.arg("--kubeconfig").arg(seen_at(kube_env, SingleNodeCluster::NODE_IP)?).args([
         "--hostname-override=second",
         "--oom-score-adj=0",
         "--conntrack-max-per-core=0",
         "--conntrack-tcp-timeout-established=0",
         "--conntrack-tcp-timeout-close-wait=0",
     ]);
-    let proxy = host.enter(|| Ok(Process::start(&mut proxy, &via.home().join("proxy.log"))?))?;
+    let proxy =
+        host.enter(|| Ok(Process::start(&mut proxy, &kube_env.home().join("proxy.log"))?))?;
     Ok((host, proxy))
 }
 
 fn an_exposed_addon_answers_from_outside_and_outlives_a_speaker(_: &World) -> Result<()> {
-    let (island, lan) = (SingleNodeCluster::start(binary(), "cluster.local")?, Lan::new()?);
-    lan.plug(&island.inside, 1)?;
-    let ((second, _proxy), client) = (second_node(&island, &lan)?, lan.host(9)?);
-    let (via, url) = (&island.cluster.direct, format!("http://{ADDRESS}"));
+    let single_node = SingleNodeCluster::start(binary(), "cluster.local")?;
+    let lan = Lan::new()?;
+    lan.plug(&single_node.inside, 1)?;
+    let (second, _proxy) = second_node(&single_node, &lan)?;
+    let client = lan.host(9)?;
+    let kube_env = &single_node.cluster.direct;
+    let url = format!("http://{ADDRESS}");
     let speaker = |host, name| {
         let flags = format!("--pool {ADDRESS}-10.203.0.110 --node-name {name}");
-        Replica::start(host, &seen_at(via, SingleNodeCluster::NODE_IP)?, &flags)
+        Replica::start(host, &seen_at(kube_env, SingleNodeCluster::NODE_IP)?, &flags)
     };
-    let mut speakers = [speaker(&island.inside, "node")?, speaker(&second, "second")?];
+    let mut speakers = [speaker(&single_node.inside, "node")?, speaker(&second, "second")?];
     let addon = || {
-        let mut apply = via.command(binary());
+        let mut apply = kube_env.command(binary());
         apply
             .args("addon apply web -f - --wait".split(' '))
             .run_with(PrivateCluster::deployment())?
             .ok()
     };
     addon()?;
-    via.kubectl("expose deployment web --type=LoadBalancer --port 80 --target-port 8080").ok()?;
-    gets(via, "web", ADDRESS)?;
+    kube_env
+        .kubectl("expose deployment web --type=LoadBalancer --port 80 --target-port 8080")
+        .ok()?;
+    wait_for_addresses(kube_env, "web", ADDRESS)?;
     assert_says(&eventually("a pod answers", || fetch(&client, &url))?, "web-");
-    hears(via, "web", &format!("Normal AddressAssigned: it is given {ADDRESS}"))?;
+    wait_for_event(kube_env, "web", &format!("Normal AddressAssigned: it is given {ADDRESS}"))?;
 
-    via.kubectl("scale deployment web --replicas 4").ok()?;
+    kube_env.kubectl("scale deployment web --replicas 4").ok()?;
     addon()?;
-    assert_eq!(via.kubectl("get deployment web -o jsonpath={.spec.replicas}").ok()?, "3");
-    assert_eq!(addresses_of(via, "web")?, ADDRESS);
+    assert_eq!(kube_env.kubectl("get deployment web -o jsonpath={.spec.replicas}").ok()?, "3");
+    assert_eq!(addresses_of(kube_env, "web")?, ADDRESS);
     eventually("the second kube-proxy has its rules", || fetch(&second, &url))?;
 
     let answers_through = |number: u8| {
@@ -81,10 +91,10 @@ fn an_exposed_addon_answers_from_outside_and_outlives_a_speaker(_: &World) -> Re
     assert_says(&answers_through(3 - holder)?, "web-");
     eprintln!("A pod answered through the other node {:.2?} after the kill.", killed.elapsed());
 
-    // Only the island has pods.
-    speakers = [speaker(&island.inside, "node")?, speaker(&second, "second")?];
-    via.kubectl(r#"patch service web -p {"spec":{"externalTrafficPolicy":"Local"}}"#).ok()?;
-    speakers[0].says("the node node announces")?;
+    // Only the first node has pods.
+    speakers = [speaker(&single_node.inside, "node")?, speaker(&second, "second")?];
+    kube_env.kubectl(r#"patch service web -p {"spec":{"externalTrafficPolicy":"Local"}}"#).ok()?;
+    speakers[0].wait_for_log("the node node announces")?;
     assert_says(&answers_through(1)?, "web-");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use anyhow::{Result, ensure};
 use towline_testkit::{Run, Valkey, eventually};
 
-use super::{Edge, Stand};
+use super::{Edge, EdgeFixture};
 use crate::{World, assert_says};
 
 suite! {
@@ -22,16 +22,16 @@ fn status(edge: &Edge, url: &str, from: &str) -> u16 {
     edge.ask(url, &["--interface", from]).unwrap().status
 }
 
-/// The two may be one. The backend answers `/verdict` with a 401.
-fn limits_hold(stand: &Stand<'_>, [first, second]: [&Edge; 2]) -> Result<()> {
-    stand.echoes("web", &["web"])?;
+/// Checks rate limits and bans across two edges, which may be the same. The backend answers `/verdict` with 401.
+fn limits_hold(fixture: &EdgeFixture<'_>, [first, second]: [&Edge; 2]) -> Result<()> {
+    fixture.echoes("web", &["web"])?;
     let brief = [("ban-threshold", "1"), ("ban-time", "2s")];
-    stand.serve(
+    fixture.serve(
         &[first, second],
         &[
-            stand.site("rated", &[("b/LIMIT_REQ_RATE", "3r/h")]),
-            stand.site("strict", &BANS),
-            stand.site("brief", &brief),
+            fixture.site("rated", &[("b/LIMIT_REQ_RATE", "3r/h")]),
+            fixture.site("strict", &BANS),
+            fixture.site("brief", &brief),
         ],
     )?;
     assert_eq!(
@@ -67,11 +67,11 @@ fn limits_hold(stand: &Stand<'_>, [first, second]: [&Edge; 2]) -> Result<()> {
 }
 
 fn one_replica_limits_and_bans_by_itself(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&[])?;
-        limits_hold(stand, [&edge, &edge])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        limits_hold(fixture, [&edge, &edge])?;
 
-        stand.serve(&[&edge], &[stand.site("few", &[("n/limit-connections", "1")])])?;
+        fixture.serve(&[&edge], &[fixture.site("few", &[("n/limit-connections", "1")])])?;
         let mut open = edge.curl("http://few/", &["--no-buffer", "-H", "x-do: stream"]).start()?;
         open.line()?;
         assert_eq!(
@@ -82,7 +82,7 @@ fn one_replica_limits_and_bans_by_itself(world: &World) -> Result<()> {
         edge.until("http://few/", &[], "web")?;
 
         for flag in ["--connections-per-address", "--max-connections", "--connection-rate"] {
-            let edge = stand.edge(&[flag, "2"])?;
+            let edge = fixture.edge(&[flag, "2"])?;
             let open = || {
                 let mut stream = edge.connect()?;
                 stream.write_all(b"GET / HTTP/1.1\r\nHost: nowhere\r\n\r\n")?;
@@ -102,14 +102,14 @@ fn one_replica_limits_and_bans_by_itself(world: &World) -> Result<()> {
 }
 
 fn replicas_share_their_counts_and_serve_on_without_valkey(world: &World) -> Result<()> {
-    // Inside the island there is no network to fetch it from.
+    // The cluster's network namespace has no route out, so Valkey is fetched first.
     Valkey::fetch()?;
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         let mut valkey = Valkey::start()?;
         let url = valkey.url();
         let [first, second] = [(); 2]
-            .map(|()| stand.edge_with(&["--threads", "1"], &[("TOWLINE_REDIS", &url)]).unwrap());
-        limits_hold(stand, [&first, &second])?;
+            .map(|()| fixture.edge_with(&["--threads", "1"], &[("TOWLINE_REDIS", &url)]).unwrap());
+        limits_hold(fixture, [&first, &second])?;
 
         valkey.process.kill();
         assert_eq!(

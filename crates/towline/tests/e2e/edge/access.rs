@@ -1,10 +1,10 @@
-//! Who may pass: passwords, an auth server, and lists of addresses.
+//! Access control: passwords, an auth server, and lists of addresses.
 
 use anyhow::Result;
 use serde_json::json;
 use towline_testkit::{Run, SingleNodeCluster, command, free_port};
 
-use super::{Stand, rules};
+use super::{EdgeFixture, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -16,23 +16,25 @@ suite! {
 }
 
 fn passwords_in_every_form_of_htpasswd(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let annotations = [
             ("n/auth-type", "basic"),
             ("n/auth-secret", "users"),
             ("n/auth-realm", "The \"shop\""),
         ];
-        stand.serve(&[&edge], &[stand.site("shop", &annotations)])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &annotations)])?;
         assert_eq!(edge.get("http://shop/")?.status, 503);
-        stand.events("shop", &["Warning BadSecret", "does not exist"])?;
+        fixture.events("shop", &["Warning BadSecret", "does not exist"])?;
 
-        let (forms, password) = (["m", "B", "s", "2", "5"], "pä:ss that is longer than a block");
+        let forms = ["m", "B", "s", "2", "5"];
+        let password = "pä:ss that is longer than a block";
         let line = |form: &str| {
             command("htpasswd").args([&format!("-ni{form}"), form]).run_with(password)?.ok()
         };
         let file = forms.into_iter().map(line).collect::<Result<String>>()?;
-        stand.secret(
+        fixture.secret(
             "users",
             json!({"auth": format!("\u{feff}# users\n{file}").replace('\n', "\r\n")}),
         )?;
@@ -49,35 +51,34 @@ fn passwords_in_every_form_of_htpasswd(world: &World) -> Result<()> {
             );
         }
         assert_eq!(status("nobody", password), 401);
-        stand.secret("users", json!({"auth": line("B")?}))?;
+        fixture.secret("users", json!({"auth": line("B")?}))?;
         edge.until("http://shop/", &["-u", &format!("m:{password}")], "401")?;
-        stand.secret("users", json!({"auth": "m:hunter2"}))?;
+        fixture.secret("users", json!({"auth": "m:hunter2"}))?;
         edge.until("http://shop/", &[], "503")?;
-        assert!(!stand.events("shop", &["line 1 of auth has no hash"])?.contains("hunter2"));
+        assert!(!fixture.events("shop", &["line 1 of auth has no hash"])?.contains("hunter2"));
         Ok(())
     })
 }
 
 fn an_auth_server_decides(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, port) = (stand.edge(&[])?, stand.echoes("web", &["web"])?[0]);
-        let (url, dead) = (
-            format!("http://{}:{port}/verdict", SingleNodeCluster::NODE_IP),
-            format!("http://127.0.0.1:{}/", free_port()?),
-        );
-        stand.serve(
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let port = fixture.echoes("web", &["web"])?[0];
+        let url = format!("http://{}:{port}/verdict", SingleNodeCluster::NODE_IP);
+        let dead = format!("http://127.0.0.1:{}/", free_port()?);
+        fixture.serve(
             &[&edge],
             &[
-                stand.site(
+                fixture.site(
                     "shop",
                     &[("n/auth-url", &url), ("n/auth-response-headers", "X-User, X-Role")],
                 ),
-                stand.site(
+                fixture.site(
                     "people",
                     &[("auth-url", &url), ("auth-sign-in", "https://login.test/start")],
                 ),
-                stand.site("dead", &[("auth-url", &dead)]),
-                stand.object(
+                fixture.site("dead", &[("auth-url", &dead)]),
+                fixture.object(
                     "wild",
                     &[("auth-url", "http://$host/verdict")],
                     rules(&["*.wild Prefix / web"]),
@@ -99,13 +100,13 @@ fn an_auth_server_decides(world: &World) -> Result<()> {
                 ],
             )
         };
-        let got = ask("http://shop/a?b", 204)?;
-        let seen = got.seen();
+        let response = ask("http://shop/a?b", 204)?;
+        let seen = response.seen();
         assert_eq!(
             [&seen["headers"]["x-user"], &seen["headers"]["x_role"], &seen["bytes"]],
             [&json!("http://shop/a?b"), &json!(null), &json!(4)]
         );
-        assert_eq!(got.header("set-cookie"), Some("seen=1"));
+        assert_eq!(response.header("set-cookie"), Some("seen=1"));
         for (url, verdict, status) in [
             ("http://shop/", 401, 401),
             ("http://shop/", 403, 403),
@@ -113,8 +114,8 @@ fn an_auth_server_decides(world: &World) -> Result<()> {
             ("http://dead/", 200, 500),
             ("http://a.wild/", 200, 503),
         ] {
-            let got = ask(url, verdict)?;
-            assert!(got.status == status && !got.body.contains("secret"), "{got:?}");
+            let response = ask(url, verdict)?;
+            assert!(response.status == status && !response.body.contains("secret"), "{response:?}");
         }
         assert_eq!(
             ask("http://people/a?b", 401)?.header("location"),
@@ -125,15 +126,15 @@ fn an_auth_server_decides(world: &World) -> Result<()> {
 }
 
 fn lists_go_by_the_real_address(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&["--trusted-proxies", "127.0.0.2"])?;
-        let behind = stand.edge(&["--trusted-proxies", "127.0.0.2", "--proxy-protocol"])?;
-        stand.echoes("web", &["web"])?;
-        stand.serve(
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&["--trusted-proxies", "127.0.0.2"])?;
+        let behind = fixture.edge(&["--trusted-proxies", "127.0.0.2", "--proxy-protocol"])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(
             &[&edge, &behind],
             &[
-                stand.site("open", &[]),
-                stand.site(
+                fixture.site("open", &[]),
+                fixture.site(
                     "office",
                     &[
                         ("n/whitelist-source-range", "192.0.2.0/24,127.0.0.3"),
@@ -141,7 +142,7 @@ fn lists_go_by_the_real_address(world: &World) -> Result<()> {
                         ("b/ALLOWED_METHODS", "GET|HEAD"),
                     ],
                 ),
-                stand.site(
+                fixture.site(
                     "cloud",
                     &[
                         ("b/USE_REAL_IP", "yes"),
@@ -149,7 +150,7 @@ fn lists_go_by_the_real_address(world: &World) -> Result<()> {
                         ("b/REAL_IP_HEADER", "CF-Connecting-IP"),
                     ],
                 ),
-                stand.site("slip", &[("n/whitelist-source-rnage", "127.0.0.0/8")]),
+                fixture.site("slip", &[("n/whitelist-source-rnage", "127.0.0.0/8")]),
             ],
         )?;
         let ask = |host: &str, from, header| {
@@ -183,7 +184,7 @@ fn lists_go_by_the_real_address(world: &World) -> Result<()> {
             Some("GET, HEAD")
         );
         assert_eq!(edge.get("http://slip/")?.status, 503);
-        stand.events("slip", &["whitelist-source-range?); the route stays closed"])?;
+        fixture.events("slip", &["whitelist-source-range?); the route stays closed"])?;
 
         assert_eq!(
             behind
@@ -201,7 +202,7 @@ fn lists_go_by_the_real_address(world: &World) -> Result<()> {
         let announced =
             "PROXY TCP4 192.0.2.1 127.0.0.1 9 80\r\nGET / HTTP/1.0\r\nHost: office\r\n\r\n";
         assert_says(&behind.raw(announced)?, " 400 ");
-        let all = stand.edge(&["--trusted-proxies", "127.0.0.1", "--proxy-protocol"])?;
+        let all = fixture.edge(&["--trusted-proxies", "127.0.0.1", "--proxy-protocol"])?;
         assert_says(&all.raw(announced)?, r#""x-real-ip":"192.0.2.1""#);
         Ok(())
     })

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::{FaultProxy, Pebble, Run, ServerCertificate, Signal, eventually, signal};
 
-use super::Stand;
+use super::EdgeFixture;
 use crate::{World, assert_says};
 
 suite! {
@@ -14,24 +14,22 @@ suite! {
 }
 
 fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         // The CA reaches only the replica that does not lead.
-        let wire = FaultProxy::to(&[])?;
-        let pebble = Pebble::start(wire.port, 18)?;
-        let (directory, ca, root) = (
-            pebble.directory(),
-            pebble.tls.ca().display().to_string(),
-            pebble.root()?.display().to_string(),
-        );
+        let proxy = FaultProxy::to(&[])?;
+        let pebble = Pebble::start(proxy.port, 18)?;
+        let directory = pebble.directory();
+        let ca = pebble.tls.ca().display().to_string();
+        let root = pebble.root()?.display().to_string();
         let flags = ["--acme-directory", &directory, "--acme-ca", &ca, "--acme-retry", "2s"];
-        let leader = stand.edge(&flags)?;
+        let leader = fixture.edge(&flags)?;
         leader.until_logged("this replica leads")?;
-        let other = stand.edge(&flags)?;
-        stand.echoes("web", &["web"])?;
-        stand.secret("theirs", json!({"password": "kept"}))?;
+        let other = fixture.edge(&flags)?;
+        fixture.echoes("web", &["web"])?;
+        fixture.secret("theirs", json!({"password": "kept"}))?;
 
         let with_secret = |host: &str, secret: &str| {
-            let mut ingress = stand.site(
+            let mut ingress = fixture.site(
                 host,
                 &[
                     ("acme", "true"),
@@ -43,19 +41,19 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
             ingress["spec"]["tls"] = json!([{"secretName": secret}]);
             ingress
         };
-        let unnamed = stand.site(
+        let unnamed = fixture.site(
             "blog.test",
             &[("b/AUTO_LETS_ENCRYPT", "yes"), ("b/EMAIL_LETS_ENCRYPT", "ops@example.com")],
         );
-        stand.serve(
+        fixture.serve(
             &[&leader, &other],
             &[with_secret("shop.test", "shop"), with_secret("other.test", "theirs"), unnamed],
         )?;
-        stand.events(
+        fixture.events(
             "shop.test",
             &["Warning CertificateFailed cannot get a certificate for shop.test, www.shop.test"],
         )?;
-        wire.set_targets(&[other.http]);
+        proxy.set_targets(&[other.http]);
 
         let trusting = ["--cacert", &root, "--interface", "127.0.0.2"];
         for (edge, host) in
@@ -65,15 +63,15 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
         }
         assert_eq!(other.get("http://blog.test/")?.status, 308);
         assert_eq!(
-            stand
+            fixture
                 .space
                 .kubectl("get secret shop blog.test-acme -o jsonpath={.items[*].type}")
                 .ok()?,
             "kubernetes.io/tls kubernetes.io/tls"
         );
-        stand.events("shop.test", &["Normal CertificateIssued"])?;
+        fixture.events("shop.test", &["Normal CertificateIssued"])?;
 
-        stand.space.kubectl("label secret shop team=shop").ok()?;
+        fixture.space.kubectl("label secret shop team=shop").ok()?;
         let mut shown = BTreeSet::new();
         eventually("another certificate is served", || {
             let all = other
@@ -86,48 +84,49 @@ fn a_certificate_is_issued_and_renewed_through_any_replica(world: &World) -> Res
             Ok(())
         })?;
         assert_eq!(
-            stand.space.kubectl("get secret shop -o jsonpath={.metadata.labels.team}").ok()?,
+            fixture.space.kubectl("get secret shop -o jsonpath={.metadata.labels.team}").ok()?,
             "shop"
         );
         assert!(!other.process.log().contains("has a certificate"));
-        stand.events("other.test", &["the Secret theirs was not written by towline"])?;
+        fixture.events("other.test", &["the Secret theirs was not written by towline"])?;
         assert_eq!(
-            stand.space.kubectl("get secret theirs -o jsonpath={.data}").ok()?,
+            fixture.space.kubectl("get secret theirs -o jsonpath={.data}").ok()?,
             r#"{"password":"a2VwdA=="}"#
         );
 
-        // The other takes over with the same account.
+        // The other replica takes over with the same ACME account.
         signal(leader.process.id(), Signal::TERM)?;
         other.until_logged("has a certificate")
     })
 }
 
 fn a_broken_certificate_keeps_the_last_good_one(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let ((_files, default), _) =
-            (stand.certificate("default", "shop.test")?, stand.echoes("web", &["web"])?);
-        let edge = stand.edge(&["--default-certificate", &format!("{}/default", stand.class)])?;
-        let mut ingress = stand.site("shop.test", &[]);
+    EdgeFixture::shared(world, |fixture| {
+        let (_files, default) = fixture.certificate("default", "shop.test")?;
+        fixture.echoes("web", &["web"])?;
+        let edge =
+            fixture.edge(&["--default-certificate", &format!("{}/default", fixture.class)])?;
+        let mut ingress = fixture.site("shop.test", &[]);
         ingress["spec"]["tls"] = json!([{"hosts": ["shop.test"], "secretName": "shop"}]);
-        stand.serve(&[&edge], &[ingress])?;
-        stand.events("shop.test", &["Warning BadCertificate the Secret shop does not exist"])?;
+        fixture.serve(&[&edge], &[ingress])?;
+        fixture.events("shop.test", &["Warning BadCertificate the Secret shop does not exist"])?;
         assert_eq!(edge.ask("https://shop.test/", &["--cacert", &default])?.by(), "web");
 
-        let (_files, first) = stand.certificate("shop", "shop.test")?;
+        let (_files, first) = fixture.certificate("shop", "shop.test")?;
         edge.until("https://shop.test/", &["--cacert", &first], "web")?;
         let stranger = std::fs::read_to_string(ServerCertificate::new("shop.test")?.certificate())?;
         for (certificate, cause) in [
             (&*stranger, "the key does not belong to the certificate"),
             ("junk", "it holds no PEM certificate"),
         ] {
-            stand.secret("shop", json!({"tls.crt": certificate}))?;
-            stand.events(
+            fixture.secret("shop", json!({"tls.crt": certificate}))?;
+            fixture.events(
                 "shop.test",
                 &[&format!("{cause}; its last good certificate stays in use")],
             )?;
             assert_eq!(edge.ask("https://shop.test/", &["--cacert", &first])?.by(), "web");
         }
-        let (_files, second) = stand.certificate("shop", "shop.test")?;
+        let (_files, second) = fixture.certificate("shop", "shop.test")?;
         edge.until("https://shop.test/", &["--cacert", &second], "web")?;
         assert_says(
             &edge.probe("/metrics")?,

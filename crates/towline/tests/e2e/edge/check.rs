@@ -22,7 +22,8 @@ fn a_file_and_a_cluster_get_the_same_report(world: &World) -> Result<()> {
         check
     };
     space.apply(SITE)?;
-    let (offline, live) = (check("-o json -f -").run_with(SITE)?, check("-o json").run()?);
+    let offline = check("-o json -f -").run_with(SITE)?;
+    let live = check("-o json").run()?;
     assert_eq!((offline.code, &offline.stdout), (live.code, &live.stdout));
     assert_eq!(
         serde_json::from_str::<Value>(&live.stdout)?[0]["findings"].as_array().map(Vec::len),
@@ -40,11 +41,11 @@ fn a_file_and_a_cluster_get_the_same_report(world: &World) -> Result<()> {
         SITE.replace("  rules:", "  ingressClassName: nginx\n  rules:")
     );
     assert_fails(check("--class nginx -f -").run_with(&classed)?, 1, "with warnings: 1");
-    let mended = SITE
+    let corrected = SITE
         .replace("BEHAVIOUR", "BEHAVIOR")
         .replace("REPORTS", "REPORT")
         .replace("ENCRYT", "ENCRYPT");
-    assert_eq!(check("-f -").run_with(&mended)?.ok()?, "");
+    assert_eq!(check("-f -").run_with(&corrected)?.ok()?, "");
     space.kubectl("delete service shop").ok()?;
     assert_says(&check("").run()?.stdout, "MissingBackend: the Service shop does not exist");
     Ok(())
@@ -81,8 +82,8 @@ fn an_edge_that_may_not_read_the_cluster_says_so(world: &World) -> Result<()> {
     let mut kubeconfig: Value =
         serde_json::from_str(&KubeEnv::new(&own)?.kubectl("config view --raw -o json").ok()?)?;
     kubeconfig["users"][0]["user"]["as"] = "nobody".into();
-    let via = KubeEnv::new(&kubeconfig.to_string())?;
-    let output = via
+    let kube_env = KubeEnv::new(&kubeconfig.to_string())?;
+    let output = kube_env
         .command(binary())
         .args(["edge", "--http", "127.0.0.1:0", "--https", "127.0.0.1:0"])
         .run()?;

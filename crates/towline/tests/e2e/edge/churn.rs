@@ -8,16 +8,17 @@ use anyhow::{Result, ensure};
 use towline_testkit::{FaultProxy, KubeEnv, Run, SingleNodeCluster, eventually};
 
 use super::protocols::Socket;
-use super::{Edge, Stand, rules};
+use super::{Edge, EdgeFixture, rules};
 use crate::{World, binary};
 
 suite! {
     Root: [no_request_fails_and_no_websocket_drops, no_change_is_missed_with_the_watches_cut_every_second],
 }
 
-/// Requests on one connection, until `is_over`. It returns how many.
+/// Sends requests on one connection until `is_over` is set, and returns how many it sent.
 fn load(edge: &Edge, is_over: &AtomicBool) -> Result<u32> {
-    let (mut stream, mut count) = (BufReader::new(edge.connect()?), 0);
+    let mut stream = BufReader::new(edge.connect()?);
+    let mut count = 0;
     while !is_over.load(Ordering::Relaxed) {
         stream.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n")?;
         let head = Vec::from_iter(
@@ -33,17 +34,17 @@ fn load(edge: &Edge, is_over: &AtomicBool) -> Result<u32> {
             String::from_utf8_lossy(&body)
         );
         count += 1;
-        // It paces the load, and waits for nothing.
+        // This sleep only paces the load. It does not wait for a condition.
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(count)
 }
 
 /// Points `host` at the Service `to`, through a client that is quicker to start than `kubectl apply`.
-fn point(stand: &Stand<'_>, host: &str, to: &str) -> Result<()> {
-    let path = format!("/apis/networking.k8s.io/v1/namespaces/{}/ingresses/{host}", stand.class);
-    let ingress = stand.object(host, &[], rules(&[&format!("{host} Prefix / {to}")]));
-    stand
+fn point(fixture: &EdgeFixture<'_>, host: &str, to: &str) -> Result<()> {
+    let path = format!("/apis/networking.k8s.io/v1/namespaces/{}/ingresses/{host}", fixture.class);
+    let ingress = fixture.object(host, &[], rules(&[&format!("{host} Prefix / {to}")]));
+    fixture
         .space
         .kubectl(&format!("replace --raw {path} -f -"))
         .run_with(&ingress.to_string())?
@@ -52,40 +53,41 @@ fn point(stand: &Stand<'_>, host: &str, to: &str) -> Result<()> {
 }
 
 fn no_request_fails_and_no_websocket_drops(_: &World) -> Result<()> {
-    let island = SingleNodeCluster::start(binary(), "corp.example")?;
-    Stand::on(&island, |stand| {
-        stand.pods("web", 2)?;
-        stand.pods("chat", 1)?;
-        let edge = stand.edge(&[])?;
-        stand.serve(
+    let single_node = SingleNodeCluster::start(binary(), "corp.example")?;
+    EdgeFixture::on(&single_node, |fixture| {
+        fixture.pods("web", 2)?;
+        fixture.pods("chat", 1)?;
+        let edge = fixture.edge(&[])?;
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("shop", &[]),
-                stand.object("chat", &[], rules(&["chat Prefix / chat"])),
-                stand.site("moving", &[]),
+                fixture.site("shop", &[]),
+                fixture.object("chat", &[], rules(&["chat Prefix / chat"])),
+                fixture.site("moving", &[]),
             ],
         )?;
         edge.until("http://chat/", &[], "chat")?;
-        let (is_over, mut socket) = (AtomicBool::new(false), Socket::open(&edge, "chat")?);
+        let is_over = AtomicBool::new(false);
+        let mut socket = Socket::open(&edge, "chat")?;
         let disturb = || {
             let before = edge.get("http://shop/")?.seen()["pod"].clone();
-            stand.space.kubectl("rollout restart deployment web").ok()?;
+            fixture.space.kubectl("rollout restart deployment web").ok()?;
             for number in 0..100 {
                 let to = ["chat", "web"][number % 2];
-                point(stand, "moving", to)?;
+                point(fixture, "moving", to)?;
                 edge.until("http://moving/", &[], to)?;
             }
-            stand.space.kubectl("rollout status deployment web --timeout 100s").ok()?;
-            stand
+            fixture.space.kubectl("rollout status deployment web --timeout 100s").ok()?;
+            fixture
                 .space
                 .kubectl(&format!(
                     "wait --timeout 100s --for delete pod/{}",
                     before.as_str().unwrap()
                 ))
                 .ok()?;
-            island.cluster.restart_api_server()?;
+            single_node.cluster.restart_api_server()?;
             // The WebSocket's own route goes too.
-            point(stand, "chat", "web")?;
+            point(fixture, "chat", "web")?;
             edge.until("http://chat/", &[], "web").map(drop)
         };
         std::thread::scope(|scope| {
@@ -111,41 +113,42 @@ fn no_request_fails_and_no_websocket_drops(_: &World) -> Result<()> {
 
 fn no_change_is_missed_with_the_watches_cut_every_second(world: &World) -> Result<()> {
     let cluster = &world.site()?.single_node.cluster;
-    Stand::shared(world, |stand| {
-        let (port, kubeconfig) =
-            (cluster.port()?, std::fs::read_to_string(cluster.direct.kubeconfig())?);
-        let wire = FaultProxy::to(&[port])?;
-        let via = KubeEnv::new(
-            &kubeconfig.replace(&format!("127.0.0.1:{port}"), &format!("127.0.0.1:{}", wire.port)),
+    EdgeFixture::shared(world, |fixture| {
+        let port = cluster.port()?;
+        let kubeconfig = std::fs::read_to_string(cluster.direct.kubeconfig())?;
+        let proxy = FaultProxy::to(&[port])?;
+        let kube_env = KubeEnv::new(
+            &kubeconfig.replace(&format!("127.0.0.1:{port}"), &format!("127.0.0.1:{}", proxy.port)),
         )?;
-        let edge = stand.edge(&["--kubeconfig", &via.kubeconfig().to_string_lossy()])?;
-        stand.echoes("web", &["web"])?;
-        stand.serve(&[&edge], &[stand.site("moving", &[])])?;
-        wire.cut_every(Duration::from_secs(1));
-        let before = wire.connections();
+        let edge = fixture.edge(&["--kubeconfig", &kube_env.kubeconfig().to_string_lossy()])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("moving", &[])])?;
+        proxy.cut_every(Duration::from_secs(1));
+        let before = proxy.connections();
         for number in 0.. {
             // An Ingress is made and another deleted, a route moves, and a Service gets another endpoint.
-            let (name, last) = (format!("n{number}"), format!("n{}", number - 1));
-            stand.echoes("other", &[&name])?;
-            stand.apply(&[stand.object(
+            let name = format!("n{number}");
+            let last = format!("n{}", number - 1);
+            fixture.echoes("other", &[&name])?;
+            fixture.apply(&[fixture.object(
                 &name,
                 &[],
                 rules(&[&format!("{name} Prefix / other")]),
             )])?;
-            stand.space.kubectl(&format!("delete ingress {last} --ignore-not-found")).ok()?;
+            fixture.space.kubectl(&format!("delete ingress {last} --ignore-not-found")).ok()?;
             let (to, by) = [("other", &*name), ("web", "web")][usize::from(number % 2 == 1)];
-            point(stand, "moving", to)?;
+            point(fixture, "moving", to)?;
             for (host, by) in [(&*name, &*name), (&last, "404"), ("moving", by)] {
                 edge.until(&format!("http://{host}/"), &[], by)?;
             }
-            // Five watches, each cut eight times.
-            if number >= 10 && wire.connections() >= before + 40 {
+            // The edge has five watches, and each should be cut eight times.
+            if number >= 10 && proxy.connections() >= before + 40 {
                 break;
             }
         }
-        wire.set_targets(&[]);
-        wire.cut();
-        stand.apply(&[stand.site("meanwhile", &[])])?;
+        proxy.set_targets(&[]);
+        proxy.cut();
+        fixture.apply(&[fixture.site("meanwhile", &[])])?;
         eventually("it says so", || {
             ensure!(edge.probe("/metrics")?.contains("towline_edge_api_server_away 1"));
             Ok(())
@@ -154,7 +157,7 @@ fn no_change_is_missed_with_the_watches_cut_every_second(world: &World) -> Resul
             (edge.get("http://moving/")?.status, edge.probe("/readyz")?),
             (200, "ok\n".to_owned())
         );
-        wire.set_targets(&[port]);
+        proxy.set_targets(&[port]);
         edge.until("http://meanwhile/", &[], "web").map(drop)
     })
 }

@@ -1,4 +1,5 @@
-//! The backend of the edge's tests, which says what it was asked. It runs on a thread, or as this program in a pod.
+//! The backend of the edge's tests, which describes each request in JSON. It runs on a thread, or as this
+//! test binary in a pod.
 
 use std::convert::Infallible;
 use std::net::TcpListener;
@@ -20,7 +21,7 @@ use serde_json::{Map, json};
 use tokio::sync::{Notify, oneshot};
 use towline_runtime::{Drain, Signals};
 
-/// In a pod, it holds the name to answer with.
+/// The environment variable that makes the test binary run as the backend. It holds the backend's name.
 pub(crate) const VARIABLE: &str = "TOWLINE_TEST_ECHO";
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
@@ -28,7 +29,7 @@ type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 #[derive(Default)]
 struct State {
     name: String,
-    /// How many requests it has hung up on.
+    /// The number of requests that the backend has hung up on.
     dropped: AtomicU32,
     release: Notify,
     drain: Drain,
@@ -65,7 +66,7 @@ fn websocket(mut request: Request<Incoming>) -> Result<Response<Body>> {
         .body(text(""))?)
 }
 
-/// A request's `x-do` header makes it misbehave, and each `x-say-NAME` becomes a header of the response.
+/// Answers a request. Its `x-do` header selects a misbehaviour, and each `x-say-NAME` becomes a response header.
 async fn answer(
     state: Arc<State>,
     port: u16,
@@ -132,10 +133,12 @@ async fn serve(listener: TcpListener, state: Arc<State>) -> Result<Infallible> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     loop {
         let (socket, peer) = listener.accept().await?;
-        let (state, guard) = (state.clone(), state.drain.guard());
+        let state = state.clone();
+        let guard = state.drain.guard();
         socket.set_nodelay(true)?;
         tokio::spawn(async move {
-            let (builder, _guard) = (auto::Builder::new(TokioExecutor::new()), guard);
+            let builder = auto::Builder::new(TokioExecutor::new());
+            let _guard = guard;
             let service = service_fn(|request| answer(state.clone(), peer.port(), request));
             let mut serving = std::pin::pin!(
                 builder.serve_connection_with_upgrades(TokioIo::new(socket), service)
@@ -160,12 +163,12 @@ fn run(listener: TcpListener, name: String, stop: impl Future) -> Result<()> {
     })
 }
 
-/// As a good server does, it finishes what is open at SIGTERM. It has no `preStop` pause.
+/// Serves on port 8080 until SIGTERM, and then finishes the open requests. There is no `preStop` pause.
 pub(crate) fn in_a_pod(name: String) -> Result<()> {
     run(TcpListener::bind("0.0.0.0:8080")?, name, async { Signals::catch().unwrap().next().await })
 }
 
-/// It ends when it is dropped.
+/// A backend on its own thread, which stops when this value is dropped.
 pub(super) struct Echo {
     pub(super) port: u16,
     _stop: oneshot::Sender<()>,
@@ -173,8 +176,9 @@ pub(super) struct Echo {
 
 impl Echo {
     pub(super) fn start(address: &str, name: &str) -> Result<Self> {
-        let (listener, name, (stop, stopped)) =
-            (TcpListener::bind((address, 0))?, name.to_owned(), oneshot::channel());
+        let listener = TcpListener::bind((address, 0))?;
+        let name = name.to_owned();
+        let (stop, stopped) = oneshot::channel();
         let port = listener.local_addr()?.port();
         std::thread::spawn(move || run(listener, name, stopped));
         Ok(Self { port, _stop: stop })

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use anyhow::{Result, ensure};
 use towline_testkit::{Crs, Run, command, eventually, scratch};
 
-use super::{Got, Stand, rules};
+use super::{EdgeFixture, HttpResponse, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -20,13 +20,14 @@ suite! {
 }
 
 fn an_auth_url_that_leads_back_to_its_route_is_asked_once(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let url = format!("http://localhost:{}/verdict", edge.http);
-        let plain = stand.site("shop", &[("n/auth-url", "https://$host/auth")]);
-        stand.serve(&[&edge], &[stand.site("localhost", &[("n/auth-url", &url)]), plain])?;
-        let got = edge.get("http://localhost/")?;
-        assert!(got.status == 500 && got.body.contains("leads back"), "{got:?}");
+        let plain = fixture.site("shop", &[("n/auth-url", "https://$host/auth")]);
+        fixture.serve(&[&edge], &[fixture.site("localhost", &[("n/auth-url", &url)]), plain])?;
+        let response = edge.get("http://localhost/")?;
+        assert!(response.status == 500 && response.body.contains("leads back"), "{response:?}");
         eventually("both requests are counted", || {
             let metrics = edge.probe("/metrics")?;
             let is_two = |line: &str| {
@@ -35,25 +36,25 @@ fn an_auth_url_that_leads_back_to_its_route_is_asked_once(world: &World) -> Resu
             ensure!(metrics.lines().any(is_two), "{metrics}");
             Ok(())
         })?;
-        stand.events("shop", &["Warning AuthLoop"]).map(drop)
+        fixture.events("shop", &["Warning AuthLoop"]).map(drop)
     })
 }
 
 fn the_endpoints_that_live_share_all_requests_evenly(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&[])?;
-        stand.echoes("ten", &["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"])?;
-        // The edge takes them in the order of their ports, so the five that go are adjacent.
-        stand.echoes.borrow_mut().sort_by_key(|echo| echo.port);
-        stand.echoes.borrow_mut().truncate(5);
-        stand.echoes("web", &["web"])?;
-        stand.serve(&[&edge], &[stand.object("shop", &[], rules(&["shop Prefix / ten"]))])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("ten", &["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"])?;
+        // The edge orders endpoints by port, so the five that are stopped are adjacent.
+        fixture.echoes.borrow_mut().sort_by_key(|echo| echo.port);
+        fixture.echoes.borrow_mut().truncate(5);
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.object("shop", &[], rules(&["shop Prefix / ten"]))])?;
         let mut counts = BTreeMap::new();
         for _ in 0..1000 {
             let answer = edge.raw(
                 "POST / HTTP/1.1\r\nHost: shop\r\nConnection: close\r\nContent-Length: 1\r\n\r\na",
             )?;
-            *counts.entry(Got::parse(&answer)?.by()).or_insert(0) += 1;
+            *counts.entry(HttpResponse::parse(&answer)?.by()).or_insert(0) += 1;
         }
         assert!(counts.len() == 5 && counts.values().all(|count| *count == 200), "{counts:?}");
         Ok(())
@@ -61,9 +62,10 @@ fn the_endpoints_that_live_share_all_requests_evenly(world: &World) -> Result<()
 }
 
 fn a_client_that_never_opens_its_windows_is_let_go(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(&[&edge], &[stand.site("shop", &[("read-timeout", "1h")])])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &[("read-timeout", "1h")])])?;
         let mut stream = edge.connect()?;
         // The settings give each stream a window of no bytes.
         stream
@@ -86,21 +88,21 @@ fn a_client_that_never_opens_its_windows_is_let_go(world: &World) -> Result<()> 
 }
 
 fn slow_uploads_to_one_host_leave_room_for_another(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let firewall = [
             ("firewall-snippet", r#"SecRule ARGS "@streq evil" "id:1,phase:2,deny""#),
             ("client-timeout", "1h"),
         ];
-        stand.serve(&[&edge], &[stand.site("busy", &firewall), stand.site("shop", &firewall)])?;
-        let (head, part) = (
-            "POST / HTTP/1.1\r\nConnection: close\r\nContent-Type: image/png\r\nHost:",
-            "a".repeat(4 << 20),
-        );
+        fixture
+            .serve(&[&edge], &[fixture.site("busy", &firewall), fixture.site("shop", &firewall)])?;
+        let head = "POST / HTTP/1.1\r\nConnection: close\r\nContent-Type: image/png\r\nHost:";
+        let part = "a".repeat(4 << 20);
         let mut open = Vec::new();
         for _ in 0..66 {
             open.push(edge.connect()?);
-            // The edge refuses those for which the host has no room.
+            // The edge refuses the uploads that exceed the host's share of memory.
             let _ = write!(
                 open.last().unwrap(),
                 "{head} busy\r\nContent-Length: 9000000\r\n\r\n{part}"
@@ -111,7 +113,7 @@ fn slow_uploads_to_one_host_leave_room_for_another(world: &World) -> Result<()> 
             "{head} shop\r\nContent-Length: {}\r\n\r\n{part}{part}",
             2 * part.len()
         ))?;
-        assert_eq!(Got::parse(&answer)?.seen()["bytes"], 2 * part.len());
+        assert_eq!(HttpResponse::parse(&answer)?.seen()["bytes"], 2 * part.len());
         Ok(())
     })
 }
@@ -119,25 +121,28 @@ fn slow_uploads_to_one_host_leave_room_for_another(world: &World) -> Result<()> 
 fn the_firewall_reads_a_body_in_gzip(world: &World) -> Result<()> {
     const JSON: &str = "application/json";
     const FORM: &str = "application/x-www-form-urlencoded";
-    Stand::shared(world, |stand| {
-        let (crs, dir) = (Crs::new(1, false)?, scratch("gzip")?);
-        let edge = stand.edge(&["--rules", &crs.path().to_string_lossy()])?;
-        stand.echoes("web", &["web"])?;
-        stand.serve(&[&edge], &[stand.site("shop", &[])])?;
+    EdgeFixture::shared(world, |fixture| {
+        let crs = Crs::new(1, false)?;
+        let dir = scratch("gzip")?;
+        let edge = fixture.edge(&["--rules", &crs.path().to_string_lossy()])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &[])])?;
         let post = |media: &str, text: &str, cut: usize| {
-            let (plain, packed) = (dir.path().join("body"), dir.path().join("body.gz"));
+            let plain = dir.path().join("body");
+            let packed = dir.path().join("body.gz");
             std::fs::write(&plain, text)?;
             command("gzip").arg("-nf").arg(&plain).ok()?;
             let bytes = std::fs::read(&packed)?;
             std::fs::write(&packed, &bytes[..bytes.len() - cut])?;
-            let (media, file) =
-                (format!("Content-Type: {media}"), format!("@{}", packed.display()));
+            let media = format!("Content-Type: {media}");
+            let file = format!("@{}", packed.display());
             edge.ask(
                 "http://shop/",
                 &["-H", &media, "-H", "Content-Encoding: gzip", "--data-binary", &file],
             )
         };
-        let (sound, large) = (r#"{"name": "Ann"}"#, format!(r#"["{}"]"#, "a".repeat(50 << 20)));
+        let sound = r#"{"name": "Ann"}"#;
+        let large = format!(r#"["{}"]"#, "a".repeat(50 << 20));
         for (media, text, cut, status) in [
             (JSON, sound, 0, 200),
             (JSON, r#"{"name": "../../etc/passwd"}"#, 0, 403),

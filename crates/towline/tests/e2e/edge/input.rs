@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use anyhow::Result;
 
-use super::{Got, Stand, rules};
+use super::{EdgeFixture, HttpResponse, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -12,10 +12,12 @@ suite! {
 }
 
 fn what_is_ambiguous_or_too_large_is_refused(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(&[&edge], &[stand.site("shop", &[])])?;
-        let (long, many) = (format!("X: {}\r\n", "a".repeat(70_000)), "X: a\r\n".repeat(101));
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &[])])?;
+        let long = format!("X: {}\r\n", "a".repeat(70_000));
+        let many = "X: a\r\n".repeat(101);
         for (headers, status) in [
             ("Content-Length: 5\r\nTransfer-Encoding: chunked\r\n", 400),
             ("Transfer-Encoding: chunked\r\nContent-Length: 5\r\n", 400),
@@ -31,7 +33,7 @@ fn what_is_ambiguous_or_too_large_is_refused(world: &World) -> Result<()> {
         ] {
             let all = edge.raw(&format!("POST / HTTP/1.1\r\nHost: shop\r\n{headers}\r\n0\r\n\r\nGET /next HTTP/1.1\r\nHost: shop\r\n\r\n"))?;
             assert!(
-                Got::parse(&all)?.status == status && !all.contains("\"target\""),
+                HttpResponse::parse(&all)?.status == status && !all.contains("\"target\""),
                 "{headers:.80}: {all}"
             );
         }
@@ -43,7 +45,7 @@ fn what_is_ambiguous_or_too_large_is_refused(world: &World) -> Result<()> {
             ("POST / HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
             ("POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 999999999999\r\n\r\n", 413),
         ] {
-            assert_eq!(Got::parse(&edge.raw(request)?)?.status, status, "{request}");
+            assert_eq!(HttpResponse::parse(&edge.raw(request)?)?.status, status, "{request}");
         }
         let both = edge.raw("POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 1\r\n\r\naGET http://shop/two HTTP/1.1\r\nHost: other\r\nConnection: close\r\n\r\n")?;
         assert_eq!(
@@ -60,21 +62,23 @@ fn what_is_ambiguous_or_too_large_is_refused(world: &World) -> Result<()> {
 }
 
 fn slow_senders_are_let_go(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(&[&edge], &[stand.site("shop", &[("client-timeout", "2s")])])?;
-        // Each sends a byte whenever it has heard nothing for a moment, and so is never quiet for long.
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &[("client-timeout", "2s")])])?;
+        // The client sends a byte whenever a read times out, so the connection is never idle for long.
         let trickle = |start: &str| {
-            let (mut stream, mut heard) = (edge.connect()?, Vec::new());
+            let mut stream = edge.connect()?;
+            let mut received = Vec::new();
             stream.write_all(start.as_bytes())?;
             stream.set_read_timeout(Some(std::time::Duration::from_millis(300)))?;
             for _ in 0..300 {
                 if !stream
-                    .read_to_end(&mut heard)
+                    .read_to_end(&mut received)
                     .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
                     || stream.write_all(b"a").is_err()
                 {
-                    return Ok(String::from_utf8(heard)?);
+                    return Ok(String::from_utf8(received)?);
                 }
             }
             anyhow::bail!("the edge still listens to {start:?}")
@@ -94,12 +98,14 @@ fn slow_senders_are_let_go(world: &World) -> Result<()> {
 fn a_refusal_reaches_a_client_that_is_still_sending(world: &World) -> Result<()> {
     const RESET: u8 = 3;
     const PING: u8 = 6;
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(&[&edge], &[stand.site("shop", &[("max-body-size", "1k")])])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[fixture.site("shop", &[("max-body-size", "1k")])])?;
         for (host, status) in [("shop", 413), ("nobody", 404)] {
             let body = "a".repeat(8 << 20);
-            let (mut stream, mut start) = (edge.connect()?, [0; 12]);
+            let mut stream = edge.connect()?;
+            let mut start = [0; 12];
             write!(
                 stream,
                 "POST / HTTP/1.1\r\nHost: {host}\r\nContent-Length: {}\r\n\r\n",
@@ -139,18 +145,19 @@ fn a_refusal_reaches_a_client_that_is_still_sending(world: &World) -> Result<()>
 }
 
 fn no_spelling_of_a_path_steps_around_its_rules(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("shop", &[]),
-                stand.object(
+                fixture.site("shop", &[]),
+                fixture.object(
                     "admin",
                     &[("allow-from", "192.0.2.0/24")],
                     rules(&["shop Prefix /admin web"]),
                 ),
-                stand.object(
+                fixture.object(
                     "files",
                     &[("rewrite", "/public/$1")],
                     rules(&["shop ImplementationSpecific /files(.*) web"]),

@@ -39,14 +39,14 @@ struct Edge {
 }
 
 #[derive(Debug)]
-struct Got {
+struct HttpResponse {
     status: u16,
     /// The status line, and then each header with its name in lower case.
     head: Vec<String>,
     body: String,
 }
 
-impl Got {
+impl HttpResponse {
     fn parse(text: &str) -> Result<Self> {
         let (head, body) = text
             .trim_start_matches("HTTP/1.1 100 Continue\r\n\r\n")
@@ -60,13 +60,13 @@ impl Got {
         self.head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    /// What the backend was asked.
+    /// Returns the echo backend's description of the request that it received.
     #[track_caller]
     fn seen(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("no backend answered: {self:?}"))
     }
 
-    /// The backend's name, or else the status.
+    /// Returns the name of the backend that answered, or the status if no backend did.
     fn by(&self) -> String {
         let seen: Value = serde_json::from_str(&self.body).unwrap_or_default();
         seen["name"].as_str().map_or_else(|| self.status.to_string(), str::to_owned)
@@ -74,7 +74,7 @@ impl Got {
 }
 
 impl Edge {
-    /// Any name leads to the edge: port 80 to its HTTP, and 443 to its HTTPS.
+    /// Returns a curl command that sends ports 80 and 443 of any host to the edge's HTTP and HTTPS listeners.
     fn curl(&self, url: &str, more: &[&str]) -> Command {
         let mut curl = command("curl");
         curl.args([
@@ -93,20 +93,20 @@ impl Edge {
         curl
     }
 
-    fn ask(&self, url: &str, more: &[&str]) -> Result<Got> {
-        Got::parse(&self.curl(url, more).ok()?)
+    fn ask(&self, url: &str, more: &[&str]) -> Result<HttpResponse> {
+        HttpResponse::parse(&self.curl(url, more).ok()?)
     }
 
-    fn get(&self, url: &str) -> Result<Got> {
+    fn get(&self, url: &str) -> Result<HttpResponse> {
         self.ask(url, &[])
     }
 
-    /// Until that backend answers, or the edge with that status.
-    fn until(&self, url: &str, more: &[&str], by: &str) -> Result<Got> {
+    /// Repeats a request until `by` answers it. `by` is a backend's name, or a status from the edge itself.
+    fn until(&self, url: &str, more: &[&str], by: &str) -> Result<HttpResponse> {
         eventually(&format!("{url} is answered by {by}"), || {
-            let got = self.ask(url, more)?;
-            ensure!(got.by() == by, "{got:?}\n{}", self.process.log());
-            Ok(got)
+            let response = self.ask(url, more)?;
+            ensure!(response.by() == by, "{response:?}\n{}", self.process.log());
+            Ok(response)
         })
     }
 
@@ -116,7 +116,7 @@ impl Edge {
         Ok(stream)
     }
 
-    /// All that comes back until the edge closes.
+    /// Sends raw text, and returns everything received until the edge closes the connection.
     fn raw(&self, sent: &str) -> Result<String> {
         exchange(self.http, sent.as_bytes())
     }
@@ -140,11 +140,12 @@ impl Edge {
     }
 }
 
-/// All that comes back from this port until it closes.
+/// Sends bytes to a loopback port, and returns everything received until the server closes the connection.
 fn exchange(port: u16, sent: &[u8]) -> Result<String> {
-    let (mut stream, mut all) = (TcpStream::connect(("127.0.0.1", port))?, Vec::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let mut all = Vec::new();
     stream.set_read_timeout(Some(Duration::from_secs(100)))?;
-    // The server may refuse it before it has all been sent.
+    // The server may refuse the request before all of it has been sent.
     let _ = stream.write_all(sent);
     match stream.read_to_end(&mut all) {
         Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
@@ -156,7 +157,7 @@ fn backend(service: &str) -> Value {
     json!({"service": {"name": service, "port": {"number": 80}}})
 }
 
-/// Each is `HOST TYPE PATH SERVICE`.
+/// Returns an Ingress spec with these rules, each written as `HOST TYPE PATH SERVICE`.
 fn rules(all: &[&str]) -> Value {
     let rule = |rule: &&str| {
         let [host, kind, path, service] = Vec::from_iter(rule.split(' '))[..] else {
@@ -167,22 +168,23 @@ fn rules(all: &[&str]) -> Value {
     json!({"rules": Vec::from_iter(all.iter().map(rule))})
 }
 
-struct Stand<'a> {
+/// One test's namespace, ingress class and backends.
+struct EdgeFixture<'a> {
     space: Space<'a>,
-    /// Its edges' class.
+    /// The ingress class of the test's edges.
     class: String,
     echoes: RefCell<Vec<Echo>>,
     marks: Cell<u32>,
 }
 
-impl<'a> Stand<'a> {
-    /// The test runs inside the island's network.
+impl<'a> EdgeFixture<'a> {
+    /// Runs `test` with a new fixture, inside the cluster's network namespace.
     fn on(
-        island: &'a SingleNodeCluster,
+        single_node: &'a SingleNodeCluster,
         test: impl FnOnce(&Self) -> Result<()> + Send,
     ) -> Result<()> {
-        island.inside.enter(|| {
-            let space = Space::new(&island.cluster.direct)?;
+        single_node.inside.enter(|| {
+            let space = Space::new(&single_node.cluster.direct)?;
             test(&Self {
                 class: space.name.clone(),
                 space,
@@ -196,8 +198,8 @@ impl<'a> Stand<'a> {
         Self::on(&world.site()?.single_node, test)
     }
 
-    /// Another namespace, for the same edges.
-    fn beside(&self) -> Result<Self> {
+    /// Returns a fixture with another namespace and the same ingress class.
+    fn in_new_namespace(&self) -> Result<Self> {
         Ok(Self {
             space: Space::new(self.space.via)?,
             class: self.class.clone(),
@@ -222,7 +224,8 @@ impl<'a> Stand<'a> {
         flags: &[&str],
         variables: &[(&str, &str)],
     ) -> Result<Edge> {
-        let (dir, health) = (scratch("edge")?, free_port()?);
+        let dir = scratch("edge")?;
+        let health = free_port()?;
         let mut edge = command(binary());
         edge.args(["edge", "--class", &self.class, "-n", &self.class]).args(flags);
         for (flag, port) in [("--http", http), ("--https", https), ("--health-listen", health)] {
@@ -251,7 +254,7 @@ impl<'a> Stand<'a> {
         self.space.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
     }
 
-    /// A Service whose endpoints are these ports of the node.
+    /// Creates a Service whose endpoints are these ports of the node.
     fn service(&self, name: &str, ports: &[u16]) -> Result<()> {
         let slice = |(number, port): (usize, &u16)| {
             json!({
@@ -264,7 +267,7 @@ impl<'a> Stand<'a> {
         self.apply(&Vec::from_iter(ports.iter().enumerate().map(slice).chain([service])))
     }
 
-    /// A Service with a backend for each of `names`. It returns their ports.
+    /// Creates a Service with an echo backend for each of `names`, and returns the backends' ports.
     fn echoes(&self, service: &str, names: &[&str]) -> Result<Vec<u16>> {
         let echoes = names
             .iter()
@@ -275,7 +278,7 @@ impl<'a> Stand<'a> {
         self.service(service, &ports).map(|()| ports)
     }
 
-    /// A Deployment and its Service, whose port 80 is named `http`. The pods run this very program.
+    /// Creates a Deployment and its Service, whose port 80 is named `http`. The pods run this test binary.
     fn pods(&self, name: &str, replicas: u32) -> Result<()> {
         let program = std::env::current_exe()?;
         let mounts = [
@@ -290,10 +293,8 @@ impl<'a> Stand<'a> {
             "ports": [{"name": "web", "containerPort": 8080}], "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
             "volumeMounts": mounts.clone().map(|(_, to)| json!({"name": to[1..], "mountPath": to, "readOnly": true})),
         });
-        let (labels, pod) = (
-            json!({"app": name}),
-            json!({"containers": [container], "volumes": Vec::from_iter(volumes), "terminationGracePeriodSeconds": 5}),
-        );
+        let labels = json!({"app": name});
+        let pod = json!({"containers": [container], "volumes": Vec::from_iter(volumes), "terminationGracePeriodSeconds": 5});
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
         self.apply(&[
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}),
@@ -301,7 +302,8 @@ impl<'a> Stand<'a> {
         ])
     }
 
-    /// An annotation with no prefix is under `towline.dev/`, and `b/` and `n/` stand for the other two.
+    /// Returns an Ingress. An annotation with no prefix goes under `towline.dev/`, and `b/` and `n/` stand for
+    /// the prefixes of BunkerWeb and ingress-nginx.
     fn object(&self, name: &str, annotations: &[(&str, &str)], mut spec: Value) -> Value {
         let in_full = |(key, value): &(&str, &str)| {
             let key = match key.split_once('/') {
@@ -317,12 +319,12 @@ impl<'a> Stand<'a> {
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name, "annotations": annotations}, "spec": spec})
     }
 
-    /// All of the host `name`, to the Service `web`.
+    /// Returns an Ingress that routes every path of the host `name` to the Service `web`.
     fn site(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
         self.object(name, annotations, rules(&[&format!("{name} Prefix / web")]))
     }
 
-    /// Returns once each edge has these Ingresses, and the endpoints of `web`.
+    /// Applies the Ingresses, and waits until each edge has them and the endpoints of `web`.
     fn serve(&self, edges: &[&Edge], ingresses: &[Value]) -> Result<()> {
         let mark = format!("mark{}.{}", self.marks.replace(self.marks.get() + 1), self.space.name);
         self.apply(
@@ -334,10 +336,10 @@ impl<'a> Stand<'a> {
         )?;
         edges.iter().try_for_each(|edge| {
             eventually("the edge has caught up", || {
-                let got = edge.get(&format!("http://{mark}/"))?;
+                let response = edge.get(&format!("http://{mark}/"))?;
                 ensure!(
-                    got.status == 200 && got.seen()["headers"]["x-mark"] == mark,
-                    "{got:?}\n{}",
+                    response.status == 200 && response.seen()["headers"]["x-mark"] == mark,
+                    "{response:?}\n{}",
                     edge.process.log()
                 );
                 Ok(())
@@ -349,7 +351,7 @@ impl<'a> Stand<'a> {
         self.apply(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})])
     }
 
-    /// It returns the file of its CA too.
+    /// Stores a new certificate for `host` in the Secret `name`. Returns its files and the path of its CA.
     fn certificate(&self, name: &str, host: &str) -> Result<(ServerCertificate, String)> {
         let files = ServerCertificate::new(host)?;
         let [certificate, key] =
@@ -359,7 +361,7 @@ impl<'a> Stand<'a> {
         Ok((files, ca))
     }
 
-    /// All of an Ingress's Events as `TYPE REASON MESSAGE`, once they hold each of `expected`.
+    /// Waits until an Ingress's Events contain each of `expected`, and returns them as `TYPE REASON MESSAGE`.
     fn events(&self, ingress: &str, expected: &[&str]) -> Result<String> {
         let query = format!(
             "get events --field-selector involvedObject.kind=Ingress,involvedObject.name={ingress} -o"

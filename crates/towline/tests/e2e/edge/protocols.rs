@@ -11,7 +11,7 @@ use towline_testkit::{
     scratch, signal,
 };
 
-use super::{Edge, Stand, backend, rules};
+use super::{Edge, EdgeFixture, backend, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -43,8 +43,8 @@ impl Socket {
     }
 }
 
-/// Returns once the first piece of a stream has come, which the backend sends before it is released.
-fn begin_stream(edge: &Edge, url: &str, more: &[&str]) -> Result<towline_testkit::RunningCommand> {
+/// Starts a streamed response and waits for its first piece, which the backend sends before it is released.
+fn start_stream(edge: &Edge, url: &str, more: &[&str]) -> Result<towline_testkit::RunningCommand> {
     let mut stream =
         edge.curl(url, &[more, &["--no-buffer", "-H", "x-do: stream"]].concat()).start()?;
     while stream.line()? != "first\n" {}
@@ -52,8 +52,9 @@ fn begin_stream(edge: &Edge, url: &str, more: &[&str]) -> Result<towline_testkit
 }
 
 fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, dir) = (stand.edge(&[])?, scratch("body")?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let dir = scratch("body")?;
         let nginx = Nginx::start(
             SingleNodeCluster::NODE_IP,
             free_port()?,
@@ -61,27 +62,28 @@ fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
             "",
             "location / { return 200 '$ssl_server_name $server_protocol'; }",
         )?;
-        stand.service("safe", &[nginx.port])?;
-        stand.echoes("web", &["web"])?;
-        let secure = stand.object(
+        fixture.service("safe", &[nginx.port])?;
+        fixture.echoes("web", &["web"])?;
+        let secure = fixture.object(
             "secure",
             &[("n/backend-protocol", "HTTPS"), ("backend-host", "inner.test")],
             rules(&["secure Prefix / safe"]),
         );
-        let quick = stand.site("quick", &[("read-timeout", "3")]);
-        stand.serve(
+        let quick = fixture.site("quick", &[("read-timeout", "3")]);
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("plain", &[]),
-                stand.site("two", &[("backend-protocol", "h2c")]),
-                stand.site("packed", &[("compression", "true")]),
+                fixture.site("plain", &[]),
+                fixture.site("two", &[("backend-protocol", "h2c")]),
+                fixture.site("packed", &[("compression", "true")]),
                 secure,
                 quick,
             ],
         )?;
         assert_eq!(edge.get("http://secure/")?.body, "inner.test HTTP/1.1");
 
-        let (file, large) = (dir.path().join("large"), "0123456789".repeat(600_000));
+        let file = dir.path().join("large");
+        let large = "0123456789".repeat(600_000);
         std::fs::write(&file, &large)?;
         let file = format!("@{}", file.display());
         for (scheme, client, version) in [
@@ -91,14 +93,15 @@ fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
             ("https", "--http2", "HTTP/2"),
         ] {
             for (host, inner) in [("plain", "HTTP/1.1"), ("two", "HTTP/2.0")] {
-                let (url, how) = (format!("{scheme}://{host}/"), ["--insecure", client]);
-                let got = edge.ask(&url, &[&how[..], &["--data-binary", &file]].concat())?;
-                assert_says(&got.head[0], version);
+                let url = format!("{scheme}://{host}/");
+                let how = ["--insecure", client];
+                let response = edge.ask(&url, &[&how[..], &["--data-binary", &file]].concat())?;
+                assert_says(&response.head[0], version);
                 assert_eq!(
-                    [&got.seen()["version"], &got.seen()["bytes"]],
+                    [&response.seen()["version"], &response.seen()["bytes"]],
                     [&json!(inner), &json!(large.len())]
                 );
-                let stream = begin_stream(&edge, &url, &how)?;
+                let stream = start_stream(&edge, &url, &how)?;
                 edge.ask(&url, &["--insecure", "-H", "x-do: release"])?;
                 assert_eq!(stream.finish()?.ok()?, "last\n");
             }
@@ -134,26 +137,26 @@ fn every_protocol_passes_as_it_comes(world: &World) -> Result<()> {
         // An upgrade to h2c would carry requests past every rule.
         assert_eq!(edge.ask("http://plain/", &["--http2"])?.seen()["headers"].get("upgrade"), None);
 
-        let stream = begin_stream(&edge, "http://packed/", &["--compressed"])?;
+        let stream = start_stream(&edge, "http://packed/", &["--compressed"])?;
         edge.ask("http://packed/", &["-H", "x-do: release"])?;
         assert_eq!(stream.finish()?.ok()?, "last\n");
 
-        // The time for a backend's silence ends a request and cuts a stream, and leaves a WebSocket alone.
+        // The read timeout ends a request and cuts a stream, but does not apply to a WebSocket.
         let mut socket = Socket::open(&edge, "quick")?;
         socket.echoes("before")?;
         assert_eq!(edge.ask("http://quick/", &["-H", "x-do: nothing"])?.status, 504);
-        assert!(begin_stream(&edge, "http://quick/", &[])?.finish()?.ok().is_err());
+        assert!(start_stream(&edge, "http://quick/", &[])?.finish()?.ok().is_err());
         socket.echoes(&large)
     })
 }
 
 fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, dir, port) = (stand.edge(&[])?, scratch("etcd")?, free_port()?);
-        let (url, peer) = (
-            format!("http://{}:{port}", SingleNodeCluster::NODE_IP),
-            format!("http://127.0.0.1:{}", free_port()?),
-        );
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let dir = scratch("etcd")?;
+        let port = free_port()?;
+        let url = format!("http://{}:{port}", SingleNodeCluster::NODE_IP);
+        let peer = format!("http://127.0.0.1:{}", free_port()?);
         let mut etcd = command("etcd");
         etcd.args([
             "--listen-client-urls",
@@ -166,8 +169,8 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
         .current_dir(&dir);
         let mut etcd = Process::start(&mut etcd, &dir.path().join("log"))?;
         listening(&mut etcd, SingleNodeCluster::NODE_IP, port)?;
-        stand.service("etcd", &[port])?;
-        stand.apply(&[stand.object(
+        fixture.service("etcd", &[port])?;
+        fixture.apply(&[fixture.object(
             "etcd",
             &[("n/backend-protocol", "GRPC")],
             json!({"defaultBackend": backend("etcd")}),
@@ -177,10 +180,10 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
             "--insecure-transport=false --insecure-skip-tls-verify --endpoints https://127.0.0.1:{}",
             edge.https
         );
-        for way in [format!("--endpoints 127.0.0.1:{}", edge.http), secure] {
+        for client_flags in [format!("--endpoints 127.0.0.1:{}", edge.http), secure] {
             let etcdctl = |arguments: &str| {
                 let mut etcdctl = command("etcdctl");
-                etcdctl.args(way.split(' ')).args(arguments.split(' '));
+                etcdctl.args(client_flags.split(' ')).args(arguments.split(' '));
                 etcdctl
             };
             let put: Value = serde_json::from_str(&eventually("a call passes", || {
@@ -197,7 +200,7 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
                 [watch.line()?, watch.line()?, watch.line()?],
                 ["PUT\n", "key\n", "second\n"]
             );
-            // It is told in a trailer.
+            // gRPC reports this error in a trailer.
             assert_says(&etcdctl("get key --rev 9999").run()?.stderr, "is a future revision");
         }
         Ok(())
@@ -205,15 +208,15 @@ fn grpc_calls_and_streams_reach_a_real_etcd(world: &World) -> Result<()> {
 }
 
 fn only_what_is_safe_is_sent_again(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&["--threads", "1"])?;
-        let live = stand.echoes("web", &["web"])?[0];
-        stand.service("half", &[free_port()?, live, free_port()?])?;
-        stand.echoes("fresh", &["fresh"])?;
-        stand.service("dead", &[free_port()?])?;
-        stand.serve(
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&["--threads", "1"])?;
+        let live = fixture.echoes("web", &["web"])?[0];
+        fixture.service("half", &[free_port()?, live, free_port()?])?;
+        fixture.echoes("fresh", &["fresh"])?;
+        fixture.service("dead", &[free_port()?])?;
+        fixture.serve(
             &[&edge],
-            &[stand.object(
+            &[fixture.object(
                 "all",
                 &[],
                 rules(&[
@@ -228,10 +231,8 @@ fn only_what_is_safe_is_sent_again(world: &World) -> Result<()> {
         for _ in 0..6 {
             assert_eq!(edge.ask("http://half/", &["-d", "never left"])?.seen()["bytes"], 10);
         }
-        let (port, dropped) = (
-            || edge.get("http://web/").unwrap().seen()["port"].clone(),
-            || edge.get("http://web/").unwrap().seen()["dropped"].as_u64(),
-        );
+        let port = || edge.get("http://web/").unwrap().seen()["port"].clone();
+        let dropped = || edge.get("http://web/").unwrap().seen()["dropped"].as_u64();
         assert_eq!(port(), port(), "the connection is used again");
         for (count, more) in [(1, &["-X", "POST"][..]), (2, &["-X", "PUT", "-d", "body"])] {
             assert_eq!(
@@ -252,14 +253,18 @@ fn only_what_is_safe_is_sent_again(world: &World) -> Result<()> {
 }
 
 fn a_stop_lets_open_requests_end_and_logs_them(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (dir, backend) = (scratch("log")?, stand.echoes("web", &["web"])?[0]);
+    EdgeFixture::shared(world, |fixture| {
+        let dir = scratch("log")?;
+        let backend = fixture.echoes("web", &["web"])?[0];
         let log = dir.path().join("access");
         let mut edge =
-            stand.edge(&["--access-log", &log.to_string_lossy(), "--drain-timeout", "100s"])?;
-        stand.serve(
+            fixture.edge(&["--access-log", &log.to_string_lossy(), "--drain-timeout", "100s"])?;
+        fixture.serve(
             &[&edge],
-            &[stand.site("shop", &[]), stand.site("quiet", &[("n/enable-access-log", "false")])],
+            &[
+                fixture.site("shop", &[]),
+                fixture.site("quiet", &[("n/enable-access-log", "false")]),
+            ],
         )?;
         edge.get("http://quiet/")?;
         let id = edge
@@ -275,12 +280,13 @@ fn a_stop_lets_open_requests_end_and_logs_them(world: &World) -> Result<()> {
             &metrics,
             &format!(
                 "towline_edge_requests_total{{namespace=\"{}\",ingress=\"shop\",code=\"2xx\"}} 1\n",
-                stand.class
+                fixture.class
             ),
         );
         assert_says(&metrics, "towline_edge_ingresses 3\n");
 
-        let (stream, mut idle) = (begin_stream(&edge, "http://shop/open", &[])?, edge.connect()?);
+        let stream = start_stream(&edge, "http://shop/open", &[])?;
+        let mut idle = edge.connect()?;
         idle.write_all(b"GET /idle HTTP/1.1\r\nHost: shop\r\n\r\n")?;
         idle.read_exact(&mut [0])?;
         signal(edge.process.id(), Signal::TERM)?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use towline_testkit::Run;
 
-use super::{Stand, rules};
+use super::{EdgeFixture, rules};
 use crate::World;
 
 suite! {
@@ -19,10 +19,11 @@ suite! {
 }
 
 fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let with_tls = |name: &str, annotations| {
-            let mut ingress = stand.site(name, annotations);
+            let mut ingress = fixture.site(name, annotations);
             ingress["spec"]["tls"] = json!([{"hosts": [name]}]);
             ingress
         };
@@ -39,20 +40,20 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
             ("request-header.x-team", "shop"),
             ("response-header.x-two", "a\r\nSet-Cookie: b"),
         ];
-        stand.serve(
+        fixture.serve(
             &[&edge],
             &[
                 with_tls("auto", &[]),
                 with_tls("both", &[("n/ssl-redirect", "false")]),
-                stand.site("forced", &[("b/REDIRECT_HTTP_TO_HTTPS", "yes")]),
-                stand.site("only", &[("b/LISTEN_HTTP", "no")]),
-                stand.site("moved", &[("n/temporal-redirect", "https://new.test$request_uri")]),
-                stand.site(
+                fixture.site("forced", &[("b/REDIRECT_HTTP_TO_HTTPS", "yes")]),
+                fixture.site("only", &[("b/LISTEN_HTTP", "no")]),
+                fixture.site("moved", &[("n/temporal-redirect", "https://new.test$request_uri")]),
+                fixture.site(
                     "kept",
                     &[("b/REDIRECT_TO", "https://new.test/"), ("b/REDIRECT_TO_REQUEST_URI", "yes")],
                 ),
-                stand.site("root", &[("n/app-root", "/start"), ("n/server-alias", "alias")]),
-                stand.object(
+                fixture.site("root", &[("n/app-root", "/start"), ("n/server-alias", "alias")]),
+                fixture.object(
                     "rewrite",
                     &rewrite,
                     rules(&[
@@ -60,7 +61,7 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
                         "rewrite ImplementationSpecific /(?=x) web",
                     ]),
                 ),
-                stand.site("headers", &headers),
+                fixture.site("headers", &headers),
             ],
         )?;
         for (url, status, location) in [
@@ -75,8 +76,8 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
             ("alias/start", 200, None),
             ("rewrite/apix", 404, None),
         ] {
-            let got = edge.get(&format!("http://{url}"))?;
-            assert_eq!((got.status, got.header("location")), (status, location), "{url}");
+            let response = edge.get(&format!("http://{url}"))?;
+            assert_eq!((response.status, response.header("location")), (status, location), "{url}");
         }
         let direct = edge.ask("http://auto/", &["-H", &format!("Host: auto:{}", edge.http)])?;
         assert_eq!(direct.header("location"), Some(&*format!("https://auto:{}/", edge.https)));
@@ -87,10 +88,10 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
             [&seen["target"], &seen["headers"]["host"], &seen["headers"]["x-forwarded-prefix"]],
             ["/v1/a%20b/c%3Fd%0D?e=f", "inner", "/api"]
         );
-        stand
+        fixture
             .events("rewrite", &["Warning InvalidPath the path /(?=x) of rewrite is not served"])?;
 
-        let got = edge.ask(
+        let response = edge.ask(
             "https://headers/",
             &["--insecure", "-H", "x-say-x-powered-by: php", "-H", "x-team: other"],
         )?;
@@ -103,19 +104,23 @@ fn redirects_rewrites_and_headers(world: &World) -> Result<()> {
             "set-cookie",
         ];
         assert_eq!(
-            names.map(|name| got.header(name)),
+            names.map(|name| response.header(name)),
             [Some("max-age=9"), Some("DENY"), Some("a: b"), None, None, None]
         );
-        assert_eq!(got.seen()["headers"]["x-team"], "shop");
-        let got = edge.ask("http://headers/", &["-H", "x-say-x-frame-options: SAMEORIGIN"])?;
-        assert_eq!([got.header(names[0]), got.header(names[1])], [None, Some("SAMEORIGIN")]);
-        stand.events("headers", &["Warning InvalidSetting towline.dev/response-header.x-two: a header's value is one line"]).map(drop)
+        assert_eq!(response.seen()["headers"]["x-team"], "shop");
+        let response = edge.ask("http://headers/", &["-H", "x-say-x-frame-options: SAMEORIGIN"])?;
+        assert_eq!(
+            [response.header(names[0]), response.header(names[1])],
+            [None, Some("SAMEORIGIN")]
+        );
+        fixture.events("headers", &["Warning InvalidSetting towline.dev/response-header.x-two: a header's value is one line"]).map(drop)
     })
 }
 
 fn cors_sizes_and_compression(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let cors = [
             ("cors", "true"),
             ("cors-origins", "https://app.test, https://*.app.test"),
@@ -123,12 +128,12 @@ fn cors_sizes_and_compression(world: &World) -> Result<()> {
             ("b/AUTH_BASIC_PASSWORD", "b"),
         ];
         let packed = [("b/USE_GZIP", "yes"), ("b/GZIP_MIN_LENGTH", "600")];
-        stand.serve(
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("cors", &cors),
-                stand.site("small", &[("n/proxy-body-size", "1k")]),
-                stand.site("packed", &packed),
+                fixture.site("cors", &cors),
+                fixture.site("small", &[("n/proxy-body-size", "1k")]),
+                fixture.site("packed", &packed),
             ],
         )?;
 
@@ -157,28 +162,28 @@ fn cors_sizes_and_compression(world: &World) -> Result<()> {
                 (before.status, before.header("access-control-allow-headers")),
                 (204, is_allowed.then_some("x-a"))
             );
-            let got = edge.ask(
+            let response = edge.ask(
                 "http://cors/",
                 &["-u", "a:b", "-H", &from, "-H", "x-say-access-control-allow-origin: *"],
             )?;
-            assert_eq!((got.status, got.header("vary")), (200, Some("Origin")));
+            assert_eq!((response.status, response.header("vary")), (200, Some("Origin")));
             assert_eq!(
-                [&before, &got].map(|got| got.header("access-control-allow-origin")),
+                [&before, &response].map(|response| response.header("access-control-allow-origin")),
                 [is_allowed.then_some(origin); 2]
             );
         }
         for how in [&[][..], &["-H", "Transfer-Encoding: chunked"], &["--http2-prior-knowledge"]] {
             let status = |bytes| {
                 edge.ask("http://small/", &[how, &["-d", &"a".repeat(bytes)]].concat())
-                    .map(|got| got.status)
+                    .map(|response| response.status)
             };
             assert_eq!((status(1024)?, status(1025)?), (200, 413), "{how:?}");
         }
 
         let long = format!("http://packed/{}", "a".repeat(600));
-        let got = edge.ask(&long, &["--compressed", "-H", "x-say-etag: \"1\""])?;
+        let response = edge.ask(&long, &["--compressed", "-H", "x-say-etag: \"1\""])?;
         assert_eq!(
-            (got.header("content-encoding"), got.header("etag"), &*got.by()),
+            (response.header("content-encoding"), response.header("etag"), &*response.by()),
             (Some("gzip"), Some("W/\"1\""), "web")
         );
         for (url, more) in [
@@ -194,10 +199,11 @@ fn cors_sizes_and_compression(world: &World) -> Result<()> {
 }
 
 fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, other) = (stand.edge(&[])?, stand.edge(&[])?);
-        stand.echoes("new", &["new"])?;
-        stand.echoes("web", &["a", "b", "c"])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let other = fixture.edge(&[])?;
+        fixture.echoes("new", &["new"])?;
+        fixture.echoes("web", &["a", "b", "c"])?;
         let canary = |weight| {
             let annotations = [
                 ("n/canary", "true"),
@@ -205,9 +211,9 @@ fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
                 ("n/canary-by-header", "x-new"),
                 ("n/canary-by-cookie", "new"),
             ];
-            stand.object("canary", &annotations, rules(&["shop Prefix / new"]))
+            fixture.object("canary", &annotations, rules(&["shop Prefix / new"]))
         };
-        let shop = stand.site(
+        let shop = fixture.site(
             "shop",
             &[
                 ("n/affinity", "cookie"),
@@ -215,9 +221,9 @@ fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
                 ("n/session-cookie-max-age", "60"),
             ],
         );
-        stand.serve(&[&edge, &other], &[shop, canary("50")])?;
+        fixture.serve(&[&edge, &other], &[shop, canary("50")])?;
         let mut reached = BTreeSet::new();
-        // That 100 tries at one in two all go one way is too rare to matter.
+        // With a weight of 50%, the chance that 100 requests all go the same way is negligible.
         for _ in 0..100 {
             let first = edge.get("http://shop/")?;
             let (cookie, flags) = first.header("set-cookie").unwrap().split_once("; ").unwrap();
@@ -236,7 +242,7 @@ fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
         assert!(edge.ask("http://shop/", &["-b", "route=0123"])?.header("set-cookie").is_some());
 
         for (weight, by_itself) in [("0", false), ("100", true)] {
-            stand.serve(&[&edge], &[canary(weight)])?;
+            fixture.serve(&[&edge], &[canary(weight)])?;
             let asks: [&[&str]; 4] = [
                 &[],
                 &["-H", "x-new: always"],
@@ -253,15 +259,16 @@ fn sticky_cookies_and_canaries(world: &World) -> Result<()> {
 }
 
 fn defaults_come_from_one_namespace_and_no_other_takes_a_path(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (team, late) = (stand.beside()?, stand.beside()?);
-        let flags = ["--settings-namespace", &stand.class];
-        let edge = stand.edge(&flags)?;
+    EdgeFixture::shared(world, |fixture| {
+        let team = fixture.in_new_namespace()?;
+        let late = fixture.in_new_namespace()?;
+        let flags = ["--settings-namespace", &fixture.class];
+        let edge = fixture.edge(&flags)?;
         team.echoes("web", &["team"])?;
         late.echoes("web", &["late"])?;
-        // It is the older one, and is edited to name the other's host.
+        // This Ingress is the older of the two, and is later edited to name the other's host.
         late.serve(&[&edge], &[late.site("blog", &[("b/X_FRAME_OPTIONS", "DENY")])])?;
-        stand.apply(&[stand.site(
+        fixture.apply(&[fixture.site(
             "settings",
             &[("b/REFERRER_POLICY", "origin"), ("b/shop_X_FRAME_OPTIONS", "SAMEORIGIN")],
         )])?;
@@ -274,9 +281,9 @@ fn defaults_come_from_one_namespace_and_no_other_takes_a_path(world: &World) -> 
             ("own", "no-referrer", None),
             ("blog", "origin", Some("DENY")),
         ] {
-            let got = edge.get(&format!("http://{host}/"))?;
+            let response = edge.get(&format!("http://{host}/"))?;
             assert_eq!(
-                (got.header("referrer-policy"), got.header("x-frame-options")),
+                (response.header("referrer-policy"), response.header("x-frame-options")),
                 (Some(referrer), frames),
                 "{host}"
             );
@@ -290,14 +297,14 @@ fn defaults_come_from_one_namespace_and_no_other_takes_a_path(world: &World) -> 
             "blog",
             &["Warning PathTaken / of shop is not served", "/login of shop is not served"],
         )?;
-        stand
+        fixture
             .space
             .kubectl(&format!(
                 "wait --timeout 100s --for create secret/towline-edge-{}",
-                stand.class
+                fixture.class
             ))
             .ok()?;
-        for edge in [&edge, &stand.edge(&flags)?] {
+        for edge in [&edge, &fixture.edge(&flags)?] {
             assert_eq!(
                 [edge.get("http://shop/")?.by(), edge.get("http://shop/login")?.by()],
                 ["team", "team"]

@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::{Run, eventually};
 
-use super::{Edge, Stand, backend, rules};
+use super::{Edge, EdgeFixture, backend, rules};
 use crate::{World, assert_says};
 
 suite! {
     Root: [paths_hosts_tls_and_default_backends, a_site_as_users_write_it_is_served_and_warned_of, classes_decide_what_is_served_and_shown],
 }
 
-fn paths(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
+fn paths(fixture: &EdgeFixture<'_>, edge: &Edge) -> Result<()> {
     let mut spec = rules(&[
         "exact Exact /shop one",
         "exact Exact /cart/ two",
@@ -33,7 +33,7 @@ fn paths(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
     spec["rules"][11]["http"]["paths"][0]["backend"]["service"]["port"] = json!({"name": "http"});
     spec["rules"][13]["http"]["paths"][0]["backend"] =
         json!({"resource": {"apiGroup": "example.com", "kind": "Bucket", "name": "a"}});
-    stand.serve(&[edge], &[stand.object("paths", &[], spec)])?;
+    fixture.serve(&[edge], &[fixture.object("paths", &[], spec)])?;
     edge.until("http://exact/shop", &[], "one")?;
     edge.until("http://exact/cart/", &[], "two")?;
     for (url, by) in [
@@ -70,7 +70,7 @@ fn paths(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
         assert_eq!(edge.get(&format!("http://{url}"))?.by(), by, "{url}");
     }
     assert_eq!(edge.ask("http://x/", &["-H", "Host: a.example:8080"])?.by(), "one");
-    stand
+    fixture
         .events(
             "paths",
             &[
@@ -81,16 +81,16 @@ fn paths(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
         .map(drop)
 }
 
-fn tls(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
-    let ((_exact, exact), (_wild, wild)) =
-        (stand.certificate("exact", "safe.test")?, stand.certificate("wild", "*.safe.test")?);
+fn tls(fixture: &EdgeFixture<'_>, edge: &Edge) -> Result<()> {
+    let (_exact, exact) = fixture.certificate("exact", "safe.test")?;
+    let (_wild, wild) = fixture.certificate("wild", "*.safe.test")?;
     let mut spec = rules(&[
         "safe.test Prefix / one",
         "*.safe.test Prefix / two",
         "www.safe.test Prefix / web",
     ]);
     spec["tls"] = json!([{"hosts": ["safe.test"], "secretName": "exact"}, {"hosts": ["*.safe.test"], "secretName": "wild"}]);
-    stand.serve(&[edge], &[stand.object("tls", &[], spec)])?;
+    fixture.serve(&[edge], &[fixture.object("tls", &[], spec)])?;
     for (host, ca, by) in [
         ("safe.test", &exact, "one"),
         ("a.safe.test", &wild, "two"),
@@ -112,17 +112,17 @@ fn tls(stand: &Stand<'_>, edge: &Edge) -> Result<()> {
 }
 
 fn paths_hosts_tls_and_default_backends(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         [("one", 1), ("two", 1), ("web", 3)]
             .into_iter()
-            .try_for_each(|(name, replicas)| stand.pods(name, replicas))?;
-        let edge = stand.edge(&[])?;
-        paths(stand, &edge)?;
-        tls(stand, &edge)?;
+            .try_for_each(|(name, replicas)| fixture.pods(name, replicas))?;
+        let edge = fixture.edge(&[])?;
+        paths(fixture, &edge)?;
+        tls(fixture, &edge)?;
 
-        stand.serve(
+        fixture.serve(
             &[&edge],
-            &[stand.object("rest", &[], json!({"defaultBackend": backend("web")}))],
+            &[fixture.object("rest", &[], json!({"defaultBackend": backend("web")}))],
         )?;
         for (method, url) in [
             ("GET", "any/"),
@@ -131,11 +131,9 @@ fn paths_hosts_tls_and_default_backends(world: &World) -> Result<()> {
             ("DELETE", "127.0.0.1/a?b=c"),
             ("PATCH", "a.b.example/"),
         ] {
-            let (got, (host, target)) = (
-                edge.ask(&format!("http://{url}"), &["-X", method, "-A", "tester"])?,
-                url.split_at(url.find('/').unwrap()),
-            );
-            let seen = got.seen();
+            let response = edge.ask(&format!("http://{url}"), &["-X", method, "-A", "tester"])?;
+            let (host, target) = url.split_at(url.find('/').unwrap());
+            let seen = response.seen();
             assert_eq!(
                 [&seen["name"], &seen["method"], &seen["target"], &seen["version"]],
                 ["web", method, target, "HTTP/1.1"]
@@ -147,8 +145,8 @@ fn paths_hosts_tls_and_default_backends(world: &World) -> Result<()> {
             assert!(
                 ["content-length", "content-type", "date"]
                     .iter()
-                    .all(|name| got.header(name).is_some()),
-                "{got:?}"
+                    .all(|name| response.header(name).is_some()),
+                "{response:?}"
             );
         }
         eventually("three pods take turns", || {
@@ -159,56 +157,56 @@ fn paths_hosts_tls_and_default_backends(world: &World) -> Result<()> {
             ensure!(Vec::from_iter(counts.values()) == [&4; 3], "{counts:?}");
             Ok(())
         })?;
-        stand.until_address("rest", "127.0.0.1")?;
-        stand.space.kubectl("delete ingress rest").ok()?;
+        fixture.until_address("rest", "127.0.0.1")?;
+        fixture.space.kubectl("delete ingress rest").ok()?;
         edge.until("http://any/", &[], "404")?;
-        stand.space.kubectl("scale deployment --all --replicas 0").ok()?;
+        fixture.space.kubectl("scale deployment --all --replicas 0").ok()?;
         edge.until("http://named/", &[], "503").map(drop)
     })
 }
 
 fn a_site_as_users_write_it_is_served_and_warned_of(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let edge = stand.edge(&["--default-class"])?;
-        stand.space.apply(include_str!("../cases/site.yaml"))?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&["--default-class"])?;
+        fixture.space.apply(include_str!("../cases/site.yaml"))?;
         assert_eq!(edge.until("http://shop.test/", &[], "200")?.body, "shop\n");
         let right = ["USE_BAD_BEHAVIOR", "SEND_ANONYMOUS_REPORT", "EMAIL_LETS_ENCRYPT"]
             .map(|name| format!("(did you mean bunkerweb.io/{name}?)"));
-        let events = stand.events("shop", &right.each_ref().map(String::as_str))?;
+        let events = fixture.events("shop", &right.each_ref().map(String::as_str))?;
         assert_eq!(
             Vec::from_iter(events.lines().map(|line| line.starts_with("Warning UnknownSetting"))),
             [true; 3],
             "{events}"
         );
-        stand.space.kubectl("delete ingress,deployment --all").ok().map(drop)
+        fixture.space.kubectl("delete ingress,deployment --all").ok().map(drop)
     })
 }
 
 fn classes_decide_what_is_served_and_shown(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        stand.echoes("web", &["web"])?;
-        stand.space.kubectl("create service loadbalancer front --tcp 80").ok()?;
+    EdgeFixture::shared(world, |fixture| {
+        fixture.echoes("web", &["web"])?;
+        fixture.space.kubectl("create service loadbalancer front --tcp 80").ok()?;
         let give = |address: &str| {
             let status = format!(r#"{{"status":{{"loadBalancer":{{"ingress":[{address}]}}}}}}"#);
-            stand
+            fixture
                 .space
                 .kubectl("patch service front --subresource status --type merge -p")
                 .arg(status)
                 .ok()
         };
         give(r#"{"hostname":"lb.example"}"#)?;
-        let edge = stand.edge(&["--publish-service", &format!("{}/front", stand.class)])?;
+        let edge = fixture.edge(&["--publish-service", &format!("{}/front", fixture.class)])?;
         let of_class = |name: &str, class, annotations: &[(&str, &str)]| {
-            let mut ingress = stand.site(name, annotations);
+            let mut ingress = fixture.site(name, annotations);
             ingress["spec"]["ingressClassName"] = class;
             ingress
         };
         let legacy =
-            of_class("legacy", json!(null), &[("kubernetes.io/ingress.class", &stand.class)]);
-        stand.serve(
+            of_class("legacy", json!(null), &[("kubernetes.io/ingress.class", &fixture.class)]);
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("own", &[]),
+                fixture.site("own", &[]),
                 of_class("other", json!("other"), &[]),
                 of_class("none", json!(null), &[]),
                 legacy,
@@ -219,19 +217,19 @@ fn classes_decide_what_is_served_and_shown(world: &World) -> Result<()> {
                 .map(|host| edge.get(&format!("http://{host}/")).unwrap().by())
         };
         assert_eq!(answers(), ["web", "web", "404", "404"]);
-        stand.until_address("own", "lb.example")?;
+        fixture.until_address("own", "lb.example")?;
         give(r#"{"ip":"192.0.2.9"}"#)?;
-        stand.until_address("own", "192.0.2.9")?;
-        stand.until_address("other", "")?;
-        stand.apply(&[of_class("own", json!("other"), &[])])?;
+        fixture.until_address("own", "192.0.2.9")?;
+        fixture.until_address("other", "")?;
+        fixture.apply(&[of_class("own", json!("other"), &[])])?;
         edge.until("http://own/", &[], "404")?;
-        stand.until_address("own", "")?;
+        fixture.until_address("own", "")?;
 
-        // Marking it as the default would give this class to every other test's new Ingresses, so that is left to a unit test.
-        let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": stand.class}, "spec": {"controller": "example.com/other"}});
-        stand.apply(&[class])?;
+        // A default IngressClass would apply to every other test's new Ingresses, so a unit test covers that.
+        let class = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": fixture.class}, "spec": {"controller": "example.com/other"}});
+        fixture.apply(&[class])?;
         edge.until("http://legacy/", &[], "404")?;
         assert_says(&edge.process.log(), "belongs to the controller example.com/other");
-        stand.space.kubectl("delete ingress --all").ok().map(drop)
+        fixture.space.kubectl("delete ingress --all").ok().map(drop)
     })
 }

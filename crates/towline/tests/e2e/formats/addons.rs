@@ -20,15 +20,17 @@ suite! {
 const FLEET_ADDONS: [&str; 2] = ["banner", "catalog"];
 
 /// Lists the objects of an addon's namespace, each with its UID and version. The ConfigMap `canary` is left out.
-fn versions(via: &KubeEnv, namespace: &str) -> Result<String> {
+fn versions(kube_env: &KubeEnv, namespace: &str) -> Result<String> {
     let kinds =
         "configmaps,secrets,services,deployments,jobs --field-selector metadata.name!=canary";
     let columns = "custom-columns=:.kind,:.metadata.name,:.metadata.uid,:.metadata.resourceVersion";
-    via.kubectl(&format!("get -n {namespace} {kinds} -o {columns}")).ok()
+    kube_env.kubectl(&format!("get -n {namespace} {kinds} -o {columns}")).ok()
 }
 
-fn word(via: &KubeEnv, namespace: &str) -> Result<String> {
-    via.kubectl(&format!("get -n {namespace} configmap settings -o jsonpath={{.data.word}}")).ok()
+fn word(kube_env: &KubeEnv, namespace: &str) -> Result<String> {
+    kube_env
+        .kubectl(&format!("get -n {namespace} configmap settings -o jsonpath={{.data.word}}"))
+        .ok()
 }
 
 fn an_addon_is_applied_again_pruned_and_rolled_back(_: &World) -> Result<()> {
@@ -87,7 +89,7 @@ fn check_kept(plane: &WokenPlane, hub: &Hub, sample: &Sample) -> Result<()> {
     let all_versions = || anyhow::Ok(versions(direct, "banner")? + &versions(direct, "catalog")?);
     let before = all_versions()?;
     let _agent = sample.start_agent(hub, &direct.kubeconfig())?;
-    // The stored reports say "ready" already. Only a mended object shows that the agent has made a pass.
+    // The stored reports say "ready" already. Only a restored object shows that the agent has reconciled.
     for name in FLEET_ADDONS {
         direct.kubectl(&format!("delete -n {name} configmap canary")).ok()?;
     }

@@ -90,8 +90,8 @@ fn a_backup_restores_whole(_: &World) -> Result<()> {
     for_each_release(|sample| check_hub(&hub_from_backup(sample)?, sample, "backup.json"))
 }
 
-/// A join token lasts 30 days at most, and a hub later deletes it. So the store is asked as of a
-/// given time, and returns when the token expires.
+/// Checks the sample's join token against the store, and returns when it expires. A join token lasts 30
+/// days at most and a hub later deletes it, so the store is queried as of fixed times.
 fn check_stored_join_token(sample: &Sample) -> Result<Timestamp> {
     let dir = sample.unpack_hub()?;
     let token: JoinToken = sample.credential("/join")?.parse()?;

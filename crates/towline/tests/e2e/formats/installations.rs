@@ -1,4 +1,4 @@
-//! What the parts in a cluster store there: their options, the edge's Secret and the balancer's ledger.
+//! What installed components store in a cluster: their options, the edge's Secret and the balancer's ledger.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ suite! {
     ],
 }
 
-/// Each part, and values from its options that its objects must still hold.
+/// Each component, with values from its options that its objects must still hold.
 const PARTS: [(&str, &[&str]); 4] = [
     ("hub", &["hub.example.com", "public", "gold", "7Gi", "fast", "dev.internal"]),
     ("agent", &["https://hub.example.com", "deployers", "viewers"]),
@@ -30,7 +30,7 @@ const PARTS: [(&str, &[&str]); 4] = [
 ];
 const POD_VALUES: [&str; 4] = ["towline:sample", "pull", "ssd", "debug"];
 
-/// The rules are left out, since gzip may pack the same files otherwise.
+/// Returns the stored options without the rules, since gzip may compress the same files differently.
 fn options_in(config_map: &Value) -> Result<Value> {
     let text = config_map["data"]["options.json"].as_str().context("it holds no options")?;
     let mut options: serde_json::Map<_, _> = text.parse()?;

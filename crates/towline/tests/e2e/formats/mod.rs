@@ -1,5 +1,5 @@
-//! What earlier releases have stored opens whole. Each folder here holds the samples that one release's
-//! binary wrote under `cargo xtask samples`, and every test runs over all of them.
+//! Data that earlier releases stored must open without loss. Each folder here holds the samples that one
+//! release's binary wrote under `cargo xtask samples`, and every test runs over all of them.
 
 pub(crate) mod addons;
 pub(crate) mod hubs;
@@ -69,7 +69,7 @@ impl WokenPlane {
         Ok(Self { direct: sample.plane_client(&hub)?, hub })
     }
 
-    /// Today's binary, with the plane's kubeconfig. `arguments` are split at spaces.
+    /// Returns a command for the binary under test, with the plane's kubeconfig. `arguments` are split at spaces.
     fn towline(&self, arguments: &str) -> Command {
         let mut towline = self.direct.command(binary());
         towline.args(arguments.split_whitespace());

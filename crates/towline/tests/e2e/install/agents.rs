@@ -19,62 +19,65 @@ suite! {
 }
 
 /// A hub of a test's own, behind a load balancer with a private CA.
-struct Beyond<'a> {
-    site: &'a PrivateCluster,
+struct RemoteHub<'a> {
+    private_cluster: &'a PrivateCluster,
     hub: Hub,
     balancer: Nginx,
 }
 
-impl<'a> Beyond<'a> {
+impl<'a> RemoteHub<'a> {
     fn start(world: &'a World) -> Result<Self> {
-        let site = world.site()?;
-        site.outside.enter(|| {
-            let (hub_port, port) = (free_port()?, free_port()?);
+        let private_cluster = world.site()?;
+        private_cluster.outside.enter(|| {
+            let hub_port = free_port()?;
+            let port = free_port()?;
             let balancer = Nginx::in_front_of(PrivateCluster::OUTSIDE_IP, port, hub_port)?;
-            let (url, ca) =
-                (format!("https://{}:{port}", PrivateCluster::OUTSIDE_IP), balancer.tls.ca());
+            let url = format!("https://{}:{port}", PrivateCluster::OUTSIDE_IP);
+            let ca = balancer.tls.ca();
             let hub = Hub::start_on(
                 binary(),
                 hub_port,
                 &["--url", &url, "--outer-ca", &ca.to_string_lossy()],
             )?;
-            Ok(Self { site, hub, balancer })
+            Ok(Self { private_cluster, hub, balancer })
         })
     }
 
-    /// One who has the hub's config.
+    /// Returns an operator who has the hub's admin config.
     fn operator(&self, namespace: &'a str) -> Result<Operator<'a>> {
-        let operator = Operator::new(&self.site.single_node, Some(namespace))?;
+        let operator = Operator::new(&self.private_cluster.single_node, Some(namespace))?;
         let folder = operator.home.home().join(".config/towline");
         std::fs::create_dir_all(&folder)?;
         std::fs::copy(self.hub.file("admin.yaml"), folder.join("config.yaml"))?;
         Ok(operator)
     }
 
-    /// Its cluster has the namespace's name.
+    /// Installs an agent in `namespace`, for a cluster of the same name.
     fn install(&self, namespace: &'a str) -> Result<Operator<'a>> {
         let operator = self.operator(namespace)?;
         operator.towline(&format!("install agent {IMAGE} --name {namespace}")).ok()?;
         Ok(operator)
     }
 
-    fn via(&self, cluster: &str) -> Result<KubeEnv> {
-        let mut via = self.site.outside.enter(|| self.hub.kube_env(cluster))?;
-        via.move_into(&self.site.outside);
-        Ok(via)
+    fn kube_env(&self, cluster: &str) -> Result<KubeEnv> {
+        let mut kube_env = self.private_cluster.outside.enter(|| self.hub.kube_env(cluster))?;
+        kube_env.move_into(&self.private_cluster.outside);
+        Ok(kube_env)
     }
 }
 
 fn upgrading_an_agents_pod_under_a_watch_loses_no_event(world: &World) -> Result<()> {
-    let beyond = Beyond::start(world)?;
-    let (operator, via) = (beyond.install("watched")?, beyond.via("watched")?);
+    let remote = RemoteHub::start(world)?;
+    let operator = remote.install("watched")?;
+    let kube_env = remote.kube_env("watched")?;
     let space = Space::new(&operator.home)?;
     let make = |number: usize| space.kubectl(&format!("create configmap event{number}")).ok();
-    let mut watch = via.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).start()?;
+    let mut watch =
+        kube_env.kubectl(&format!("get configmaps -n {} -w -o name", space.name)).start()?;
     assert_eq!(watch.line()?, "configmap/kube-root-ca.crt\n");
 
     let mut made = 0;
-    // Through its own tunnel, and then with the cluster's own kubeconfig.
+    // Upgrade first through the agent's own tunnel, and then with the cluster's own kubeconfig.
     for (mut upgrade, image) in [
         (operator.cli("upgrade --tag next"), "towline:next"),
         (operator.towline(&format!("install agent {IMAGE}")), "towline:local"),
@@ -97,46 +100,47 @@ fn upgrading_an_agents_pod_under_a_watch_loses_no_event(world: &World) -> Result
     }
     let rest = watch.interrupt()?;
     assert_eq!((rest.code, rest.stdout.as_str(), rest.stderr.as_str()), (None, "", ""));
-    let resumed = beyond
-        .site
+    let resumed = remote
+        .private_cluster
         .outside
-        .enter(|| beyond.hub.metric(r#"stream_resumes_total{result="resumed"}"#))?;
+        .enter(|| remote.hub.metric(r#"stream_resumes_total{result="resumed"}"#))?;
     assert!(resumed >= 2, "the watch was moved {resumed} times");
     Ok(())
 }
 
 fn a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves(world: &World) -> Result<()> {
-    let beyond = Beyond::start(world)?;
-    let (first, _second) = (beyond.install("wave-a")?, beyond.install("wave-b")?);
+    let remote = RemoteHub::start(world)?;
+    let first = remote.install("wave-a")?;
+    let _second = remote.install("wave-b")?;
     first.cli("cluster add absent").ok()?;
-    let fates = |lines: Value| {
-        let fate = |line: &Value| json!([line["cluster"], line["result"], line["wave"]]);
-        lines.as_array().unwrap().iter().map(fate).collect::<Value>()
+    let results = |lines: Value| {
+        let result = |line: &Value| json!([line["cluster"], line["result"], line["wave"]]);
+        lines.as_array().unwrap().iter().map(result).collect::<Value>()
     };
     let pod = first.pods("agent")?[0]["metadata"]["uid"].clone();
-    // One cannot be pulled, since the node reaches no registry, and the other has no towline in it.
+    // The first image cannot be pulled, since the node reaches no registry. The second has no towline in it.
     for (image, cause) in
         [("127.0.0.1:9/towline:2", "check --image"), ("busybox:local", "wave-a failed")]
     {
-        let said = first.cli(&format!("upgrade --image {image} -o json")).run()?;
+        let output = first.cli(&format!("upgrade --image {image} -o json")).run()?;
         assert_eq!(
-            fates(serde_json::from_str(&said.stdout)?),
+            results(serde_json::from_str(&output.stdout)?),
             json!([
                 ["absent", "skipped", null],
                 ["wave-a", "failed", 1],
                 ["wave-b", "untouched", null]
             ])
         );
-        assert_says(&said.stderr, "the change is undone");
-        assert_fails(said, 1, cause);
+        assert_says(&output.stderr, "the change is undone");
+        assert_fails(output, 1, cause);
         assert_eq!(
             Vec::from_iter(first.pods("agent")?.iter().map(|pod| &pod["metadata"]["uid"])),
             [&pod]
         );
-        beyond.via("wave-a")?.kubectl("get nodes").ok()?;
+        remote.kube_env("wave-a")?.kubectl("get nodes").ok()?;
     }
     assert_eq!(
-        fates(json_of(&mut first.cli("upgrade wave-b wave-a --tag next -o json"))?),
+        results(json_of(&mut first.cli("upgrade wave-b wave-a --tag next -o json"))?),
         json!([["wave-b", "upgraded", 1], ["wave-a", "upgraded", 2]])
     );
     Ok(())
@@ -145,35 +149,35 @@ fn a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves(world: &World) -> 
 fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
     world: &World,
 ) -> Result<()> {
-    let beyond = Beyond::start(world)?;
-    let (operator, outside) =
-        (Operator::new(&beyond.site.single_node, Some("by-hand"))?, &beyond.site.outside);
+    let remote = RemoteHub::start(world)?;
+    let operator = Operator::new(&remote.private_cluster.single_node, Some("by-hand"))?;
+    let outside = &remote.private_cluster.outside;
     let mut dry_run =
         operator.towline(&format!("install agent {IMAGE} --no-admin-binding --dry-run"));
     dry_run
         .arg("--outer-ca")
-        .arg(beyond.balancer.tls.ca())
-        .env("TOWLINE_JOIN", outside.enter(|| beyond.hub.add("pod"))?);
+        .arg(remote.balancer.tls.ca())
+        .env("TOWLINE_JOIN", outside.enter(|| remote.hub.add("pod"))?);
     let objects = dry_run.ok()?;
     assert_fails(operator.kubectl("get namespace by-hand").run()?, 1, "NotFound");
     operator.kubectl("apply -f -").run_with(&objects)?.ok()?;
-    outside.enter(|| beyond.hub.wait("pod"))?;
+    outside.enter(|| remote.hub.wait("pod"))?;
 
     // A new pod needs no token.
     operator.kubectl("delete secret towline-agent-join").ok()?;
     operator.kubectl("delete pods --all").ok()?;
-    let via = beyond.via("pod")?;
+    let kube_env = remote.kube_env("pod")?;
     let log = eventually("the new pod is linked", || {
-        via.kubectl("logs -n by-hand deployment/towline-agent").ok()
+        kube_env.kubectl("logs -n by-hand deployment/towline-agent").ok()
     })?;
     assert!(log.contains("linked to") && !log.contains("enrolled"), "{log}");
 
     assert_fails(operator.towline("uninstall agent").run()?, 1, "is not from towline install");
-    // As with the chart's objects.
+    // Without the options ConfigMap, the objects look like those of the Helm chart.
     operator.kubectl("delete configmap towline-agent-options").ok()?;
-    let said = operator.towline("install agent --adopt").run()?;
+    let output = operator.towline("install agent --adopt").run()?;
     assert_fails(
-        said,
+        output,
         2,
         "would drop TOWLINE_OUTER_CA, replace the image towline:local, bind towline:admins to cluster-admin",
     );
@@ -181,7 +185,7 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
         operator
             .towline(&format!(
                 "install agent {IMAGE} --no-admin-binding {more} --outer-ca {}",
-                beyond.balancer.tls.ca().display()
+                remote.balancer.tls.ca().display()
             ))
             .run()
     };
@@ -193,9 +197,9 @@ fn the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret(
 }
 
 fn an_agent_that_cannot_link_says_why_and_a_rerun_mends_it(world: &World) -> Result<()> {
-    let beyond = Beyond::start(world)?;
-    let (operator, closed) =
-        (beyond.operator("stranded")?, format!("https://{}:9", PrivateCluster::OUTSIDE_IP));
+    let remote = RemoteHub::start(world)?;
+    let operator = remote.operator("stranded")?;
+    let closed = format!("https://{}:9", PrivateCluster::OUTSIDE_IP);
     let mut installing =
         operator.towline(&format!("install agent {IMAGE} --name lost --replicas 2 --hub {closed}"));
     let installing = installing.start()?;
@@ -205,7 +209,7 @@ fn an_agent_that_cannot_link_says_why_and_a_rerun_mends_it(world: &World) -> Res
 
     operator.towline("install agent --unset hub").ok()?;
     eventually("both pods are linked", || {
-        let cluster = beyond.site.outside.enter(|| beyond.hub.cluster("lost"))?;
+        let cluster = remote.private_cluster.outside.enter(|| remote.hub.cluster("lost"))?;
         anyhow::ensure!(cluster["agents"] == 2, "{cluster}");
         Ok(())
     })

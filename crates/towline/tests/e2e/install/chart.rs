@@ -1,4 +1,4 @@
-//! The Helm chart, beside `towline install --dry-run`.
+//! The Helm chart, compared with `towline install --dry-run`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,8 @@ suite! {
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
 
-/// Without what only one of the two has: the namespace, install's memory of its options, and Helm's way to restart pods.
+/// Indexes objects by kind and name. Leaves out what only one side has: the namespace, install's stored
+/// options, and the checksum annotation with which Helm restarts pods.
 fn by_name(text: &str) -> Result<BTreeMap<String, Value>> {
     let mut all = BTreeMap::new();
     for mut object in manifest::values("objects", text)? {
@@ -37,9 +38,9 @@ fn by_name(text: &str) -> Result<BTreeMap<String, Value>> {
     Ok(all)
 }
 
-/// `install` with the flags that these values stand for.
-fn install(via: &KubeEnv, values: &Value) -> Result<std::process::Command> {
-    let mut cli = via.command(binary());
+/// Returns an `install --dry-run` command with the flags that correspond to these chart values.
+fn install(kube_env: &KubeEnv, values: &Value) -> Result<std::process::Command> {
+    let mut cli = kube_env.command(binary());
     cli.args(["install", values["part"].as_str().unwrap(), "--dry-run"]);
     for (name, value) in values.as_object().unwrap() {
         let dashed: String = name
@@ -53,7 +54,7 @@ fn install(via: &KubeEnv, values: &Value) -> Result<std::process::Command> {
             ("part", _) => &mut cli,
             ("joinToken", _) => cli.env("TOWLINE_JOIN", text(value)),
             ("outerCa", _) => {
-                std::fs::write(via.home().join("ca.crt"), text(value))?;
+                std::fs::write(kube_env.home().join("ca.crt"), text(value))?;
                 cli.args([&flag, "ca.crt"])
             }
             (_, Value::Bool(_)) => cli.arg(flag),
@@ -70,13 +71,15 @@ fn install(via: &KubeEnv, values: &Value) -> Result<std::process::Command> {
 }
 
 fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
-    let (via, hub) = (KubeEnv::new("")?, Hub::start(binary(), &[])?);
+    let kube_env = KubeEnv::new("")?;
+    let hub = Hub::start(binary(), &[])?;
     let ca = std::fs::read_to_string(ServerCertificate::new("hub.test")?.ca())?;
     let every_pods = json!({
         "image": "registry.test:5000/towline:1", "imagePullSecret": "pull", "clusterDomain": "corp.example", "outerCa": ca,
         "env": {"NO_PROXY": "on: $(HOME) \"é\"", "TOWLINE_LOG_LEVEL": "debug"}, "envSecret": "123", "nodeSelector": {"pool": "true"},
     });
-    let (url, mut used) = ("https://hub.test:8443/", BTreeSet::new());
+    let url = "https://hub.test:8443/";
+    let mut used = BTreeSet::new();
     let space = Space::new(&world.cluster()?.direct)?;
     space
         .kubectl(&format!(
@@ -99,7 +102,7 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
             let mut values = own.clone();
             values.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
             used.extend(values.as_object().unwrap().keys().cloned());
-            let mut helm = via.command("helm");
+            let mut helm = kube_env.command("helm");
             helm.args([
                 "template",
                 "--kube-version",
@@ -112,10 +115,8 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
                 CHART,
             ]);
             let charts = helm.run_with(&values.to_string())?.ok()?;
-            let (theirs, ours) = (
-                by_name(&charts)?,
-                by_name(&install(&via, &values)?.args(["-n", namespace]).ok()?)?,
-            );
+            let theirs = by_name(&charts)?;
+            let ours = by_name(&install(&kube_env, &values)?.args(["-n", namespace]).ok()?)?;
             assert_eq!(Vec::from_iter(theirs.keys()), Vec::from_iter(ours.keys()), "{values}");
             for (name, object) in &ours {
                 assert_eq!(&theirs[name], object, "{values}");

@@ -18,26 +18,26 @@ suite! {
 }
 
 fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {
-    let (namespace, address) =
-        (operator.namespace(), format!("{}.1", SingleNodeCluster::BALANCERS));
-    operator.island.add_volume(namespace)?;
+    let namespace = operator.namespace();
+    let address = format!("{}.1", SingleNodeCluster::BALANCERS);
+    operator.single_node.add_volume(namespace)?;
     let mut install = operator.towline(&format!("install hub {IMAGE} --storage-class {namespace}"));
-    let said = operator.install_hub_at(&address, &mut install)?;
-    assert_says(&said, &format!("The hub is ready in {namespace}, at https://{address}."));
-    assert_says(&said, &format!("domain is {domain}, from the API server's certificate"));
+    let output = operator.install_hub_at(&address, &mut install)?;
+    assert_says(&output, &format!("The hub is ready in {namespace}, at https://{address}."));
+    assert_says(&output, &format!("domain is {domain}, from the API server's certificate"));
 
-    // By its full name, which both DNS and the hub's certificate must have.
+    // The agent dials the hub by its full name, which both DNS and the hub's certificate must have.
     let inside = format!("https://towline-hub.{namespace}.svc.{domain}");
     let install = format!("install agent {IMAGE} --name home --label env=test --hub {inside}");
     assert_says(&operator.towline(&install).ok()?, "A request has passed through its tunnel");
-    let via = operator.via("home")?;
+    let kube_env = operator.kube_env("home")?;
     assert_says(
-        &via.kubectl(&format!("logs -n {namespace} deployment/towline-agent")).ok()?,
+        &kube_env.kubectl(&format!("logs -n {namespace} deployment/towline-agent")).ok()?,
         "linked to",
     );
     let exec = format!("exec -n {namespace} deployment/towline-hub -- towline --version");
-    assert_says(&via.kubectl(&exec).ok()?, env!("CARGO_PKG_VERSION"));
-    let user = whoami(&via, "--as ann --as-uid 7 --as-group dev")?;
+    assert_says(&kube_env.kubectl(&exec).ok()?, env!("CARGO_PKG_VERSION"));
+    let user = whoami(&kube_env, "--as ann --as-uid 7 --as-group dev")?;
     assert!(user["extra"]["towline.dev/caller"].is_array(), "{user}");
     let labels = json_of(&mut operator.kubectl(&format!("get namespace {namespace} -o json")))?;
     assert_eq!(labels["metadata"]["labels"]["pod-security.kubernetes.io/enforce"], "restricted");
@@ -74,12 +74,12 @@ fn on_cluster_local_all_comes_up_with_no_domain_flag(world: &World) -> Result<()
     comes_up(&Operator::new(&world.site()?.single_node, Some("usual"))?, "cluster.local")
 }
 
-/// The island is its own, so no other agent's binding is there.
+/// This test has its own cluster, so no other agent's binding exists there.
 fn on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited(
     _: &World,
 ) -> Result<()> {
-    let island = SingleNodeCluster::start(binary(), "corp.example")?;
-    let operator = Operator::new(&island, None)?;
+    let single_node = SingleNodeCluster::start(binary(), "corp.example")?;
+    let operator = Operator::new(&single_node, None)?;
     comes_up(&operator, "corp.example")?;
     a_name_in_another_domain_is_refused_with_its_fix(&operator)?;
     a_rerun_changes_nothing(&operator)?;
@@ -93,9 +93,13 @@ fn a_name_in_another_domain_is_refused_with_its_fix(operator: &Operator<'_>) -> 
     for (arguments, code) in
         [("install agent --hub", 2), ("install hub --url", 2), ("doctor --hub", 1)]
     {
-        let said = operator.towline(&format!("{arguments} {wrong}")).run()?;
-        assert_says(&said.stderr, "towline-hub.towline.svc");
-        assert_fails(said, code, "in the domain cluster.local, but this cluster's is corp.example");
+        let output = operator.towline(&format!("{arguments} {wrong}")).run()?;
+        assert_says(&output.stderr, "towline-hub.towline.svc");
+        assert_fails(
+            output,
+            code,
+            "in the domain cluster.local, but this cluster's is corp.example",
+        );
     }
     Ok(())
 }
@@ -107,9 +111,9 @@ fn a_rerun_changes_nothing(operator: &Operator<'_>) -> Result<()> {
                 operator.pods(part)?.iter().map(|pod| pod["metadata"]["name"].clone()),
             ))
         };
-        let (before, said): (Vec<Value>, _) =
-            (names()?, operator.towline(&format!("install {part}")).ok()?);
-        assert!(said.starts_with("The cluster's domain"), "{said}");
+        let before: Vec<Value> = names()?;
+        let output = operator.towline(&format!("install {part}")).ok()?;
+        assert!(output.starts_with("The cluster's domain"), "{output}");
         assert_eq!(names()?, before);
     }
     Ok(())
@@ -117,23 +121,24 @@ fn a_rerun_changes_nothing(operator: &Operator<'_>) -> Result<()> {
 
 fn an_agent_that_has_lost_its_rights_is_mended(operator: &Operator<'_>) -> Result<()> {
     operator.kubectl("delete clusterrolebinding towline-agent").ok()?;
-    let said = operator.towline("doctor --idle-time 0").run()?;
-    assert_says(&said.stderr, "Fix: run towline install agent again");
-    assert_fails(said, 1, "rights: the agent's account in towline may not impersonate");
+    let output = operator.towline("doctor --idle-time 0").run()?;
+    assert_says(&output.stderr, "Fix: run towline install agent again");
+    assert_fails(output, 1, "rights: the agent's account in towline may not impersonate");
     operator.towline("install agent").ok()?;
     operator.towline("doctor --idle-time 0").ok().map(drop)
 }
 
 fn a_limited_agent_refuses_the_hubs_administrator(operator: &Operator<'_>) -> Result<()> {
-    let (admin, deployer) = (operator.via("home")?, operator.via("home --group deployers")?);
+    let admin = operator.kube_env("home")?;
+    let deployer = operator.kube_env("home --group deployers")?;
     admin.kubectl("get secrets -A").ok()?;
     let through_itself = operator
         .towline("install agent --no-admin-binding")
         .env("KUBECONFIG", admin.kubeconfig())
         .run()?;
     assert_fails(through_itself, 2, "leads through a hub");
-    let said = operator.towline("install agent --no-admin-binding").ok()?;
-    assert_says(&said, "clusterrolebinding/towline-agent:admins deleted");
+    let output = operator.towline("install agent --no-admin-binding").ok()?;
+    assert_says(&output, "clusterrolebinding/towline-agent:admins deleted");
     assert_fails(admin.kubectl("get secrets -A").run()?, 1, "Forbidden");
     assert_fails(
         admin.kubectl("get secrets -A --as ann --as-group system:masters").run()?,
@@ -149,20 +154,20 @@ fn a_limited_agent_refuses_the_hubs_administrator(operator: &Operator<'_>) -> Re
             "create clusterrolebinding others --clusterrole cluster-admin --group towline:others",
         )
         .ok()?;
-    operator.via("home --group others")?.kubectl("get secrets -A").ok()?;
+    operator.kube_env("home --group others")?.kubectl("get secrets -A").ok()?;
     operator.towline("install agent --allow-groups deployers").ok()?;
     deployer.kubectl("create configmap -n shop release").ok()?;
     assert_fails(deployer.kubectl("get secrets -n towline").run()?, 1, "Forbidden");
-    for via in [&admin, &operator.via("home --group others")?] {
+    for kube_env in [&admin, &operator.kube_env("home --group others")?] {
         assert_fails(
-            via.kubectl("get --raw /api/v1/namespaces/shop/configmaps").run()?,
+            kube_env.kubectl("get --raw /api/v1/namespaces/shop/configmaps").run()?,
             1,
             "Forbidden",
         );
     }
     assert_fails(operator.cli("upgrade --tag next").run()?, 1, "its agent is limited");
 
-    // Nor can the agent's own account make itself more.
+    // The agent's own account cannot escalate its rights either.
     let may = |right: &str| {
         operator
             .kubectl(&format!(
@@ -190,7 +195,7 @@ fn data_outlasts_an_uninstall(operator: &Operator<'_>) -> Result<()> {
     assert_says(&operator.towline("uninstall").ok()?, "kept: it is data");
     assert_eq!(left()?, "persistentvolumeclaim/towline-hub\n");
 
-    // With no flag: its options are data too.
+    // No flag is needed, because the stored options count as data and were kept.
     operator.install_hub_at(
         &format!("{}.2", SingleNodeCluster::BALANCERS),
         &mut operator.towline("install hub"),

@@ -1,4 +1,4 @@
-//! Hubs in pods: their ways in, their storage, and what is refused before anything is written.
+//! Hubs in pods: how they are exposed, their storage, and what is refused before anything is written.
 
 use anyhow::Result;
 use towline_testkit::{KubeEnv, Postgres, Run, ServerCertificate, SingleNodeCluster, eventually};
@@ -18,30 +18,30 @@ suite! {
 fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) -> Result<()> {
     let operator = Operator::new(&world.site()?.single_node, Some("replicated"))?;
     Postgres::fetch()?;
-    let (_postgres, url) = operator.island.inside.enter(|| {
+    let (_postgres, url) = operator.single_node.inside.enter(|| {
         let postgres = Postgres::start_on_node()?;
         let url = postgres.database()?.replace("127.0.0.1", SingleNodeCluster::NODE_IP);
         Ok((postgres, url))
     })?;
     let install = format!("install hub {IMAGE} --replicas 2 --disable-load-balancer");
-    let said = operator.towline(&install).env("TOWLINE_DATABASE", url).ok()?;
-    assert_says(&said, "at https://towline-hub.replicated.svc.");
+    let output = operator.towline(&install).env("TOWLINE_DATABASE", url).ok()?;
+    assert_says(&output, "at https://towline-hub.replicated.svc.");
     assert_eq!(
         operator.kubectl("get service towline-hub -o jsonpath={.spec.type}").ok()?,
         "ClusterIP"
     );
     let shown = operator.kubectl("get deployments,configmaps -o yaml").ok()?
         + &operator.towline("install hub --dry-run").ok()?;
-    assert!(!(shown + &said).contains(Postgres::PASSWORD));
+    assert!(!(shown + &output).contains(Postgres::PASSWORD));
     operator.towline(&format!("install agent {IMAGE} --name home")).ok()?;
 
-    let via = operator.via("home")?;
+    let kube_env = operator.kube_env("home")?;
     operator.towline("install hub --image towline:next").ok()?;
     let images = Vec::from_iter(
         operator.pods("hub")?.iter().map(|pod| pod["spec"]["containers"][0]["image"].clone()),
     );
     assert_eq!(images, ["towline:next", "towline:next"]);
-    via.kubectl("get nodes").ok()?;
+    kube_env.kubectl("get nodes").ok()?;
 
     assert_fails(
         operator.towline("install hub --unset database,replicas").run()?,
@@ -59,17 +59,17 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         .towline("install hub --url https://towline-hub.replicated.svc.cluster.local")
         .run()?;
     assert_fails(moved, 0, "warning: agents dial https://towline-hub.replicated.svc;");
-    via.kubectl("get nodes").ok().map(drop)
+    kube_env.kubectl("get nodes").ok().map(drop)
 }
 
 fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     world: &World,
 ) -> Result<()> {
     let operator = Operator::new(&world.site()?.single_node, Some("kept"))?;
-    let (address, passphrase) =
-        (format!("{}.3", SingleNodeCluster::BALANCERS), "the passphrase of a backup");
+    let address = format!("{}.3", SingleNodeCluster::BALANCERS);
+    let passphrase = "the passphrase of a backup";
     let tls = ServerCertificate::new(&address)?;
-    operator.island.add_volume("kept")?;
+    operator.single_node.add_volume("kept")?;
     operator.kubectl("create namespace kept").ok()?;
     let files = [("tls.crt", tls.certificate()), ("tls.key", tls.key()), ("ca.crt", tls.ca())];
     let mut secret = operator.kubectl("create secret generic served");
@@ -113,7 +113,7 @@ fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     eventually("the agent has followed", || operator.in_pod("hub", "hub rotate-ca --finish").ok())?;
     operator.kubectl("delete pods -l app.kubernetes.io/name=towline-agent").ok()?;
     operator.cli("cluster wait home").ok()?;
-    operator.via("home")?.kubectl("get nodes").ok()?;
+    operator.kube_env("home")?.kubectl("get nodes").ok()?;
 
     let mistyped =
         operator.towline("install hub --env TOWLINE_DATA_DIR=/var/lib/towline/restord").run()?;
@@ -121,14 +121,14 @@ fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(
     Ok(())
 }
 
-fn install(via: &KubeEnv, arguments: &str) -> std::process::Command {
-    let mut cli = via.command(binary());
+fn install(kube_env: &KubeEnv, arguments: &str) -> std::process::Command {
+    let mut cli = kube_env.command(binary());
     cli.arg("install").args(arguments.split_whitespace());
     cli
 }
 
 fn a_bad_option_is_refused_before_anything_is_written(world: &World) -> Result<()> {
-    let via = &world.cluster()?.direct;
+    let kube_env = &world.cluster()?.direct;
     for (arguments, expected) in [
         ("hub --replicas 2", "needs --database"),
         ("hub --node-port 30443", "needs --url"),
@@ -143,11 +143,11 @@ fn a_bad_option_is_refused_before_anything_is_written(world: &World) -> Result<(
         ("hub --unset imgae", "use one of"),
         ("agent --name prod", "there is no config for a hub"),
     ] {
-        let said = install(via, &format!("{arguments} -n refused")).run()?;
-        assert!(!said.stderr.contains("hunter2"), "{said:?}");
-        assert_fails(said, 2, expected);
+        let output = install(kube_env, &format!("{arguments} -n refused")).run()?;
+        assert!(!output.stderr.contains("hunter2"), "{output:?}");
+        assert_fails(output, 2, expected);
     }
-    assert_fails(via.kubectl("get namespace refused").run()?, 1, "NotFound");
+    assert_fails(kube_env.kubectl("get namespace refused").run()?, 1, "NotFound");
     Ok(())
 }
 
@@ -156,9 +156,9 @@ fn missing_rights_are_listed_before_anything_is_written(world: &World) -> Result
     for (part, right) in
         [("hub", "create deployments in towline"), ("agent", "create clusterrolebindings")]
     {
-        let said = install(&weak, part).run()?;
-        assert_says(&said.stderr, right);
-        assert_fails(said, 4, "give one the output of --dry-run");
+        let output = install(&weak, part).run()?;
+        assert_says(&output.stderr, right);
+        assert_fails(output, 4, "give one the output of --dry-run");
         assert_says(&install(&weak, &format!("{part} --dry-run")).ok()?, "kind: 'Deployment'");
     }
     let found = json_of(&mut world.cluster()?.direct.kubectl("get namespaces -o json"))?;

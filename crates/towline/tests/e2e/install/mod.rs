@@ -1,4 +1,4 @@
-//! `towline install` and its kin, on real nodes.
+//! `towline install` and the related commands, on real nodes.
 
 pub(crate) mod agents;
 pub(crate) mod chart;
@@ -18,33 +18,34 @@ use crate::binary;
 
 const IMAGE: &str = "--image towline:local";
 
-/// Someone on an island, with its administrator's kubeconfig and no towline config yet.
+/// A user in a single-node cluster's network, with the admin kubeconfig and no towline config yet.
 struct Operator<'a> {
-    island: &'a SingleNodeCluster,
+    single_node: &'a SingleNodeCluster,
     home: KubeEnv,
-    /// None for the default.
+    /// The namespace to install in, or `None` for the default.
     namespace: Option<&'a str>,
 }
 
 impl<'a> Operator<'a> {
-    fn new(island: &'a SingleNodeCluster, namespace: Option<&'a str>) -> Result<Self> {
-        let mut home = KubeEnv::new(&std::fs::read_to_string(island.cluster.direct.kubeconfig())?)?;
-        home.move_into(&island.inside);
-        Ok(Self { island, home, namespace })
+    fn new(single_node: &'a SingleNodeCluster, namespace: Option<&'a str>) -> Result<Self> {
+        let mut home =
+            KubeEnv::new(&std::fs::read_to_string(single_node.cluster.direct.kubeconfig())?)?;
+        home.move_into(&single_node.inside);
+        Ok(Self { single_node, home, namespace })
     }
 
     fn namespace(&self) -> &str {
         self.namespace.unwrap_or("towline")
     }
 
-    /// A command that talks to the hub.
+    /// Returns a towline command without `-n`, for commands that talk to the hub.
     fn cli(&self, arguments: &str) -> Command {
         let mut cli = self.home.command(binary());
         cli.args(arguments.split_whitespace());
         cli
     }
 
-    /// A command that works in the namespace.
+    /// Returns a towline command that works in the operator's namespace.
     fn towline(&self, arguments: &str) -> Command {
         let mut cli = self.cli(arguments);
         cli.args(self.namespace.into_iter().flat_map(|name| ["-n", name]));
@@ -55,12 +56,12 @@ impl<'a> Operator<'a> {
         self.home.kubectl(&format!("-n {} {arguments}", self.namespace()))
     }
 
-    /// towline, in one of a part's pods.
+    /// Returns a command that runs towline in one of a component's pods.
     fn in_pod(&self, part: &str, arguments: &str) -> Command {
         self.kubectl(&format!("exec -i deployment/towline-{part} -- towline {arguments}"))
     }
 
-    /// Those that are not on their way out.
+    /// Returns a component's pods, except those that are being deleted.
     fn pods(&self, part: &str) -> Result<Vec<Value>> {
         let query = format!("get pods -l app.kubernetes.io/name=towline-{part} -o json");
         let mut pods: Vec<Value> =
@@ -83,10 +84,10 @@ impl<'a> Operator<'a> {
         installing.finish()?.ok()
     }
 
-    /// What `towline kubeconfig` prints for these arguments.
-    fn via(&self, arguments: &str) -> Result<KubeEnv> {
-        let mut via = KubeEnv::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)?;
-        via.move_into(&self.island.inside);
-        Ok(via)
+    /// Returns an environment with the kubeconfig that `towline kubeconfig` prints for these arguments.
+    fn kube_env(&self, arguments: &str) -> Result<KubeEnv> {
+        let mut kube_env = KubeEnv::new(&self.cli(&format!("kubeconfig {arguments}")).ok()?)?;
+        kube_env.move_into(&self.single_node.inside);
+        Ok(kube_env)
     }
 }

@@ -22,12 +22,16 @@ suite! {
 const POOL: &str = "10.203.0.100-10.203.0.110";
 
 fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) -> Result<()> {
-    let (island, lan) = (SingleNodeCluster::start(binary(), "corp.example")?, Lan::new()?);
-    lan.plug(&island.inside, 1)?;
-    let (operator, client) = (Operator::new(&island, None)?, lan.host(9)?);
-    let via = &operator.home;
-    via.kubectl("apply -f -").run_with(PrivateCluster::deployment())?.ok()?;
-    via.kubectl("expose deployment web --type LoadBalancer --port 80 --target-port 8080").ok()?;
+    let single_node = SingleNodeCluster::start(binary(), "corp.example")?;
+    let lan = Lan::new()?;
+    lan.plug(&single_node.inside, 1)?;
+    let operator = Operator::new(&single_node, None)?;
+    let client = lan.host(9)?;
+    let kube_env = &operator.home;
+    kube_env.kubectl("apply -f -").run_with(PrivateCluster::deployment())?.ok()?;
+    kube_env
+        .kubectl("expose deployment web --type LoadBalancer --port 80 --target-port 8080")
+        .ok()?;
 
     the_balancer_serves(&operator, &client)?;
     the_edge_serves(&operator, &client)?;
@@ -44,7 +48,8 @@ fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) ->
     let kinds =
         "pods,services,serviceaccounts,roles,clusterroles,clusterrolebindings,ingressclasses,pdb";
     assert_eq!(
-        via.kubectl(&format!("get {kinds} -A -l app.kubernetes.io/part-of=towline -o name"))
+        kube_env
+            .kubectl(&format!("get {kinds} -A -l app.kubernetes.io/part-of=towline -o name"))
             .ok()?,
         ""
     );
@@ -56,9 +61,9 @@ fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) ->
 fn the_balancer_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
     let install = |flags: &str| operator.towline(&format!("install balancer {flags}")).run();
     assert_fails(install("--pool 10.200.0.0/24")?, 2, "10.200.0.1, which is the node node's own");
-    let said = install(&format!("{IMAGE} --pool {POOL}"))?.ok()?;
+    let output = install(&format!("{IMAGE} --pool {POOL}"))?.ok()?;
     assert_says(
-        &said,
+        &output,
         &format!("ready in towline-balancer, on 1 node, with the pools default={POOL}."),
     );
     assert_says(&eventually("a pod answers", || fetch(client, "http://10.203.0.100"))?, "web-");
@@ -72,17 +77,17 @@ fn the_balancer_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
 }
 
 fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
-    let via = &operator.home;
+    let kube_env = &operator.home;
     let flags = format!("{IMAGE} --default-class --access-log --rules {DEBIAN_CRS}");
-    let said = operator.towline(&format!("install edge {flags}")).ok()?;
-    assert_says(&said, "Point your hosts' DNS at 10.203.0.101.");
+    let output = operator.towline(&format!("install edge {flags}")).ok()?;
+    assert_says(&output, "Point your hosts' DNS at 10.203.0.101.");
     assert_eq!(operator.pods("edge")?.len(), 2);
-    via.kubectl("create ingress web --rule /*=web:80").ok()?;
+    kube_env.kubectl("create ingress web --rule /*=web:80").ok()?;
     eventually("the site answers", || {
         ensure!(fetch(client, "http://10.203.0.101/")?.starts_with("web-"));
         Ok(())
     })?;
-    via.kubectl("wait ingress/web --timeout 100s --for jsonpath={.status.loadBalancer.ingress[0].ip}=10.203.0.101").ok()?;
+    kube_env.kubectl("wait ingress/web --timeout 100s --for jsonpath={.status.loadBalancer.ingress[0].ip}=10.203.0.101").ok()?;
     eventually("the edge logs the caller's own address", || {
         let log = operator.kubectl("logs --tail -1 -l app.kubernetes.io/name=towline-edge").ok()?;
         assert!(!log.contains("forbidden"), "{log}");
@@ -90,7 +95,7 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
         Ok(())
     })?;
 
-    // A later run keeps the rules, until it is told not to.
+    // A later install keeps the rules until they are unset.
     for (flags, answer) in [("", "403 Forbidden: the firewall"), (" --unset rules", "web-")] {
         operator.towline(&format!("install edge{flags}")).ok()?;
         eventually(&format!("an attack gets {answer}"), || {
@@ -100,14 +105,15 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
     }
     assert!(!operator.kubectl("get configmaps").ok()?.contains("towline-edge-rules"));
 
-    // Its account may make and fill its own Secret, as it does for an ACME account.
+    // The edge's service account may create and write its own Secret, as it does for an ACME account.
     let own = "--as system:serviceaccount:towline:towline-edge apply --server-side -f -";
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "towline-edge-towline"}});
     operator.kubectl(own).run_with(&secret.to_string())?.ok()?;
 
     let status = json_of(&mut operator.towline("status -o json"))?;
-    let [edge, balancer] = [&status["parts"][0], &status["parts"][1]];
+    let edge = &status["parts"][0];
+    let balancer = &status["parts"][1];
     assert_eq!([&edge["class"], &edge["addresses"]["outside"][0]], ["towline", "10.203.0.101"]);
     assert_eq!(balancer["pools"], json!([format!("default={POOL}")]));
     let misplaced =
@@ -117,10 +123,12 @@ fn the_edge_serves(operator: &Operator<'_>, client: &Netns) -> Result<()> {
 }
 
 fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> Result<()> {
-    let (cluster, nowhere) = (world.cluster()?, KubeEnv::new("")?);
+    let cluster = world.cluster()?;
+    let nowhere = KubeEnv::new("")?;
     let space = Space::new(&cluster.direct)?;
-    let install = |via: &KubeEnv, flags: &str| {
-        via.command(binary())
+    let install = |kube_env: &KubeEnv, flags: &str| {
+        kube_env
+            .command(binary())
             .arg("install")
             .args(flags.split_whitespace())
             .args(["-n", &space.name])

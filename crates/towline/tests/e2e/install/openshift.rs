@@ -12,13 +12,17 @@ suite! {
 
 fn on_openshift_no_pod_chooses_its_user(_: &World) -> Result<()> {
     let cluster = Cluster::start()?;
-    let via = &cluster.direct;
+    let kube_env = &cluster.direct;
     let by_install = || {
-        via.command(binary()).args(["install", "hub", "--dry-run", "--image", "towline:local"]).ok()
+        kube_env
+            .command(binary())
+            .args(["install", "hub", "--dry-run", "--image", "towline:local"])
+            .ok()
     };
     let by_helm = || {
         let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
-        via.command("helm")
+        kube_env
+            .command("helm")
             .args([
                 "install",
                 "a",
@@ -37,7 +41,7 @@ fn on_openshift_no_pod_chooses_its_user(_: &World) -> Result<()> {
         json!({"kind": "SecurityContextConstraints", "plural": "securitycontextconstraints"});
     let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "securitycontextconstraints.security.openshift.io"},
         "spec": {"group": "security.openshift.io", "scope": "Cluster", "names": names, "versions": [version]}});
-    via.kubectl("create -f -").run_with(&definition.to_string())?.ok()?;
+    kube_env.kubectl("create -f -").run_with(&definition.to_string())?.ok()?;
     eventually("the ids are left out", || {
         for text in [by_install()?, by_helm()?] {
             ensure!(

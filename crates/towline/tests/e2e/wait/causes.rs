@@ -33,7 +33,7 @@ fn merge(into: &mut Value, more: Value) {
     into.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
 }
 
-/// Named `app`. `container` and `pod` add to one that would sleep.
+/// Returns a workload named `app` whose pod sleeps. `container` and `pod` are merged into those specs.
 fn workload(kind: &str, container: Value, pod: Value) -> Value {
     let mut main = json!({"name": "main", "image": "busybox:local", "imagePullPolicy": "Never", "args": ["-c", "sleep 3600"]});
     merge(&mut main, container);
@@ -58,7 +58,7 @@ fn crashing() -> Value {
     json!({"args": ["-c", r"printf 'no database\033[2J\n'; exit 7"], "readinessProbe": probe})
 }
 
-/// What comes after the progress.
+/// Returns the final report on stderr, which follows the progress lines.
 fn ending(output: &Output) -> &str {
     output.stderr.rsplit("\n\n").next().unwrap()
 }
@@ -69,14 +69,15 @@ fn assert_ends(output: &Output, code: i32, expected: &[&str]) {
     expected.iter().for_each(|text| assert_says(ending(output), text));
 }
 
-/// The time that a node needs varies, so a short wait begins once the cluster has this event. A busy
-/// kubelet may give that reason to a passing trouble of its own first, so the wait is made again.
+/// Checks that a short wait times out and names the cause. A node's speed varies, so the wait starts only once
+/// an Event has the reason `event`. A busy kubelet may first give that reason to a transient problem of its
+/// own, so the wait is retried.
 fn times_out(space: &Space<'_>, event: &str, expected: &[&str]) -> Result<()> {
     space.wait(&format!("events --field-selector reason={event} --for create")).ok()?;
     let output = eventually("a wait names the cause", || {
         let output = space.wait("deploy/app --timeout 3s").run()?;
-        let is_told = expected.iter().all(|text| ending(&output).contains(text));
-        ensure!(is_told || output.code != Some(3), "{}", output.stderr);
+        let names_cause = expected.iter().all(|text| ending(&output).contains(text));
+        ensure!(names_cause || output.code != Some(3), "{}", output.stderr);
         Ok(output)
     })?;
     assert_ends(&output, 3, expected);
@@ -249,19 +250,23 @@ fn a_rollout_that_mends_a_crash_loop_is_not_failed_by_the_old_pod(world: &World)
     space
         .kubectl("rollout status deploy/app --watch=false")
         .ok()
-        .map(|said| assert_says(&said, "successfully"))?;
+        .map(|status| assert_says(&status, "successfully"))?;
     space.kubectl("delete deploy/app --wait=false").ok().map(drop)
 }
 
 fn every_workload_becomes_ready_through_the_hub(world: &World) -> Result<()> {
-    let (site, space) = (world.site()?, space(world)?);
+    let private_cluster = world.site()?;
+    let space = space(world)?;
     let job = workload("Job", json!({"args": ["-c", "true"]}), json!({"restartPolicy": "Never"}));
     let others =
         ["Deployment", "StatefulSet", "DaemonSet"].map(|kind| workload(kind, json!({}), json!({})));
     let manifest: String =
         others.iter().chain([&job]).map(|object| format!("{object}\n")).collect();
     let waiting = space
-        .wait_via(&site.tunnelled, &format!("--context {} -f -", PrivateCluster::CLUSTER))
+        .wait_via(
+            &private_cluster.tunnelled,
+            &format!("--context {} -f -", PrivateCluster::CLUSTER),
+        )
         .start_with(manifest.as_bytes())?;
     hear(&waiting, "job/app: waiting: it does not exist yet")?;
     space.apply(&manifest)?;

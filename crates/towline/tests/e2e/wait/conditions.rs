@@ -179,10 +179,8 @@ fn stable_for_begins_again_after_a_break(world: &World) -> Result<()> {
 }
 
 fn the_example_rules_judge_their_kinds(world: &World) -> Result<()> {
-    let (space, rules) = (
-        space(world)?,
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/readiness-rules.yaml"),
-    );
+    let space = space(world)?;
+    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/readiness-rules.yaml");
     custom(&space, "Database", "a")?;
     let look = || space.wait("database/a --timeout 0 --rules").arg(rules).run();
     space.set_status("database/a", "state: restoring, note: 40% done")?;
@@ -293,7 +291,7 @@ fn a_refusal_names_the_verb_and_the_resource(world: &World) -> Result<()> {
         );
         allow(verb)?;
     }
-    // Pods and events are still out of her sight.
+    // Carol still may not read pods or events.
     space.kubectl("create deployment a --image none").ok()?;
     space.wait("deploy/a --for jsonpath={.status.replicas}=1").ok()?;
     let output = space.wait_via(&carol, "deploy/a --timeout 3s --fail-fast").run()?;

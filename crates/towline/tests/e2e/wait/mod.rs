@@ -14,7 +14,7 @@ use crate::binary;
 use crate::space::{Space, hear};
 
 impl Space<'_> {
-    /// `fields` are YAML. Nothing else writes the status of these objects.
+    /// Merges the YAML `fields` into the object's status. Nothing else writes the status of these objects.
     fn set_status(&self, object: &str, fields: &str) -> Result<()> {
         let patch = format!("patch {object} --subresource status --type merge -p");
         self.kubectl(&patch).arg(format!("status: {{{fields}}}")).ok().map(drop)
@@ -24,18 +24,18 @@ impl Space<'_> {
         self.wait_via(self.via, arguments)
     }
 
-    fn wait_via(&self, via: &KubeEnv, arguments: &str) -> Command {
-        wait(via, &format!("-n {} {arguments}", self.name))
+    fn wait_via(&self, kube_env: &KubeEnv, arguments: &str) -> Command {
+        wait(kube_env, &format!("-n {} {arguments}", self.name))
     }
 }
 
-fn wait(via: &KubeEnv, arguments: &str) -> Command {
-    let mut command = via.command(binary());
+fn wait(kube_env: &KubeEnv, arguments: &str) -> Command {
+    let mut command = kube_env.command(binary());
     command.arg("wait").args(arguments.split_whitespace());
     command
 }
 
-/// The definition of a namespaced kind whose plural ends in `s`, and that takes any field.
+/// Returns the CRD of a namespaced kind that accepts any field, and whose plural ends in `s`.
 fn definition(kind: &str) -> String {
     let plural = format!("{}s", kind.to_lowercase());
     format!(
@@ -46,7 +46,7 @@ fn definition(kind: &str) -> String {
     .replacen('{', "---\n{", 1)
 }
 
-/// With the kind defined and served.
+/// Defines `kind`, and creates an object of it once the kind is served.
 fn custom(space: &Space<'_>, kind: &str, name: &str) -> Result<()> {
     space.apply(&definition(kind))?;
     let object = format!("apiVersion: example.com/v1\nkind: {kind}\nmetadata: {{name: {name}}}");

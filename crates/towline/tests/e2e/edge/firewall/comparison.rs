@@ -8,7 +8,7 @@ use towline_testkit::{Crs, ModSecurity, Nginx, SingleNodeCluster, eventually, fr
 
 use super::traffic::{HOST, PAGES, Traffic};
 use crate::World;
-use crate::edge::{Stand, exchange, rules};
+use crate::edge::{EdgeFixture, exchange, rules};
 
 suite! {
     Root: [a_sample_agrees_with_libmodsecurity, each_known_difference_is_as_the_docs_say],
@@ -23,7 +23,7 @@ const FAMILIES: [u64; 20] = [
 
 #[derive(Debug, Default, PartialEq)]
 struct Outcome {
-    /// The status that the firewall has refused it with.
+    /// The status with which the firewall refused the request, or `None` if the request passed.
     refusal: Option<u64>,
     rules: BTreeSet<u64>,
 }
@@ -47,14 +47,15 @@ fn of_edge(report: &Value) -> Outcome {
     }
 }
 
-/// The status, unless the connection is cut before it.
+/// Sends a request and returns the status, or `None` if the connection is cut before the status arrives.
 fn send(port: u16, request: &str) -> Result<Option<u64>> {
     Ok(number_after(&exchange(port, request.as_bytes())?, "HTTP/1.1 "))
 }
 
 fn backend() -> Result<(Nginx, u16)> {
     let page = |(number, text)| format!("location = /page/{number} {{ return 200 '{text}'; }}");
-    let (port, pages) = (free_port()?, String::from_iter(PAGES.iter().enumerate().map(page)));
+    let port = free_port()?;
+    let pages = String::from_iter(PAGES.iter().enumerate().map(page));
     let server = format!(
         "server {{ listen {}:{port}; default_type text/html; {pages} location / {{ return 200 ok; }} }}",
         SingleNodeCluster::NODE_IP
@@ -62,12 +63,17 @@ fn backend() -> Result<(Nginx, u16)> {
     Ok((Nginx::start("127.0.0.1", free_port()?, "", &server, "")?, port))
 }
 
-/// For each request, what towline and what libmodsecurity made of it. Request N has the id `rN`.
-fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<[Outcome; 2]>> {
-    let (crs, (_backend, port), dir) =
-        (Crs::new(paranoia, true)?, backend()?, scratch("comparison")?);
+/// Returns towline's outcome and libmodsecurity's for each request. Request N must have the id `rN`.
+fn outcomes(
+    fixture: &EdgeFixture<'_>,
+    paranoia: u8,
+    requests: &[String],
+) -> Result<Vec<[Outcome; 2]>> {
+    let crs = Crs::new(paranoia, true)?;
+    let (_backend, port) = backend()?;
+    let dir = scratch("comparison")?;
     let log = dir.path().join("access.log");
-    let edge = stand.edge(&[
+    let edge = fixture.edge(&[
         "--rules",
         &crs.path().to_string_lossy(),
         "--access-log",
@@ -75,10 +81,10 @@ fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<
     ])?;
     let reference =
         ModSecurity::start(&crs.path(), &format!("{}:{port}", SingleNodeCluster::NODE_IP), true)?;
-    stand.service("web", &[port])?;
+    fixture.service("web", &[port])?;
     let mut all_hosts = rules(&["any Prefix / web"]);
     all_hosts["rules"][0]["host"].take();
-    stand.apply(&[stand.object("shop", &[], all_hosts)])?;
+    fixture.apply(&[fixture.object("shop", &[], all_hosts)])?;
     edge.until(&format!("http://{HOST}/"), &[], "200")?;
 
     let send_all = |port| {
@@ -91,9 +97,11 @@ fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<
         let theirs = scope.spawn(|| send_all(reference.port));
         (send_all(edge.http), theirs.join().unwrap())
     });
-    let (statuses, _) = (statuses?, theirs?);
+    let statuses = statuses?;
+    theirs?;
     let mut both = eventually("both have logged every request", || {
-        let (text, mut own) = (std::fs::read_to_string(&log)?, HashMap::new());
+        let text = std::fs::read_to_string(&log)?;
+        let mut own = HashMap::new();
         for line in text.lines() {
             let line: Value = serde_json::from_str(line)?;
             own.extend(
@@ -117,12 +125,14 @@ fn outcomes(stand: &Stand<'_>, paranoia: u8, requests: &[String]) -> Result<Vec<
 }
 
 /// Returns the ids of the rules that both firewalls have matched.
-fn compare(stand: &Stand<'_>, paranoia: u8, total: usize) -> Result<BTreeSet<u64>> {
+fn compare(fixture: &EdgeFixture<'_>, paranoia: u8, total: usize) -> Result<BTreeSet<u64>> {
     let mut traffic = Traffic::new(paranoia.into());
     let requests = Vec::from_iter((0..total).map(|id| traffic.next(id)));
-    let (mut differences, mut verdicts, mut blocked, mut seen) =
-        (Vec::new(), 0, 0, BTreeSet::new());
-    for ([own, theirs], request) in outcomes(stand, paranoia, &requests)?.iter().zip(&requests) {
+    let mut differences = Vec::new();
+    let mut verdicts = 0;
+    let mut blocked = 0;
+    let mut seen = BTreeSet::new();
+    for ([own, theirs], request) in outcomes(fixture, paranoia, &requests)?.iter().zip(&requests) {
         seen.extend(own.rules.intersection(&theirs.rules).copied());
         blocked += usize::from(own.refusal.is_some());
         verdicts += usize::from(own.refusal != theirs.refusal);
@@ -133,7 +143,8 @@ fn compare(stand: &Stand<'_>, paranoia: u8, total: usize) -> Result<BTreeSet<u64
                 .push(format!("only towline {more:?}, only libmodsecurity {fewer:?}: {request:?}"));
         }
     }
-    let (count, differences) = (differences.len(), differences.join("\n"));
+    let count = differences.len();
+    let differences = differences.join("\n");
     let summary = format!(
         "paranoia level {paranoia}: of {total} requests {blocked} are blocked, by {} rules; {count} differ, {verdicts} in their verdict",
         seen.len()
@@ -145,11 +156,11 @@ fn compare(stand: &Stand<'_>, paranoia: u8, total: usize) -> Result<BTreeSet<u64
 }
 
 fn a_sample_agrees_with_libmodsecurity(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| compare(stand, 1, REQUESTS / 10).map(drop))
+    EdgeFixture::shared(world, |fixture| compare(fixture, 1, REQUESTS / 10).map(drop))
 }
 
-fn compare_all_families(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
-    let seen = compare(stand, paranoia, REQUESTS)?;
+fn compare_all_families(fixture: &EdgeFixture<'_>, paranoia: u8) -> Result<()> {
+    let seen = compare(fixture, paranoia, REQUESTS)?;
     let unseen = Vec::from_iter(
         FAMILIES.iter().filter(|family| !seen.iter().any(|id| id / 1000 == **family)),
     );
@@ -158,11 +169,11 @@ fn compare_all_families(stand: &Stand<'_>, paranoia: u8) -> Result<()> {
 }
 
 fn it_agrees_with_libmodsecurity_at_paranoia_level_1(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| compare_all_families(stand, 1))
+    EdgeFixture::shared(world, |fixture| compare_all_families(fixture, 1))
 }
 
 fn it_agrees_with_libmodsecurity_at_paranoia_level_2(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| compare_all_families(stand, 2))
+    EdgeFixture::shared(world, |fixture| compare_all_families(fixture, 2))
 }
 
 /// Checks the documented differences that do not depend on the order of a hash table.
@@ -174,7 +185,7 @@ fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
         )
     };
     let text = |kind, body: &str| (kind, body.to_owned());
-    // Each with a rule, and whether it is towline that matches it.
+    // Each case names a rule that only one firewall matches, and whether that firewall is towline.
     let cases = [
         ("/", form("\r\n<svg\r\nonload=a()>"), 941_120, true),
         ("/", form("Content-Type: text/plain; charset=utf-8\r\n\r\na"), 922_110, false),
@@ -193,8 +204,8 @@ fn each_known_difference_is_as_the_docs_say(world: &World) -> Result<()> {
                 body.len()
             )
         }));
-    Stand::shared(world, |stand| {
-        let all = outcomes(stand, 1, &requests)?;
+    EdgeFixture::shared(world, |fixture| {
+        let all = outcomes(fixture, 1, &requests)?;
         for (pair, case @ (.., rule, is_own)) in all.iter().zip(&cases) {
             assert_eq!(
                 pair.each_ref().map(|one| one.rules.contains(rule)),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use towline_testkit::scratch;
 
-use crate::edge::{Edge, Stand};
+use crate::edge::{Edge, EdgeFixture};
 use crate::{World, assert_says};
 
 suite! {
@@ -18,7 +18,8 @@ fn denying(id: u32, word: &str) -> String {
     format!("SecRule ARGS \"@streq {word}\" id:{id},deny")
 }
 
-/// Meanwhile, every harmless request is served, and none passes that all the sets deny.
+/// Runs `work` under load. Every harmless request must be served, and a request that every rule set denies
+/// must never pass.
 fn under_load(edge: &Edge, work: impl FnOnce() -> Result<()>) -> Result<()> {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
@@ -41,20 +42,21 @@ fn under_load(edge: &Edge, work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn rules_reload_under_load_and_a_bad_set_keeps_the_last_good_one(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (dir, other) = (scratch("rules")?, stand.beside()?);
+    EdgeFixture::shared(world, |fixture| {
+        let dir = scratch("rules")?;
+        let other = fixture.in_new_namespace()?;
         let install = |text: &str| fs::write(dir.path().join("b.conf"), text);
         let custom = |text: &str| {
-            stand.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}, "data": {"own.conf": text}})])
+            fixture.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}, "data": {"own.conf": text}})])
         };
         fs::write(dir.path().join("a.conf"), denying(1, "always"))?;
         custom(&denying(10, "mine"))?;
-        let edge = stand.edge(&["--rules", &dir.path().to_string_lossy()])?;
-        for (stand, host, annotations) in
-            [(stand, "shop", &[("firewall-rules", "own")][..]), (&other, "blog", &[])]
+        let edge = fixture.edge(&["--rules", &dir.path().to_string_lossy()])?;
+        for (fixture, host, annotations) in
+            [(fixture, "shop", &[("firewall-rules", "own")][..]), (&other, "blog", &[])]
         {
-            stand.echoes("web", &["web"])?;
-            stand.serve(&[&edge], &[stand.site(host, annotations)])?;
+            fixture.echoes("web", &["web"])?;
+            fixture.serve(&[&edge], &[fixture.site(host, annotations)])?;
         }
         let until = |host: &str, word: &str, by: &str| {
             edge.until(&format!("http://{host}/?a={word}"), &[], by).map(drop)
@@ -73,7 +75,7 @@ fn rules_reload_under_load_and_a_bad_set_keeps_the_last_good_one(world: &World) 
             until("shop", "new", "web")?;
             assert_eq!(edge.get("http://blog/?a=new")?.status, 403);
             custom("SecRule ARGS \"@pmFromFile /etc/hostname\" id:10,deny")?;
-            stand.events(
+            fixture.events(
                 "shop",
                 &[
                     "Warning BadRules ConfigMap own, own.conf:1: these rules cannot read files",
@@ -93,24 +95,26 @@ fn rules_reload_under_load_and_a_bad_set_keeps_the_last_good_one(world: &World) 
 }
 
 fn a_route_that_lacks_its_rules_is_closed_and_says_why(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let ingresses = [
-            stand.site("bunker", &[("b/USE_MODSECURITY", "yes")]),
-            stand.site(
+            fixture.site("bunker", &[("b/USE_MODSECURITY", "yes")]),
+            fixture.site(
                 "nginx",
                 &[("n/enable-modsecurity", "true"), ("n/enable-owasp-core-rules", "true")],
             ),
-            stand.site("early", &[("firewall-rules", "late")]),
+            fixture.site("early", &[("firewall-rules", "late")]),
         ];
-        stand.serve(&[&edge], &ingresses)?;
+        fixture.serve(&[&edge], &ingresses)?;
         for host in ["bunker", "nginx"] {
-            stand.events(host, &["Warning MissingRules", "towline install edge --rules FOLDER"])?;
+            fixture
+                .events(host, &["Warning MissingRules", "towline install edge --rules FOLDER"])?;
             assert_eq!(edge.get(&format!("http://{host}/"))?.status, 503);
         }
-        stand.events("early", &["Warning BadRules the ConfigMap", "late does not exist"])?;
+        fixture.events("early", &["Warning BadRules the ConfigMap", "late does not exist"])?;
         assert_eq!(edge.get("http://early/")?.status, 503);
-        stand.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "late"}, "data": {"a.conf": denying(1, "bad")}})])?;
+        fixture.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "late"}, "data": {"a.conf": denying(1, "bad")}})])?;
         edge.until("http://early/", &[], "web")?;
         assert_eq!(edge.get("http://early/?a=bad")?.status, 403);
         Ok(())

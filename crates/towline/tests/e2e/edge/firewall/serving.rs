@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use towline_testkit::{DEBIAN_CRS, eventually, scratch};
 
 use super::INJECTION;
-use crate::edge::{Stand, rules};
+use crate::edge::{EdgeFixture, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -16,22 +16,23 @@ suite! {
 }
 
 fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         let dir = scratch("firewall")?;
         let log = dir.path().join("access.log");
-        let edge = stand.edge(&["--rules", DEBIAN_CRS, "--access-log", &log.to_string_lossy()])?;
-        stand.echoes("web", &["web"])?;
+        let edge =
+            fixture.edge(&["--rules", DEBIAN_CRS, "--access-log", &log.to_string_lossy()])?;
+        fixture.echoes("web", &["web"])?;
         let ingresses = [
-            stand.site("shop", &[]),
-            stand.site("watched", &[("firewall", "detect")]),
-            stand.site("strict", &[("ban-statuses", "404"), ("ban-threshold", "2")]),
-            stand.object(
+            fixture.site("shop", &[]),
+            fixture.site("watched", &[("firewall", "detect")]),
+            fixture.site("strict", &[("ban-statuses", "404"), ("ban-threshold", "2")]),
+            fixture.object(
                 "raw",
                 &[("n/enable-modsecurity", "false")],
                 rules(&["shop Prefix /raw web"]),
             ),
         ];
-        stand.serve(&[&edge], &ingresses)?;
+        fixture.serve(&[&edge], &ingresses)?;
         let logged = |id: &str| {
             eventually("the request is in the access log", || {
                 let text = fs::read_to_string(&log)?;
@@ -42,35 +43,36 @@ fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
             })
         };
 
-        let got = edge.ask(
+        let response = edge.ask(
             &format!("http://shop/{INJECTION}&zq=%3Cscript%3Ehunter2"),
             &["--http2-prior-knowledge"],
         )?;
-        let id = got.header("x-request-id").unwrap();
-        assert!(got.status == 403 && got.body.contains(id), "{got:?}");
+        let id = response.header("x-request-id").unwrap();
+        assert!(response.status == 403 && response.body.contains(id), "{response:?}");
         let report = logged(id)?;
         assert_eq!(
             (&report["score"], &report["refusal"]),
             (&json!(20), &json!({"status": 403, "by": 949_110}))
         );
         assert_says(&report.to_string(), r#"[{"name":"ARGS:q","value":"(hidden)"}]"#);
-        edge.until_logged(&format!("the firewall blocked request {id} from 127.0.0.1 (GET shop/, Ingress {}/shop) with score 20", stand.class))?;
+        edge.until_logged(&format!("the firewall blocked request {id} from 127.0.0.1 (GET shop/, Ingress {}/shop) with score 20", fixture.class))?;
         edge.until_logged("rule 942100 (+5) on ARGS:q: SQL Injection")?;
         assert!(!(edge.process.log() + &fs::read_to_string(&log)?).contains("hunter2"));
 
-        let telling = stand.edge(&[
+        let verbose_edge = fixture.edge(&[
             "--rules",
             DEBIAN_CRS,
             "--access-log",
             &log.to_string_lossy(),
             "--log-matched-values",
         ])?;
-        stand.serve(&[&telling], &ingresses)?;
-        let got = telling.get(&format!("http://shop/{INJECTION}&password=%3Cscript%3Ehunter2"))?;
-        let report = logged(got.header("x-request-id").unwrap())?.to_string();
+        fixture.serve(&[&verbose_edge], &ingresses)?;
+        let response =
+            verbose_edge.get(&format!("http://shop/{INJECTION}&password=%3Cscript%3Ehunter2"))?;
+        let report = logged(response.header("x-request-id").unwrap())?.to_string();
         assert_says(&report, r#"[{"name":"ARGS:q","value":"1' or '1'='1"}]"#);
-        assert!(!(telling.process.log() + &report).contains("hunter2"));
-        drop(telling);
+        assert!(!(verbose_edge.process.log() + &report).contains("hunter2"));
+        drop(verbose_edge);
 
         let seen = edge.get(&format!("http://watched/{INJECTION}"))?.seen();
         let report = logged(seen["headers"]["x-request-id"].as_str().unwrap())?;
@@ -96,15 +98,17 @@ fn a_block_is_explained_and_counts_toward_a_ban(world: &World) -> Result<()> {
 }
 
 fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _, dir) = (stand.edge(&[])?, stand.echoes("web", &["web"])?, scratch("bodies")?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        let dir = scratch("bodies")?;
         let strict = "SecRequestBodyNoFilesLimit 200000\nSecRule ARGS evil id:1,deny";
         let lenient = format!("{strict}\nSecRequestBodyLimitAction ProcessPartial");
-        stand.serve(
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("strict", &[("firewall-snippet", strict)]),
-                stand.site("lenient", &[("firewall-snippet", &lenient)]),
+                fixture.site("strict", &[("firewall-snippet", strict)]),
+                fixture.site("lenient", &[("firewall-snippet", &lenient)]),
             ],
         )?;
         let list = |count: usize, last: &str| {
@@ -113,7 +117,7 @@ fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Resul
                 String::from_iter((0..count).map(|number| format!("\"{number:097}\",")))
             )
         };
-        let ways: [&[&str]; 4] = [
+        let flag_sets: [&[&str]; 4] = [
             &[],
             &["-H", "Transfer-Encoding: chunked"],
             &["--http2-prior-knowledge"],
@@ -129,7 +133,7 @@ fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Resul
         ] {
             let file = dir.path().join("body");
             fs::write(&file, &body)?;
-            for way in ways {
+            for client_flags in flag_sets {
                 let data = format!("@{}", file.display());
                 let more = [
                     &[
@@ -140,15 +144,15 @@ fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Resul
                         "--data-binary",
                         &data,
                     ],
-                    way,
+                    client_flags,
                 ]
                 .concat();
-                let got = edge.ask(&format!("http://{host}/"), &more)?;
+                let response = edge.ask(&format!("http://{host}/"), &more)?;
                 assert!(
-                    got.status == status && (status != 200 || got.body == body),
-                    "{host} {way:?} {}: {:?}",
+                    response.status == status && (status != 200 || response.body == body),
+                    "{host} {client_flags:?} {}: {:?}",
                     body.len(),
-                    got.head
+                    response.head
                 );
             }
         }
@@ -160,13 +164,14 @@ fn bodies_arrive_whole_or_are_refused_for_a_stated_cause(world: &World) -> Resul
 }
 
 fn responses_are_inspected_and_streams_are_not_held_up(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let snippet = "SecResponseBodyAccess On\nSecResponseBodyMimeType application/json\nSecRule RESPONSE_HEADERS:x-debug . id:1,phase:3,deny,status:502\n\
             SecRule RESPONSE_BODY \"leak\" id:2,phase:4,deny\nSecRule RESPONSE_BODY last id:3,phase:4,deny,chain\nSecRule ARGS:cut .";
-        stand.serve(
+        fixture.serve(
             &[&edge],
-            &[stand.site("shop", &[("firewall-snippet", snippet), ("compression", "true")])],
+            &[fixture.site("shop", &[("firewall-snippet", snippet), ("compression", "true")])],
         )?;
         let padding = "a".repeat(40_000);
         for more in [&[][..], &["--compressed"], &["--http2-prior-knowledge"]] {
@@ -177,30 +182,35 @@ fn responses_are_inspected_and_streams_are_not_held_up(world: &World) -> Result<
                 )
             };
             assert_eq!(mirrored("sound")?.body, format!("{padding}sound"));
-            let got = mirrored("leak")?;
-            assert!(got.status == 403 && !got.body.contains("leak"), "{:?}", got.head);
+            let response = mirrored("leak")?;
+            assert!(
+                response.status == 403 && !response.body.contains("leak"),
+                "{:?}",
+                response.head
+            );
         }
         assert_eq!(edge.ask("http://shop/", &["-H", "x-say-x-debug: 1"])?.status, 502);
         assert_eq!(edge.ask("http://shop/", &["--head"])?.status, 200);
 
         for (query, is_whole) in [("", true), ("?cut=1", false)] {
-            let (mut stream, mut heard) = (edge.connect()?, Vec::new());
+            let mut stream = edge.connect()?;
+            let mut received = Vec::new();
             write!(
                 stream,
                 "GET /{query} HTTP/1.1\r\nHost: shop\r\nx-do: stream\r\nConnection: close\r\n\r\n"
             )?;
             // The backend sends the rest only once the first piece is here.
-            while !heard.ends_with(b"first\n") {
-                heard.push(0);
-                stream.read_exact(heard.last_chunk_mut::<1>().unwrap())?;
+            while !received.ends_with(b"first\n") {
+                received.push(0);
+                stream.read_exact(received.last_chunk_mut::<1>().unwrap())?;
             }
             edge.ask("http://shop/", &["-H", "x-do: release"])?;
-            let _ = stream.read_to_end(&mut heard);
+            let _ = stream.read_to_end(&mut received);
             assert_eq!(
-                heard.ends_with(b"last\n\r\n0\r\n\r\n"),
+                received.ends_with(b"last\n\r\n0\r\n\r\n"),
                 is_whole,
                 "{}",
-                heard.escape_ascii()
+                received.escape_ascii()
             );
         }
         edge.until_logged("rule 3 on RESPONSE_BODY")

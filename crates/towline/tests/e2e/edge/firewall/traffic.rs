@@ -1,4 +1,4 @@
-//! Seeded requests: those of browsers and programs, and those that each family of rules is for.
+//! Seeded requests: ordinary traffic from browsers and programs, and traffic that triggers each rule family.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
 pub(super) const HOST: &str = "shop.example";
-/// The backend answers `/page/N` with these.
+/// The bodies with which the backend answers `/page/N`.
 pub(super) const PAGES: [&str; 7] = [
     "<html><body>All is well.</body></html>",
     "<html><title>Index of /a</title><body><h1>Index of /a</h1></body></html>",
@@ -32,7 +32,7 @@ struct Request {
 }
 
 impl Request {
-    /// It replaces one of that name.
+    /// Adds a header, replacing any header of the same name.
     fn set(&mut self, header: String) {
         let name = header.split_inclusive(':').next().unwrap();
         self.headers.retain(|other| !other.starts_with(name));
@@ -41,7 +41,8 @@ impl Request {
 
     fn post(&mut self, kind: &str, body: String) {
         self.set(format!("Content-Type: {kind}"));
-        (self.method, self.body) = ("POST".to_owned(), Some(body));
+        self.method = "POST".to_owned();
+        self.body = Some(body);
     }
 }
 
@@ -71,7 +72,9 @@ impl Traffic {
     }
 
     fn expand(&mut self, text: &str) -> String {
-        let (mut out, mut depth, mut choices) = (String::new(), 0, Vec::<String>::new());
+        let mut out = String::new();
+        let mut depth = 0;
+        let mut choices = Vec::<String>::new();
         for letter in text.chars() {
             depth -= usize::from(letter == '»');
             match (letter, depth) {
@@ -140,8 +143,8 @@ impl Traffic {
     }
 
     fn multipart(&mut self, request: &mut Request, fields: &[(String, String)], is_odd: bool) {
-        let (boundary, mut body) =
-            (format!("----FormBoundary{:x}", self.random.u64(..)), String::new());
+        let boundary = format!("----FormBoundary{:x}", self.random.u64(..));
+        let mut body = String::new();
         for (name, value) in fields {
             let name = in_header(name).replace(['"', '\\', '\''], "_");
             // libmodsecurity loses a field's line ends, which the test of known differences shows.
@@ -156,7 +159,8 @@ impl Traffic {
             );
         }
         if self.random.bool() {
-            let (name, content) = (self.any("filename"), self.any("sentence"));
+            let name = self.any("filename");
+            let content = self.any("sentence");
             body += &format!(
                 "--{boundary}\r\nContent-Disposition: form-data; name=\"upload\"; filename=\"{name}\"\r\n"
             );
@@ -209,7 +213,7 @@ impl Traffic {
         }
     }
 
-    /// Makes something else of the request than its fields odd.
+    /// Makes a part of the request other than its fields unusual, such as a header, the path or the method.
     fn bend(&mut self, request: &mut Request, attack: &str) {
         match self.random.u8(..12) {
             0 | 1 => {
@@ -240,9 +244,10 @@ impl Traffic {
         }
     }
 
-    /// A request that ends its connection. About half are ordinary.
+    /// Returns the next request, which closes its connection. About half of the requests are ordinary.
     pub(super) fn next(&mut self, id: usize) -> String {
-        let (mut request, kind) = (self.ordinary(), self.random.u8(..20));
+        let mut request = self.ordinary();
+        let kind = self.random.u8(..20);
         let mut fields = Vec::from_iter(
             (0..self.random.u8(1..5)).map(|_| (self.any("name"), self.any("value"))),
         );
@@ -263,7 +268,8 @@ impl Traffic {
         let Request { method, path, query, mut headers, body } = request;
         headers.extend(body.iter().map(|body| format!("Content-Length: {}", body.len())));
         let query = if query.is_empty() { String::new() } else { format!("?{}", query.join("&")) };
-        let (headers, body) = (headers.join("\r\n"), body.unwrap_or_default());
+        let headers = headers.join("\r\n");
+        let body = body.unwrap_or_default();
         format!("{method} {path}{query} HTTP/1.1\r\nX-Request-Id: r{id}\r\n{headers}\r\n\r\n{body}")
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use towline_testkit::Crs;
 
-use crate::edge::{Stand, rules};
+use crate::edge::{EdgeFixture, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -14,17 +14,20 @@ const BASIC: [(&str, &str); 3] =
     [("b/USE_AUTH_BASIC", "yes"), ("b/AUTH_BASIC_USER", "a"), ("b/AUTH_BASIC_PASSWORD", "b")];
 
 fn its_guards_refuse_what_they_did(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
-        stand.serve(
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("shop", &[("b/USE_AUTH_BASIC", "no")]),
-                stand.object("admin", &BASIC, rules(&["shop Prefix /admin web"])),
-                stand.object("blog", &[], rules(&["shop Prefix /blog web"])),
-                stand.site("listed", &[("b/USE_REAL_IP", "yes"), ("b/BLACKLIST_IP", "192.0.2.66")]),
-                stand.site("cors", &[("b/USE_CORS", "yes"), ("b/REFERRER_POLICY", "no-referrer")]),
-                stand.site("lax", &[("b/USE_CORS", "yes"), ("b/CORS_DENY_REQUEST", "no")]),
+                fixture.site("shop", &[("b/USE_AUTH_BASIC", "no")]),
+                fixture.object("admin", &BASIC, rules(&["shop Prefix /admin web"])),
+                fixture.object("blog", &[], rules(&["shop Prefix /blog web"])),
+                fixture
+                    .site("listed", &[("b/USE_REAL_IP", "yes"), ("b/BLACKLIST_IP", "192.0.2.66")]),
+                fixture
+                    .site("cors", &[("b/USE_CORS", "yes"), ("b/REFERRER_POLICY", "no-referrer")]),
+                fixture.site("lax", &[("b/USE_CORS", "yes"), ("b/CORS_DENY_REQUEST", "no")]),
             ],
         )?;
         let post = |origin| ["-d", "a", "-H", origin];
@@ -40,7 +43,7 @@ fn its_guards_refuse_what_they_did(world: &World) -> Result<()> {
         for (url, more, status) in cases {
             assert_eq!(edge.ask(&format!("http://{url}"), more)?.status, status, "{url} {more:?}");
         }
-        let behind = stand.edge(&["--proxy-protocol", "--trusted-proxies", "127.0.0.1"])?;
+        let behind = fixture.edge(&["--proxy-protocol", "--trusted-proxies", "127.0.0.1"])?;
         for (client, status) in [("192.0.2.66", " 403 "), ("192.0.2.1", " 200 ")] {
             let head =
                 format!("GET / HTTP/1.0\r\nHost: listed\r\nX-Forwarded-For: {client}\r\n\r\n");
@@ -49,25 +52,25 @@ fn its_guards_refuse_what_they_did(world: &World) -> Result<()> {
                 status,
             );
         }
-        let got = edge.ask("http://cors/", &["-H", "x-say-referrer-policy: unsafe-url"])?;
-        assert_eq!(got.header("referrer-policy"), Some("no-referrer"));
+        let response = edge.ask("http://cors/", &["-H", "x-say-referrer-policy: unsafe-url"])?;
+        assert_eq!(response.header("referrer-policy"), Some("no-referrer"));
         assert_eq!(
             edge.ask("http://shop/blog/a", &["-u", "a:b"])?.seen()["headers"]["x-forwarded-prefix"],
             "/blog"
         );
-        stand.events("shop", &["USE_AUTH_BASIC is for all of shop in BunkerWeb"]).map(drop)
+        fixture.events("shop", &["USE_AUTH_BASIC is for all of shop in BunkerWeb"]).map(drop)
     })
 }
 
 fn its_whitelist_passes_its_guards_and_no_others(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         let crs = Crs::new(1, false)?;
-        let edge = stand.edge(&["--rules", &crs.path().to_string_lossy()])?;
-        stand.echoes("web", &["web"])?;
+        let edge = fixture.edge(&["--rules", &crs.path().to_string_lossy()])?;
+        fixture.echoes("web", &["web"])?;
         let site = |host, more: &[(&str, &str)]| {
-            stand.site(host, &[&[("b/WHITELIST_IP", "127.0.0.2")], more].concat())
+            fixture.site(host, &[&[("b/WHITELIST_IP", "127.0.0.2")], more].concat())
         };
-        stand.serve(
+        fixture.serve(
             &[&edge],
             &[
                 site("grey", &[("b/USE_GREYLIST", "yes"), ("b/GREYLIST_IP", "192.0.2.1")]),
@@ -86,6 +89,6 @@ fn its_whitelist_passes_its_guards_and_no_others(world: &World) -> Result<()> {
                 |from| edge.ask(&format!("http://{url}"), &["--interface", from]).unwrap().status;
             assert_eq!(["127.0.0.1", "127.0.0.2"].map(status), statuses, "{url}");
         }
-        stand.events("own", &["Warning Stricter bunkerweb.io/WHITELIST_IP"]).map(drop)
+        fixture.events("own", &["Warning Stricter bunkerweb.io/WHITELIST_IP"]).map(drop)
     })
 }

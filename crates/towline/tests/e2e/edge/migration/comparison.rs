@@ -7,9 +7,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use towline_testkit::{Nginx, SingleNodeCluster, free_port, scratch};
 
-use super::reference::{Ingress, Rule, Surroundings};
+use super::reference::{Ingress, NginxSetup, Rule};
 use crate::World;
-use crate::edge::{Got, Stand, backend, exchange};
+use crate::edge::{EdgeFixture, HttpResponse, backend, exchange};
 
 suite! {
     Root: [the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx],
@@ -36,7 +36,7 @@ fn one_of(random: &mut Rng, all: &'static str, separator: char) -> &'static str 
 
 fn ingress(random: &mut Rng, name: String, auth_url: &str, has_patterns: bool) -> Ingress {
     let target = one_of(random, TARGETS, ' ');
-    // Each with its chance in a hundred.
+    // Each group of annotations has its probability in percent.
     let groups: [(u8, &[(&'static str, &str)]); 13] = [
         (if has_patterns { 35 } else { 0 }, &[("use-regex", "true")]),
         (if has_patterns { 40 } else { 0 }, &[("rewrite-target", target)]),
@@ -71,18 +71,19 @@ fn ingress(random: &mut Rng, name: String, auth_url: &str, has_patterns: bool) -
     Ingress { name, annotations, rules: (0..count).map(rule).collect() }
 }
 
-fn object(stand: &Stand<'_>, host: &str, ingress: &Ingress) -> Value {
+fn object(fixture: &EdgeFixture<'_>, host: &str, ingress: &Ingress) -> Value {
     let path = |rule: &Rule| json!({"path": rule.path, "pathType": rule.path_type, "backend": backend(rule.service)});
     let spec = json!({"rules": [{"host": host, "http": {"paths": Vec::from_iter(ingress.rules.iter().map(path))}}]});
     let names = Vec::from_iter(ingress.annotations.keys().map(|name| format!("n/{name}")));
     let pairs =
         names.iter().zip(ingress.annotations.values()).map(|(name, value)| (&**name, &**value));
-    stand.object(&ingress.name, &Vec::from_iter(pairs), spec)
+    fixture.object(&ingress.name, &Vec::from_iter(pairs), spec)
 }
 
-/// Its target, and all of it.
+/// Returns a random request's target and its full text.
 fn request(random: &mut Rng, host: &str) -> (String, String) {
-    let (start, end) = (one_of(random, STARTS, ' '), one_of(random, ENDS, '|'));
+    let start = one_of(random, STARTS, ' ');
+    let end = one_of(random, ENDS, '|');
     let target = if start.ends_with('/') {
         [start, end.trim_start_matches('/')].concat()
     } else {
@@ -102,72 +103,76 @@ fn request(random: &mut Rng, host: &str) -> (String, String) {
     ];
     headers.extend(HEADERS.split('|').filter(|_| random.u8(..6) == 0));
     headers.dedup_by_key(|line| line.split(':').next());
-    let (method, headers) =
-        (one_of(random, "GET GET GET DELETE OPTIONS", ' '), headers.join("\r\n"));
+    let method = one_of(random, "GET GET GET DELETE OPTIONS", ' ');
+    let headers = headers.join("\r\n");
     let text = format!(
         "{method} {target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n{headers}\r\n\r\n"
     );
     (target, text)
 }
 
-/// The status, where it redirects to, and what the backend was asked.
+/// Sends a request, and returns the status, the redirect's location and what the backend received.
 fn outcome(port: u16, request: &str) -> Result<Value> {
-    let got = Got::parse(&exchange(port, request.as_bytes())?)?;
-    let location = got.header("location").or(got.header("Location"));
-    let mut seen: Value = serde_json::from_str(&got.body).unwrap_or_default();
+    let response = HttpResponse::parse(&exchange(port, request.as_bytes())?)?;
+    let location = response.header("location").or(response.header("Location"));
+    let mut seen: Value = serde_json::from_str(&response.body).unwrap_or_default();
     seen["headers"].as_object_mut().map(|headers| headers.remove("x-request-id"));
-    // Where no auth server is asked, only the edge still removes a header that one would have set.
+    // When the auth server is skipped, only the edge still removes a header that the server would have set.
     if request.contains(" /.well-known/") {
         seen["headers"].as_object_mut().map(|headers| headers.remove("x-role"));
     }
-    // The edge resolves dot segments for the backend, and nginx leaves that to it.
+    // The edge resolves dot segments before it forwards, whereas nginx leaves that to the backend.
     let target = seen["target"].as_str().filter(|_| !request.contains("/../"));
     Ok(
-        json!({"status": got.status, "location": location, "backend": seen["name"], "target": target, "headers": seen["headers"]}),
+        json!({"status": response.status, "location": location, "backend": seen["name"], "target": target, "headers": seen["headers"]}),
     )
 }
 
 fn the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, dir, mut random) =
-            (stand.edge(&[])?, scratch("comparison")?, Rng::with_seed(18));
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let dir = scratch("comparison")?;
+        let mut random = Rng::with_seed(18);
         let address = |name| {
             Ok((
                 name,
-                format!("{}:{}", SingleNodeCluster::NODE_IP, stand.echoes(name, &[name])?[0]),
+                format!("{}:{}", SingleNodeCluster::NODE_IP, fixture.echoes(name, &[name])?[0]),
             ))
         };
-        let around = Surroundings {
+        let setup = NginxSetup {
             port: free_port()?,
             services: SERVICES.into_iter().map(address).collect::<Result<_>>()?,
             default_backend: format!("127.0.0.1:{}", free_port()?),
             htpasswd: dir.path().join("users"),
         };
-        std::fs::write(&around.htpasswd, "a:{PLAIN}b\n")?;
-        stand.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
-        let auth_url = format!("http://{}/verdict", around.services["web"]);
+        std::fs::write(&setup.htpasswd, "a:{PLAIN}b\n")?;
+        fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
+        let auth_url = format!("http://{}/verdict", setup.services["web"]);
         let mut hosts = BTreeMap::new();
         for host in (0..HOSTS).map(|number| format!("h{number}")) {
-            let (count, has_patterns) = (random.usize(1..=4), random.bool());
+            let count = random.usize(1..=4);
+            let has_patterns = random.bool();
             let one =
                 |number| ingress(&mut random, format!("{host}-{number}"), &auth_url, has_patterns);
-            // The later name counts as the older within one second, so the order does not hang on the clock.
+            // Within one second the later name counts as older, so this order does not depend on the clock.
             hosts.insert(host.clone(), Vec::from_iter((0..count).rev().map(one)));
         }
         let objects =
-            hosts.iter().flat_map(|(host, all)| all.iter().map(|one| object(stand, host, one)));
-        stand.serve(&[&edge], &Vec::from_iter(objects))?;
+            hosts.iter().flat_map(|(host, all)| all.iter().map(|one| object(fixture, host, one)));
+        fixture.serve(&[&edge], &Vec::from_iter(objects))?;
 
-        let mut config = format!("server {{ listen {}; return 404; }}\n", around.default_backend);
-        hosts
-            .retain(|host, all| around.server(host, all).map(|server| config += &server).is_some());
+        let mut config = format!("server {{ listen {}; return 404; }}\n", setup.default_backend);
+        hosts.retain(|host, all| setup.server(host, all).map(|server| config += &server).is_some());
         let _nginx = Nginx::start("127.0.0.1", free_port()?, "", &config, "")?;
 
-        let (mut statuses, mut stricter, mut differences) = (BTreeMap::new(), 0, Vec::new());
+        let mut statuses = BTreeMap::new();
+        let mut stricter = 0;
+        let mut differences = Vec::new();
         for (host, ingresses) in &hosts {
             for _ in 0..REQUESTS_FOR_A_HOST {
                 let (target, text) = request(&mut random, host);
-                let (own, theirs) = (outcome(edge.http, &text)?, outcome(around.port, &text)?);
+                let own = outcome(edge.http, &text)?;
+                let theirs = outcome(setup.port, &text)?;
                 *statuses.entry(theirs["status"].as_u64().unwrap()).or_insert(0) += 1;
                 let is_ambiguous = ["//", "%2F", ";", "%0A"].iter().any(|odd| target.contains(odd));
                 match own == theirs {

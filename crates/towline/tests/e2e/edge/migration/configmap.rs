@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Run, SingleNodeCluster, free_port};
 
-use crate::edge::{Edge, Stand};
+use crate::edge::{Edge, EdgeFixture};
 use crate::{World, assert_says, binary};
 
 suite! {
@@ -18,36 +18,37 @@ fn configmap(data: &Value) -> Value {
 }
 
 fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
+    EdgeFixture::shared(world, |fixture| {
         let auth_url = format!(
             "http://{}:{}/verdict",
             SingleNodeCluster::NODE_IP,
-            stand.echoes("web", &["web"])?[0]
+            fixture.echoes("web", &["web"])?[0]
         );
         let mut data = json!({
             "global-auth-url": auth_url, "global-auth-response-headers": "X-User", "whitelist-source-range": "127.0.0.1",
             "use-forwarded-headers": "true", "proxy-real-ip-cidr": "127.0.0.3",
             "hide-headers": "X-Powered-By", "worker-processes": "4", "custom-http-errors": "404",
         });
-        let (left, key) = (stand.edge(&[])?, format!("{}/{NAME}", stand.space.name));
-        stand.serve(
+        let left = fixture.edge(&[])?;
+        let key = format!("{}/{NAME}", fixture.space.name);
+        fixture.serve(
             &[&left],
             &[
                 configmap(&data),
-                stand.site("global", &[("n/enable-global-auth", "true")]),
-                stand.site(
+                fixture.site("global", &[("n/enable-global-auth", "true")]),
+                fixture.site(
                     "open",
                     &[
                         ("n/enable-global-auth", "false"),
                         ("n/whitelist-source-range", "127.0.0.0/8"),
                     ],
                 ),
-                stand.site("plain", &[]),
-                stand.site("own", &[("tries", "2")]),
+                fixture.site("plain", &[]),
+                fixture.site("own", &[("tries", "2")]),
             ],
         )?;
-        let undecided = stand.edge_at([free_port()?, free_port()?], &[], &[])?;
-        let using = stand.edge(&["--nginx-configmap", &key])?;
+        let undecided = fixture.edge_at([free_port()?, free_port()?], &[], &[])?;
+        let using = fixture.edge(&["--nginx-configmap", &key])?;
         let statuses = |edge: &Edge, from| {
             ["global", "open", "plain", "own"].map(|host| {
                 edge.ask(&format!("http://{host}/"), &["--interface", from]).unwrap().status
@@ -57,15 +58,15 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         assert_eq!(statuses(&left, "127.0.0.2"), [200; 4]);
         assert_eq!(statuses(&using, "127.0.0.1"), [401, 200, 401, 401]);
         assert_eq!(statuses(&using, "127.0.0.2"), [403, 200, 403, 403]);
-        let got = using.ask(
+        let response = using.ask(
             "https://global/",
             &["-k", "-H", "x-verdict: 200", "-H", "x-say-x-powered-by: php"],
         )?;
         assert_eq!(
             (
-                &got.seen()["headers"]["x-user"],
-                got.header("x-powered-by"),
-                got.header("strict-transport-security")
+                &response.seen()["headers"]["x-user"],
+                response.header("x-powered-by"),
+                response.header("strict-transport-security")
             ),
             (&json!("https://global/"), None, Some("max-age=31536000; includeSubDomains"))
         );
@@ -79,10 +80,10 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         using.until_logged("custom-http-errors is not supported")?;
 
         let towline = |arguments: &str| {
-            stand.space.via.command(binary()).args(arguments.split_whitespace()).run()
+            fixture.space.via.command(binary()).args(arguments.split_whitespace()).run()
         };
         let check = |more: &str| {
-            towline(&format!("edge check -n {0} --class {0} {more}", stand.space.name))
+            towline(&format!("edge check -n {0} --class {0} {more}", fixture.space.name))
         };
         assert_says(
             &check("")?.stdout,
@@ -98,17 +99,17 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         let install = |more: &str| {
             towline(&format!(
                 "install edge -n {} --image none --timeout 1s {more}",
-                stand.space.name
+                fixture.space.name
             ))
         };
         assert_says(&install("--nginx-configmap a/b")?.stderr, "the ConfigMap a/b does not exist");
 
         data["block-user-agents"] = "~*bot".into();
-        stand.apply(&[configmap(&data)])?;
+        fixture.apply(&[configmap(&data)])?;
         using.until("http://open/", &[], "503")?;
-        stand.space.kubectl(&format!("delete configmap {NAME}")).ok()?;
+        fixture.space.kubectl(&format!("delete configmap {NAME}")).ok()?;
         using.until_logged("is gone; its last settings stay in use")?;
-        assert_eq!(statuses(&stand.edge(&["--nginx-configmap", &key])?, "127.0.0.1"), [503; 4]);
+        assert_eq!(statuses(&fixture.edge(&["--nginx-configmap", &key])?, "127.0.0.1"), [503; 4]);
         assert_eq!(statuses(&undecided, "127.0.0.1"), [503, 503, 200, 200]);
         Ok(())
     })

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 use towline_testkit::{Nginx, Run, SingleNodeCluster, command, free_port, scratch};
 
-use crate::edge::{Got, Stand, exchange, rules};
+use crate::edge::{EdgeFixture, HttpResponse, exchange, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -24,29 +24,29 @@ suite! {
 const BASIC: [(&str, &str); 2] = [("n/auth-type", "basic"), ("n/auth-secret", "users")];
 
 fn guards_and_rewrites_mean_what_they_did(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let defaults = stand.beside()?;
-        let edge = stand.edge(&[])?;
-        let with_default = stand.edge(&["--settings-namespace", &defaults.space.name])?;
+    EdgeFixture::shared(world, |fixture| {
+        let defaults = fixture.in_new_namespace()?;
+        let edge = fixture.edge(&[])?;
+        let with_default = fixture.edge(&["--settings-namespace", &defaults.space.name])?;
         let auth_url = format!(
             "http://{}:{}/verdict",
             SingleNodeCluster::NODE_IP,
-            stand.echoes("web", &["web"])?[0]
+            fixture.echoes("web", &["web"])?[0]
         );
-        stand.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
+        fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
         let guard = [("n/use-regex", "true"), ("n/whitelist-source-range", "192.0.2.0/24")];
         let solver =
             |host| format!("{host} ImplementationSpecific /.well-known/acme-challenge/t web");
-        stand.serve(
+        fixture.serve(
             &[&edge, &with_default],
             &[
-                stand.site("shop", &[]),
-                stand.object("admin", &guard, rules(&["shop Prefix /admin web"])),
-                stand.site("empty", &[("n/whitelist-source-range", "")]),
-                stand.site("same", &[("n/rewrite-target", "/")]),
-                stand.object("basic", &BASIC, rules(&["basic Prefix / web", &solver("basic")])),
-                stand.object("solver", &[], rules(&[&solver("same")])),
-                stand.object(
+                fixture.site("shop", &[]),
+                fixture.object("admin", &guard, rules(&["shop Prefix /admin web"])),
+                fixture.site("empty", &[("n/whitelist-source-range", "")]),
+                fixture.site("same", &[("n/rewrite-target", "/")]),
+                fixture.object("basic", &BASIC, rules(&["basic Prefix / web", &solver("basic")])),
+                fixture.object("solver", &[], rules(&[&solver("same")])),
+                fixture.object(
                     "moved",
                     &[("n/permanent-redirect", "https://new.test/")],
                     json!({"rules": [{"host": "moved"}]}),
@@ -65,7 +65,7 @@ fn guards_and_rewrites_mean_what_they_did(world: &World) -> Result<()> {
         ] {
             assert_eq!(edge.get(&format!("http://{url}"))?.status, status, "{url}");
         }
-        stand.events("empty", &["whitelist-source-range is empty"])?;
+        fixture.events("empty", &["whitelist-source-range is empty"])?;
         assert_eq!(
             edge.get("http://same/static/app.js?v=1")?.seen()["target"],
             "/static/app.js?v=1"
@@ -85,20 +85,21 @@ fn guards_and_rewrites_mean_what_they_did(world: &World) -> Result<()> {
 }
 
 fn an_auth_server_hears_the_truth_also_through_the_edge(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, _) = (stand.edge(&[])?, stand.echoes("web", &["web"])?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
         let url = format!("http://localhost:{}/verdict", edge.http);
         let auth = [
             ("n/auth-url", &*url),
             ("n/auth-method", "POST"),
             ("n/auth-response-headers", "X-User, X-Asked, Authorization"),
         ];
-        stand.serve(
+        fixture.serve(
             &[&edge],
             &[
-                stand.site("localhost", &[]),
-                stand.site("shop", &[]),
-                stand.object("private", &auth, rules(&["shop Prefix /private web"])),
+                fixture.site("localhost", &[]),
+                fixture.site("shop", &[]),
+                fixture.object("private", &auth, rules(&["shop Prefix /private web"])),
             ],
         )?;
         let sent = ["-u", "a:b", "-H", "x-verdict: 200", "-H", "X-Original-URI: /public"];
@@ -117,23 +118,22 @@ fn an_auth_server_hears_the_truth_also_through_the_edge(world: &World) -> Result
 }
 
 fn two_sticky_applications_of_one_host_each_stay_put(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, dir) = (stand.edge(&[])?, scratch("cookies")?);
-        stand.echoes("web", &["a1", "a2", "a3"])?;
-        stand.echoes("other", &["b1", "b2", "b3"])?;
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let dir = scratch("cookies")?;
+        fixture.echoes("web", &["a1", "a2", "a3"])?;
+        fixture.echoes("other", &["b1", "b2", "b3"])?;
         for (host, annotation, path) in [
             ("nginx", ("n/affinity", "cookie"), "Path=/a;"),
             ("own", ("sticky", "true"), "Path=/;"),
         ] {
             let both = [format!("{host} Prefix /a web"), format!("{host} Prefix /b other")];
-            stand.serve(
+            fixture.serve(
                 &[&edge],
-                &[stand.object(host, &[annotation], rules(&[&both[0], &both[1]]))],
+                &[fixture.object(host, &[annotation], rules(&[&both[0], &both[1]]))],
             )?;
-            let (url, jar) = (
-                |path| format!("http://{host}{path}"),
-                dir.path().join(host).display().to_string(),
-            );
+            let url = |path| format!("http://{host}{path}");
+            let jar = dir.path().join(host).display().to_string();
             assert_says(edge.get(&url("/a"))?.header("set-cookie").unwrap(), path);
             let ask = |path| Ok(edge.ask(&url(path), &["-b", &jar, "-c", &jar])?.by());
             let reached =
@@ -152,8 +152,9 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         "AES128-GCM-SHA256",
         "DHE-RSA-AES128-SHA",
     ];
-    Stand::shared(world, |stand| {
-        let (edge, dir) = (stand.edge(&[])?, scratch("old")?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let dir = scratch("old")?;
         let openssl = |arguments: &str| {
             command("openssl").args(arguments.split(' ')).current_dir(dir.path()).ok()
         };
@@ -163,17 +164,19 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         assert_says(&openssl("x509 -in certificate -noout -text")?, "Version: 1 ");
         let [certificate, key, group] =
             ["certificate", "key", "group"].map(|name| dir.path().join(name));
-        let (mut config, mut ingresses) = (String::new(), Vec::new());
+        let mut config = String::new();
+        let mut ingresses = Vec::new();
         for (number, cipher) in CIPHERS.iter().enumerate() {
-            let (name, port) = (format!("old{number}"), free_port()?);
+            let name = format!("old{number}");
+            let port = free_port()?;
             config += &format!(
                 "server {{ listen {}:{port} ssl; ssl_certificate {certificate:?}; ssl_certificate_key {key:?}; ssl_dhparam {group:?};
                 ssl_protocols {}; ssl_ciphers {cipher}; return 200 $ssl_cipher; }}",
                 SingleNodeCluster::NODE_IP,
                 if number == 0 { "TLSv1.3" } else { "TLSv1.2" },
             );
-            stand.service(&name, &[port])?;
-            ingresses.push(stand.object(
+            fixture.service(&name, &[port])?;
+            ingresses.push(fixture.object(
                 &name,
                 &[("n/backend-protocol", "HTTPS")],
                 rules(&[&format!("{name} Prefix / {name}")]),
@@ -181,12 +184,12 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         }
         let _backends = Nginx::start("127.0.0.1", free_port()?, "", &config, "")?;
         let pem = |file| std::fs::read_to_string(file).unwrap();
-        stand.secret("old", json!({"tls.crt": pem(&certificate), "tls.key": pem(&key)}))?;
+        fixture.secret("old", json!({"tls.crt": pem(&certificate), "tls.key": pem(&key)}))?;
         let annotations = [("n/backend-protocol", "AUTO_HTTP"), ("n/ssl-redirect", "false")];
-        let mut auto = stand.object("auto", &annotations, rules(&["old Prefix / old0"]));
+        let mut auto = fixture.object("auto", &annotations, rules(&["old Prefix / old0"]));
         auto["spec"]["tls"] = json!([{"hosts": ["old"], "secretName": "old"}]);
-        stand.echoes("web", &["web"])?;
-        stand.serve(&[&edge], &[ingresses, vec![auto]].concat())?;
+        fixture.echoes("web", &["web"])?;
+        fixture.serve(&[&edge], &[ingresses, vec![auto]].concat())?;
         for (number, cipher) in CIPHERS.iter().enumerate() {
             assert_says(
                 &edge.get(&format!("http://old{number}/"))?.body,
@@ -203,23 +206,24 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
 }
 
 fn a_target_reaches_the_backend_as_it_was_spelt(world: &World) -> Result<()> {
-    Stand::shared(world, |stand| {
-        let (edge, port) = (stand.edge(&[])?, free_port()?);
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let port = free_port()?;
         let server = format!(
             "server {{ listen {}:{port}; return 200 \"[$request_uri]\"; }}",
             SingleNodeCluster::NODE_IP
         );
         let _backend = Nginx::start("127.0.0.1", free_port()?, "", &server, "")?;
-        stand.echoes("web", &["web"])?;
-        stand.service("plain", &[port])?;
-        let guarded = stand.object(
+        fixture.echoes("web", &["web"])?;
+        fixture.service("plain", &[port])?;
+        let guarded = fixture.object(
             "admin",
             &[("allow-from", "192.0.2.1")],
             rules(&["shop Prefix /a`b plain"]),
         );
-        stand.serve(
+        fixture.serve(
             &[&edge],
-            &[stand.object("shop", &[], rules(&["shop Prefix / plain"])), guarded],
+            &[fixture.object("shop", &[], rules(&["shop Prefix / plain"])), guarded],
         )?;
         let request = |target: &[u8], more: &[u8]| {
             [b"GET ", target, b" HTTP/1.1\r\nHost: shop\r\n", more, b"\r\n"].concat()
@@ -234,7 +238,7 @@ fn a_target_reaches_the_backend_as_it_was_spelt(world: &World) -> Result<()> {
             assert_says(&answers, &format!("[{}]", String::from_utf8_lossy(target)));
         }
         let refused = exchange(edge.http, &request(b"/a`b", b"Connection: close\r\n"))?;
-        assert_eq!(Got::parse(&refused)?.status, 403);
+        assert_eq!(HttpResponse::parse(&refused)?.status, 403);
 
         for (origin, version) in
             [("http://shop/", "--http2-prior-knowledge"), ("https://shop/", "--http2")]

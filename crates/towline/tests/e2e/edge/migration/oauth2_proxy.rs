@@ -6,7 +6,7 @@ use towline_testkit::{
     OidcProvider, Process, Run, SingleNodeCluster, command, free_port, listening, programs, scratch,
 };
 
-use crate::edge::{Got, Stand, rules};
+use crate::edge::{EdgeFixture, HttpResponse, rules};
 use crate::{World, assert_says};
 
 suite! {
@@ -15,13 +15,14 @@ suite! {
 
 fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> Result<()> {
     let program = programs::oauth2_proxy()?;
-    Stand::shared(world, |stand| {
-        let (dir, port) = (scratch("oauth2")?, free_port()?);
+    EdgeFixture::shared(world, |fixture| {
+        let dir = scratch("oauth2")?;
+        let port = free_port()?;
         let provider = OidcProvider::start(&["https://localhost/oauth2/callback"])?;
-        let (_files, ca) = stand.certificate("site", "localhost")?;
+        let (_files, ca) = fixture.certificate("site", "localhost")?;
         // `$host` has no port, so the edge must be where HTTPS is by default.
         let variables = [("SSL_CERT_FILE", &*ca), ("TOWLINE_NGINX_CONFIGMAP", "none")];
-        let edge = stand.edge_at([free_port()?, 443], &[], &variables)?;
+        let edge = fixture.edge_at([free_port()?, 443], &[], &variables)?;
         std::fs::write(
             dir.path().join("users"),
             command("htpasswd").args(["-niB", "robot"]).run_with("secret")?.ok()?.trim(),
@@ -41,21 +42,21 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
         );
         let mut proxy = Process::start(&mut proxy, &dir.path().join("log"))?;
         listening(&mut proxy, SingleNodeCluster::NODE_IP, port)?;
-        stand.service("oauth2-proxy", &[port])?;
-        stand.echoes("web", &["web"])?;
+        fixture.service("oauth2-proxy", &[port])?;
+        fixture.echoes("web", &["web"])?;
         let annotations = [
             ("n/auth-url", "https://$host/oauth2/auth"),
             ("n/auth-signin", "https://$host/oauth2/start?rd=$escaped_request_uri"),
             ("n/auth-response-headers", "Authorization, X-Auth-Request-User, X-Auth-Request-Email"),
         ];
         let mut ingresses = [
-            stand.site("localhost", &annotations),
-            stand.object("oauth2-proxy", &[], rules(&["localhost Prefix /oauth2 oauth2-proxy"])),
+            fixture.site("localhost", &annotations),
+            fixture.object("oauth2-proxy", &[], rules(&["localhost Prefix /oauth2 oauth2-proxy"])),
         ];
         ingresses.iter_mut().for_each(|one| {
             one["spec"]["tls"] = json!([{"hosts": ["localhost"], "secretName": "site"}])
         });
-        stand.serve(&[&edge], &ingresses)?;
+        fixture.serve(&[&edge], &ingresses)?;
 
         let ask = |more: &[&str]| {
             edge.ask("https://localhost/a?b=c&d", &[&["--cacert", &ca], more].concat())
@@ -71,7 +72,7 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
             "robot"
         );
 
-        // It follows redirects as a browser does, and returns the last page with its address.
+        // Follows redirects as a browser does, and returns the last page and its URL.
         let browse = |url: &str, form: &[&str]| {
             let mut curl = command("curl");
             curl.current_dir(dir.path())
@@ -84,7 +85,7 @@ fn people_sign_in_at_their_provider_and_programs_by_password(world: &World) -> R
         let (_, consent) = browse(&login, &["-d", "prompt=login&login=ann&password=any"])?;
         let (body, end) = browse(&consent, &["-d", "prompt=consent"])?;
         assert_eq!(end, "https://localhost/a?b=c&d", "{body}\n{}", proxy.log());
-        let headers = &Got { status: 200, head: Vec::new(), body }.seen()["headers"];
+        let headers = &HttpResponse { status: 200, head: Vec::new(), body }.seen()["headers"];
         assert_eq!(headers["x-auth-request-email"], "ann@example.com");
         assert_says(headers["authorization"].as_str().unwrap(), "Bearer ey");
         Ok(())

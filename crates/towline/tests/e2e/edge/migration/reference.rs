@@ -14,7 +14,7 @@ pub(super) struct Rule {
 #[derive(Debug, Clone)]
 pub(super) struct Ingress {
     pub(super) name: String,
-    /// Without their prefix.
+    /// The annotations, keyed by name without the prefix.
     pub(super) annotations: BTreeMap<&'static str, String>,
     pub(super) rules: Vec<Rule>,
 }
@@ -30,7 +30,7 @@ struct Location<'a> {
     path: String,
     is_exact: bool,
     ingress: &'a Ingress,
-    /// None for the controller's default backend, which answers 404.
+    /// The Service, or `None` for the controller's default backend, which answers 404.
     service: Option<&'static str>,
 }
 
@@ -44,7 +44,7 @@ impl Location<'_> {
     }
 }
 
-/// `ingresses` are in the controller's order.
+/// Returns a host's locations. `ingresses` must be in the controller's order.
 fn locations(ingresses: &[Ingress]) -> Vec<Location<'_>> {
     let root =
         Location { path: "/".to_owned(), is_exact: false, ingress: &ingresses[0], service: None };
@@ -52,9 +52,10 @@ fn locations(ingresses: &[Ingress]) -> Vec<Location<'_>> {
     for (ingress, rule) in
         ingresses.iter().flat_map(|one| one.rules.iter().map(move |rule| (one, rule)))
     {
-        let (path, is_exact) = (rule.path.to_owned(), rule.path_type == "Exact");
+        let path = rule.path.to_owned();
+        let is_exact = rule.path_type == "Exact";
         let new = Location { path, is_exact, ingress, service: Some(rule.service) };
-        // It looks only at the first location that has the path.
+        // ingress-nginx looks only at the first location that has the path.
         match all.iter_mut().find(|old| old.path == new.path).filter(|old| old.is_exact == is_exact)
         {
             Some(old) if old.service.is_none() => *old = new,
@@ -79,17 +80,18 @@ fn locations(ingresses: &[Ingress]) -> Vec<Location<'_>> {
     expanded
 }
 
-/// What lies around the hosts.
-pub(super) struct Surroundings {
+/// The port, backends and password file that all hosts share.
+pub(super) struct NginxSetup {
     pub(super) port: u16,
     pub(super) services: BTreeMap<&'static str, String>,
     pub(super) default_backend: String,
     pub(super) htpasswd: PathBuf,
 }
 
-impl Surroundings {
+impl NginxSetup {
     fn directives(&self, location: &Location<'_>) -> String {
-        let (ingress, mut text) = (location.ingress, String::new());
+        let ingress = location.ingress;
+        let mut text = String::new();
         let mut add = |line: &str| writeln!(text, "{line}").unwrap();
         if ingress.get("whitelist-source-range") == Some("") {
             return "return 503;".to_owned();
@@ -141,7 +143,7 @@ impl Surroundings {
         text
     }
 
-    /// None if nginx would refuse it, for having a location twice.
+    /// Returns the host's `server` block, or `None` if nginx would refuse it for a duplicate location.
     pub(super) fn server(&self, host: &str, ingresses: &[Ingress]) -> Option<String> {
         let all = locations(ingresses);
         let has_patterns = all.iter().any(Location::needs_patterns);
@@ -152,10 +154,8 @@ impl Surroundings {
         );
         for ingress in ingresses {
             if let Some(url) = ingress.get("auth-url") {
-                let (name, bare) = (
-                    &ingress.name,
-                    "proxy_pass_request_body off; proxy_set_header Content-Length '';",
-                );
+                let name = &ingress.name;
+                let bare = "proxy_pass_request_body off; proxy_set_header Content-Length '';";
                 writeln!(text, "location = /_auth-{name} {{ internal; {bare} proxy_pass {url}; }}")
                     .ok()?;
             }
