@@ -1,4 +1,4 @@
-//! Running cargo, and other tools, at the root of the checkout.
+//! Runs cargo and other tools at the root of the checkout.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// Read when it runs: a target folder may outlive the checkout that it was built from.
+/// Returns the root of the checkout. It is read at run time, since a target folder may outlive the checkout
+/// that it was built from.
 pub(crate) fn root() -> PathBuf {
     std::env::var_os("CARGO_MANIFEST_DIR")
         .map_or_else(|| ".".into(), |own| Path::new(&own).join(".."))
@@ -16,7 +17,7 @@ pub(crate) fn root() -> PathBuf {
 pub(crate) fn tool(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = Command::new(program);
     command.args(arguments.split_whitespace()).current_dir(root());
-    // `cargo run` sets these for xtask itself. Some build scripts watch them, and would run again.
+    // `cargo run` sets these variables for xtask itself. Some build scripts watch them, and would run again.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
             .iter()
@@ -32,7 +33,7 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     tool(std::env::var_os("CARGO").unwrap_or("cargo".into()), arguments)
 }
 
-/// Runs it with its output shown.
+/// Runs `command` with its output shown, and fails if the command does.
 pub(crate) fn show(command: &mut Command) -> Result<()> {
     let name = command.get_program().to_string_lossy().into_owned();
     let status = command.status().with_context(|| format!("cannot run {name}"))?;
@@ -40,7 +41,7 @@ pub(crate) fn show(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds towline with these arguments, and returns where the binary is.
+/// Builds towline with these arguments, and returns the path of the binary.
 pub(crate) fn build_towline(arguments: &str) -> Result<PathBuf> {
     build_towline_by("build", arguments)
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: a hub, an agent and a real cluster, until Ctrl-C.
+//! `cargo xtask demo` runs a hub, an agent and a real cluster until Ctrl-C.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,19 +32,19 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 _ = hangup.recv() => {}
             }
         });
-        // Either way the demo is dropped, which cleans up.
+        // In both branches the demo's future is dropped, which cleans up.
         let failure = tokio::select! {
             failure = demo(&towline, own.as_deref()) => failure,
             () = &mut stop => return Ok(()),
         };
-        // Ctrl-C reaches the children too, and one of them may be noticed first.
+        // Ctrl-C reaches the child processes too, and a child's exit may be noticed before the signal.
         tokio::time::timeout(Duration::from_millis(100), stop).await.or(failure)
     })?;
     eprintln!("\nStopped and cleaned up.");
     Ok(())
 }
 
-/// Ends only if a part of it fails.
+/// Runs the demo, and returns only if a part of it fails.
 async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     let mut cluster = None;
     let kubeconfig = match own {
@@ -58,7 +58,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     };
     eprintln!("Starting a hub, and an agent that dials it");
     let mut hub = Hub::start(towline, &[])?;
-    // A group of this run's own, so that the demo's binding gives no other hub any right.
+    // The group is unique to this run, so that the demo's binding gives no other hub any right.
     let group = format!(
         "demo-{}",
         hub.cli("token list")
@@ -98,7 +98,7 @@ fn quoted(path: &Path) -> String {
     if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// The user's own environment goes along, for credential plugins and proxies.
+/// Starts the agent. It inherits the user's environment, which credential plugins and proxies need.
 fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     let inherited: Vec<_> =
         std::env::vars().filter(|(name, _)| !name.starts_with("TOWLINE_")).collect();
@@ -142,11 +142,11 @@ fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
     show(&format!("delete configmap {name}"))
 }
 
-/// Makes the demo's group an administrator of the cluster, until this is dropped.
+/// A ClusterRoleBinding that makes the demo's group a cluster administrator until this value is dropped.
 struct Binding {
     kubeconfig: PathBuf,
     name: String,
-    /// False in the demo's own cluster, which goes with all that is in it.
+    /// Whether the cluster outlives the demo. The demo's own cluster does not, so its binding needs no deletion.
     outlives_demo: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What the tests of ID tokens, grants and the audit log share.
+//! Helpers that the tests of ID tokens, grants and the audit log share.
 
 use std::process::Command;
 
@@ -23,7 +23,7 @@ pub(crate) fn apply(hub: &Hub, objects: &[Value]) -> Result<Output> {
         .run_with(&objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"))
 }
 
-/// The objects of a file in `examples/access`, with the issuer's `url` and `ca` from `address`.
+/// Parses a file of `examples/access`, and takes its issuer's `url` and `ca` from `address`.
 pub(crate) fn example(text: &str, address: &Value) -> Result<Vec<Value>> {
     let mut objects = manifest::values("example", text)?;
     for field in ["url", "ca"] {
@@ -32,7 +32,7 @@ pub(crate) fn example(text: &str, address: &Value) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// The CLI with no config and no credential. `arguments` are split at spaces.
+/// Returns a CLI command that has no config and no credential. `arguments` are split at spaces.
 pub(crate) fn stranger(hub: &Hub, arguments: &str) -> Command {
     let mut cli = command(binary());
     cli.args(arguments.split_whitespace()).env("HOME", "/nonexistent");
@@ -57,7 +57,8 @@ pub(crate) fn assert_fails(output: Output, code: i32, expected: &str) {
     assert_says(&(output.stdout + &output.stderr), expected);
 }
 
-/// A hub with the cluster `one`, and the issuer `gitlab`, whose grant `shop` gives the group `shop` there.
+/// A hub with the cluster `one` and the issuer `gitlab`. The grant `shop` gives that issuer's jobs the group
+/// `shop` in the cluster.
 pub(crate) struct Ci {
     pub(crate) issuer: Issuer,
     pub(crate) hub: Hub,
@@ -83,19 +84,19 @@ impl Ci {
         Ok(self.hub.http()?.bearer(&format!("one:{token}")))
     }
 
-    /// 200, or the code and message of a refusal.
+    /// Sends a request with `token`, and returns 200, or the status code and message of the refusal.
     pub(crate) fn answer(&self, token: &str) -> Result<(u16, String)> {
         let reply = self.http(token)?.get("/api")?;
         if reply.status == 200 { Ok((200, String::new())) } else { reply.refusal() }
     }
 
-    /// What `towline kubeconfig` prints for the holder of `token`.
+    /// Returns an environment with the kubeconfig that `towline kubeconfig` prints for the holder of `token`.
     pub(crate) fn via(&self, token: &str) -> Result<KubeEnv> {
         KubeEnv::new(&holding(&self.hub, token, "kubeconfig").ok()?)
     }
 }
 
-/// The hub token in a kubeconfig, without its cluster.
+/// Returns the hub token of a kubeconfig, without the prefix that names the cluster.
 pub(crate) fn bare_token(via: &KubeEnv) -> Result<String> {
     Ok(via.token()?.split_once(':').context("it names no cluster")?.1.to_owned())
 }

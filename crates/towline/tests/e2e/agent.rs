@@ -1,4 +1,4 @@
-//! How an agent finds its hub and its cluster, and keeps them.
+//! Tests of how an agent connects to its hub and its cluster, and stays connected.
 
 use std::fs;
 
@@ -48,7 +48,7 @@ fn the_hubs_url_changes_without_enrolling_again(world: &World) -> Result<()> {
     hub.wait("one")?;
     assert_says(&hub.kube_env("one")?.kubectl("cluster-info").ok()?, &announced);
 
-    // A move that the agent never heard of.
+    // The hub moves again, and this time the agent is not told the new URL.
     hub.port = free_port()?;
     hub.restart(&[])?;
     agent.command.env("TOWLINE_HUB", format!("https://127.0.0.1:{}", hub.port));
@@ -123,7 +123,7 @@ fn two_clusters_with_different_kinds_share_one_kubeconfig(world: &World) -> Resu
     bound.logs("bound the group towline:admins to cluster-admin", 1)?;
     eventually("the binding holds", || via.kubectl("--context two get namespaces").ok())?;
 
-    // One short name, for two kinds: a shared discovery cache would mix them up.
+    // Both kinds have the same short name, so a shared discovery cache would mix them up.
     for (context, kind) in [("one", "Apple"), ("two", "Pear")] {
         let plural = format!("{}s", kind.to_lowercase());
         let definition = format!(

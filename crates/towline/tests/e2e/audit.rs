@@ -1,4 +1,4 @@
-//! What the audit log holds, and what it does when it cannot keep up.
+//! Tests of what the audit log records, and of what it does when it cannot keep up.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ fn events(hub: &Hub, flags: &str) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(json_of(&mut hub.cli(&format!("audit -o json {flags}")))?)?)
 }
 
-/// On one connection. Returns each request's id and status.
+/// Requests `path` repeatedly on one connection, and returns each request's id and status.
 fn ask(http: &Http, path: &str, times: usize) -> Result<Vec<(String, u16)>> {
     let (mut reply, mut seen) = (http.get(path)?, Vec::new());
     loop {
@@ -38,7 +38,7 @@ fn ask(http: &Http, path: &str, times: usize) -> Result<Vec<(String, u16)>> {
     }
 }
 
-/// The API server refuses it at once, and its event takes over a KiB.
+/// Returns a path that the API server refuses at once, and whose audit event is larger than 1 KiB.
 fn long_path() -> String {
     format!("/clusters/one/{}", "x".repeat(2000))
 }
@@ -120,7 +120,7 @@ fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
     kubectl("delete configmap prices --dry-run=server").ok()?;
     assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "")?.status, 200);
     kubectl("get configmap prices").ok()?;
-    // With a body, the API server takes no option from the query.
+    // When a request has a body, the API server ignores the options in the query.
     assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "{}")?.status, 200);
     assert_eq!(http.get(&path)?.status, 404);
 
@@ -142,7 +142,7 @@ fn an_exec_has_its_container_program_and_exit_code(world: &World) -> Result<()> 
         let said = exec.run()?;
         assert_eq!(said.code, Some(code), "{said:?}");
     }
-    // With the verb `create` alone, kubectl's WebSocket is refused and its SPDY allowed.
+    // A role with only the verb `create` refuses kubectl's WebSocket request and allows its SPDY request.
     space.kubectl("create role exec --verb create --resource pods/exec").ok()?;
     space.kubectl("create role look --verb get --resource pods").ok()?;
     for role in ["exec", "look"] {

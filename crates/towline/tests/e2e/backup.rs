@@ -1,4 +1,4 @@
-//! Backing a hub up while it runs, and restoring it elsewhere.
+//! Tests of backing up a running hub and restoring it elsewhere.
 
 use std::fs;
 
@@ -17,7 +17,7 @@ suite! {
 
 const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of a backup");
 
-/// A folder that holds `hub.backup`.
+/// Backs up `hub`, and returns a folder that holds the file `hub.backup`.
 fn back_up(hub: &Hub) -> Result<TempDir> {
     let dir = tempfile::tempdir()?;
     hub.subcommand(&["backup", &dir.path().join("hub.backup").to_string_lossy()])
@@ -33,7 +33,7 @@ fn restore(dir: TempDir, database: Option<&str>, port: u16, flags: &[&str]) -> R
     Hub::start_in(binary(), dir, port, database, flags)
 }
 
-/// A copy of `hub`, by way of a backup.
+/// Starts a copy of `hub` by backing it up and restoring the backup.
 pub(crate) fn moved(hub: &Hub, database: Option<&str>, port: u16, flags: &[&str]) -> Result<Hub> {
     restore(back_up(hub)?, database, port, flags)
 }
@@ -102,7 +102,7 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
     }
     assert!(fs::read(hub.file("ca.key"))? == key);
 
-    // None of that has left anything in the way.
+    // The refused commands have left nothing behind that would block a restore.
     let mut restored = restore(dir, None, towline_testkit::free_port()?, &[])?;
     restored.stop()?;
     assert_says(

@@ -1,4 +1,4 @@
-//! An enrolment and a token each belong to one cluster, and to no later or other one of its name.
+//! Tests that an enrolment or a token belongs to one cluster, and not to another cluster of the same name.
 
 use anyhow::Result;
 use serde_json::json;

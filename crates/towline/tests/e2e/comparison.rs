@@ -1,4 +1,4 @@
-//! Playing one scene directly and through the hub, and comparing all that the user saw.
+//! Runs a scenario directly and through the hub, and compares everything that the user saw.
 
 use std::fmt::Write;
 use std::process::Command;
@@ -8,17 +8,17 @@ use towline_testkit::{KubeEnv, Run};
 
 use crate::{World, assert_says, namespace};
 
-/// All that a user saw of one way to the cluster.
+/// A user's session with the cluster, either direct or through the hub, and the transcript of its output.
 pub(crate) struct Terminal<'a> {
     pub(crate) via: &'a KubeEnv,
     pub(crate) space: String,
     pub(crate) transcript: String,
-    /// Set for every command.
+    /// The environment variables that are set for every command.
     pub(crate) variables: &'a [(&'a str, &'a str)],
 }
 
 impl Terminal<'_> {
-    /// `line` is split at spaces, and `NS` in it is the terminal's namespace.
+    /// Builds a command from `line`, which is split at spaces. `NS` in it stands for the terminal's namespace.
     pub(crate) fn command(&self, line: &str) -> Command {
         let line = line.replace("NS", &self.space);
         let mut words = line.split_whitespace();
@@ -60,8 +60,9 @@ pub(crate) fn compare(
     compare_with(world, &[], expected, scene).map(drop)
 }
 
-/// Plays `scene` both ways, each in a namespace of its own. `expected` must all be in the
-/// transcript, so that two equal failures do not pass. Returns the tunnelled one's namespace.
+/// Runs `scenario` directly and through the hub, each time in a new namespace, and compares the transcripts.
+/// Every text in `expected` must be in the transcript, so that two equal failures do not pass. Returns the
+/// namespace of the run through the hub.
 pub(crate) fn compare_with(
     world: &World,
     variables: &[(&str, &str)],

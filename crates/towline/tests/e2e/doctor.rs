@@ -1,4 +1,4 @@
-//! `towline doctor`, with a real nginx on the way. The faults of pods are in `install`.
+//! Tests of `towline doctor`, with a real nginx in front of the hub. `install` tests the faults of pods.
 
 use std::process::Command;
 
@@ -34,7 +34,7 @@ pub(crate) fn verdict<'a>(report: &'a Value, step: &str) -> &'a Value {
     report["checks"].as_array().unwrap().iter().find(|check| check["name"] == step).unwrap()
 }
 
-/// A user of the shared control plane to whom nothing is bound.
+/// Returns the environment of a user who has no role binding in the shared control plane.
 pub(crate) fn as_nobody(world: &World) -> Result<KubeEnv> {
     static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let name = format!("nobody{}", NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
@@ -52,7 +52,7 @@ fn doctor(via: &KubeEnv, flags: &str) -> Command {
     doctor
 }
 
-/// Only `step` fails, with this cause and this fix, and the command's last words give both.
+/// Asserts that only `step` fails, and that the command's closing message gives this cause and this fix.
 #[track_caller]
 fn assert_names(doctor: &mut Command, step: &str, cause: &str, fix: &str) {
     let said = doctor.args(["-o", "json"]).run().unwrap();
@@ -64,7 +64,7 @@ fn assert_names(doctor: &mut Command, step: &str, cause: &str, fix: &str) {
     assert_fails(said, 1, cause);
 }
 
-/// A hub behind an nginx that has these directives, and someone with no kubeconfig.
+/// A hub behind an nginx with the test's directives, and a user who has no kubeconfig.
 struct Way {
     hub: Hub,
     nginx: Nginx,

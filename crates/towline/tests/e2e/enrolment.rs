@@ -1,4 +1,4 @@
-//! Join tokens, certificates and their end.
+//! Tests of join tokens and agent certificates, including their expiry and revocation.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -28,7 +28,7 @@ fn joining(hub: &Hub, world: &World, token: &str, flags: &[&str]) -> Result<Agen
     hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", token.as_ref())], flags)
 }
 
-/// The agent must exit as not allowed, with `sentence` in its last line.
+/// Asserts that the agent exits with code 4 (not allowed), and that its last log line holds `sentence`.
 pub(crate) fn assert_gives_up(agent: &mut Agent, sentence: &str) -> Result<()> {
     assert_eq!(agent.exit_code()?, Some(4), "{}", agent.process.log());
     assert_says(agent.process.log().lines().last().unwrap(), sentence);
@@ -106,7 +106,7 @@ fn a_trusted_load_balancer_cannot_stand_in_for_the_hub(world: &World) -> Result<
         &["--hub", &url, "--outer-ca", ca.to_str().unwrap()],
     )?;
     assert_gives_up(&mut agent, "is not the one that made the join token")?;
-    // The other end never got as far as a greeting, so it never saw the token.
+    // The other hub never received the agent's hello, so it never saw the token.
     other.logs("handshake from 127.0.0.1")?;
     assert!(!other.process.log().contains("refused an agent"));
     Ok(())

@@ -1,4 +1,4 @@
-//! The fault suite: real clients wait on a real node while something on the way breaks.
+//! The fault suite: real clients wait on a real node while a component between them and the cluster fails.
 
 use std::fs;
 use std::time::Duration;
@@ -31,13 +31,13 @@ suite! {
 }
 
 const SECOND: Duration = Duration::from_secs(1);
-/// Those of the five clients. helm has at least one.
+/// The least number of watches that the five clients open. helm opens at least one.
 const WATCHES: u64 = 5;
 const FOLLOWED: &str = r#"streams{kind="followed"}"#;
 const LINK_RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
 const STREAM_RESUMES: &str = r#"stream_resumes_total{result="resumed"}"#;
 
-/// A way of its own to the shared node's cluster: the agent dials `hub` over `wire`.
+/// One test's own hub and agent for a single-node cluster. The agent dials `hub` through `proxy`.
 struct Path<'a> {
     island: &'a SingleNodeCluster,
     hub: Hub,
@@ -45,7 +45,7 @@ struct Path<'a> {
     agent: Agent,
 }
 
-/// Runs `scene` beside the cluster, on a hub that `start` gives.
+/// Runs `scenario` in the shared cluster's network namespace, with the hub that `start` returns.
 fn on_path(
     world: &World,
     start: impl FnOnce() -> Result<Hub> + Send,
@@ -86,7 +86,7 @@ fn database(world: &World) -> Result<(Postgres, String)> {
 }
 
 impl<'a> Path<'a> {
-    /// Returns once all their watches are open on `hub`, and have carried some events.
+    /// Starts the clients, and returns once all their watches are open on `hub` and have carried some events.
     fn waits(&self, hub: &Hub, via: &KubeEnv) -> Result<Waits<'a>> {
         let mut waits = Waits::begin(&self.island.cluster.direct, via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
@@ -94,7 +94,7 @@ impl<'a> Path<'a> {
         Ok(waits)
     }
 
-    /// Returns its namespace.
+    /// Starts a pod that runs `script` in a new namespace, and returns that namespace.
     fn pod(&self, script: &str) -> Result<String> {
         let space = namespace(&self.island.cluster.direct)?;
         self.pod_in(&space, script).map(|()| space)
@@ -132,7 +132,7 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
         let mut waits = Waits::begin(&site.single_node.cluster.direct, &via)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
-        // A watch that is as quiet as theirs, and lasts for more than two timeouts.
+        // This watch is as quiet as the clients' watches, and lasts for more than two idle timeouts.
         via.kubectl("get --raw /api/v1/namespaces/default/podtemplates?watch=1&timeoutSeconds=8")
             .ok()?;
         waits.changes.round()?;
@@ -234,7 +234,7 @@ fn rollout_and_helm_outlast_a_restart_of_the_only_hub(world: &World) -> Result<(
         path.hub.stop()?;
         path.hub.restart(&[])?;
         path.hub.metric_reaches(FOLLOWED, 3)?;
-        // And once more, with no warning.
+        // The hub restarts once more, this time without a graceful stop.
         path.hub.restart(&[])?;
         waits.finish_those_that_retry()
     })
@@ -279,7 +279,7 @@ fn copy_and_run_under_cuts(path: &Path<'_>, via: &KubeEnv) -> Result<()> {
     let exec = via.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).start()?;
     let exec = std::thread::spawn(|| exec.finish());
     for copy in [format!("sent {space}/pod:/tmp/file"), format!("{space}/pod:/tmp/file back")] {
-        // Again, on a machine so fast that no cut fell within it.
+        // The copy is repeated if the machine is so fast that no cut fell within it.
         eventually("a copy has been cut", || {
             let before = resumes().unwrap();
             via.kubectl(&format!("cp {copy}")).ok().unwrap();
@@ -303,7 +303,7 @@ fn cp_and_exec_are_intact_under_a_cut_every_second(world: &World) -> Result<()> 
     on_path(world, plain, |path| copy_and_run_under_cuts(path, &path.hub.kube_env("one")?))
 }
 
-/// Both the caller and each of the agent's new sockets come to a replica that does not hold the link.
+/// The caller and each new connection of the agent arrive at a replica that does not hold the link.
 fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> Result<()> {
     let (_server, url) = database(world)?;
     on_path(
@@ -322,7 +322,7 @@ fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> R
 const COUNT: &str =
     "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.1; done; printf 'no newline'";
 
-/// Ends the container, and returns its whole log once another has taken its place.
+/// Ends the container, and returns its whole log once another container has replaced it.
 fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
     let direct = &path.island.cluster.direct;
     // The container may end before the command does.
@@ -332,7 +332,7 @@ fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
     direct.kubectl(&format!("logs -n {space} pod --previous {flags}")).ok()
 }
 
-/// `log` has had its first line taken.
+/// Asserts that `log`, whose first line has already been read, prints the rest of `whole` and succeeds.
 fn assert_is_rest_of(whole: &str, log: towline_testkit::RunningCommand) -> Result<()> {
     let rest = log.finish()?;
     assert_eq!((rest.code, rest.stderr.as_str()), (Some(0), ""));

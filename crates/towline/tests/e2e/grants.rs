@@ -1,4 +1,4 @@
-//! What a grant gives, for how long, and how a refusal is explained.
+//! Tests of what a grant allows, for how long, and how a refusal is explained.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -103,7 +103,7 @@ fn a_job_may_impersonate_exactly_whom_the_cluster_allows(world: &World) -> Resul
     Ok(())
 }
 
-/// A watch, and another over a WebSocket.
+/// Opens two watches, one over plain HTTP and one over a WebSocket.
 fn streams(hub: &Hub, token: &str) -> Result<[Reply; 2]> {
     let (http, path) = (
         hub.http()?.bearer(token),
@@ -137,7 +137,7 @@ fn streams_end_when_their_grant_or_session_does_and_no_sooner(world: &World) -> 
         let session = bare_token(&ci.via(&token)?)?;
         held.push((streams(&ci.hub, &token)?, streams(&ci.hub, &session)?, session));
     }
-    // A grant that is renamed or widened still gives all that it gave.
+    // A grant that is renamed or widened still allows everything that it allowed before.
     apply(&ci.hub, &[admins("renamed", "kept", &["extra", "more", "admins"])])?.ok()?;
     ci.hub.cli("delete grant kept").ok()?;
     open(16)?;
@@ -249,7 +249,7 @@ fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()>
     ci.hub.wait("one")?;
     assert_eq!(whoami(&via, "")?["username"], JOB_USER);
 
-    // It cannot manage the hub or prolong itself, and it lasts an hour.
+    // The session cannot manage the hub or extend itself, and it lasts an hour.
     let session = bare_token(&via)?;
     assert_fails(holding(&ci.hub, &session, "get grants").run()?, 4, "needs the hub's viewer role");
     assert_eq!(

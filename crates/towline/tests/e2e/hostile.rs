@@ -1,4 +1,5 @@
-//! What crosses the hub to and from a cluster that nginx plays, since no API server would misbehave so.
+//! Tests of what the hub passes to and from a misbehaving cluster. nginx plays the cluster, since no real
+//! API server would behave like this.
 
 use anyhow::Result;
 use towline_testkit::{Agent, FakeApiServer, Hub};
@@ -92,7 +93,7 @@ fn only_a_101_makes_a_tunnel_and_its_connection_is_never_shared(_: &World) -> Re
     assert_eq!(declined.status, 200);
     assert_ne!(own, pooled);
 
-    // Were the caller now joined to that connection, the cluster would answer this itself.
+    // If the caller were joined to the upstream connection, the cluster would answer this request itself.
     assert_eq!(hub.http()?.get_after(declined, "/who")?.refusal()?.0, 401);
     assert_eq!(http.get("/clusters/one/who")?.text()?, pooled);
     assert_says(&http.get("/clusters/one/switch")?.refusal()?.1, "without being asked");

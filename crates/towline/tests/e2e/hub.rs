@@ -1,4 +1,4 @@
-//! The hub and its CLI, with no cluster behind them.
+//! Tests of the hub and its CLI, with no cluster behind them.
 
 use std::fs;
 use std::io::Read;
@@ -301,7 +301,7 @@ fn headers_bodies_and_handshakes_have_limits(_: &World) -> Result<()> {
     Ok(())
 }
 
-/// With no agent, a client that gets through the TLS is told so.
+/// Asserts that kubectl trusts the hub. Only a client that completes TLS is told that there is no agent.
 fn assert_kubectl_trusts(hub: &Hub) -> Result<()> {
     assert_says(
         &hub.kube_env("one")?.kubectl("get --raw /api/v1").run()?.stderr,

@@ -1,4 +1,4 @@
-//! Which ID tokens the hub believes, and how it gets the keys for that.
+//! Tests of which ID tokens the hub accepts, and of how it fetches the keys that verify them.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;

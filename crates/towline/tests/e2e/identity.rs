@@ -1,4 +1,4 @@
-//! Whom the cluster sees.
+//! Tests of the identity that the cluster sees for a caller.
 
 use anyhow::Result;
 use base64::prelude::*;

@@ -1,4 +1,4 @@
-//! The informer that the edge and the balancer follow their objects with.
+//! Tests of the informer with which the edge and the balancer follow their objects.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Metrics and logs.
+//! Tests of metrics and logs.
 
 use std::io::{Read, Write};
 

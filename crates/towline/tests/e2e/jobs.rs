@@ -1,4 +1,4 @@
-//! The examples' own scripts, as CI jobs that deploy to a real node from an empty home folder.
+//! Runs the examples' own scripts as CI jobs, which deploy to a real node from an empty home folder.
 
 use std::fs;
 
@@ -14,14 +14,15 @@ suite! {
     Root: [the_example_jobs_deploy_where_they_may_and_nowhere_else],
 }
 
-/// A runner outside the cluster's network, with a checkout and nothing else.
+/// A CI runner outside the cluster's network, which has a checkout and nothing else.
 struct Runner {
     via: KubeEnv,
     variables: Vec<(String, String)>,
 }
 
 impl Runner {
-    /// `variables` are the job's own, in which the example's hub becomes the site's.
+    /// Creates a runner. `variables` are the job's own, and the example's hub address in them is replaced by
+    /// that of the test's hub.
     fn new(site: &PrivateCluster, variables: &Value, platform: &[(&str, &str)]) -> Result<Self> {
         let mut via = KubeEnv::new("")?;
         via.move_into(&site.outside);

@@ -1,4 +1,4 @@
-//! Kubeconfigs that kubectl takes work with towline too.
+//! Tests that towline accepts the kubeconfigs that kubectl accepts.
 
 use std::fs;
 
@@ -26,7 +26,7 @@ fn kubeconfig(cluster: &Value, user: &Value) -> Result<KubeEnv> {
     KubeEnv::new(&json!({"current-context": "a", "contexts": [context], "clusters": [{"name": "a", "cluster": cluster}], "users": [{"name": "a", "user": user}]}).to_string())
 }
 
-/// The cluster and the user of the shared control plane's own kubeconfig.
+/// Returns the cluster and the user of the shared control plane's own kubeconfig.
 fn direct(world: &World) -> Result<(Value, Value)> {
     let mut config = json_of(&mut world.cluster()?.direct.kubectl("config view --raw -o json"))?;
     Ok((config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take()))
@@ -73,7 +73,8 @@ fn a_client_certificate_may_be_of_version_1(world: &World) -> Result<()> {
 fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Result<()> {
     let cluster = world.cluster()?;
     let (space, token) = (Space::new(&cluster.direct)?, cluster.admin_token()?);
-    // Its token has always expired, so it is asked for each request. It fails when it finds the file.
+    // The plugin's token is always expired, so the plugin runs for each request. It fails while the file `fail`
+    // exists.
     let status = json!({"token": token, "expirationTimestamp": "2000-01-01T00:00:00Z"});
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
     let script = "if test -e fail; then echo >> fail; exit 1; fi; cat credential";
@@ -97,7 +98,7 @@ fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Res
     waiting.finish()?.ok().map(drop)
 }
 
-/// The hub accepts the provider's ID tokens, so it stands where an API server with `--oidc-issuer-url` would.
+/// The hub accepts the provider's ID tokens, so it stands in for an API server with `--oidc-issuer-url`.
 fn an_oidc_users_token_is_renewed_and_saved(world: &World) -> Result<()> {
     let (provider, hub) = (OidcProvider::start(&[])?, Hub::start(binary(), &[])?);
     let (_agent, address) = (hub.connect("one", world.kubeconfig()?, &[])?, provider.address()?);

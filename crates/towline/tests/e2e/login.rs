@@ -1,4 +1,4 @@
-//! People, with npm's `oidc-provider` and Chromium.
+//! Tests of how people log in, with npm's `oidc-provider` and Chromium.
 
 use std::fs;
 use std::process::Command;
@@ -56,7 +56,7 @@ impl Desk {
         login
     }
 
-    /// Opens the address that `login` prints, and passes it to `before` first.
+    /// Runs `login`, passes the address that it prints to `before`, and then opens that address as `person`.
     fn by_hand(
         &self,
         login: &mut Command,
@@ -121,7 +121,7 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
     Ok(())
 }
 
-/// It runs in a network namespace, where no other login takes the port.
+/// This test runs in a network namespace, where no other login can take the port.
 fn a_provider_that_wants_an_exact_redirect_can_be_given_one(_: &World) -> Result<()> {
     Netns::new()?.enter(|| {
         let provider = OidcProvider::start(&["http://127.0.0.1:18000/callback"])?;

@@ -1,4 +1,4 @@
-//! The manifest reader, beside kubectl's own.
+//! Compares the manifest reader with kubectl's.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -14,7 +14,8 @@ suite! {
 
 const HEAD: &str = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a}\n";
 
-/// Both read it alike, or both refuse it. Returns whether they read it.
+/// Asserts that towline and kubectl read `bytes` alike, or that both refuse them. Returns whether they were
+/// read.
 fn compare(bytes: &[u8]) -> Result<bool> {
     let via = KubeEnv::new("")?;
     let path = via.home().join("sample.yaml");

@@ -1,4 +1,4 @@
-//! The alert rules and the dashboard's queries, in a real Prometheus that scrapes a real hub.
+//! Tests of the alert rules and the dashboard's queries, in a real Prometheus that scrapes a real hub.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -45,7 +45,7 @@ fn every_panel_has_data_and_only_the_right_alert_fires(world: &World) -> Result<
     let plotted = panels.map(|target| {
         target["expr"].as_str().unwrap().replace("$job", "hub").replace("$__rate_interval", "1m")
     });
-    // A rule that names a series wrongly would be silent for good.
+    // A rule that misspells a series would never fire.
     let watched = rules[0]["groups"][0]["rules"].as_array().unwrap().iter().flat_map(|rule| {
         rule["expr"]
             .as_str()

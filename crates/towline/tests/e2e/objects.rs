@@ -1,4 +1,4 @@
-//! `towline apply`, `get`, `delete` and `schema`.
+//! Tests of `towline apply`, `get`, `delete` and `schema`.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ suite! {
     Root: [the_schemas_and_examples_pass_other_peoples_checkers],
 }
 
-/// With an issuer at a closed port on loopback.
+/// Returns the GitLab example, with its issuer moved to a closed port on loopback.
 fn example() -> Result<String> {
     Ok(fs::read_to_string(repository("examples/access/gitlab.yaml"))?
         .replace("gitlab.example.com", &format!("127.0.0.1:{}", free_port()?)))

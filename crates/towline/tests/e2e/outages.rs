@@ -1,4 +1,4 @@
-//! What becomes of requests when the link, the agent or the API server is away for a while.
+//! Tests of what happens to requests during an outage of the link, the agent or the API server.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -61,7 +61,7 @@ fn each_write_happens_once_however_often_the_link_is_cut(world: &World) -> Resul
     let (space, http) =
         (namespace(direct)?, hub.admin_http()?.with("Content-Type: application/json"));
     wire.cut_every(Duration::from_millis(150));
-    // Each gets a name of its own, so one that was sent twice would be there twice.
+    // Each write gets a generated name, so a write that was sent twice would create two objects.
     let object = format!(
         r#"{{"metadata": {{"generateName": "w", "labels": {{"once": "y"}}}}, "data": {{"k": "{}"}}}}"#,
         "x".repeat(20_000)
@@ -122,7 +122,8 @@ fn a_second_agent_takes_over(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// Behind the stand-in for the API server, so that a test decides when a request is answered.
+/// Returns a listener, and an nginx location that puts it behind the fake API server. With them a test decides
+/// when a request is answered.
 fn backend() -> Result<(TcpListener, String)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
@@ -133,7 +134,7 @@ fn backend() -> Result<(TcpListener, String)> {
     Ok((listener, location))
 }
 
-/// The next request to arrive, up to `end`.
+/// Accepts the next connection, and reads its request up to `end`.
 fn arrival(listener: &TcpListener, end: &str) -> Result<(TcpStream, String)> {
     let (mut socket, _) = eventually("a request arrives", || Ok(listener.accept()?))?;
     let mut text = Vec::new();
@@ -181,7 +182,7 @@ fn a_write_waits_for_an_api_server_that_it_never_reached(_: &World) -> Result<()
     let _agent = hub.connect("one", &behind_wire.kubeconfig(), &[])?;
     wire.set_targets(&[]);
     wire.cut();
-    // Once this has failed, the agent has no connection left on which a write could be lost.
+    // Once this command has failed, the agent has no connection left on which a write could be lost.
     assert_eq!(hub.cli("cluster wait one --timeout 0").run()?.code, Some(3));
 
     let body = format!("{}the end", "x".repeat(200_000));

@@ -1,4 +1,4 @@
-//! The fleet page, in Chromium. `page.mjs` has what a person does there.
+//! Tests of the fleet page in Chromium. `page.mjs` holds the steps that a person takes there.
 
 use std::process::Command;
 
@@ -23,7 +23,7 @@ suite! {
     ],
 }
 
-/// Runs one of the script's visits, and returns the folder that it worked in.
+/// Runs the visit `name` of `page.mjs`, and returns the folder that the script worked in.
 fn visit(
     hub: &Hub,
     name: &str,
@@ -43,7 +43,7 @@ fn visit(
 fn an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard(world: &World) -> Result<()> {
     let (hub, kubeconfig) = (Hub::start(binary(), &[])?, world.kubeconfig()?);
     let folder = visit(&hub, "owner", |node| node.env("TOWLINE_KUBECONFIG", kubeconfig))?;
-    // The script's agent has ended.
+    // The agent that the script started has ended, so the test starts another.
     let mut agent = hub.agent(
         kubeconfig,
         &[("TOWLINE_JOIN", hub.cli("cluster token prod").ok()?.as_ref())],

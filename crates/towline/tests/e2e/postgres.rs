@@ -1,4 +1,4 @@
-//! The hub's way to PostgreSQL, beside psql, through PgBouncer, and with a standby.
+//! Tests of the hub's connection to PostgreSQL: compared with psql, through PgBouncer, and with a standby.
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
@@ -17,7 +17,7 @@ suite! {
     Root: [replicas_work_through_a_stock_pgbouncer],
 }
 
-/// The URL with other ports for its server.
+/// Returns `url` with the server's address replaced by one loopback address for each of `ports`.
 fn at_ports(url: &str, server: &Postgres, ports: &[u16]) -> String {
     let hosts = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
     url.replace(&format!("127.0.0.1:{}", server.port), &hosts.join(","))
@@ -27,7 +27,7 @@ fn tls_is_checked_as_psql_checks_it(world: &World) -> Result<()> {
     let (server, stranger) = (world.postgres()?, ServerCertificate::new("127.0.0.1")?);
     let (database, mut refusals) = (server.database()?, 0);
     let roots = [None, Some(server.tls.ca()), Some(stranger.ca())];
-    // The server's certificate is for the address, and not for the name.
+    // The server's certificate is valid for the address, and not for the name.
     for host in ["127.0.0.1", "localhost"] {
         for mode in ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] {
             for root in &roots {
@@ -98,7 +98,7 @@ fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
     wire.cut();
     readiness_becomes(503)?;
     assert_fails(hub.cli("cluster add early").run()?, 4, "database");
-    // No connection is cut, as when a name gets another address.
+    // No connection is cut this time, as when a DNS name moves to another address.
     wire.set_targets(&[primary.port]);
     readiness_becomes(200)?;
     hub.add("late").map(drop)

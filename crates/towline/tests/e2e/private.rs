@@ -1,4 +1,4 @@
-//! The main job: deploying to a cluster that accepts no inbound connection.
+//! Tests of the main use case: deploying to a cluster that accepts no inbound connection.
 
 use std::net::TcpStream;
 

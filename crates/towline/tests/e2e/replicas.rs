@@ -1,4 +1,4 @@
-//! Several hubs on one PostgreSQL.
+//! Tests of several hub replicas on one PostgreSQL database.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ suite! {
 
 const QUIET_WATCH: &str = "/clusters/one/api/v1/namespaces/default/podtemplates?watch=1";
 
-/// Two replicas. The first holds the agent, which dials over the wire.
+/// Starts two replicas and an agent, which dials through the fault proxy. The first replica holds the link.
 fn pair(world: &World, database: &str, flags: &[&str]) -> Result<(Hub, Hub, FaultProxy, Agent)> {
     let (holder, other) =
         (Hub::replica(binary(), database, flags)?, Hub::replica(binary(), database, flags)?);
@@ -99,17 +99,17 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     let mut server = Postgres::start()?;
     let database = server.database()?;
     let (holder, other, wire, _agent) = pair(world, &database, &[])?;
-    // A replica reads the others' addresses once a second, or when a resume asks for one.
+    // A replica reads the other replicas' addresses once a second, or when a resume needs one.
     wire.set_targets(&[other.port]);
     wire.cut();
     holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 1)?;
     let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
     let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
     server.stop()?;
-    // The cause that it gives depends on how far the server had got with dying.
+    // The cause in this log line depends on how far the database had got with shutting down.
     other.logs("; known callers and connected agents are served for 15m")?;
 
-    // Even a cut is mended, by way of the other replica.
+    // Even a link that is cut is resumed, through the other replica.
     wire.cut();
     holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 2)?;
     for hub in [&holder, &other] {
@@ -174,7 +174,7 @@ fn a_replica_that_froze_is_fenced_out_and_comes_back(world: &World) -> Result<()
 fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
     world: &World,
 ) -> Result<()> {
-    // Restored, so that the test has the CA's key.
+    // The replica is restored from a single hub's backup, so that the test has the CA's key.
     let (own, mut agent) = world.linked(&[], &[])?;
     let (ca, database) = (rogue::authority(&own)?, world.database()?);
     let hub = crate::backup::moved(&own, Some(&database), free_port()?, &[])?;

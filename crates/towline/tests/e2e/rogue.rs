@@ -1,4 +1,4 @@
-//! Each end of the link against another end that breaks the rules.
+//! Tests each end of the link against a peer that breaks the rules.
 
 use std::fs;
 use std::sync::Arc;
@@ -120,7 +120,7 @@ fn the_hub_refuses_a_protocol_that_it_does_not_know(_: &World) -> Result<()> {
     Ok(())
 }
 
-/// Plays the hub, with its real key, for the next agent that dials `port`.
+/// Poses as the hub, with its real key, to the next agent that dials `port`.
 async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let slot = CertificateSlot::new(credentials(ca, Some(Principal::Hub))?);
     let tls = TlsAcceptor::from(Arc::new(towline_pki::mutual_server_config(slot, &ca.trusted())?));
@@ -186,7 +186,7 @@ fn an_agent_does_not_do_all_that_its_hub_says(world: &World) -> Result<()> {
         }
         assert_says(&ask("GET", secrets, plain).await?, "User \\\"towline:a\\\" cannot list");
         assert_says(&ask("TRACE", secrets, plain).await?, "405 ");
-        // Nothing listens there, so an answer can only be the agent's own API server's.
+        // Nothing listens on this port, so an answer can come only from the agent's own API server.
         let elsewhere = format!("https://127.0.0.1:{}/version", towline_testkit::free_port()?);
         assert_says(&ask("GET", &elsewhere, plain).await?, "gitVersion");
         Ok(())

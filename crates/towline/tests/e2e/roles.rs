@@ -1,4 +1,4 @@
-//! Tokens for scripts, the hub's own roles, and an administrator who has lost the config.
+//! Tests of tokens for scripts, of the hub's own roles, and of recovering a lost admin config.
 
 use std::fs;
 
@@ -90,7 +90,7 @@ fn every_route_needs_the_role_that_its_document_names(_: &World) -> Result<()> {
                 .extend((method != "get" && need < 3).then(|| filled.replace("/towline/v1/", "")));
         }
     }
-    // Those of planes and extensions go by grants and groups, which `plane` tests.
+    // The routes of planes and extensions are authorised by grants and groups, which the `plane` module tests.
     viewers_posts.retain(|path| !path.starts_with("planes") && !path.starts_with("extensions"));
     assert_eq!(viewers_posts, ["audit", "clusters/name/probe", "explain", "self", "sessions"]);
     Ok(())

@@ -1,4 +1,4 @@
-//! `towline hub rotate-ca`
+//! Tests of `towline hub rotate-ca`.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -31,7 +31,7 @@ fn an_agent_that_was_offline_follows_two_rotations(world: &World) -> Result<()> 
     offline.process.kill();
     let (old, unused, space) =
         (hub.kube_env("one")?, hub.add("late")?, Space::new(&world.cluster()?.direct)?);
-    // The hub stores it encrypted.
+    // The hub stores this Secret encrypted.
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": "b"}});
     let spec = json!({"clusters": {"names": ["one"]}, "namespace": space.name, "source": {"files": {"a.json": secret.to_string()}}});
     apply(&hub, &[json!({"apiVersion": "towline.dev/v1", "kind": "Addon", "metadata": {"name": space.name}, "spec": spec})])?.ok()?;

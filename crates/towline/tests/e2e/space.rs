@@ -1,4 +1,4 @@
-//! A namespace for one test.
+//! A Kubernetes namespace for one test.
 
 use std::process::Command;
 
@@ -26,7 +26,7 @@ impl<'a> Space<'a> {
     }
 }
 
-/// Returns once it has said this, which it does only while it waits.
+/// Returns once the command has printed `expected` on stderr, which it does only while it waits.
 pub(crate) fn hear(waiting: &RunningCommand, expected: &str) -> Result<()> {
     eventually(&format!("it says {expected:?}"), || {
         let said = waiting.stderr()?;

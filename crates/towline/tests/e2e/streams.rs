@@ -1,4 +1,4 @@
-//! Long responses: how they start, stall and end.
+//! Tests of how long responses start, stall and end.
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
@@ -24,7 +24,7 @@ suite! {
     ],
 }
 
-/// No lease is ever made in this namespace.
+/// A watch that gets no events, since no lease is ever created in this namespace.
 const QUIET_WATCH: &str =
     "/clusters/one/apis/coordination.k8s.io/v1/namespaces/default/leases?watch=1";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
@@ -132,7 +132,7 @@ fn a_quiet_watchs_headers_pass_a_proxy_that_waits_for_a_body(world: &World) -> R
     Ok(())
 }
 
-/// How many requests nginx has open, beside the one that asks.
+/// Waits until nginx has `count` requests open, not counting the request that asks for the number.
 fn expect_open(upstream: &FakeApiServer, count: usize) -> Result<()> {
     let http = Http::new(upstream.nginx.port, &upstream.nginx.tls.ca())?;
     eventually(&format!("{count} requests are open"), || {
@@ -165,7 +165,7 @@ fn fifty_stalled_streams_stop_no_other_and_lose_nothing(_: &World) -> Result<()>
     let mut stalled = stall(&hub, 50)?;
     assert_eq!(stall(&hub, 1)?[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     assert_eq!(hub.admin_http()?.get("/clusters/one/small")?.text()?.len(), 1024);
-    // The upstream is still waiting to send them, so nobody on the way has swallowed them.
+    // The API server is still waiting to send the responses, so neither the agent nor the hub has buffered them.
     expect_open(&upstream, 50)?;
     assert_eq!(stalled[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     Ok(())

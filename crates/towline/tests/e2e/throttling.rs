@@ -1,4 +1,4 @@
-//! The hub's limits for each address. They never count against a valid credential.
+//! Tests of the hub's limits for each address, which never count against a valid credential.
 
 use std::io::Read;
 use std::net::TcpStream;
@@ -30,7 +30,7 @@ fn idle_connections_make_room_for_a_caller_from_the_same_address(_: &World) -> R
 
 fn failed_logins_are_counted_for_each_client_of_a_load_balancer(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
-    // All of the test's clients are on one address, so each tells nginx the one that it stands for.
+    // All of the test's clients share one address, so each client tells nginx the address that it stands for.
     let server = format!(
         "location / {{ proxy_pass https://127.0.0.1:{}; proxy_ssl_protocols TLSv1.3; proxy_set_header X-Forwarded-For $http_client; }}",
         hub.port

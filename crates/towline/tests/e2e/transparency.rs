@@ -26,7 +26,7 @@ fn config_map(name: &str, value: &str) -> String {
     )
 }
 
-/// Drops the lines that hold times, ids and temporary files' names.
+/// Drops the transcript's lines that begin with one of `starts`. They hold times, ids or temporary file names.
 fn without_lines(terminal: &mut Terminal<'_>, starts: &[&str]) {
     let is_stable = |line: &&str| !starts.iter().any(|start| line.starts_with(start));
     terminal.transcript = terminal.transcript.split_inclusive('\n').filter(is_stable).collect();
@@ -200,7 +200,7 @@ fn logs_follow(world: &World) -> Result<()> {
     compare(world, &["first\nsecond\n1\n", "\n20000\n[exit 0]"], |terminal| {
         terminal.start_pod("echo first; until [ -e /tmp/a ]; do sleep 0.1; done; echo second; until [ -e /tmp/b ]; do sleep 0.1; done; seq 20000; sleep 1")?;
         let mut logs = terminal.command("kubectl logs -n NS pod -f").start()?;
-        // Each line must arrive before the next is allowed, so none can have been held back.
+        // Each line must arrive before the pod may print the next, so no line can have been buffered.
         for file in ["a", "b"] {
             terminal.note(&logs.line()?);
             terminal.command(&format!("kubectl exec -n NS pod -- touch /tmp/{file}")).ok()?;
@@ -218,7 +218,7 @@ fn service_proxy(world: &World) -> Result<()> {
         // `--raw` drops a server's path, so this also shows that the token alone names the cluster.
         let proxy = "kubectl get --raw /api/v1/namespaces/NS/services/pod:8080/proxy";
         eventually("the Service has an endpoint", || terminal.command(&format!("{proxy}/")).ok())?;
-        // The second is redirected to the first, and the third is the pod's own 404.
+        // The second path is redirected to the first, and the third gets the pod's own 404.
         ["/", "", "/missing"]
             .into_iter()
             .try_for_each(|path| terminal.run(&format!("{proxy}{path}")))

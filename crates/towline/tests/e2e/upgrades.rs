@@ -1,4 +1,4 @@
-//! exec, attach, cp and port-forward, compared as in `transparency`, over WebSocket and over SPDY.
+//! Tests of exec, attach, cp and port-forward over WebSocket and over SPDY, compared as in `transparency`.
 
 use std::fs;
 
@@ -18,7 +18,8 @@ suite! {
     ],
 }
 
-/// kubectl falls back to SPDY in silence, so nginx's log must show that it had no need to.
+/// Compares `scenario` over each protocol. kubectl falls back to SPDY silently, so nginx's log must show that
+/// only the intended protocol was used.
 fn over_both_protocols(
     world: &World,
     expected: &[&str],
@@ -65,7 +66,7 @@ fn exec_with_stdin_a_tty_and_an_exit_code(world: &World) -> Result<()> {
             "",
         )?;
 
-        // `script` gives kubectl a terminal, and the FIFO keeps that from seeing an end of input.
+        // `script` gives kubectl a terminal, and the FIFO keeps that terminal's input from ending.
         let inside = "tty; until stty size 2>/dev/null | grep 31; do sleep 0.1; done; exit 7";
         let outside = format!(
             "stty rows 31 cols 97; kubectl exec -n {} pod -it -- sh -c '{inside}'",
@@ -79,7 +80,7 @@ fn exec_with_stdin_a_tty_and_an_exit_code(world: &World) -> Result<()> {
 fn attach(world: &World) -> Result<()> {
     over_both_protocols(world, &["heard hello\n"], |terminal| {
         terminal.start_pod("read line; while sleep 0.2; do echo heard $line; done")?;
-        // Its input stays open, as a person's would.
+        // kubectl's input stays open, as it would for a person.
         let attach = format!(
             "rm -f keys; mkfifo keys; exec 3<> keys; echo hello >&3; exec kubectl attach -n {} pod -iq <&3",
             terminal.space
@@ -90,8 +91,9 @@ fn attach(world: &World) -> Result<()> {
     })
 }
 
-/// A pod's script. Kubernetes itself loses the end of a command's output if the API server's ping reaches a
-/// container runtime that has just closed. So here `tar` stays on, and `kubectl cp` ends with the archive.
+/// A pod's script that replaces `tar` with a wrapper that keeps running after it has written an archive.
+/// Kubernetes itself loses the end of a command's output if the API server's ping reaches a container runtime
+/// that has just closed. With the wrapper, `kubectl cp` ends at the end of the archive.
 pub(crate) const WITH_PATIENT_TAR: &str = r#"busybox=$(readlink /bin/tar); rm /bin/tar
     printf '#!/bin/sh\n%s tar "$@" || exit\n[ "$1" != cf ] || sleep 600\n' $busybox > /tmp/tar
     chmod +x /tmp/tar; mv /tmp/tar /bin; exec sleep 3600"#;

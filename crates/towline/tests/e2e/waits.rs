@@ -1,4 +1,4 @@
-//! Five real clients, each in the middle of a wait that ends only when it is told to.
+//! Five real clients, each in the middle of a wait that ends only when the test lets it.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -6,24 +6,25 @@ use towline_testkit::{KubeEnv, Output, PrivateCluster, Run, RunningCommand, even
 
 use crate::namespace;
 
-/// Changes ConfigMaps directly, and keeps what a direct watcher sees of that.
+/// Changes ConfigMaps without going through the hub, and records the events that a direct watcher sees.
 pub(crate) struct Changes<'a> {
     direct: &'a KubeEnv,
     pub(crate) space: String,
     rounds: u32,
-    /// `TYPE NAME KEYS`, for each event.
+    /// One line of the form `TYPE NAME KEYS` for each event.
     seen: Vec<String>,
 }
 
 impl<'a> Changes<'a> {
-    /// One ConfigMap, `first`, is there from the start.
+    /// Creates a namespace that holds one ConfigMap, `first`.
     pub(crate) fn new(direct: &'a KubeEnv) -> Result<Self> {
         let mut changes = Self { direct, space: namespace(direct)?, rounds: 0, seen: Vec::new() };
         changes.add("first")?;
         Ok(changes)
     }
 
-    /// The direct watcher is started afresh for each step, so that no fault is its concern.
+    /// Runs `step`, and records its events. A new direct watcher is started for each step, so that no injected
+    /// fault affects it.
     fn watched(&mut self, events: usize, step: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let path = format!("/api/v1/namespaces/{}/configmaps?labelSelector=watched", self.space);
         let list: Value =
@@ -45,7 +46,7 @@ impl<'a> Changes<'a> {
         Ok(())
     }
 
-    /// Applies one ConfigMap with each of these numbers of keys, in turn.
+    /// Applies the ConfigMap `name` once for each of `sizes`, with that number of keys.
     fn apply(&self, name: &str, sizes: &[u32]) -> Result<()> {
         let object = |keys: &u32| {
             let data: Vec<String> = (0..*keys).map(|key| format!("k{key}: v")).collect();
@@ -66,7 +67,7 @@ impl<'a> Changes<'a> {
         self.watched(1, |changes| changes.apply(name, &[1]))
     }
 
-    /// A ConfigMap comes, changes twice, and goes.
+    /// Creates a ConfigMap, changes it twice, and deletes it.
     pub(crate) fn round(&mut self) -> Result<()> {
         self.rounds += 1;
         let name = format!("map{}", self.rounds);
@@ -99,7 +100,7 @@ fn events_until_last(watcher: &mut RunningCommand) -> Result<Vec<String>> {
 }
 
 impl<'a> Waits<'a> {
-    /// The pods that they wait for need a label on the node, which [`Self::finish`] sets.
+    /// Starts the clients. The pods that they wait for need a label on the node, which [`Self::finish`] sets.
     pub(crate) fn begin(direct: &'a KubeEnv, via: &KubeEnv) -> Result<Self> {
         let changes = Changes::new(direct)?;
         let space = &changes.space;
@@ -169,7 +170,8 @@ impl<'a> Waits<'a> {
         Ok(ends)
     }
 
-    /// Each ends with the right result and nothing on stderr, and the watchers saw what a direct one did.
+    /// Ends the waits. Asserts that each client has the right result and an empty stderr, and that the watchers
+    /// saw the same events as a direct watcher.
     pub(crate) fn finish(mut self) -> Result<()> {
         self.changes.add("last")?;
         assert_eq!(events_until_last(&mut self.get)?, self.changes.seen, "kubectl get -w");
@@ -185,7 +187,8 @@ impl<'a> Waits<'a> {
         Ok(())
     }
 
-    /// For faults that take the client's own connection: only those that watch again are judged.
+    /// Ends the waits after a fault that cut the clients' own connections. Only the clients that watch again
+    /// are checked.
     pub(crate) fn finish_those_that_retry(self) -> Result<()> {
         Self::release(self.wait, self.rollout, self.helm, &self.changes).map(drop)
     }

@@ -1,4 +1,4 @@
-//! Every form of watch, byte for byte against a direct one, and the ways that a watch ends.
+//! Compares every form of watch with a direct watch, byte for byte, and tests how a watch ends.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -48,7 +48,7 @@ impl Watcher {
         })
     }
 
-    /// As it was sent, but for a Table's cell of age.
+    /// Returns the next event as it was sent, except that a Table's age cell is masked.
     fn event(&mut self) -> Result<String> {
         let frame = loop {
             let length = match self.is_protobuf {
@@ -74,7 +74,7 @@ impl Watcher {
         Ok(age.map_or(text.clone(), |age| text.replacen(&age, "AGE", 1)))
     }
 
-    /// Up to the one for the object of this name, without the bookmarks that the clock brings.
+    /// Returns the events up to the one for the object `name`, without the periodic bookmarks.
     fn events_until(&mut self, name: &str) -> Result<Vec<String>> {
         let mut events: Vec<String> = Vec::new();
         while !events.last().is_some_and(|event| event.contains(name)) {
@@ -95,7 +95,7 @@ fn version(direct: &Http, path: &str) -> Result<String> {
 }
 
 fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
-    // So that fillers fall between the events on any machine, and not only on a slow one.
+    // The keepalive is short so that fillers fall between the events on any machine, not only on a slow one.
     let hub = Hub::start(binary(), &["--keepalive", "300ms"])?;
     let mut agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?;
     let (direct, mut changes) = (cluster.http()?, Changes::new(&cluster.direct)?);
@@ -124,7 +124,7 @@ fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
     for (own, tunnelled, case) in &mut pairs {
         let [mut expected, mut got] =
             [own.events_until("while-up")?, tunnelled.events_until("while-up")?];
-        // The first events come in no order, and a Table's columns with whichever is first.
+        // The initial events come in any order, and a Table's columns come with whichever event is first.
         if !case.contains("Table") {
             expected.sort();
             got.sort();
@@ -149,7 +149,7 @@ fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
         );
     }
 
-    // These are in no watch cache once the API server has restarted.
+    // These changes are in no watch cache once the API server has restarted.
     agent.process.kill();
     changes.round()?;
     changes.add("before-restart")?;
@@ -161,7 +161,7 @@ fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
     agent.restart()?;
     for ((_, tunnelled, case), expected) in pairs.iter_mut().zip(expected) {
         let got = tunnelled.events_until("before-restart")?;
-        // A deleted object's version is set in another way in protobuf, to the same effect.
+        // In protobuf, a deleted object's version is encoded differently, with the same meaning.
         let same_bytes = |events: &[String]| {
             events
                 .iter()
@@ -186,7 +186,7 @@ fn every_form_outlasts_the_agent_and_an_api_server_with_a_watch_cache(_: &World)
     let cluster = Cluster::start()?;
     every_form_outlasts(&cluster, &[])?;
 
-    // A version that is the caller's own doing has expired, here as directly.
+    // An old version that the caller itself asks for has expired, as it would on a direct watch.
     let hub = Hub::start(binary(), &[])?;
     let _agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?;
     let text = hub
@@ -262,7 +262,7 @@ fn a_caller_who_may_only_watch_or_only_list_gets_what_it_would_directly(
     Ok(())
 }
 
-/// No pod template is ever made in this namespace.
+/// A collection that stays empty, since no pod template is ever created in this namespace.
 const QUIET: &str = "/api/v1/namespaces/default/podtemplates";
 
 fn a_quiet_watch_gets_fillers_that_its_format_allows(world: &World) -> Result<()> {
@@ -271,7 +271,7 @@ fn a_quiet_watch_gets_fillers_that_its_format_allows(world: &World) -> Result<()
     let (http, path) = (hub.admin_http()?, format!("/clusters/one{QUIET}?watch=1&{from}"));
     let mut json = http.get(&path)?;
     let mut protobuf = Watcher::open(&http, &format!("{path}&allowWatchBookmarks=true"), PROTOBUF)?;
-    // They go on while the cluster is away.
+    // The fillers continue while the cluster is unreachable.
     agent.process.kill();
     for _ in 0..5 {
         assert_eq!(json.chunk()?, Some(b" ".to_vec()));
@@ -286,7 +286,7 @@ fn a_watch_ends_cleanly_at_each_of_its_limits(world: &World) -> Result<()> {
     let path = format!("/clusters/one{QUIET}?watch=1");
     assert_eq!(hub.admin_http()?.get(&path)?.text()?, " ");
 
-    // The caller's own timeout holds while there is no agent to tell.
+    // The caller's own timeout applies even while there is no agent to pass it on to.
     for (flags, asked) in
         [(["--watch-outage", "1h"], "&timeoutSeconds=3"), (["--watch-outage", "1s"], "")]
     {

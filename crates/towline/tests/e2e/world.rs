@@ -9,7 +9,8 @@ use towline_testkit::{Agent, Cluster, Hub, KubeEnv, Postgres, PrivateCluster, Ru
 
 use crate::binary;
 
-/// Each part starts when a test first asks for it. No test may restart or reconfigure a shared part.
+/// The fixtures that tests share. Each starts when a test first asks for it, and no test may restart or
+/// reconfigure one.
 #[derive(Default)]
 pub(crate) struct World {
     cluster: OnceLock<Result<Cluster>>,
@@ -24,7 +25,7 @@ fn shared<T>(cell: &OnceLock<Result<T>>, start: impl FnOnce() -> Result<T>) -> R
 }
 
 impl World {
-    /// A control plane with no node.
+    /// Returns the shared control plane, which has no node.
     pub(crate) fn cluster(&self) -> Result<&Cluster> {
         shared(&self.cluster, Cluster::start)
     }
@@ -41,12 +42,12 @@ impl World {
         shared(&self.postgres, Postgres::start)
     }
 
-    /// The URL of a new, empty one.
+    /// Creates an empty database on the shared PostgreSQL server, and returns its URL.
     pub(crate) fn database(&self) -> Result<String> {
         self.postgres()?.database()
     }
 
-    /// A new hub that knows the shared control plane as `one`.
+    /// Starts a hub, and an agent that connects the shared control plane to it as the cluster `one`.
     pub(crate) fn linked(&self, hub_flags: &[&str], agent_flags: &[&str]) -> Result<(Hub, Agent)> {
         let hub = Hub::start(binary(), hub_flags)?;
         let agent = hub.connect("one", self.kubeconfig()?, agent_flags)?;
@@ -54,7 +55,7 @@ impl World {
     }
 }
 
-/// Makes a namespace in which pods can be created. All such names have the same length.
+/// Creates a namespace in which pods can be created, and returns its name. All such names have the same length.
 pub(crate) fn namespace(via: &KubeEnv) -> Result<String> {
     static NEXT: AtomicU32 = AtomicU32::new(100);
     let name = format!("space{}", NEXT.fetch_add(1, Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! Backups of planes, in a folder and on a real S3 store.
+//! Tests of plane backups, in a folder and on a real S3 store.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ suite! {
     Root: [a_backup_on_s3_restores_on_an_empty_hub],
 }
 
-/// The ids of the backups under the name `dev`, the oldest first.
+/// Returns the ids of the backups under the name `dev`, the oldest first.
 fn listed(hub: &Hub) -> Result<Vec<String>> {
     let all = json_of(&mut hub.cli("plane backups dev -o json"))?;
     Ok(all.as_array().unwrap().iter().map(|one| one["id"].as_str().unwrap().to_owned()).collect())
@@ -157,7 +157,7 @@ pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
     Ok(hub)
 }
 
-/// Runs `test` beside SeaweedFS, in a network namespace, since that takes many ports.
+/// Runs `test` with a SeaweedFS server. Both run in a network namespace, since SeaweedFS takes many ports.
 pub(super) fn with_s3(test: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     Netns::new()?.enter(|| {
         let (dir, mut weed) = (tempfile::tempdir()?, command("weed"));
@@ -184,7 +184,7 @@ fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
         let signing_keys =
             |hub: &Hub| hub.kube_env("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
         let keys = signing_keys(&hub)?;
-        // One that sleeps does so again afterwards.
+        // A hibernated plane is hibernated again after its backup.
         hub.cli("plane hibernate dev").ok()?;
         hub.cli("plane backup dev").ok()?;
         assert!(reaches(&hub, "dev", "hibernated")?["lastBackup"].is_string());

@@ -1,4 +1,4 @@
-//! The hub is killed at every step of every flow: when the step's work is done, and not yet stored.
+//! Kills the hub at every step of every flow, after the step's work is done and before that is stored.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -14,11 +14,11 @@ suite! {
     Conformance: [every_flow_converges_after_a_kill_at_each_step],
 }
 
-/// A hub with one plane.
+/// A hub with one plane. The hub crashes once at each step of a flow.
 pub(super) struct Frail {
     pub(super) hub: Hub,
     flags: Vec<String>,
-    /// It gets a file for each step at which the hub has died.
+    /// The folder in which the hub leaves a file for each step at which it has crashed.
     deaths: tempfile::TempDir,
 }
 
@@ -32,7 +32,7 @@ impl Frail {
         frail.restart().map(|()| frail)
     }
 
-    /// At how many steps of each of these flows it has died.
+    /// Returns, for each of these flows, the number of steps at which the hub has crashed.
     pub(super) fn deaths<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
         let steps = || {
             self.deaths
@@ -51,7 +51,7 @@ impl Frail {
             ensure!(programs_of(&self.hub).is_empty(), "{:?}", programs_of(&self.hub));
             Ok(())
         })?;
-        // It may die again before it is seen to listen.
+        // The hub may crash again before it is seen to listen.
         let started = self.hub.restart(&Vec::from_iter(self.flags.iter().map(String::as_str)));
         started.or_else(
             |error| if error.to_string().contains("SIGKILL") { Ok(()) } else { Err(error) },
@@ -59,12 +59,12 @@ impl Frail {
     }
 
     pub(super) fn order(&mut self, arguments: &str, state: Option<&str>) -> Result<()> {
-        // The hub may die before it has answered.
+        // The hub may crash before it has answered.
         self.hub.cli(&format!("plane {arguments} --no-wait")).run()?;
         self.settle(state).with_context(|| format!("after plane {arguments}"))
     }
 
-    /// Restarts the hub until the list of planes shows `state`, or is empty.
+    /// Restarts the hub after each crash until the plane is in `state`, or is gone if `state` is `None`.
     pub(super) fn settle(&mut self, state: Option<&str>) -> Result<()> {
         loop {
             let planes = eventually("it has settled", || {
@@ -91,7 +91,7 @@ impl Frail {
         ensure!(plane["state"] != "failed", "{plane:#}");
         let expected: &[&str] =
             if plane["state"] == "ready" && plane["host"].is_null() { &PROGRAMS } else { &[] };
-        // One that has just been started is towline for a moment.
+        // A process that has just been started shows as towline for a moment.
         eventually("each of its programs runs once", || {
             ensure!(programs_of(&self.hub) == expected, "{:?}", programs_of(&self.hub));
             Ok(())

@@ -1,4 +1,4 @@
-//! The contract with extensions, with the test in their part.
+//! Tests of the contract with extensions, in which the test plays the extensions.
 
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
@@ -20,7 +20,7 @@ struct Extension {
     path: String,
 }
 
-/// Runs `work` while an Extension of each name reports every order as done, with this address.
+/// Runs `work` while a fake extension for each of `names` reports every order as done, with `address`.
 pub(super) fn with_willing<T>(
     http: &Http,
     names: &[&str],
@@ -55,7 +55,7 @@ impl Extension {
         }
     }
 
-    /// Returns its orders.
+    /// Sends a report, and returns the extension's orders.
     fn report(&self, report: &Value) -> Result<Value> {
         let mut reply = self.http.send("POST", &self.path, &report.to_string())?;
         let text = reply.text()?;
@@ -72,7 +72,7 @@ impl Extension {
 
     fn answer(&self, order: &Value, mut outcome: Value) -> Result<()> {
         ["id", "revision"].into_iter().for_each(|field| outcome[field] = order[field].clone());
-        // The answer comes with the next order, which nobody waits for here.
+        // The hub replies only when there is a new order, and this function does not wait for that.
         let sent = self.http.start_request(
             "POST",
             &self.path,
@@ -125,7 +125,7 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
 
         hub.cli("plane backup dev").ok()?;
 
-        // One that is deleted is not waited for.
+        // The flow does not wait for an extension that has been deleted.
         apply(&hub, &[object("Plane", "dev", json!({"extensions": [{"name": "balancer"}]}))])?.ok()?;
         hub.cli("delete extension dns").ok()?;
         let deletion = hub.cli("plane delete dev --yes").start()?;

@@ -1,4 +1,4 @@
-//! Planes as pods on a real node.
+//! Tests of planes that run as pods on a real node.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -39,7 +39,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
         let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
         in_host(&format!("patch {} --subresource status -p {status}", balancer.trim()))?;
 
-        // That image has no etcd.
+        // The plane fails because the busybox image has no etcd.
         let failed = reaches(&hub, "dev", "failed")?;
         assert_says(&step(&failed, "start etcd")?["details"].to_string(), "etcd");
         assert_fails(hub.cli("cluster remove big").run()?, 1, "plane delete dev");
@@ -65,7 +65,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
             assert_eq!(in_host(&format!("get {kinds} -o name"))?, "");
             assert_eq!(frail.deaths(["creating", "hibernating", "waking", "deleting"]), [13, 11, 9, 7]);
 
-            // Its backup also runs on the other provider.
+            // The hosted plane's backup can also be restored as a local plane.
             frail.hub.variables.clear();
             frail.hub.restart(&REACHABLE)?;
             frail.hub.cli("plane restore copy --from dev --local").ok()?;
@@ -75,7 +75,7 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
     })
 }
 
-/// Its host has no node, so its creation never gets past etcd.
+/// The host cluster has no node, so the plane's creation never gets past starting etcd.
 fn one_replica_runs_a_flow_and_another_takes_it_over(world: &World) -> Result<()> {
     let database = world.database()?;
     let mut hubs =

@@ -1,4 +1,4 @@
-//! A local plane from its creation to its end.
+//! Tests of a local plane's lifecycle, from creation to deletion.
 
 use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
@@ -54,7 +54,7 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
         Ok(())
     })?;
 
-    // A webhook whose own pod it would refuse.
+    // This webhook would refuse its own pod when the plane wakes.
     let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "resources": ["pods"], "operations": ["CREATE"]});
     let webhook = json!({"name": "pods.guard.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule], "clientConfig": {"service": {"namespace": "shop", "name": "web"}}});
     create(
@@ -67,7 +67,7 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     assert_eq!(contents(&via)?, written);
     hub.cli("plane hibernate dev --force").ok()?;
 
-    // Only a caller who may reach it wakes it.
+    // Only a caller who may reach the plane wakes it.
     assert_eq!(hub.http()?.bearer("dev:wrong").get("/api")?.status, 401);
     assert_eq!(plane(&hub, "dev")?["state"], "hibernated");
     assert_eq!(contents(&via)?, written);
@@ -89,7 +89,7 @@ fn the_clock_puts_it_to_sleep_wakes_it_and_ends_it(_: &World) -> Result<()> {
     reaches(&hub, "dev", "hibernated")?;
     assert_fails(hub.kube_env("dev")?.kubectl("get --raw /api").run()?, 1, "plane wake dev");
 
-    // This hour and the next, in a zone whose hours are never UTC's.
+    // The schedule covers this hour and the next, in a time zone whose hours never match those of UTC.
     let now = Timestamp::now().to_zoned(TimeZone::get("Asia/Tokyo")?);
     let wake = format!("* {},{} * * *", now.hour(), now.checked_add(1.hour())?.hour());
     change(json!({"hibernation": {"schedules": [{"wake": wake, "timeZone": "Asia/Tokyo"}]}}))?;
@@ -108,7 +108,7 @@ fn the_clock_puts_it_to_sleep_wakes_it_and_ends_it(_: &World) -> Result<()> {
     Ok(())
 }
 
-/// The flags of a hub that has the programs of two minor versions.
+/// Returns the flags that give a hub the programs of two minor versions.
 pub(super) fn two_versions() -> Result<Vec<String>> {
     let folders = [programs::earlier_version()?, programs::folder()];
     Ok(folders.map(|folder| format!("--plane-programs={}", folder.display())).into())
@@ -197,7 +197,7 @@ fn a_job_makes_planes_within_its_grant(_: &World) -> Result<()> {
         assert_eq!(refusal.code, Some(4), "{change}: {refusal:?}");
     }
 
-    // Its prefix does not make another's plane its own.
+    // The job does not own someone else's plane, even if the name has the job's prefix.
     hub.cli("plane create pr-theirs --no-wait").ok()?;
     assert_ne!(job("plane delete pr-theirs --yes").run()?.code, Some(0));
     assert_eq!(json_of(&mut job("plane list -o json"))?.as_array().map(Vec::len), Some(1));

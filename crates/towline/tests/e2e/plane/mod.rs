@@ -1,4 +1,4 @@
-//! Control planes that a hub runs.
+//! Tests of the control planes that a hub runs.
 
 pub(crate) mod backups;
 pub(crate) mod crashes;
@@ -28,7 +28,8 @@ const REACHABLE: [&str; 5] = [
     SingleNodeCluster::NODE_IP,
 ];
 
-/// A hub that pods and nodes reach. Start it in a network namespace that has [`SingleNodeCluster::NODE_IP`].
+/// Starts a hub that pods and nodes can reach. Call this in a network namespace that has
+/// [`SingleNodeCluster::NODE_IP`].
 fn reachable_hub() -> Result<Hub> {
     Hub::start_on(binary(), 8443, &REACHABLE)
 }
@@ -54,7 +55,7 @@ fn reaches(hub: &Hub, name: &str, state: &str) -> Result<Value> {
     })
 }
 
-/// The step of this name in the plane's last flow.
+/// Returns the step of this name in the plane's last flow.
 fn step(plane: &Value, name: &str) -> Result<Value> {
     let flow =
         plane["flows"].as_array().and_then(|flows| flows.last()).context("it has no flow")?;
@@ -65,7 +66,7 @@ fn step(plane: &Value, name: &str) -> Result<Value> {
         .with_context(|| format!("no {name} in {flow:#}"))
 }
 
-/// Writes objects of several kinds, and returns [`contents`].
+/// Writes objects of several kinds, and returns their [`contents`].
 fn fill(via: &KubeEnv) -> Result<String> {
     for command in [
         "create namespace shop",
@@ -81,27 +82,27 @@ fn fill(via: &KubeEnv) -> Result<String> {
     Ok(contents)
 }
 
-/// The UID and data of each object that [`fill`] writes.
+/// Returns the UID and data of each object that [`fill`] writes.
 fn contents(via: &KubeEnv) -> Result<String> {
     let objects = "namespace/shop configmap/prices secret/login service/web deployment/web";
     via.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
 }
 
-/// A ConfigMap of 900 kB that compresses badly.
+/// Returns a ConfigMap of 900 kB that compresses badly.
 fn large_map(name: &str) -> Value {
     let mut random = fastrand::Rng::with_seed(name.bytes().map(u64::from).sum());
     let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(900_000).collect();
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"size": "large"}}, "data": {"text": text}})
 }
 
-/// Lists the files in a folder that hold this text.
+/// Lists the files under `folder` that contain `text`.
 pub(crate) fn files_holding(folder: &Path, text: &str) -> Result<String> {
     let found = command("grep").args(["-rlF", "--devices=skip", text]).arg(folder).run()?;
     ensure!(found.code != Some(2), "{found:?}");
     Ok(found.stdout)
 }
 
-/// The id and program of each process that works in this folder, or under it.
+/// Returns the id and program of each process whose working directory is in or under `folder`.
 fn processes_in(folder: &Path) -> Vec<(u32, String)> {
     let one = |entry: std::fs::DirEntry| {
         let (id, path) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
@@ -113,7 +114,7 @@ fn processes_in(folder: &Path) -> Vec<(u32, String)> {
     found
 }
 
-/// The programs of all of a hub's local planes.
+/// Returns the names of the programs that run for all of a hub's local planes.
 fn programs_of(hub: &Hub) -> Vec<String> {
     processes_in(&hub.file("planes")).into_iter().map(|(_, program)| program).collect()
 }

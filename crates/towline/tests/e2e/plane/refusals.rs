@@ -1,4 +1,4 @@
-//! What is refused before anything starts, and programs that fail.
+//! Tests of input that is refused before anything starts, and of programs that fail.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -47,7 +47,7 @@ fn bad_input_starts_nothing(_: &World) -> Result<()> {
     hub.cli("plane create a").ok()?;
     assert_fails(hub.cli("plane create b").run()?, 1, "--max-local-planes");
     assert_fails(hub.cli("cluster remove a").run()?, 1, "is a plane");
-    // One that sleeps takes no room, and finds none to wake in.
+    // A hibernated plane does not count towards the limit, and cannot wake while the limit is reached.
     hub.cli("plane hibernate a").ok()?;
     hub.cli("plane create b").ok()?;
     assert_fails(hub.cli("plane wake a").run()?, 1, "--max-local-planes");

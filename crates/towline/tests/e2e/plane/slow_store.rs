@@ -1,4 +1,4 @@
-//! Backups over a thin line to their store.
+//! Tests of backups over a slow connection to their store.
 
 use anyhow::Result;
 use towline_testkit::{FaultProxy, Run};
@@ -11,7 +11,7 @@ suite! {
     Conformance: [a_transfer_may_take_as_long_as_it_needs],
 }
 
-/// The backup has about 2 MB, which take 40 s each way.
+/// The backup is about 2 MB, and takes 40 s in each direction.
 fn a_transfer_may_take_as_long_as_it_needs(_: &World) -> Result<()> {
     with_s3(|| {
         let wire = FaultProxy::to(&[S3_PORT])?;

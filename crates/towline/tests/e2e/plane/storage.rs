@@ -1,4 +1,4 @@
-//! What a plane's etcd holds on disk, and what happens when it is full.
+//! Tests of what a plane's etcd holds on disk, and of what happens when it is full.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -41,7 +41,7 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     names.by_ref().take(8).try_for_each(|name| create(&via, &[large_map(&name)]))?;
     hub.cli("plane backup dev").ok()?;
 
-    // Earlier versions of one object fill it, and the hub drops those.
+    // Old revisions of one object fill etcd, and the hub drops them.
     let label = |value: usize| {
         via.kubectl(&format!("label configmap large-0 --overwrite turn={value}")).run()
     };

@@ -1,4 +1,5 @@
-//! What the administrators of a plane get from the hub's machine and from the fleet, and what they lose in a hibernation.
+//! Tests of what a plane's administrators can reach on the hub's machine, what they get from the fleet, and
+//! what they would lose in a hibernation.
 
 use std::net::TcpListener;
 
@@ -50,7 +51,7 @@ fn an_addon_reaches_a_jobs_plane_only_if_it_asks_for_it(_: &World) -> Result<()>
     Ok(())
 }
 
-/// Has the API server call a webhook on `host`, and returns the error if that fails.
+/// Makes the API server call a webhook on `host`, and returns the error if the call fails.
 fn call_webhook(via: &KubeEnv, host: &str) -> Result<Option<String>> {
     let (ca, listener) = (Authority::generate("webhooks")?, TcpListener::bind((host, 0))?);
     let client = json!({"url": format!("https://{}/", listener.local_addr()?), "caBundle": BASE64.encode(ca.certificate().to_pem())});
@@ -68,7 +69,7 @@ fn call_webhook(via: &KubeEnv, host: &str) -> Result<Option<String>> {
     })
 }
 
-/// Both addresses are on the only interface of a new network namespace.
+/// The ordinary and the link-local address are both on the only interface of a new network namespace.
 fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<()> {
     let (machine, ordinary, link_local) = (Netns::new()?, "10.200.0.1", "169.254.7.7");
     machine.shell(&format!(
@@ -89,7 +90,7 @@ fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<
     })
 }
 
-/// No kubelet runs, so the test reports for the node's pods.
+/// No kubelet runs, so the test itself reports the status of the node's pods.
 fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;

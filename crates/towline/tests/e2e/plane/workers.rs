@@ -1,4 +1,4 @@
-//! Real kubelets in network namespaces of their own, which accept no connection.
+//! Tests with real kubelets, in network namespaces of their own that accept no inbound connection.
 
 use std::net::TcpListener;
 
@@ -22,7 +22,7 @@ suite! {
     ],
 }
 
-/// The hub's machine.
+/// Creates the network namespace that stands for the hub's machine.
 fn machine() -> Result<Netns> {
     let machine = Netns::new()?;
     machine.shell(&format!("ip address add {}/32 dev lo", SingleNodeCluster::NODE_IP))?;
@@ -35,7 +35,7 @@ fn create_plane(hub: &Hub, extensions: Value) -> Result<KubeEnv> {
     hub.kube_env("dev")
 }
 
-/// Runs a web server, and calls it by name from its own pod.
+/// Waits for the web server that [`deploy`] starts, and calls it by name from its own pod.
 fn serve_and_call(via: &KubeEnv) -> Result<()> {
     via.kubectl("rollout status deployment/web --timeout 100s").ok()?;
     assert_says(
@@ -100,7 +100,7 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
     })
 }
 
-/// In the plane's network of pods, on the node.
+/// The webhook's address, which is on the node and in the plane's pod network.
 const WEBHOOK: &str = "100.96.9.1";
 
 fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
@@ -171,7 +171,7 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
         call_webhook(&via, &edge)?;
 
         assert_fails(hub.cli("plane leave dev --node edge-2").run()?, 1, "has no node edge-2");
-        // Its worker is revoked, though the machine runs on.
+        // Leaving revokes the node's worker, though the machine keeps running.
         hub.cli("plane leave dev --node edge-1").ok()?;
         eventually("the worker is refused", || {
             ensure!(node.log().contains("this worker was removed from its plane"));
