@@ -25,7 +25,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     programs::fetch(if own.is_some() { programs::KUBECTL } else { programs::CONTROL_PLANE })?;
     let towline = build_towline("")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut signals, mut hangup) = (Signals::catch()?, signal(SignalKind::hangup())?);
+        let mut signals = Signals::catch()?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut stop = std::pin::pin!(async {
             tokio::select! {
                 () = signals.next() => {}
@@ -71,13 +72,13 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     let mut binding = Binding::create(&kubeconfig, &group)?;
     binding.outlives_demo = own.is_some();
     let mut agent = connect(&hub, &kubeconfig)?;
-    let via = hub.kube_env(&format!("demo --group {group}"))?;
-    job(&hub, &mut agent, &via, &group)?;
+    let env = hub.kube_env(&format!("demo --group {group}"))?;
+    job(&hub, &mut agent, &env, &group)?;
 
     eprintln!(
         "\nIn another terminal, use the cluster through the tunnel. Ctrl-C here ends it all.\n"
     );
-    println!("export KUBECONFIG={}", quoted(&via.kubeconfig()));
+    println!("export KUBECONFIG={}", quoted(&env.kubeconfig()));
     println!("export TOWLINE_CONFIG={}", quoted(&hub.file("admin.yaml")));
     println!(
         "export PATH={}:{}:\"$PATH\"",
@@ -114,12 +115,12 @@ fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     Ok(agent)
 }
 
-fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
+fn job(hub: &Hub, agent: &mut Agent, env: &KubeEnv, name: &str) -> Result<()> {
     towline_testkit::eventually("the binding holds", || {
-        via.kubectl("auth can-i create configmaps").ok()
+        env.kubectl("auth can-i create configmaps").ok()
     })?;
     let show = |arguments: &str| {
-        via.kubectl(arguments).ok().map(|said| eprint!("\n$ kubectl {arguments}\n{said}"))
+        env.kubectl(arguments).ok().map(|said| eprint!("\n$ kubectl {arguments}\n{said}"))
     };
     show("auth whoami")?;
     show("get namespaces")?;
@@ -129,7 +130,7 @@ fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
         "wait configmap/{name} --for jsonpath={{.metadata.labels.state}}=ready --timeout 2m"
     );
     eprintln!("\n$ kubectl {wait} &");
-    let waiting = via.kubectl(&wait).start()?;
+    let waiting = env.kubectl(&wait).start()?;
     hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
     eprintln!("\nKilling the agent with SIGKILL, under that wait, and starting another");
     agent.restart()?;
@@ -152,7 +153,8 @@ struct Binding {
 
 impl Binding {
     fn create(kubeconfig: &Path, group: &str) -> Result<Self> {
-        let (kubeconfig, name) = (kubeconfig.to_owned(), format!("towline-{group}"));
+        let kubeconfig = kubeconfig.to_owned();
+        let name = format!("towline-{group}");
         eprintln!("Adding the ClusterRoleBinding {name}");
         kubectl(
             &kubeconfig,

@@ -67,7 +67,8 @@ pub(crate) struct Ci {
 
 impl Ci {
     pub(crate) fn start(world: &World) -> Result<Self> {
-        let (issuer, (hub, agent)) = (Issuer::start()?, world.linked(&[], &[])?);
+        let issuer = Issuer::start()?;
+        let (hub, agent) = world.linked(&[], &[])?;
         apply(
             &hub,
             &[issuer.object("gitlab", "gitlab")?, grant("shop", json!({"groups": ["shop"]}))],
@@ -91,12 +92,12 @@ impl Ci {
     }
 
     /// Returns an environment with the kubeconfig that `towline kubeconfig` prints for the holder of `token`.
-    pub(crate) fn via(&self, token: &str) -> Result<KubeEnv> {
+    pub(crate) fn kube_env(&self, token: &str) -> Result<KubeEnv> {
         KubeEnv::new(&holding(&self.hub, token, "kubeconfig").ok()?)
     }
 }
 
 /// Returns the hub token of a kubeconfig, without the prefix that names the cluster.
-pub(crate) fn bare_token(via: &KubeEnv) -> Result<String> {
-    Ok(via.token()?.split_once(':').context("it names no cluster")?.1.to_owned())
+pub(crate) fn bare_token(env: &KubeEnv) -> Result<String> {
+    Ok(env.token()?.split_once(':').context("it names no cluster")?.1.to_owned())
 }

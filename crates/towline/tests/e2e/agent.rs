@@ -58,7 +58,7 @@ fn the_hubs_url_changes_without_enrolling_again(world: &World) -> Result<()> {
 
 fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> Result<()> {
     let (mut hub, mut agent) = world.linked(&["--request-wait", "0"], &[])?;
-    let via = hub.kube_env("one")?;
+    let env = hub.kube_env("one")?;
     agent.terminate()?;
     assert_eq!(agent.exit_code()?, Some(0));
     let since = format!("since {}Z", &hub.cluster("one")?["since"].as_str().unwrap()[..19]);
@@ -69,7 +69,7 @@ fn with_no_agent_the_hub_says_since_when_even_after_a_restart(world: &World) -> 
     signal(hub.process.id(), Signal::TERM)?;
     assert_eq!(hub.exit_code()?, Some(0));
     hub.restart(&["--request-wait", "0"])?;
-    assert_says(&via.kubectl("get pods").run()?.stderr, &since);
+    assert_says(&env.kubectl("get pods").run()?.stderr, &since);
     Ok(())
 }
 
@@ -114,14 +114,14 @@ fn two_clusters_with_different_kinds_share_one_kubeconfig(world: &World) -> Resu
     let (hub, _first) = world.linked(&[], &[])?;
     let second = Cluster::start()?;
     let unbound = hub.connect("two", second.plane.admin_kubeconfig(), &["--no-admin-binding"])?;
-    let via = hub.kube_env("")?;
-    assert_says(&via.kubectl("--context two get namespaces").run()?.stderr, "Forbidden");
+    let env = hub.kube_env("")?;
+    assert_says(&env.kubectl("--context two get namespaces").run()?.stderr, "Forbidden");
     drop(unbound);
     let token = hub.cli("cluster token two").ok()?;
     let bound =
         hub.agent(second.plane.admin_kubeconfig(), &[("TOWLINE_JOIN", token.as_ref())], &[])?;
     bound.logs("bound the group towline:admins to cluster-admin", 1)?;
-    eventually("the binding holds", || via.kubectl("--context two get namespaces").ok())?;
+    eventually("the binding holds", || env.kubectl("--context two get namespaces").ok())?;
 
     // Both kinds have the same short name, so a shared discovery cache would mix them up.
     for (context, kind) in [("one", "Apple"), ("two", "Pear")] {
@@ -131,25 +131,27 @@ fn two_clusters_with_different_kinds_share_one_kubeconfig(world: &World) -> Resu
               spec: {{group: fruit.test, scope: Cluster, names: {{kind: {kind}, plural: {plural}, shortNames: [fruit]}},
               versions: [{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object}}}}}}]}}}}"
         );
-        via.kubectl(&format!("--context {context} apply -f -"))
+        env.kubectl(&format!("--context {context} apply -f -"))
             .run_with(&format!("---\n{definition}"))?
             .ok()?;
         let object = format!("apiVersion: fruit.test/v1\nkind: {kind}\nmetadata: {{name: ripe}}");
         eventually("the kind is served", || {
-            via.kubectl(&format!("--context {context} apply -f -")).run_with(&object)?.ok()
+            env.kubectl(&format!("--context {context} apply -f -")).run_with(&object)?.ok()
         })?;
     }
-    assert_eq!(via.kubectl("--context one get fruit -o name").ok()?, "apple.fruit.test/ripe\n");
-    assert_eq!(via.kubectl("--context two get fruit -o name").ok()?, "pear.fruit.test/ripe\n");
+    assert_eq!(env.kubectl("--context one get fruit -o name").ok()?, "apple.fruit.test/ripe\n");
+    assert_eq!(env.kubectl("--context two get fruit -o name").ok()?, "pear.fruit.test/ripe\n");
     assert_says(
-        &via.kubectl("--context one get pears").run()?.stderr,
+        &env.kubectl("--context one get pears").run()?.stderr,
         "doesn't have a resource type",
     );
     Ok(())
 }
 
 fn https_proxy_and_no_proxy_are_honoured(world: &World) -> Result<()> {
-    let (hub, dir, port) = (Hub::start(binary(), &[])?, tempfile::tempdir()?, free_port()?);
+    let hub = Hub::start(binary(), &[])?;
+    let dir = tempfile::tempdir()?;
+    let port = free_port()?;
     let settings = format!(
         "Listen 127.0.0.1\nPort {port}\nBasicAuth agent hunter2\nConnectPort {}\n",
         hub.port
@@ -161,7 +163,8 @@ fn https_proxy_and_no_proxy_are_honoured(world: &World) -> Result<()> {
     )?;
     listening(&mut proxy, "127.0.0.1", port)?;
 
-    let (token, wrong) = (hub.add("one")?, format!("http://agent:hunter3@127.0.0.1:{port}"));
+    let token = hub.add("one")?;
+    let wrong = format!("http://agent:hunter3@127.0.0.1:{port}");
     let variables = [("TOWLINE_JOIN", token.as_ref()), ("HTTPS_PROXY", wrong.as_ref())];
     let mut agent = hub.agent(world.kubeconfig()?, &variables, &["--log-level", "debug"])?;
     agent.logs("gave no tunnel: it wants a valid user name and password", 1)?;

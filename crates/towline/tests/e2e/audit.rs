@@ -27,7 +27,8 @@ fn events(hub: &Hub, flags: &str) -> Result<Vec<Value>> {
 
 /// Requests `path` repeatedly on one connection, and returns each request's id and status.
 fn ask(http: &Http, path: &str, times: usize) -> Result<Vec<(String, u16)>> {
-    let (mut reply, mut seen) = (http.get(path)?, Vec::new());
+    let mut reply = http.get(path)?;
+    let mut seen = Vec::new();
     loop {
         seen.push((reply.header("towline-request-id").unwrap().to_owned(), reply.status));
         reply.skip_rest()?;
@@ -44,24 +45,26 @@ fn long_path() -> String {
 }
 
 fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
-    let (ci, space) = (Ci::start(world)?, namespace(&world.cluster()?.direct)?);
+    let ci = Ci::start(world)?;
+    let space = namespace(&world.cluster()?.direct)?;
     apply(
         &ci.hub,
         &[grant("all", json!({"groups": ["admins"], "allowAdmin": true, "namespace": space}))],
     )?
     .ok()?;
     let token = ci.token()?;
-    let (via, http) = (ci.via(&token)?, ci.http(&token)?);
-    via.kubectl("create secret generic password --from-literal a=hunter2").ok()?;
-    via.kubectl("label secret password a=b --dry-run=server").ok()?;
-    via.kubectl("get secrets --as ann").run()?;
+    let env = ci.kube_env(&token)?;
+    let http = ci.http(&token)?;
+    env.kubectl("create secret generic password --from-literal a=hunter2").ok()?;
+    env.kubectl("label secret password a=b --dry-run=server").ok()?;
+    env.kubectl("get secrets --as ann").run()?;
     let pod = format!("/api/v1/namespaces/{space}/pods/web");
     for path in [
         format!("{pod}/exec?command=login&command=hunter2"),
         format!("{pod}/proxy/hunter2"),
         "/api/v1/namespaces/default/%73ecrets%2Fhidden".to_owned(),
         format!("/{token}"),
-        format!("/api/v1/nodes/{}", via.token()?),
+        format!("/api/v1/nodes/{}", env.token()?),
     ] {
         http.get(&path)?.skip_rest()?;
     }
@@ -104,7 +107,7 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
 
     let all = ci.hub.cli("audit --limit 1000 -o json").ok()?;
     for secret in
-        ["hunter2", token.rsplit('.').next().unwrap(), via.token()?.rsplit('_').next().unwrap()]
+        ["hunter2", token.rsplit('.').next().unwrap(), env.token()?.rsplit('_').next().unwrap()]
     {
         assert!(!all.contains(secret), "{secret}");
     }
@@ -112,10 +115,12 @@ fn an_event_says_who_did_what_and_holds_no_secret(world: &World) -> Result<()> {
 }
 
 fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
-    let ((hub, _agent), space) = (world.linked(&[], &[])?, namespace(&world.cluster()?.direct)?);
-    let (via, http) = (hub.kube_env("one")?, hub.admin_http()?);
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let space = namespace(&world.cluster()?.direct)?;
+    let env = hub.kube_env("one")?;
+    let http = hub.admin_http()?;
     let path = format!("/clusters/one/api/v1/namespaces/{space}/configmaps/prices");
-    let kubectl = |arguments: &str| via.kubectl(&format!("-n {space} {arguments}"));
+    let kubectl = |arguments: &str| env.kubectl(&format!("-n {space} {arguments}"));
     kubectl("create configmap prices").ok()?;
     kubectl("delete configmap prices --dry-run=server").ok()?;
     assert_eq!(http.send("DELETE", &format!("{path}?dryRun=All"), "")?.status, 200);
@@ -131,8 +136,8 @@ fn a_dry_run_is_never_taken_for_a_deletion(world: &World) -> Result<()> {
 }
 
 fn an_exec_has_its_container_program_and_exit_code(world: &World) -> Result<()> {
-    let site = world.site()?;
-    let space = Space::new(&site.tunnelled)?;
+    let private_cluster = world.site()?;
+    let space = Space::new(&private_cluster.tunnelled)?;
     space.kubectl("run shell --image busybox:local --command -- sleep 600").ok()?;
     space.kubectl("wait pod/shell --for condition=Ready --timeout 100s").ok()?;
     for (websockets, code) in [("true", 7), ("false", 8), ("true", 0)] {
@@ -152,9 +157,9 @@ fn an_exec_has_its_container_program_and_exit_code(world: &World) -> Result<()> 
     space.kubectl("exec shell --as ann -- true").ok()?;
     space.kubectl("delete pod shell --now --wait=false").ok()?;
 
-    site.outside.enter(|| {
+    private_cluster.outside.enter(|| {
         let execs = |flags: &str| {
-            events(&site.hub, &format!("-n {} --resource pods/exec {flags}", space.name))
+            events(&private_cluster.hub, &format!("-n {} --resource pods/exec {flags}", space.name))
         };
         let ended = eventually("each end is recorded", || {
             let ended = execs("--outcome ok")?;
@@ -204,7 +209,8 @@ fn every_request_is_there_once_even_after_a_stop(world: &World) -> Result<()> {
     asked.extend(vec![(open.header("towline-request-id").unwrap().to_owned(), 101); 2]);
     assert!(pairs == asked, "{} of {}", pairs.len(), asked.len());
     assert_eq!(events(&hub, "--cluster one --limit 1100")?, found[found.len() - 1100..]);
-    let (since, until) = (&found[700]["time"], &found[709]["time"]);
+    let since = &found[700]["time"];
+    let until = &found[709]["time"];
     assert_eq!(
         events(
             &hub,

@@ -40,11 +40,14 @@ pub(crate) fn moved(hub: &Hub, database: Option<&str>, port: u16, flags: &[&str]
 
 fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &World) -> Result<()> {
     let (mut hub, agent) = world.linked(&[], &[])?;
-    let (via, administrator, unused_token) =
-        (hub.kube_env("one")?, hub.admin_http()?, hub.add("two")?);
+    let env = hub.kube_env("one")?;
+    let administrator = hub.admin_http()?;
+    let unused_token = hub.add("two")?;
     let identity = fs::read(agent.identity_file())?;
     for database in [None, Some(world.database()?), Some(world.database()?), None] {
-        let (backup, port, folder) = (back_up(&hub)?, hub.port, hub.file(""));
+        let backup = back_up(&hub)?;
+        let port = hub.port;
+        let folder = hub.file("");
         let sealed =
             String::from_utf8_lossy(&fs::read(backup.path().join("hub.backup"))?).into_owned();
         assert!(!sealed.contains("PRIVATE KEY") && !sealed.contains("clusters"));
@@ -52,7 +55,7 @@ fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &Wor
         assert!(!folder.exists());
 
         hub = restore(backup, database.as_deref(), port, &[])?;
-        assert_eq!(via.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
+        assert_eq!(env.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
         assert_eq!(administrator.get("/towline/v1/clusters/two")?.status, 200);
     }
     assert!(
@@ -66,9 +69,11 @@ fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &Wor
 
 fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Result<()> {
     let database = world.database()?;
-    let (hub, _replica) = (Hub::start(binary(), &[])?, Hub::replica(binary(), &database, &[])?);
+    let hub = Hub::start(binary(), &[])?;
+    let _replica = Hub::replica(binary(), &database, &[])?;
     let dir = back_up(&hub)?;
-    let (backup, key) = (dir.path().join("hub.backup"), fs::read(hub.file("ca.key"))?);
+    let backup = dir.path().join("hub.backup");
+    let key = fs::read(hub.file("ca.key"))?;
     fs::write(dir.path().join("short"), &fs::read(&backup)?[..200])?;
     fs::write(dir.path().join("other"), "text")?;
     let elsewhere =

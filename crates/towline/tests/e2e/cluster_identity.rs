@@ -21,7 +21,8 @@ const REFUSAL: &str = "this is not the Kubernetes cluster that enrolled as \"pro
 fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
     world: &World,
 ) -> Result<()> {
-    let (hub, other) = (Hub::start(binary(), &[])?, Cluster::start()?);
+    let hub = Hub::start(binary(), &[])?;
+    let other = Cluster::start()?;
     let own = KubeEnv::new(&std::fs::read_to_string(world.kubeconfig()?)?)?;
     let mut agent = hub.connect("prod", &own.kubeconfig(), &[])?;
     agent.terminate()?;
@@ -52,12 +53,12 @@ fn an_agent_for_another_cluster_is_refused_unless_the_cluster_was_rebuilt(
 
 fn a_token_does_not_reach_a_later_cluster_of_that_name(world: &World) -> Result<()> {
     let (hub, _first) = world.linked(&[], &[])?;
-    let via = hub.kube_env("one")?;
-    via.kubectl("get --raw /api").ok()?;
+    let env = hub.kube_env("one")?;
+    env.kubectl("get --raw /api").ok()?;
     hub.cli("cluster remove one").ok()?;
     let _second = hub.connect("one", world.kubeconfig()?, &[])?;
     assert_fails(
-        via.kubectl("get --raw /api").run()?,
+        env.kubectl("get --raw /api").run()?,
         1,
         "that this token was made for has been removed",
     );
@@ -67,11 +68,11 @@ fn a_token_does_not_reach_a_later_cluster_of_that_name(world: &World) -> Result<
 
 fn nor_does_a_jobs_session(world: &World) -> Result<()> {
     let ci = Ci::start(world)?;
-    let via = KubeEnv::new(&crate::access::holding(&ci.hub, &ci.token()?, "kubeconfig one").ok()?)?;
-    via.kubectl("get --raw /api").ok()?;
+    let env = KubeEnv::new(&crate::access::holding(&ci.hub, &ci.token()?, "kubeconfig one").ok()?)?;
+    env.kubectl("get --raw /api").ok()?;
     ci.hub.cli("cluster remove one").ok()?;
     let _second = ci.hub.connect("one", world.kubeconfig()?, &[])?;
-    assert_fails(via.kubectl("get --raw /api").run()?, 1, "has been removed");
-    assert_fails(via.kubectl("get --raw /api/v1/namespaces/a").run()?, 1, "Forbidden");
+    assert_fails(env.kubectl("get --raw /api").run()?, 1, "has been removed");
+    assert_fails(env.kubectl("get --raw /api/v1/namespaces/a").run()?, 1, "Forbidden");
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::{World, assert_says, namespace};
 
 /// A user's session with the cluster, either direct or through the hub, and the transcript of its output.
 pub(crate) struct Terminal<'a> {
-    pub(crate) via: &'a KubeEnv,
+    pub(crate) env: &'a KubeEnv,
     pub(crate) space: String,
     pub(crate) transcript: String,
     /// The environment variables that are set for every command.
@@ -22,7 +22,7 @@ impl Terminal<'_> {
     pub(crate) fn command(&self, line: &str) -> Command {
         let line = line.replace("NS", &self.space);
         let mut words = line.split_whitespace();
-        let mut command = self.via.command(words.next().unwrap());
+        let mut command = self.env.command(words.next().unwrap());
         command.args(words).envs(self.variables.iter().copied());
         command
     }
@@ -55,9 +55,9 @@ impl Terminal<'_> {
 pub(crate) fn compare(
     world: &World,
     expected: &[&str],
-    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+    scenario: impl Fn(&mut Terminal<'_>) -> Result<()>,
 ) -> Result<()> {
-    compare_with(world, &[], expected, scene).map(drop)
+    compare_with(world, &[], expected, scenario).map(drop)
 }
 
 /// Runs `scenario` directly and through the hub, each time in a new namespace, and compares the transcripts.
@@ -67,21 +67,23 @@ pub(crate) fn compare_with(
     world: &World,
     variables: &[(&str, &str)],
     expected: &[&str],
-    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+    scenario: impl Fn(&mut Terminal<'_>) -> Result<()>,
 ) -> Result<String> {
-    let site = world.site()?;
-    let play = |via| {
+    let private_cluster = world.site()?;
+    let play = |env| {
         let mut terminal =
-            Terminal { via, space: namespace(via)?, transcript: String::new(), variables };
-        scene(&mut terminal)?;
-        site.single_node
+            Terminal { env, space: namespace(env)?, transcript: String::new(), variables };
+        scenario(&mut terminal)?;
+        private_cluster
+            .single_node
             .cluster
             .direct
             .kubectl(&format!("delete deployments,pods --all --wait=false -n {}", terminal.space))
             .ok()?;
         anyhow::Ok(terminal)
     };
-    let (direct, tunnelled) = (play(&site.single_node.cluster.direct)?, play(&site.tunnelled)?);
+    let direct = play(&private_cluster.single_node.cluster.direct)?;
+    let tunnelled = play(&private_cluster.tunnelled)?;
     assert!(
         direct.transcript == tunnelled.transcript,
         "directly:\n{}\nthrough the hub:\n{}",

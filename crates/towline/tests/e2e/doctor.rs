@@ -46,8 +46,8 @@ pub(crate) fn as_nobody(world: &World) -> Result<KubeEnv> {
     KubeEnv::new(&std::fs::read_to_string(account.kubeconfig)?)
 }
 
-fn doctor(via: &KubeEnv, flags: &str) -> Command {
-    let mut doctor = via.command(binary());
+fn doctor(env: &KubeEnv, flags: &str) -> Command {
+    let mut doctor = env.command(binary());
     doctor.arg("doctor").args(flags.split_whitespace());
     doctor
 }
@@ -65,15 +65,16 @@ fn assert_names(doctor: &mut Command, step: &str, cause: &str, fix: &str) {
 }
 
 /// A hub behind an nginx with the test's directives, and a user who has no kubeconfig.
-struct Way {
+struct ProxiedHub {
     hub: Hub,
     nginx: Nginx,
     home: KubeEnv,
 }
 
-impl Way {
+impl ProxiedHub {
     fn start(directives: &str) -> Result<Self> {
-        let (hub, home) = (Hub::start(binary(), &[])?, KubeEnv::new("")?);
+        let hub = Hub::start(binary(), &[])?;
+        let home = KubeEnv::new("")?;
         let server = format!(
             "location / {{ proxy_pass https://127.0.0.1:{}; proxy_ssl_protocols TLSv1.3; proxy_http_version 1.1; {directives} }}",
             hub.port
@@ -103,29 +104,30 @@ fn a_sound_way_passes_every_step(world: &World) -> Result<()> {
 }
 
 fn a_buffering_nginx_is_named(_: &World) -> Result<()> {
-    let way = Way::start(&format!("{UPGRADE} proxy_ignore_headers X-Accel-Buffering;"))?;
+    let proxied_hub =
+        ProxiedHub::start(&format!("{UPGRADE} proxy_ignore_headers X-Accel-Buffering;"))?;
     assert_names(
-        &mut way.doctor("--idle-time 0"),
+        &mut proxied_hub.doctor("--idle-time 0"),
         "buffering",
         "a proxy buffers responses",
         "proxy_buffering off;",
     );
-    let mended = Way::start(&format!(
+    let fixed = ProxiedHub::start(&format!(
         "{UPGRADE} proxy_ignore_headers X-Accel-Buffering; proxy_buffering off;"
     ))?;
-    mended.doctor("--idle-time 0").ok().map(drop)
+    fixed.doctor("--idle-time 0").ok().map(drop)
 }
 
 fn an_idle_timeout_of_3_s_is_named_and_its_fix_works(_: &World) -> Result<()> {
-    let mut way = Way::start(&format!("{UPGRADE} proxy_read_timeout 3s;"))?;
+    let mut proxied_hub = ProxiedHub::start(&format!("{UPGRADE} proxy_read_timeout 3s;"))?;
     assert_names(
-        &mut way.doctor(""),
+        &mut proxied_hub.doctor(""),
         "idleTimeout",
         "an idle timeout cuts a response that is quiet for",
         "proxy_read_timeout",
     );
-    way.hub.restart(&["--keepalive", "1s"])?;
-    assert_says(&way.doctor("--idle-time 30s").ok()?, "watches outlast that");
+    proxied_hub.hub.restart(&["--keepalive", "1s"])?;
+    assert_says(&proxied_hub.doctor("--idle-time 30s").ok()?, "watches outlast that");
     Ok(())
 }
 
@@ -134,9 +136,9 @@ fn a_proxy_that_refuses_websocket_is_named(_: &World) -> Result<()> {
         ("", "without its Upgrade header"),
         ("if ($http_upgrade) { return 403; }", "the server answered 403"),
     ] {
-        let way = Way::start(directives)?;
+        let proxied_hub = ProxiedHub::start(directives)?;
         assert_names(
-            &mut way.doctor("--idle-time 0"),
+            &mut proxied_hub.doctor("--idle-time 0"),
             "websocket",
             cause,
             "proxy_set_header Upgrade",
@@ -155,20 +157,19 @@ fn a_stopped_agent_is_named(world: &World) -> Result<()> {
 }
 
 fn a_wrong_ca_is_named(world: &World) -> Result<()> {
-    let (hub, other, via) =
-        (Hub::start(binary(), &[])?, Hub::start(binary(), &[])?, &world.cluster()?.direct);
+    let hub = Hub::start(binary(), &[])?;
+    let other = Hub::start(binary(), &[])?;
+    let env = &world.cluster()?.direct;
     let flags = format!("--idle-time 0 -n none --hub https://127.0.0.1:{}", hub.port);
     for variable in [
         ("TOWLINE_CONFIG", other.file("admin.yaml").into_os_string()),
         ("TOWLINE_JOIN", other.add("one")?.into()),
     ] {
-        assert_names(doctor(via, &flags).envs([variable]), "tls", "CA", "another hub's");
+        assert_names(doctor(env, &flags).envs([variable]), "tls", "CA", "another hub's");
     }
 
-    let (misled, tls) = (
-        KubeEnv::new(&std::fs::read_to_string(via.kubeconfig())?)?,
-        ServerCertificate::new("other")?,
-    );
+    let misled = KubeEnv::new(&std::fs::read_to_string(env.kubeconfig())?)?;
+    let tls = ServerCertificate::new("other")?;
     let name = misled.kubectl("config view -o jsonpath={.clusters[0].name}").ok()?;
     misled
         .kubectl(&format!("config set-cluster {name} --embed-certs --certificate-authority"))
@@ -210,16 +211,17 @@ fn missing_rights_are_named(world: &World) -> Result<()> {
 }
 
 fn each_other_broken_step_is_named(world: &World) -> Result<()> {
-    let (mut hub, via) = (Hub::start(binary(), &[])?, &world.cluster()?.direct);
+    let mut hub = Hub::start(binary(), &[])?;
+    let env = &world.cluster()?.direct;
     let config = hub.file("admin.yaml");
     let with_config = || {
-        let mut doctor = doctor(via, "--idle-time 0 -n none");
+        let mut doctor = doctor(env, "--idle-time 0 -n none");
         doctor.env("TOWLINE_CONFIG", &config);
         doctor
     };
     assert_names(&mut doctor(&KubeEnv::new("")?, ""), "kubeconfig", "kubeconfig", "--kubeconfig");
     let mut at_the_cluster = doctor(
-        via,
+        env,
         &format!("-n none --hub https://127.0.0.1:{} --outer-ca", world.cluster()?.port()?),
     );
     assert_names(
@@ -228,7 +230,7 @@ fn each_other_broken_step_is_named(world: &World) -> Result<()> {
         "does not answer as a towline hub",
         "the hub runs",
     );
-    let mut proxied = doctor(via, "-n none");
+    let mut proxied = doctor(env, "-n none");
     proxied
         .env("TOWLINE_JOIN", hub.add("one")?)
         .env("HTTPS_PROXY", "http://me:hunter2@127.0.0.1:9");

@@ -82,7 +82,8 @@ fn an_expired_join_token_is_refused(world: &World) -> Result<()> {
 }
 
 fn another_hub_at_the_same_address_is_refused(world: &World) -> Result<()> {
-    let (hub, other) = (Hub::start(binary(), &[])?, Hub::start(binary(), &[])?);
+    let hub = Hub::start(binary(), &[])?;
+    let other = Hub::start(binary(), &[])?;
     let mut agent = joining(
         &hub,
         world,
@@ -96,9 +97,11 @@ fn another_hub_at_the_same_address_is_refused(world: &World) -> Result<()> {
 }
 
 fn a_trusted_load_balancer_cannot_stand_in_for_the_hub(world: &World) -> Result<()> {
-    let (hub, other) = (Hub::start(binary(), &[])?, Hub::start(binary(), &[])?);
+    let hub = Hub::start(binary(), &[])?;
+    let other = Hub::start(binary(), &[])?;
     let balancer = Nginx::in_front_of("127.0.0.1", free_port()?, other.port)?;
-    let (url, ca) = (format!("https://127.0.0.1:{}", balancer.port), balancer.tls.ca());
+    let url = format!("https://127.0.0.1:{}", balancer.port);
+    let ca = balancer.tls.ca();
     let mut agent = joining(
         &hub,
         world,
@@ -133,15 +136,16 @@ fn an_agent_that_could_not_work_leaves_its_token_unused(world: &World) -> Result
 
 fn renewals_change_the_key_under_an_open_watch_and_retire_old_copies(world: &World) -> Result<()> {
     let (hub, mut agent) = world.linked(&["--agent-cert-ttl", "3s"], &[])?;
-    let via = hub.kube_env("one")?;
-    let space = namespace(&via)?;
-    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
+    let env = hub.kube_env("one")?;
+    let space = namespace(&env)?;
+    let mut watch = env.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
     watch.line()?;
-    let (old_copy, old) = (fs::read(agent.identity_file())?, enrolment(&agent)?);
+    let old_copy = fs::read(agent.identity_file())?;
+    let old = enrolment(&agent)?;
     let renewed = agent.process.log().matches("renewed the certificate").count();
     agent.logs("renewed the certificate", renewed + 3)?;
     assert_ne!(enrolment(&agent)?["key"], old["key"]);
-    via.kubectl(&format!("create configmap later -n {space}")).ok()?;
+    env.kubectl(&format!("create configmap later -n {space}")).ok()?;
     assert_eq!(watch.line()?, "configmap/later\n");
 
     agent.process.kill();
@@ -174,7 +178,8 @@ fn an_agent_that_slept_past_its_expiry_comes_back_unless_it_was_removed(
 
 fn removing_a_cluster_ends_its_link_and_its_name_gets_a_new_id(world: &World) -> Result<()> {
     let (hub, mut agent) = world.linked(&[], &[])?;
-    let (id, http) = (hub.cluster("one")?["id"].take(), hub.admin_http()?);
+    let id = hub.cluster("one")?["id"].take();
+    let http = hub.admin_http()?;
     let mut watch = http.get("/clusters/one/api/v1/namespaces?watch=1")?;
     hub.cli("cluster remove one").ok()?;
     assert_eq!(http.get("/clusters/one/api")?.status, 403);

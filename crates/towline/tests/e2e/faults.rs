@@ -39,9 +39,9 @@ const STREAM_RESUMES: &str = r#"stream_resumes_total{result="resumed"}"#;
 
 /// One test's own hub and agent for a single-node cluster. The agent dials `hub` through `proxy`.
 struct Path<'a> {
-    island: &'a SingleNodeCluster,
+    single_node: &'a SingleNodeCluster,
     hub: Hub,
-    wire: FaultProxy,
+    proxy: FaultProxy,
     agent: Agent,
 }
 
@@ -49,23 +49,26 @@ struct Path<'a> {
 fn on_path(
     world: &World,
     start: impl FnOnce() -> Result<Hub> + Send,
-    scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
+    scenario: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
-    on_island(&world.site()?.single_node, start, scene)
+    on_cluster(&world.site()?.single_node, start, scenario)
 }
 
-fn on_island(
-    island: &SingleNodeCluster,
+fn on_cluster(
+    single_node: &SingleNodeCluster,
     start: impl FnOnce() -> Result<Hub> + Send,
-    scene: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
+    scenario: impl FnOnce(&mut Path<'_>) -> Result<()> + Send,
 ) -> Result<()> {
-    island.inside.enter(|| {
+    single_node.inside.enter(|| {
         let hub = start()?;
-        let wire = FaultProxy::to(&[hub.port])?;
-        let agent =
-            hub.connect("one", island.cluster.plane.admin_kubeconfig(), &["--hub", &wire.url()])?;
-        let mut path = Path { island, hub, wire, agent };
-        scene(&mut path).map_err(|error| {
+        let proxy = FaultProxy::to(&[hub.port])?;
+        let agent = hub.connect(
+            "one",
+            single_node.cluster.plane.admin_kubeconfig(),
+            &["--hub", &proxy.url()],
+        )?;
+        let mut path = Path { single_node, hub, proxy, agent };
+        scenario(&mut path).map_err(|error| {
             error.context(format!(
                 "hub:\n{}agent:\n{}",
                 path.hub.process.log(),
@@ -87,8 +90,8 @@ fn database(world: &World) -> Result<(Postgres, String)> {
 
 impl<'a> Path<'a> {
     /// Starts the clients, and returns once all their watches are open on `hub` and have carried some events.
-    fn waits(&self, hub: &Hub, via: &KubeEnv) -> Result<Waits<'a>> {
-        let mut waits = Waits::begin(&self.island.cluster.direct, via)?;
+    fn waits(&self, hub: &Hub, env: &KubeEnv) -> Result<Waits<'a>> {
+        let mut waits = Waits::begin(&self.single_node.cluster.direct, env)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         Ok(waits)
@@ -96,12 +99,12 @@ impl<'a> Path<'a> {
 
     /// Starts a pod that runs `script` in a new namespace, and returns that namespace.
     fn pod(&self, script: &str) -> Result<String> {
-        let space = namespace(&self.island.cluster.direct)?;
+        let space = namespace(&self.single_node.cluster.direct)?;
         self.pod_in(&space, script).map(|()| space)
     }
 
     fn pod_in(&self, space: &str, script: &str) -> Result<()> {
-        let direct = &self.island.cluster.direct;
+        let direct = &self.single_node.cluster.direct;
         let run = format!("run pod -n {space} --image busybox:local --grace-period 0 -- -c");
         direct.kubectl(&run).arg(script).ok()?;
         direct
@@ -112,12 +115,12 @@ impl<'a> Path<'a> {
 }
 
 fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
-    let site = world.site()?;
-    site.single_node.inside.enter(|| {
+    let private_cluster = world.site()?;
+    private_cluster.single_node.inside.enter(|| {
         let port = free_port()?;
         let nginx = Nginx::cutting_idle("127.0.0.1", free_port()?, port, "3s")?;
-        let (url, ca) =
-            (format!("https://127.0.0.1:{}", nginx.port), nginx.tls.ca().display().to_string());
+        let url = format!("https://127.0.0.1:{}", nginx.port);
+        let ca = nginx.tls.ca().display().to_string();
         let hub = Hub::start_on(
             binary(),
             port,
@@ -125,15 +128,15 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
         )?;
         let _agent = hub.connect(
             "one",
-            site.single_node.cluster.plane.admin_kubeconfig(),
+            private_cluster.single_node.cluster.plane.admin_kubeconfig(),
             &["--outer-ca", &ca],
         )?;
-        let via = hub.kube_env("one")?;
-        let mut waits = Waits::begin(&site.single_node.cluster.direct, &via)?;
+        let env = hub.kube_env("one")?;
+        let mut waits = Waits::begin(&private_cluster.single_node.cluster.direct, &env)?;
         hub.metric_reaches(FOLLOWED, WATCHES)?;
         waits.changes.round()?;
         // This watch is as quiet as the clients' watches, and lasts for more than two idle timeouts.
-        via.kubectl("get --raw /api/v1/namespaces/default/podtemplates?watch=1&timeoutSeconds=8")
+        env.kubectl("get --raw /api/v1/namespaces/default/podtemplates?watch=1&timeoutSeconds=8")
             .ok()?;
         waits.changes.round()?;
         waits.finish()
@@ -142,9 +145,9 @@ fn waits_outlast_an_idle_timeout_of_three_seconds(world: &World) -> Result<()> {
 
 fn waits_outlast_a_cut_every_second(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        path.wire.cut_every(SECOND);
-        let via = path.hub.kube_env("one")?;
-        let mut waits = path.waits(&path.hub, &via)?;
+        path.proxy.cut_every(SECOND);
+        let env = path.hub.kube_env("one")?;
+        let mut waits = path.waits(&path.hub, &env)?;
         let before = path.hub.metric(LINK_RESUMES)?;
         while path.hub.metric(LINK_RESUMES)? < before + 5 {
             waits.changes.round()?;
@@ -161,13 +164,13 @@ fn waits_outlast_a_cut_every_second(world: &World) -> Result<()> {
 
 fn waits_outlast_a_black_hole(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.kube_env("one")?;
-        let mut waits = path.waits(&path.hub, &via)?;
-        path.wire.black_hole();
+        let env = path.hub.kube_env("one")?;
+        let mut waits = path.waits(&path.hub, &env)?;
+        path.proxy.black_hole();
         waits.changes.round()?;
         path.hub.logs("is cut: nothing was heard")?;
         waits.changes.round()?;
-        path.wire.heal();
+        path.proxy.heal();
         waits.finish()?;
         assert_eq!(path.hub.metric("links_made_total")?, 1);
         path.agent.logs("(nothing was heard", 1)
@@ -176,8 +179,8 @@ fn waits_outlast_a_black_hole(world: &World) -> Result<()> {
 
 fn waits_outlast_a_killed_agent(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.kube_env("one")?;
-        let mut waits = path.waits(&path.hub, &via)?;
+        let env = path.hub.kube_env("one")?;
+        let mut waits = path.waits(&path.hub, &env)?;
         path.agent.process.kill();
         waits.changes.round()?;
         path.agent.restart()?;
@@ -193,11 +196,11 @@ fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result
         world,
         || Hub::replica(binary(), &url, &[]),
         |path| {
-            let (own, spare) =
-                (Hub::replica(binary(), &url, &[])?, Hub::replica(binary(), &url, &[])?);
-            path.wire.set_targets(&[path.hub.port, spare.port]);
-            let via = own.kube_env("one")?;
-            let mut waits = path.waits(&own, &via)?;
+            let own = Hub::replica(binary(), &url, &[])?;
+            let spare = Hub::replica(binary(), &url, &[])?;
+            path.proxy.set_targets(&[path.hub.port, spare.port]);
+            let env = own.kube_env("one")?;
+            let mut waits = path.waits(&own, &env)?;
             path.hub.process.kill();
             waits.changes.round()?;
             own.metric_reaches(STREAM_RESUMES, WATCHES)?;
@@ -212,14 +215,14 @@ fn waits_outlast_the_killed_replica_that_held_the_agent(world: &World) -> Result
 }
 
 fn waits_and_logs_outlast_an_api_server_restart(_: &World) -> Result<()> {
-    on_island(&SingleNodeCluster::start(binary(), "cluster.local")?, plain, |path| {
-        let via = path.hub.kube_env("one")?;
+    on_cluster(&SingleNodeCluster::start(binary(), "cluster.local")?, plain, |path| {
+        let env = path.hub.kube_env("one")?;
         let space = path.pod(COUNT)?;
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
+        let mut log = env.kubectl(&format!("logs -f -n {space} pod")).start()?;
         assert_eq!(log.line()?, "1\n");
-        let mut waits = path.waits(&path.hub, &via)?;
+        let mut waits = path.waits(&path.hub, &env)?;
         path.hub.metric_reaches(FOLLOWED, WATCHES + 1)?;
-        path.island.cluster.restart_api_server()?;
+        path.single_node.cluster.restart_api_server()?;
         waits.changes.round()?;
         path.hub.metric_reaches(STREAM_RESUMES, WATCHES + 1)?;
         waits.finish()?;
@@ -229,8 +232,8 @@ fn waits_and_logs_outlast_an_api_server_restart(_: &World) -> Result<()> {
 
 fn rollout_and_helm_outlast_a_restart_of_the_only_hub(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let via = path.hub.kube_env("one")?;
-        let waits = path.waits(&path.hub, &via)?;
+        let env = path.hub.kube_env("one")?;
+        let waits = path.waits(&path.hub, &env)?;
         path.hub.stop()?;
         path.hub.restart(&[])?;
         path.hub.metric_reaches(FOLLOWED, 3)?;
@@ -250,12 +253,12 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
             let mut second = Hub::replica(binary(), &url, &["--url", &balancer.url()])?;
             let mut third = Hub::replica(binary(), &url, &[])?;
             balancer.set_targets(&[second.port, third.port, path.hub.port]);
-            path.wire.set_targets(&[path.hub.port, third.port, second.port]);
-            let via = second.kube_env("one")?;
-            let waits = path.waits(&second, &via)?;
+            path.proxy.set_targets(&[path.hub.port, third.port, second.port]);
+            let env = second.kube_env("one")?;
+            let waits = path.waits(&second, &env)?;
             for replica in [&mut path.hub, &mut second, &mut third] {
                 replica.stop()?;
-                via.kubectl("get namespace default").ok()?;
+                env.kubectl("get namespace default").ok()?;
                 replica.restart(&[])?;
             }
             path.agent.logs("the hub asks for a new link", 2)?;
@@ -264,31 +267,31 @@ fn rollout_and_helm_outlast_a_rolling_restart_of_every_replica(world: &World) ->
     )
 }
 
-fn copy_and_run_under_cuts(path: &Path<'_>, via: &KubeEnv) -> Result<()> {
-    let space = path.pod(crate::upgrades::WITH_PATIENT_TAR)?;
+fn copy_and_run_under_cuts(path: &Path<'_>, env: &KubeEnv) -> Result<()> {
+    let space = path.pod(crate::upgrades::WITH_LINGERING_TAR)?;
     eventually("tar is in place", || {
-        via.kubectl(&format!("exec -n {space} pod -- test ! -L /bin/tar -a -x /bin/tar")).ok()
+        env.kubectl(&format!("exec -n {space} pod -- test ! -L /bin/tar -a -x /bin/tar")).ok()
     })?;
     let mut data = vec![0; 100_000_000];
     fastrand::Rng::with_seed(1).fill(&mut data);
-    fs::write(via.home().join("sent"), &data)?;
-    path.wire.cut_every(SECOND);
+    fs::write(env.home().join("sent"), &data)?;
+    path.proxy.cut_every(SECOND);
 
     let resumes = || path.hub.metric(LINK_RESUMES);
     let script = "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.01; done; echo end $i; exit 42";
-    let exec = via.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).start()?;
+    let exec = env.kubectl(&format!("exec -n {space} pod -- sh -c")).arg(script).start()?;
     let exec = std::thread::spawn(|| exec.finish());
     for copy in [format!("sent {space}/pod:/tmp/file"), format!("{space}/pod:/tmp/file back")] {
         // The copy is repeated if the machine is so fast that no cut fell within it.
         eventually("a copy has been cut", || {
             let before = resumes().unwrap();
-            via.kubectl(&format!("cp {copy}")).ok().unwrap();
+            env.kubectl(&format!("cp {copy}")).ok().unwrap();
             ensure!(resumes()? > before);
             Ok(())
         })?;
     }
-    assert!(fs::read(via.home().join("back"))? == data, "the copy differs");
-    via.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).ok()?;
+    assert!(fs::read(env.home().join("back"))? == data, "the copy differs");
+    env.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).ok()?;
     let exec = exec.join().unwrap()?;
     let count = exec.stdout.lines().count() - 1;
     assert_eq!(
@@ -311,7 +314,7 @@ fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> R
         || Hub::replica(binary(), &url, &[]),
         |path| {
             let other = Hub::replica(binary(), &url, &[])?;
-            path.wire.set_targets(&[other.port]);
+            path.proxy.set_targets(&[other.port]);
             copy_and_run_under_cuts(path, &other.kube_env("one")?)?;
             assert_eq!(other.metric("links_made_total")?, 0);
             Ok(())
@@ -324,7 +327,7 @@ const COUNT: &str =
 
 /// Ends the container, and returns its whole log once another container has replaced it.
 fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
-    let direct = &path.island.cluster.direct;
+    let direct = &path.single_node.cluster.direct;
     // The container may end before the command does.
     direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
     let restarted = "jsonpath={.status.containerStatuses[0].restartCount}=1";
@@ -343,8 +346,9 @@ fn assert_is_rest_of(whole: &str, log: towline_testkit::RunningCommand) -> Resul
 
 fn a_followed_log_stays_with_its_container_when_that_restarts_unseen(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
+        let space = path.pod(COUNT)?;
+        let env = path.hub.kube_env("one")?;
+        let mut log = env.kubectl(&format!("logs -f -n {space} pod")).start()?;
         assert_eq!(log.line()?, "1\n");
         path.agent.process.kill();
         let whole = end_container(path, &space, "")?;
@@ -355,10 +359,11 @@ fn a_followed_log_stays_with_its_container_when_that_restarts_unseen(world: &Wor
 
 fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
+        let space = path.pod(COUNT)?;
+        let env = path.hub.kube_env("one")?;
+        let mut log = env.kubectl(&format!("logs -f -n {space} pod")).start()?;
         let mut stamped =
-            via.kubectl(&format!("logs -f -n {space} pod --timestamps --tail 2")).start()?;
+            env.kubectl(&format!("logs -f -n {space} pod --timestamps --tail 2")).start()?;
         assert_eq!(log.line()?, "1\n");
         let first = stamped.line()?;
         for restarts in 1..=3 {
@@ -376,11 +381,12 @@ fn a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container(world: &Wo
 
 fn a_followed_log_is_cut_when_another_pod_has_taken_its_name(world: &World) -> Result<()> {
     on_path(world, plain, |path| {
-        let (space, via) = (path.pod(COUNT)?, path.hub.kube_env("one")?);
-        let mut log = via.kubectl(&format!("logs -f -n {space} pod")).start()?;
+        let space = path.pod(COUNT)?;
+        let env = path.hub.kube_env("one")?;
+        let mut log = env.kubectl(&format!("logs -f -n {space} pod")).start()?;
         log.line()?;
         path.agent.process.kill();
-        path.island
+        path.single_node
             .cluster
             .direct
             .kubectl(&format!("delete pod pod -n {space} --grace-period 1"))
@@ -398,8 +404,9 @@ fn an_exec_ends_with_an_error_once_its_agent_is_replaced(world: &World) -> Resul
         world,
         || Hub::start(binary(), &["--resume-timeout", "1h"]),
         |path| {
-            let (space, via) = (path.pod("exec sleep 3600")?, path.hub.kube_env("one")?);
-            let mut exec = via
+            let space = path.pod("exec sleep 3600")?;
+            let env = path.hub.kube_env("one")?;
+            let mut exec = env
                 .kubectl(&format!("exec -n {space} pod -- sh -c"))
                 .arg("echo begun; sleep 3600")
                 .start()?;

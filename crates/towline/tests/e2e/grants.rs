@@ -35,7 +35,8 @@ fn plain_kubectl_is_seen_as_the_job_with_that_clusters_groups(world: &World) -> 
         &[grant("wider", json!({"clusters": {"names": ["one", "two"]}, "groups": ["wide"]}))],
     )?
     .ok()?;
-    let (empty, token) = (KubeEnv::new("")?, ci.token()?);
+    let empty = KubeEnv::new("")?;
+    let token = ci.token()?;
     let kubectl = |cluster: &str, arguments: &str| {
         let server = format!("https://127.0.0.1:{}/clusters/{cluster}", ci.hub.port);
         let mut kubectl = empty.kubectl(&format!("{arguments} --server {server} --token {token}"));
@@ -73,13 +74,14 @@ fn plain_kubectl_is_seen_as_the_job_with_that_clusters_groups(world: &World) -> 
 }
 
 fn a_job_may_impersonate_exactly_whom_the_cluster_allows(world: &World) -> Result<()> {
-    let (ci, direct) = (Ci::start(world)?, &world.cluster()?.direct);
+    let ci = Ci::start(world)?;
+    let direct = &world.cluster()?.direct;
     let space = namespace(direct)?;
     apply(&ci.hub, &[grant("acts", json!({"groups": ["actors"], "namespace": space}))])?.ok()?;
-    let via = ci.via(&ci.token()?)?;
+    let env = ci.kube_env(&ci.token()?)?;
     let as_account = |space: &str| format!("--as system:serviceaccount:{space}:default");
     assert_fails(
-        via.kubectl(&format!("get --raw /api/v1 {}", as_account(&space))).run()?,
+        env.kubectl(&format!("get --raw /api/v1 {}", as_account(&space))).run()?,
         1,
         "cannot impersonate",
     );
@@ -93,10 +95,10 @@ fn a_job_may_impersonate_exactly_whom_the_cluster_allows(world: &World) -> Resul
         .kubectl("apply -f -")
         .run_with(&ci.hub.cli("rolebinding acts --role act").ok()?)?
         .ok()?;
-    let seen = eventually("the binding holds", || whoami(&via, &as_account(&space)))?;
+    let seen = eventually("the binding holds", || whoami(&env, &as_account(&space)))?;
     assert_eq!(seen["extra"], json!({"towline.dev/caller": [JOB_USER]}));
     assert_fails(
-        via.kubectl(&format!("get --raw /api/v1 {}", as_account("default"))).run()?,
+        env.kubectl(&format!("get --raw /api/v1 {}", as_account("default"))).run()?,
         1,
         "cannot impersonate",
     );
@@ -105,10 +107,8 @@ fn a_job_may_impersonate_exactly_whom_the_cluster_allows(world: &World) -> Resul
 
 /// Opens two watches, one over plain HTTP and one over a WebSocket.
 fn streams(hub: &Hub, token: &str) -> Result<[Reply; 2]> {
-    let (http, path) = (
-        hub.http()?.bearer(token),
-        "/clusters/one/api/v1/namespaces?watch=1&fieldSelector=metadata.name%3Dnone",
-    );
+    let http = hub.http()?.bearer(token);
+    let path = "/clusters/one/api/v1/namespaces?watch=1&fieldSelector=metadata.name%3Dnone";
     let replies = [http.get(path)?, http.websocket().with("Origin: https://localhost").get(path)?];
     assert_eq!(replies.each_ref().map(|reply| reply.status), [200, 101]);
     Ok(replies)
@@ -134,7 +134,7 @@ fn streams_end_when_their_grant_or_session_does_and_no_sooner(world: &World) -> 
     let mut held = Vec::new();
     for branch in branches {
         let token = ci.issuer.gitlab_token(&json!({"ref": branch}))?;
-        let session = bare_token(&ci.via(&token)?)?;
+        let session = bare_token(&ci.kube_env(&token)?)?;
         held.push((streams(&ci.hub, &token)?, streams(&ci.hub, &session)?, session));
     }
     // A grant that is renamed or widened still allows everything that it allowed before.
@@ -162,7 +162,8 @@ fn streams_end_when_their_grant_or_session_does_and_no_sooner(world: &World) -> 
 }
 
 fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()> {
-    let (issuer, hub) = (Issuer::start()?, Hub::start(binary(), &[])?);
+    let issuer = Issuer::start()?;
+    let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
     let whoami = |claims| holding(&hub, &issuer.gitlab_token(&claims)?, "whoami").run();
     let granted = |claims| grant("shop", json!({"claims": claims, "groups": ["granted"]}));
@@ -188,7 +189,8 @@ fn each_providers_own_spelling_of_a_claim_is_understood(_: &World) -> Result<()>
 }
 
 fn a_grant_follows_a_clusters_labels(world: &World) -> Result<()> {
-    let (ci, mut by_label) = (Ci::start(world)?, admins("shop", "main", &["admins"]));
+    let ci = Ci::start(world)?;
+    let mut by_label = admins("shop", "main", &["admins"]);
     by_label["spec"]["clusters"] = json!({"matchLabels": {"env": "prod"}});
     apply(&ci.hub, &[by_label])?.ok()?;
     let token = ci.token()?;
@@ -208,7 +210,8 @@ fn a_grant_follows_a_clusters_labels(world: &World) -> Result<()> {
 }
 
 fn a_request_that_waits_is_not_sent_once_its_grant_is_gone(world: &World) -> Result<()> {
-    let (mut ci, direct) = (Ci::start(world)?, &world.cluster()?.direct);
+    let mut ci = Ci::start(world)?;
+    let direct = &world.cluster()?.direct;
     let space = namespace(direct)?;
     apply(&ci.hub, &[admins("late", "main", &["admins"])])?.ok()?;
     ci.agent.terminate()?;
@@ -225,38 +228,39 @@ fn a_request_that_waits_is_not_sent_once_its_grant_is_gone(world: &World) -> Res
 }
 
 fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()> {
-    let (mut ci, direct) = (Ci::start(world)?, &world.cluster()?.direct);
+    let mut ci = Ci::start(world)?;
+    let direct = &world.cluster()?.direct;
     let space = namespace(direct)?;
     apply(
         &ci.hub,
         &[admins("all", "main", &["admins"]), grant("viewer", json!({"role": "viewer"}))],
     )?
     .ok()?;
-    let (token, via) = eventually("it is exchanged in time", || {
+    let (token, env) = eventually("it is exchanged in time", || {
         let token = ci.issuer.gitlab_token(&json!({"exp": Timestamp::now().as_second() + 3}))?;
-        Ok((token.clone(), ci.via(&token)?))
+        Ok((token.clone(), ci.kube_env(&token)?))
     })?;
-    let wait = via
+    let wait = env
         .kubectl(&format!("wait -n {space} --for create configmap/done --timeout 100s"))
         .start()?;
     eventually("the job's token has expired", || {
         ensure!(ci.answer(&token)?.1.contains("the token expired"));
         Ok(())
     })?;
-    via.kubectl(&format!("create configmap done -n {space}")).ok()?;
+    env.kubectl(&format!("create configmap done -n {space}")).ok()?;
     wait.finish()?.ok()?;
     ci.hub.restart(&[])?;
     ci.hub.wait("one")?;
-    assert_eq!(whoami(&via, "")?["username"], JOB_USER);
+    assert_eq!(whoami(&env, "")?["username"], JOB_USER);
 
     // The session cannot manage the hub or extend itself, and it lasts an hour.
-    let session = bare_token(&via)?;
+    let session = bare_token(&env)?;
     assert_fails(holding(&ci.hub, &session, "get grants").run()?, 4, "needs the hub's viewer role");
     assert_eq!(
         ci.hub.http()?.bearer(&session).send("POST", "/towline/v1/sessions", "{}")?.refusal()?.0,
         403
     );
-    assert_eq!(bare_token(&ci.via(&session)?)?, session);
+    assert_eq!(bare_token(&ci.kube_env(&session)?)?, session);
     let listed =
         json_of(&mut ci.hub.cli("token list -o json"))?.as_array().unwrap().last().unwrap().clone();
     let time = |field: &str| listed[field].as_str().unwrap().parse::<Timestamp>().unwrap();
@@ -264,7 +268,7 @@ fn a_kubeconfig_outlasts_the_jobs_token_and_the_hub(world: &World) -> Result<()>
         (time("expires").duration_since(time("created")).as_secs(), &listed["user"]),
         (3600, &json!(JOB_USER))
     );
-    holding(&ci.hub, &token, "logout").env("KUBECONFIG", via.kubeconfig()).ok()?;
+    holding(&ci.hub, &token, "logout").env("KUBECONFIG", env.kubeconfig()).ok()?;
     assert_eq!(ci.answer(&session)?.0, 401);
     Ok(())
 }
@@ -361,9 +365,10 @@ fn a_refusal_is_explained_without_telling_of_others(world: &World) -> Result<()>
 }
 
 fn replicas_share_grants_sessions_and_the_audit_log(world: &World) -> Result<()> {
-    let (issuer, database) = (Issuer::start()?, world.database()?);
-    let (first, second) =
-        (Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?);
+    let issuer = Issuer::start()?;
+    let database = world.database()?;
+    let first = Hub::replica(binary(), &database, &[])?;
+    let second = Hub::replica(binary(), &database, &[])?;
     let _agent = first.connect("one", world.kubeconfig()?, &[])?;
     apply(&first, &[issuer.object("gitlab", "gitlab")?, admins("all", "main", &["admins"])])?
         .ok()?;

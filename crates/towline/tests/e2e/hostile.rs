@@ -18,18 +18,19 @@ suite! {
 }
 
 pub(crate) fn linked(locations: &str, hub_flags: &[&str]) -> Result<(FakeApiServer, Hub, Agent)> {
-    let (upstream, hub) = (FakeApiServer::start(locations)?, Hub::start(binary(), hub_flags)?);
-    let agent = hub.connect("one", &upstream.direct.kubeconfig(), &[])?;
-    Ok((upstream, hub, agent))
+    let api_server = FakeApiServer::start(locations)?;
+    let hub = Hub::start(binary(), hub_flags)?;
+    let agent = hub.connect("one", &api_server.direct.kubeconfig(), &[])?;
+    Ok((api_server, hub, agent))
 }
 
 fn a_redirect_never_leaves_its_cluster(_: &World) -> Result<()> {
-    let (upstream, hub, _agent) =
+    let (api_server, hub, _agent) =
         linked("location = /go { add_header Location $http_x_to always; return 300; }", &[])?;
     let http = hub.admin_http()?;
     let go = |to: &str| http.with(&format!("X-To: {to}")).get("/clusters/one/go");
     for inside in
-        ["/api?a=b", "api?a=b", &format!("https://127.0.0.1:{}/api?a=b", upstream.nginx.port)]
+        ["/api?a=b", "api?a=b", &format!("https://127.0.0.1:{}/api?a=b", api_server.nginx.port)]
     {
         assert_eq!(go(inside)?.header("location"), Some("/clusters/one/api?a=b"));
     }
@@ -50,7 +51,7 @@ fn only_listed_headers_come_back_and_pages_are_sandboxed(_: &World) -> Result<()
     let page = "location = /page { default_type text/html; add_header Set-Cookie a=b; add_header Audit-Id 7;
         add_header Access-Control-Allow-Origin *; add_header Content-Security-Policy 'sandbox allow-scripts';
         return 200 '<script></script>'; }";
-    let (_upstream, hub, _agent) = linked(page, &[])?;
+    let (_api_server, hub, _agent) = linked(page, &[])?;
     let reply = hub.admin_http()?.get("/clusters/one/page")?;
     let mut headers: Vec<_> = reply
         .headers
@@ -72,7 +73,7 @@ fn only_listed_headers_come_back_and_pages_are_sandboxed(_: &World) -> Result<()
 
 fn the_cluster_gets_the_path_as_sent_and_none_of_the_callers_secrets(_: &World) -> Result<()> {
     let echo = "location / { return 200 '$request_uri|$http_authorization|$http_cookie|$http_sec_websocket_protocol|$http_x_forwarded_for'; }";
-    let (_upstream, hub, agent) = linked(echo, &[])?;
+    let (_api_server, hub, agent) = linked(echo, &[])?;
     let http = hub.admin_http()?.with("Cookie: a=b").with("X-Forwarded-For: 192.0.2.1");
     let http =
         http.with("Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.c2VjcmV0, v5");
@@ -85,7 +86,7 @@ fn the_cluster_gets_the_path_as_sent_and_none_of_the_callers_secrets(_: &World) 
 
 fn only_a_101_makes_a_tunnel_and_its_connection_is_never_shared(_: &World) -> Result<()> {
     let locations = "location = /who { return 200 '$connection $http_impersonate_user'; } location = /switch { return 101; }";
-    let (_upstream, hub, _agent) = linked(locations, &[])?;
+    let (_api_server, hub, _agent) = linked(locations, &[])?;
     let http = hub.admin_http()?;
     let pooled = http.get("/clusters/one/who")?.text()?;
     let mut declined = http.websocket().get("/clusters/one/who")?;
@@ -101,20 +102,20 @@ fn only_a_101_makes_a_tunnel_and_its_connection_is_never_shared(_: &World) -> Re
 }
 
 fn a_401_from_behind_the_api_server_passes(_: &World) -> Result<()> {
-    let (_upstream, hub, _agent) = linked("location = /pod { return 401 'log in'; }", &[])?;
+    let (_api_server, hub, _agent) = linked("location = /pod { return 401 'log in'; }", &[])?;
     let mut reply = hub.admin_http()?.get("/clusters/one/pod")?;
     assert_eq!((reply.status, reply.text()?.as_str()), (401, "log in"));
     Ok(())
 }
 
 fn an_api_server_that_is_down_is_named(_: &World) -> Result<()> {
-    let (mut upstream, hub, _agent) = linked("", &["--request-wait", "1s"])?;
-    upstream.nginx.process.kill();
+    let (mut api_server, hub, _agent) = linked("", &["--request-wait", "1s"])?;
+    api_server.nginx.process.kill();
     let (code, message) = hub.admin_http()?.get("/clusters/one/small")?.refusal()?;
     assert_eq!(code, 502);
     assert_says(
         &message,
-        &format!("cannot reach the API server at https://127.0.0.1:{}", upstream.nginx.port),
+        &format!("cannot reach the API server at https://127.0.0.1:{}", api_server.nginx.port),
     );
     let waited = towline_testkit::Run::run(&mut hub.cli("cluster wait one --timeout 0"))?;
     assert_eq!(waited.code, Some(3));

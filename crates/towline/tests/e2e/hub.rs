@@ -78,7 +78,8 @@ fn files_are_private_and_hold_no_token(_: &World) -> Result<()> {
 }
 
 fn a_redirected_credential_is_readable_by_its_owner_alone(_: &World) -> Result<()> {
-    let (hub, dir) = (Hub::start(binary(), &[])?, tempfile::tempdir()?);
+    let hub = Hub::start(binary(), &[])?;
+    let dir = tempfile::tempdir()?;
     for (arguments, expected) in [
         ("cluster add prod", 0o600),
         ("cluster token prod", 0o600),
@@ -121,7 +122,8 @@ fn a_restart_keeps_clusters_and_tokens(_: &World) -> Result<()> {
 }
 
 fn a_job_downloads_the_binary_from_the_hub(_: &World) -> Result<()> {
-    let (mut hub, dir) = (Hub::start(binary(), &[])?, tempfile::tempdir()?);
+    let mut hub = Hub::start(binary(), &[])?;
+    let dir = tempfile::tempdir()?;
     let script = r#"file=towline-linux-$(uname -m)
         curl -fsS --remote-name-all "$HUB/towline/download/$file" "$HUB/towline/download/$file.sha256"
         sha256sum --check --quiet "$file.sha256"; chmod +x "$file"; "./$file" --version"#;
@@ -188,8 +190,8 @@ fn a_lost_ca_or_database_stops_the_start_and_is_not_replaced(_: &World) -> Resul
 fn bad_input_gets_one_sentence_and_its_exit_code(_: &World) -> Result<()> {
     let mut hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
-    let (data, other) =
-        (hub.file("").display().to_string(), hub.file("../other").display().to_string());
+    let data = hub.file("").display().to_string();
+    let other = hub.file("../other").display().to_string();
     for (arguments, code, sentence) in [
         ("cluster add Bad_Name", 2, "\"Bad_Name\" is not a valid cluster name"),
         ("cluster add two --label a=1 --label a=2", 2, "the label a is given twice"),
@@ -231,7 +233,9 @@ fn bad_input_gets_one_sentence_and_its_exit_code(_: &World) -> Result<()> {
 
 fn a_missing_or_wrong_credential_is_401(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
-    let (join, http, token) = (hub.add("one")?, hub.http()?, hub.admin_token()?);
+    let join = hub.add("one")?;
+    let http = hub.http()?;
+    let token = hub.admin_token()?;
     let wrong_secret = format!("{}{}", &token[..21], "0".repeat(64));
     let cookie = http.with(&format!("Cookie: token={token}; Authorization=Bearer {token}"));
     for client in [
@@ -311,9 +315,10 @@ fn assert_kubectl_trusts(hub: &Hub) -> Result<()> {
 }
 
 fn a_given_certificate_is_served_and_reloaded(_: &World) -> Result<()> {
-    let (first, second) =
-        (ServerCertificate::new("127.0.0.1")?, ServerCertificate::new("127.0.0.1")?);
-    let (certificate, key) = (first.certificate(), first.key());
+    let first = ServerCertificate::new("127.0.0.1")?;
+    let second = ServerCertificate::new("127.0.0.1")?;
+    let certificate = first.certificate();
+    let key = first.key();
     let hub = Hub::start(
         binary(),
         &["--tls-cert", certificate.to_str().unwrap(), "--tls-key", key.to_str().unwrap()],
@@ -349,7 +354,8 @@ fn a_self_signed_certificate_from_openssl_works(_: &World) -> Result<()> {
 fn a_kubeconfig_carries_the_load_balancers_ca(_: &World) -> Result<()> {
     let port = free_port()?;
     let balancer = Nginx::in_front_of("127.0.0.1", free_port()?, port)?;
-    let (url, ca) = (format!("https://127.0.0.1:{}", balancer.port), balancer.tls.ca());
+    let url = format!("https://127.0.0.1:{}", balancer.port);
+    let ca = balancer.tls.ca();
     let mut hub = Hub::start_on(binary(), port, &["--url", &url])?;
     hub.add("one")?;
     assert_fails(
@@ -370,7 +376,8 @@ fn a_kubeconfig_carries_the_load_balancers_ca(_: &World) -> Result<()> {
 fn a_config_is_read_however_it_was_saved(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.add("one")?;
-    let (clean, expected) = (fs::read_to_string(hub.file("admin.yaml"))?, hub.cluster("one")?);
+    let clean = fs::read_to_string(hub.file("admin.yaml"))?;
+    let expected = hub.cluster("one")?;
     let windows = format!("\u{feff}---\n{clean}---\n").replace('\n', "\r\n");
     for saved in
         [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()]

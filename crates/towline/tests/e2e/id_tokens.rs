@@ -20,8 +20,9 @@ suite! {
 
 fn a_token_that_is_wrong_in_any_way_is_refused(world: &World) -> Result<()> {
     let ci = Ci::start(world)?;
-    let (now, usual, signer) =
-        (Timestamp::now().as_second(), ci.issuer.gitlab_claims(&json!({})), &ci.issuer.signer);
+    let now = Timestamp::now().as_second();
+    let usual = ci.issuer.gitlab_claims(&json!({}));
+    let signer = &ci.issuer.signer;
     let with = |changes| ci.issuer.gitlab_token(&changes);
     let unsigned = |algorithm: &str| {
         let signed = signer.sign(&json!({"alg": algorithm}), &usual)?;
@@ -93,7 +94,8 @@ fn a_token_that_is_wrong_in_any_way_is_refused(world: &World) -> Result<()> {
 
 fn a_new_key_works_at_once_and_a_withdrawn_one_stops(world: &World) -> Result<()> {
     let ci = Ci::start(world)?;
-    let (old, next) = (ci.token()?, Signer::new("ES256", "second")?);
+    let old = ci.token()?;
+    let next = Signer::new("ES256", "second")?;
     assert_eq!(ci.answer(&old)?.0, 200);
     ci.issuer.publish(&[&next])?;
     assert_eq!(ci.answer(&next.sign(&json!({}), &ci.issuer.gitlab_claims(&json!({})))?)?.0, 200);
@@ -102,7 +104,9 @@ fn a_new_key_works_at_once_and_a_withdrawn_one_stops(world: &World) -> Result<()
 }
 
 fn keys_come_only_from_the_issuer_and_at_a_limited_rate(world: &World) -> Result<()> {
-    let (began, ci, other) = (std::time::Instant::now(), Ci::start(world)?, Issuer::start()?);
+    let began = std::time::Instant::now();
+    let ci = Ci::start(world)?;
+    let other = Issuer::start()?;
     for _ in 0..20 {
         assert_eq!(ci.answer(&ci.token()?)?.0, 200);
     }
@@ -141,7 +145,8 @@ fn known_keys_outlast_their_issuer(world: &World) -> Result<()> {
 }
 
 fn an_issuer_that_cannot_be_used_says_why(world: &World) -> Result<()> {
-    let (issuer, (hub, _agent)) = (Issuer::start()?, world.linked(&[], &[])?);
+    let issuer = Issuer::start()?;
+    let (hub, _agent) = world.linked(&[], &[])?;
     let mut untrusted = issuer.object("gitlab", "gitlab")?;
     untrusted["spec"]["ca"] = "".into();
     assert_says(&apply(&hub, &[untrusted])?.stderr, "a private CA goes in the Issuer's ca");

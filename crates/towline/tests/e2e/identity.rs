@@ -17,21 +17,21 @@ suite! {
     ],
 }
 
-pub(crate) fn whoami(via: &KubeEnv, flags: &str) -> Result<Value> {
-    let answer = via.kubectl(&format!("auth whoami -o json {flags}")).ok()?;
+pub(crate) fn whoami(env: &KubeEnv, flags: &str) -> Result<Value> {
+    let answer = env.kubectl(&format!("auth whoami -o json {flags}")).ok()?;
     Ok(serde_json::from_str::<Value>(&answer)?["status"]["userInfo"].take())
 }
 
-fn user_of(via: &KubeEnv) -> Result<String> {
-    Ok(format!("towline:token:{}", via.token()?.split('_').nth(1).unwrap()))
+fn user_of(env: &KubeEnv) -> Result<String> {
+    Ok(format!("towline:token:{}", env.token()?.split('_').nth(1).unwrap()))
 }
 
 fn the_cluster_sees_the_token_and_its_groups(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let via = hub.kube_env("one --group ci --group system:masters")?;
+    let env = hub.kube_env("one --group ci --group system:masters")?;
     let groups = ["towline:ci", "towline:system:masters", "system:authenticated"];
-    assert_eq!(whoami(&via, "")?, json!({"username": user_of(&via)?, "groups": groups}));
-    assert_says(&via.kubectl("get secrets -A").run()?.stderr, "Forbidden");
+    assert_eq!(whoami(&env, "")?, json!({"username": user_of(&env)?, "groups": groups}));
+    assert_says(&env.kubectl("get secrets -A").run()?.stderr, "Forbidden");
     Ok(())
 }
 
@@ -62,10 +62,11 @@ fn a_callers_own_headers_gain_it_nothing(world: &World) -> Result<()> {
 
 fn kubectl_as_works_exactly_when_the_cluster_allows_each_part(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (via, direct) = (hub.kube_env("one --group support")?, &world.cluster()?.direct);
+    let env = hub.kube_env("one --group support")?;
+    let direct = &world.cluster()?.direct;
     let refusal =
-        |flags: &str| anyhow::Ok(via.kubectl(&format!("get --raw /api/v1 {flags}")).run()?.stderr);
-    let user = user_of(&via)?;
+        |flags: &str| anyhow::Ok(env.kubectl(&format!("get --raw /api/v1 {flags}")).run()?.stderr);
+    let user = user_of(&env)?;
     assert_says(
         &refusal("--as ann")?,
         &format!(
@@ -82,13 +83,13 @@ fn kubectl_as_works_exactly_when_the_cluster_allows_each_part(world: &World) -> 
     ] {
         direct.kubectl(grant).ok()?;
     }
-    let seen = eventually("the grant holds", || whoami(&via, "--as ann --as-group dev"))?;
+    let seen = eventually("the grant holds", || whoami(&env, "--as ann --as-group dev"))?;
     assert_eq!(
         seen,
         json!({"username": "ann", "groups": ["dev", "system:authenticated"], "extra": {"towline.dev/caller": [user]}})
     );
     eventually("the grant holds", || {
-        whoami(&via, &format!("--as system:serviceaccount:{space}:default"))
+        whoami(&env, &format!("--as system:serviceaccount:{space}:default"))
     })?;
     for (flags, part) in [
         ("--as bob", "users \"bob\""),

@@ -30,13 +30,14 @@ struct Allowed {
 fn an_update_that_cannot_be_read_ends_the_earlier_version(world: &World) -> Result<()> {
     let space = Space::new(&world.cluster()?.direct)?;
     space.kubectl("create configmap guard --from-literal address=192.0.2.1").ok()?;
-    let (runtime, (sender, updates)) = (tokio::runtime::Runtime::new()?, mpsc::sync_channel(8));
-    let way = RetryingReader::new(Arc::new(
+    let runtime = tokio::runtime::Runtime::new()?;
+    let (sender, updates) = mpsc::sync_channel(8);
+    let reader = RetryingReader::new(Arc::new(
         runtime.block_on(Client::new(ConfigSource::file(world.kubeconfig()?)))?,
     ));
     let collection = Collection::of(Resource::built_in("ConfigMap"), Some(&space.name));
     runtime.spawn(async move {
-        inform(&way, collection, |update: InformerEvent<Guard>| drop(sender.send(update))).await
+        inform(&reader, collection, |update: InformerEvent<Guard>| drop(sender.send(update))).await
     });
     let next = || updates.recv_timeout(Duration::from_secs(120));
     assert!(

@@ -52,7 +52,8 @@ fn metrics_need_a_token_or_their_own_listener(world: &World) -> Result<()> {
     );
 
     let plain = |path: &str| {
-        let (mut socket, mut answer) = (std::net::TcpStream::connect(&address)?, String::new());
+        let mut socket = std::net::TcpStream::connect(&address)?;
+        let mut answer = String::new();
         write!(
             socket,
             "GET {path} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {}\r\n\r\n",

@@ -16,19 +16,23 @@ suite! {
 
 /// A CI runner outside the cluster's network, which has a checkout and nothing else.
 struct Runner {
-    via: KubeEnv,
+    env: KubeEnv,
     variables: Vec<(String, String)>,
 }
 
 impl Runner {
     /// Creates a runner. `variables` are the job's own, and the example's hub address in them is replaced by
     /// that of the test's hub.
-    fn new(site: &PrivateCluster, variables: &Value, platform: &[(&str, &str)]) -> Result<Self> {
-        let mut via = KubeEnv::new("")?;
-        via.move_into(&site.outside);
-        fs::remove_file(via.kubeconfig())?;
-        fs::create_dir_all(via.home().join("checkout/k8s"))?;
-        fs::write(via.home().join("checkout/k8s/web.yaml"), PrivateCluster::deployment())?;
+    fn new(
+        private_cluster: &PrivateCluster,
+        variables: &Value,
+        platform: &[(&str, &str)],
+    ) -> Result<Self> {
+        let mut env = KubeEnv::new("")?;
+        env.move_into(&private_cluster.outside);
+        fs::remove_file(env.kubeconfig())?;
+        fs::create_dir_all(env.home().join("checkout/k8s"))?;
+        fs::write(env.home().join("checkout/k8s/web.yaml"), PrivateCluster::deployment())?;
         let text = |value: &Value| {
             value.as_str().unwrap().replace("hub.example.com", PrivateCluster::OUTSIDE_IP)
         };
@@ -40,13 +44,16 @@ impl Runner {
             .collect();
         variables
             .extend(platform.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
-        variables.push(("TOWLINE_CA".to_owned(), fs::read_to_string(site.balancer.tls.ca())?));
-        Ok(Self { via, variables })
+        variables.push((
+            "TOWLINE_CA".to_owned(),
+            fs::read_to_string(private_cluster.balancer.tls.ca())?,
+        ));
+        Ok(Self { env, variables })
     }
 
     fn run(&self, script: &str) -> Result<Output> {
         let script = format!("PATH=$PATH:{:?}; cd checkout\n{script}", binary().parent().unwrap());
-        self.via
+        self.env
             .command("sh")
             .args(["-ec", &script])
             .env_remove("KUBECONFIG")
@@ -59,21 +66,29 @@ fn lines<'a>(steps: impl Iterator<Item = &'a Value>) -> String {
     steps.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
-fn gitlab(site: &PrivateCluster, issuer: &Issuer, mut claims: Value) -> Result<(Runner, String)> {
+fn gitlab(
+    private_cluster: &PrivateCluster,
+    issuer: &Issuer,
+    mut claims: Value,
+) -> Result<(Runner, String)> {
     let job = &manifest::values("example", include_str!("../../../../examples/.gitlab-ci.yml"))?[0]
         ["deploy"];
     let (variable, wanted) =
         job["id_tokens"].as_object().and_then(|all| all.iter().next()).context("no id_tokens")?;
     claims["aud"] = wanted["aud"].clone();
     let runner = Runner::new(
-        site,
+        private_cluster,
         &job["variables"],
         &[("GITLAB_CI", "true"), (variable, &issuer.gitlab_token(&claims)?)],
     )?;
     Ok((runner, lines(job["script"].as_array().context("no script")?.iter())))
 }
 
-fn github(site: &PrivateCluster, issuer: &Issuer, claims: Value) -> Result<(Runner, String)> {
+fn github(
+    private_cluster: &PrivateCluster,
+    issuer: &Issuer,
+    claims: Value,
+) -> Result<(Runner, String)> {
     let workflow =
         &manifest::values("example", include_str!("../../../../examples/github-workflow.yml"))?[0];
     assert_eq!(workflow["permissions"]["id-token"], "write");
@@ -85,22 +100,23 @@ fn github(site: &PrivateCluster, issuer: &Issuer, claims: Value) -> Result<(Runn
     ];
     let steps = workflow["jobs"]["deploy"]["steps"].as_array().context("no steps")?;
     Ok((
-        Runner::new(site, &workflow["env"], &platform)?,
+        Runner::new(private_cluster, &workflow["env"], &platform)?,
         lines(steps.iter().map(|step| &step["run"])),
     ))
 }
 
 fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Result<()> {
-    let site = world.site()?;
-    let (hub, direct) = (&site.hub, &site.single_node.cluster.direct);
-    let join = site.outside.enter(|| hub.cli("cluster add prod --label env=prod").ok())?;
-    let ca = site.balancer.tls.ca();
+    let private_cluster = world.site()?;
+    let hub = &private_cluster.hub;
+    let direct = &private_cluster.single_node.cluster.direct;
+    let join =
+        private_cluster.outside.enter(|| hub.cli("cluster add prod --label env=prod").ok())?;
+    let ca = private_cluster.balancer.tls.ca();
     let variables = [("TOWLINE_JOIN", join.as_ref()), ("TOWLINE_OUTER_CA", ca.as_os_str())];
-    let _agent = site
-        .single_node
-        .inside
-        .enter(|| hub.agent(site.single_node.cluster.plane.admin_kubeconfig(), &variables, &[]))?;
-    let (lab, actions) = site.outside.enter(|| {
+    let _agent = private_cluster.single_node.inside.enter(|| {
+        hub.agent(private_cluster.single_node.cluster.plane.admin_kubeconfig(), &variables, &[])
+    })?;
+    let (lab, actions) = private_cluster.outside.enter(|| {
         let issuers = (Issuer::start()?, Issuer::start()?);
         for (issuer, text, grant, space) in [
             (
@@ -133,9 +149,9 @@ fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Res
     })?;
 
     for ((runner, script), user, job, space) in [
-        (gitlab(site, &lab, json!({}))?, JOB_USER, "302", "shop"),
+        (gitlab(private_cluster, &lab, json!({}))?, JOB_USER, "302", "shop"),
         (
-            github(site, &actions, json!({}))?,
+            github(private_cluster, &actions, json!({}))?,
             "towline:oidc:github:repo:shop/api:ref:refs/heads/main",
             "9001",
             "api",
@@ -181,13 +197,14 @@ fn the_example_jobs_deploy_where_they_may_and_nowhere_else(world: &World) -> Res
         direct.kubectl(&format!("delete deployment web -n {space}")).ok()?;
     }
 
-    let (runner, script) = gitlab(site, &lab, json!({"ref": "feature", "ref_protected": "false"}))?;
+    let (runner, script) =
+        gitlab(private_cluster, &lab, json!({"ref": "feature", "ref_protected": "false"}))?;
     assert_fails(runner.run(&script)?, 4, "ref_protected must be \"true\", and is \"false\"");
-    let (runner, script) = github(site, &actions, json!({"ref": "refs/heads/feature"}))?;
+    let (runner, script) = github(private_cluster, &actions, json!({"ref": "refs/heads/feature"}))?;
     assert_fails(runner.run(&script)?, 4, "ref must be \"refs/heads/main\"");
 
     // On GitHub the plugin gets a new token whenever kubectl needs one.
-    let (runner, _) = github(site, &actions, json!({}))?;
+    let (runner, _) = github(private_cluster, &actions, json!({}))?;
     runner.run("towline kubeconfig --write --exec")?.ok()?;
     actions.github_url(&json!({"run_id": "9002"}))?;
     assert_says(&runner.run("kubectl auth whoami")?.ok()?, "[9002]");

@@ -32,34 +32,36 @@ fn direct(world: &World) -> Result<(Value, Value)> {
     Ok((config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take()))
 }
 
-fn assert_both_reach(via: &KubeEnv) -> Result<()> {
-    via.command(binary()).args(["wait", "namespace/default", "--timeout", "60s"]).ok()?;
-    via.kubectl("get namespace default").ok().map(drop)
+fn assert_both_reach(env: &KubeEnv) -> Result<()> {
+    env.command(binary()).args(["wait", "namespace/default", "--timeout", "60s"]).ok()?;
+    env.kubectl("get namespace default").ok().map(drop)
 }
 
 fn a_socks5_proxy_is_used(world: &World) -> Result<()> {
-    let ((mut cluster, user), port, dir) = (direct(world)?, free_port()?, tempfile::tempdir()?);
+    let (mut cluster, user) = direct(world)?;
+    let port = free_port()?;
+    let dir = tempfile::tempdir()?;
     let mut microsocks = command("microsocks");
     microsocks.args(["-i", "127.0.0.1", "-p", &port.to_string(), "-u", "ann", "-P", "a/b"]);
     let mut proxy = Process::start(&mut microsocks, &dir.path().join("log"))?;
     listening(&mut proxy, "127.0.0.1", port)?;
     cluster["proxy-url"] = format!("socks5://ann:a%2Fb@127.0.0.1:{port}").into();
-    let via = kubeconfig(&cluster, &user)?;
-    assert_both_reach(&via)?;
+    let env = kubeconfig(&cluster, &user)?;
+    assert_both_reach(&env)?;
     proxy.kill();
-    let said = via.command(binary()).args(["wait", "namespace/default", "--timeout", "0"]).run()?;
+    let said = env.command(binary()).args(["wait", "namespace/default", "--timeout", "0"]).run()?;
     assert_says(&said.stderr, "Connection refused");
     Ok(())
 }
 
 fn a_client_certificate_may_be_of_version_1(world: &World) -> Result<()> {
     let cluster = world.cluster()?;
-    let via = kubeconfig(
+    let env = kubeconfig(
         &direct(world)?.0,
         &json!({"client-certificate": "own.crt", "client-key": "own.key"}),
     )?;
     let authority = cluster.plane.ca_file();
-    let openssl = |arguments: &str| via.command("openssl").args(arguments.split(' ')).ok();
+    let openssl = |arguments: &str| env.command("openssl").args(arguments.split(' ')).ok();
     openssl(
         "req -new -newkey rsa:2048 -nodes -keyout own.key -subj /O=system:masters/CN=ann -out own.csr",
     )?;
@@ -67,50 +69,54 @@ fn a_client_certificate_may_be_of_version_1(world: &World) -> Result<()> {
         format!("-CA {} -CAkey {}", authority.display(), authority.with_extension("key").display());
     openssl(&format!("x509 -req -in own.csr {signer} -set_serial 1 -out own.crt"))?;
     assert_says(&openssl("x509 -in own.crt -noout -text")?, "Version: 1 ");
-    assert_both_reach(&via)
+    assert_both_reach(&env)
 }
 
 fn a_credential_plugin_that_fails_for_a_while_ends_no_wait(world: &World) -> Result<()> {
     let cluster = world.cluster()?;
-    let (space, token) = (Space::new(&cluster.direct)?, cluster.admin_token()?);
+    let space = Space::new(&cluster.direct)?;
+    let token = cluster.admin_token()?;
     // The plugin's token is always expired, so the plugin runs for each request. It fails while the file `fail`
     // exists.
     let status = json!({"token": token, "expirationTimestamp": "2000-01-01T00:00:00Z"});
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
     let script = "if test -e fail; then echo >> fail; exit 1; fi; cat credential";
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
-    let (mut server, wire) = (direct(world)?.0, FaultProxy::to(&[cluster.port()?])?);
-    server["server"] = wire.url().into();
-    let via = kubeconfig(&server, &json!({"exec": plugin}))?;
-    fs::write(via.home().join("credential"), credential.to_string())?;
+    let mut server = direct(world)?.0;
+    let proxy = FaultProxy::to(&[cluster.port()?])?;
+    server["server"] = proxy.url().into();
+    let env = kubeconfig(&server, &json!({"exec": plugin}))?;
+    fs::write(env.home().join("credential"), credential.to_string())?;
 
     let waiting =
-        via.command(binary()).args(["wait", "configmap/late", "-n", &space.name]).start()?;
+        env.command(binary()).args(["wait", "configmap/late", "-n", &space.name]).start()?;
     hear(&waiting, "configmap/late")?;
-    fs::write(via.home().join("fail"), "")?;
+    fs::write(env.home().join("fail"), "")?;
     eventually("the plugin has failed four times", || {
-        wire.cut();
-        ensure!(fs::read(via.home().join("fail"))?.len() >= 4);
+        proxy.cut();
+        ensure!(fs::read(env.home().join("fail"))?.len() >= 4);
         Ok(())
     })?;
-    fs::remove_file(via.home().join("fail"))?;
+    fs::remove_file(env.home().join("fail"))?;
     space.kubectl("create configmap late").ok()?;
     waiting.finish()?.ok().map(drop)
 }
 
 /// The hub accepts the provider's ID tokens, so it stands in for an API server with `--oidc-issuer-url`.
 fn an_oidc_users_token_is_renewed_and_saved(world: &World) -> Result<()> {
-    let (provider, hub) = (OidcProvider::start(&[])?, Hub::start(binary(), &[])?);
-    let (_agent, address) = (hub.connect("one", world.kubeconfig()?, &[])?, provider.address()?);
+    let provider = OidcProvider::start(&[])?;
+    let hub = Hub::start(binary(), &[])?;
+    let _agent = hub.connect("one", world.kubeconfig()?, &[])?;
+    let address = provider.address()?;
     apply(&hub, &example(include_str!("../../../../examples/access/people.yaml"), &address)?)?
         .ok()?;
     let spent = provider.refresh_token("bo+platform")?;
     let settings = json!({"idp-issuer-url": address["url"], "idp-certificate-authority": provider.ca(), "client-id": "towline-cli", "refresh-token": spent});
     let cluster = json!({"server": format!("{}/clusters/one", hub.url()), "certificate-authority": hub.file("ca.crt")});
-    let via =
+    let env =
         kubeconfig(&cluster, &json!({"auth-provider": {"name": "oidc", "config": settings}}))?;
-    assert_both_reach(&via)?;
-    let saved = fs::read_to_string(via.kubeconfig())?;
+    assert_both_reach(&env)?;
+    let saved = fs::read_to_string(env.kubeconfig())?;
     assert!(saved.contains("id-token") && !saved.contains(&spent), "{saved}");
     Ok(())
 }

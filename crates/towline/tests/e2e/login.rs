@@ -23,7 +23,7 @@ suite! {
 }
 
 /// A hub with the example's grants, and a person's empty home folder.
-struct Desk {
+struct Workstation {
     provider: OidcProvider,
     hub: Hub,
     objects: Vec<Value>,
@@ -31,9 +31,10 @@ struct Desk {
     _agent: Agent,
 }
 
-impl Desk {
+impl Workstation {
     fn new(world: &World) -> Result<Self> {
-        let (provider, hub) = (OidcProvider::start(&[])?, Hub::start(binary(), &[])?);
+        let provider = OidcProvider::start(&[])?;
+        let hub = Hub::start(binary(), &[])?;
         let join = hub.cli("cluster add test --label env=test").ok()?;
         let mut _agent = hub.agent(world.kubeconfig()?, &[("TOWLINE_JOIN", join.as_ref())], &[])?;
         hub.wait_with("test", &mut _agent)?;
@@ -79,45 +80,51 @@ impl Desk {
 }
 
 fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &World) -> Result<()> {
-    let desk = Desk::new(world)?;
-    let shown = desk
+    let workstation = Workstation::new(world)?;
+    let shown = workstation
         .first_login("--timeout 100s")
-        .env("BROWSER", desk.provider.browser("ann+developers")?)
+        .env("BROWSER", workstation.provider.browser("ann+developers")?)
         .ok()?;
     assert_says(&shown, "ann@example.com");
-    let me = json_of(&mut desk.cli("whoami -o json"))?;
+    let me = json_of(&mut workstation.cli("whoami -o json"))?;
     assert_eq!(
         me["clusters"],
         json!([{"name": "test", "groups": ["towline:developers"], "namespace": null, "grants": ["developers"]}])
     );
-    assert_fails(desk.cli("cluster list").run()?, 4, "needs the hub's viewer role");
-    desk.cli("kubeconfig --write --exec").ok()?;
-    assert!(!fs::read_to_string(desk.home.kubeconfig())?.contains("tl1_"));
-    assert_eq!(whoami(&desk.home, "")?["username"], "towline:oidc:sso:ann+developers");
-    let embedded = KubeEnv::new(&desk.cli("kubeconfig").ok()?)?;
+    assert_fails(workstation.cli("cluster list").run()?, 4, "needs the hub's viewer role");
+    workstation.cli("kubeconfig --write --exec").ok()?;
+    assert!(!fs::read_to_string(workstation.home.kubeconfig())?.contains("tl1_"));
+    assert_eq!(whoami(&workstation.home, "")?["username"], "towline:oidc:sso:ann+developers");
+    let embedded = KubeEnv::new(&workstation.cli("kubeconfig").ok()?)?;
     whoami(&embedded, "")?;
 
-    desk.cli("logout").ok()?;
-    assert_fails(desk.cli("whoami").run()?, 4, "your session has ended; run: towline login");
-    for via in [&desk.home, &embedded] {
-        assert_fails(via.kubectl("get --raw /api").run()?, 1, "You must be logged in");
+    workstation.cli("logout").ok()?;
+    assert_fails(workstation.cli("whoami").run()?, 4, "your session has ended; run: towline login");
+    for env in [&workstation.home, &embedded] {
+        assert_fails(env.kubectl("get --raw /api").run()?, 1, "You must be logged in");
     }
 
     // The next login needs no address and no CA, and the kubeconfig goes on working.
-    desk.cli("login --timeout 100s").env("BROWSER", desk.provider.browser("bo+platform")?).ok()?;
+    workstation
+        .cli("login --timeout 100s")
+        .env("BROWSER", workstation.provider.browser("bo+platform")?)
+        .ok()?;
     assert_eq!(
-        whoami(&desk.home, "")?["groups"],
+        whoami(&workstation.home, "")?["groups"],
         json!(["towline:admins", "system:authenticated"])
     );
-    desk.cli("cluster add another").ok()?;
-    let session = bare_token(&KubeEnv::new(&desk.cli("kubeconfig test").ok()?)?)?;
-    assert_eq!(desk.hub.http()?.bearer(&session).get("/towline/v1/clusters")?.refusal()?.0, 403);
+    workstation.cli("cluster add another").ok()?;
+    let session = bare_token(&KubeEnv::new(&workstation.cli("kubeconfig test").ok()?)?)?;
+    assert_eq!(
+        workstation.hub.http()?.bearer(&session).get("/towline/v1/clusters")?.refusal()?.0,
+        403
+    );
     assert_says(
-        &desk.hub.cli("audit --user bo@example.com --writes").ok()?,
+        &workstation.hub.cli("audit --user bo@example.com --writes").ok()?,
         "added cluster \"another\"",
     );
-    desk.hub.cli("delete grant platform").ok()?;
-    assert_fails(desk.cli("cluster list").run()?, 4, "needs the hub's viewer role");
+    workstation.hub.cli("delete grant platform").ok()?;
+    assert_fails(workstation.cli("cluster list").run()?, 4, "needs the hub's viewer role");
     Ok(())
 }
 
@@ -125,7 +132,8 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
 fn a_provider_that_wants_an_exact_redirect_can_be_given_one(_: &World) -> Result<()> {
     Netns::new()?.enter(|| {
         let provider = OidcProvider::start(&["http://127.0.0.1:18000/callback"])?;
-        let (hub, home) = (Hub::start(binary(), &[])?, KubeEnv::new("")?);
+        let hub = Hub::start(binary(), &[])?;
+        let home = KubeEnv::new("")?;
         let people = include_str!("../../../../examples/access/people.yaml");
         apply(&hub, &example(people, &provider.address()?)?)?.ok()?;
         let mut login = home.command(binary());
@@ -139,31 +147,36 @@ fn a_provider_that_wants_an_exact_redirect_can_be_given_one(_: &World) -> Result
 }
 
 fn a_person_logs_in_by_device_code(world: &World) -> Result<()> {
-    let desk = Desk::new(world)?;
-    let done = desk.by_hand(&mut desk.first_login("--device"), "ann+developers", |_| Ok(()))?;
+    let workstation = Workstation::new(world)?;
+    let done =
+        workstation
+            .by_hand(&mut workstation.first_login("--device"), "ann+developers", |_| Ok(()))?;
     assert_says(&done.stderr, "enter or confirm the code");
     done.ok()?;
     assert_fails(
-        desk.cli("whoami").env("TOWLINE_URL", "https://127.0.0.1:1").run()?,
+        workstation.cli("whoami").env("TOWLINE_URL", "https://127.0.0.1:1").run()?,
         2,
         "but your login is for",
     );
-    let earlier = KubeEnv::new(&desk.cli("kubeconfig").ok()?)?;
-    desk.by_hand(&mut desk.cli("login --no-browser"), "bo+developers", |_| Ok(()))?.ok()?;
+    let earlier = KubeEnv::new(&workstation.cli("kubeconfig").ok()?)?;
+    workstation
+        .by_hand(&mut workstation.cli("login --no-browser"), "bo+developers", |_| Ok(()))?
+        .ok()?;
     assert_fails(earlier.kubectl("get --raw /api").run()?, 1, "log in again");
-    desk.cli("kubeconfig --write").ok()?;
+    workstation.cli("kubeconfig --write").ok()?;
     assert_eq!(
-        whoami(&desk.home, "")?["groups"],
+        whoami(&workstation.home, "")?["groups"],
         json!(["towline:developers", "system:authenticated"])
     );
     Ok(())
 }
 
 fn a_login_that_fails_says_why_and_changes_nothing(world: &World) -> Result<()> {
-    let (mut desk, port) = (Desk::new(world)?, free_port()?);
-    desk.objects[0]["spec"]["login"] =
+    let mut workstation = Workstation::new(world)?;
+    let port = free_port()?;
+    workstation.objects[0]["spec"]["login"] =
         json!({"redirectUrl": format!("http://localhost:{port}/elsewhere")});
-    apply(&desk.hub, &desk.objects)?.ok()?;
+    apply(&workstation.hub, &workstation.objects)?.ok()?;
     let forge = |_: &str| {
         let answer = command("curl")
             .args(["-s", &format!("http://127.0.0.1:{port}/elsewhere?code=x&state=guess")])
@@ -171,21 +184,30 @@ fn a_login_that_fails_says_why_and_changes_nothing(world: &World) -> Result<()> 
         assert_says(&answer, "This is not the login");
         Ok(())
     };
-    let ungranted = desk.by_hand(&mut desk.first_login("--no-browser"), "cy+sales", forge)?;
+    let ungranted =
+        workstation.by_hand(&mut workstation.first_login("--no-browser"), "cy+sales", forge)?;
     assert_says(&ungranted.stderr, "groups: sales");
     assert_fails(ungranted, 4, "no grant lets towline:oidc:sso:cy+sales in");
     assert_fails(
-        desk.by_hand(&mut desk.first_login("--no-browser"), "cancel", |_| Ok(()))?,
+        workstation.by_hand(&mut workstation.first_login("--no-browser"), "cancel", |_| Ok(()))?,
         4,
         "access_denied",
     );
     assert_fails(
-        desk.first_login("--no-browser --timeout 1s").run()?,
+        workstation.first_login("--no-browser --timeout 1s").run()?,
         3,
         "nobody logged in within 1s",
     );
-    assert_fails(desk.first_login("--issuer other").run()?, 2, "choose with --issuer one of: sso");
-    assert!(!desk.home.home().join(".config").exists());
-    assert_fails(desk.hub.cli("login --no-browser").run()?, 2, "holds a token that no login made");
+    assert_fails(
+        workstation.first_login("--issuer other").run()?,
+        2,
+        "choose with --issuer one of: sso",
+    );
+    assert!(!workstation.home.home().join(".config").exists());
+    assert_fails(
+        workstation.hub.cli("login --no-browser").run()?,
+        2,
+        "holds a token that no login made",
+    );
     Ok(())
 }

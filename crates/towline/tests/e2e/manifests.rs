@@ -17,10 +17,10 @@ const HEAD: &str = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a
 /// Asserts that towline and kubectl read `bytes` alike, or that both refuse them. Returns whether they were
 /// read.
 fn compare(bytes: &[u8]) -> Result<bool> {
-    let via = KubeEnv::new("")?;
-    let path = via.home().join("sample.yaml");
+    let env = KubeEnv::new("")?;
+    let path = env.home().join("sample.yaml");
     std::fs::write(&path, bytes)?;
-    let said = via.kubectl("patch --local --type merge -p {} -o json -f sample.yaml").run()?;
+    let said = env.kubectl("patch --local --type merge -p {} -o json -f sample.yaml").run()?;
     let theirs = serde_json::Deserializer::from_str(&said.stdout)
         .into_iter::<Value>()
         .collect::<Result<Vec<_>, _>>()?;
@@ -35,7 +35,8 @@ fn compare(bytes: &[u8]) -> Result<bool> {
         .filter(|(spelling, value)| read.get(spelling) != Some(value))
         .collect();
     assert!(differing.is_empty(), "kubectl reads {differing:?}");
-    let (text, is_read) = (String::from_utf8_lossy(bytes), said.code == Some(0));
+    let text = String::from_utf8_lossy(bytes);
+    let is_read = said.code == Some(0);
     assert_eq!(
         ours.as_ref().ok(),
         is_read.then_some(&theirs),
@@ -47,7 +48,8 @@ fn compare(bytes: &[u8]) -> Result<bool> {
 }
 
 fn a_file_means_what_it_means_to_kubectl(_: &World) -> Result<()> {
-    let (typed, site) = (include_str!("cases/typed-values.yaml"), include_str!("cases/site.yaml"));
+    let typed = include_str!("cases/typed-values.yaml");
+    let site = include_str!("cases/site.yaml");
     let object = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "\ud83d\ude00\/", "on": "no"}}"#;
     let utf16 = |unit: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{typed}").encode_utf16().flat_map(unit).collect::<Vec<_>>()

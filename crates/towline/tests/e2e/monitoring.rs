@@ -35,8 +35,8 @@ fn every_panel_has_data_and_only_the_right_alert_fires(world: &World) -> Result<
         Ok::<Vec<Value>, anyhow::Error>(serde_json::from_value(found["data"]["result"].take())?)
     };
 
-    let (dashboard, rules): (Value, _) =
-        (serde_json::from_str(DASHBOARD)?, manifest::values("alerts", ALERTS)?);
+    let dashboard: Value = serde_json::from_str(DASHBOARD)?;
+    let rules = manifest::values("alerts", ALERTS)?;
     let panels = dashboard["panels"]
         .as_array()
         .unwrap()

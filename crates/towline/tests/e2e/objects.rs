@@ -26,7 +26,8 @@ fn example() -> Result<String> {
 }
 
 fn a_file_is_applied_whole_or_not_at_all(_: &World) -> Result<()> {
-    let (mut hub, example) = (Hub::start(binary(), &[])?, example()?);
+    let mut hub = Hub::start(binary(), &[])?;
+    let example = example()?;
     let run = |hub: &Hub, arguments: &str, text: &str| {
         hub.cli(&format!("{arguments} -f -")).run_with(text)
     };
@@ -85,7 +86,9 @@ fn a_file_is_applied_whole_or_not_at_all(_: &World) -> Result<()> {
 }
 
 fn a_flaw_gets_its_file_its_line_and_a_suggestion(_: &World) -> Result<()> {
-    let (hub, example, folder) = (Hub::start(binary(), &[])?, example()?, tempfile::tempdir()?);
+    let hub = Hub::start(binary(), &[])?;
+    let example = example()?;
+    let folder = tempfile::tempdir()?;
     let utf16 = |text: String| {
         format!("\u{feff}{}", text.replace('\n', "\r\n"))
             .encode_utf16()
@@ -168,8 +171,8 @@ fn the_schemas_and_examples_pass_other_peoples_checkers(_: &World) -> Result<()>
     check("--builtin-schema vendor.gitlab-ci examples/.gitlab-ci.yml", "")?.ok()?;
     check("--builtin-schema vendor.github-workflows examples/github-workflow.yml", "")?.ok()?;
     for document in towline_kube::manifest::read(&[repository("examples/access")])? {
-        let (mut object, kind) =
-            (document.value.clone(), document.value["kind"].as_str().unwrap().to_lowercase());
+        let mut object = document.value.clone();
+        let kind = document.value["kind"].as_str().unwrap().to_lowercase();
         let arguments = format!("--schemafile schemas/{kind}.json -");
         check(&arguments, &object.to_string())?.ok()?;
         object["spec"]["misspelt"] = true.into();

@@ -25,21 +25,22 @@ suite! {
 const OPEN: &str = r#"streams{kind="other"}"#;
 const RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
 
-fn over_a_wire(world: &World, flags: &[&str]) -> Result<(Hub, FaultProxy, Agent)> {
+fn linked_through_proxy(world: &World, flags: &[&str]) -> Result<(Hub, FaultProxy, Agent)> {
     let hub = Hub::start(binary(), flags)?;
-    let wire = FaultProxy::to(&[hub.port])?;
-    let agent = hub.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
-    Ok((hub, wire, agent))
+    let proxy = FaultProxy::to(&[hub.port])?;
+    let agent = hub.connect("one", world.kubeconfig()?, &["--hub", &proxy.url()])?;
+    Ok((hub, proxy, agent))
 }
 
 fn a_new_request_waits_for_the_agent_but_not_for_ever(world: &World) -> Result<()> {
     let (mut hub, mut agent) = world.linked(&["--request-wait", "1h"], &[])?;
-    let (via, space) = (hub.kube_env("one")?, namespace(&world.cluster()?.direct)?);
+    let env = hub.kube_env("one")?;
+    let space = namespace(&world.cluster()?.direct)?;
     agent.process.kill();
     hub.metric_reaches(r#"links{state="cut"}"#, 1)?;
     let waiting = [
-        via.kubectl("get --raw /version").start()?,
-        via.kubectl(&format!("create configmap made -n {space}")).start()?,
+        env.kubectl("get --raw /version").start()?,
+        env.kubectl(&format!("create configmap made -n {space}")).start()?,
     ];
     hub.metric_reaches(OPEN, 2)?;
     agent.restart()?;
@@ -56,11 +57,11 @@ fn a_new_request_waits_for_the_agent_but_not_for_ever(world: &World) -> Result<(
 }
 
 fn each_write_happens_once_however_often_the_link_is_cut(world: &World) -> Result<()> {
-    let (hub, wire, _agent) = over_a_wire(world, &[])?;
+    let (hub, proxy, _agent) = linked_through_proxy(world, &[])?;
     let direct = &world.cluster()?.direct;
-    let (space, http) =
-        (namespace(direct)?, hub.admin_http()?.with("Content-Type: application/json"));
-    wire.cut_every(Duration::from_millis(150));
+    let space = namespace(direct)?;
+    let http = hub.admin_http()?.with("Content-Type: application/json");
+    proxy.cut_every(Duration::from_millis(150));
     // Each write gets a generated name, so a write that was sent twice would create two objects.
     let object = format!(
         r#"{{"metadata": {{"generateName": "w", "labels": {{"once": "y"}}}}, "data": {{"k": "{}"}}}}"#,
@@ -90,12 +91,12 @@ fn each_write_happens_once_however_often_the_link_is_cut(world: &World) -> Resul
 }
 
 fn a_link_that_is_not_resumed_in_time_is_made_anew(world: &World) -> Result<()> {
-    let (hub, wire, agent) = over_a_wire(world, &["--resume-timeout", "1s"])?;
-    wire.set_targets(&[]);
-    wire.cut();
+    let (hub, proxy, agent) = linked_through_proxy(world, &["--resume-timeout", "1s"])?;
+    proxy.set_targets(&[]);
+    proxy.cut();
     hub.logs("did not resume it within 1s")?;
     agent.logs("it could not be resumed", 1)?;
-    wire.set_targets(&[hub.port]);
+    proxy.set_targets(&[hub.port]);
     hub.kube_env("one")?.kubectl("get namespace default").ok()?;
     assert_eq!((hub.metric("links_made_total")?, hub.metric(RESUMES)?), (2, 0));
     Ok(())
@@ -109,15 +110,16 @@ fn a_second_agent_takes_over(world: &World) -> Result<()> {
         ensure!(hub.cluster("one")?["agents"] == 2);
         Ok(())
     })?;
-    let (via, direct) = (hub.kube_env("one")?, &world.cluster()?.direct);
+    let env = hub.kube_env("one")?;
+    let direct = &world.cluster()?.direct;
     let space = namespace(direct)?;
-    let mut watch = via.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
+    let mut watch = env.kubectl(&format!("get configmaps -n {space} -w -o name")).start()?;
     watch.line()?;
     hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
     second.process.kill();
     direct.kubectl(&format!("create configmap later -n {space}")).ok()?;
     assert_eq!(watch.line()?, "configmap/later\n");
-    via.kubectl(&format!("delete configmap later -n {space}")).ok()?;
+    env.kubectl(&format!("delete configmap later -n {space}")).ok()?;
     assert_eq!(hub.cluster("one")?["agents"], 1);
     Ok(())
 }
@@ -150,7 +152,7 @@ const ANSWER: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 fn a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not(_: &World) -> Result<()> {
     let (listener, location) = backend()?;
-    let (_upstream, hub, mut agent) = hostile::linked(&location, &[])?;
+    let (_api_server, hub, mut agent) = hostile::linked(&location, &[])?;
     let http = hub.admin_http()?;
     for (http, method) in [(&http, "POST"), (&http, "DELETE"), (&http.websocket(), "GET")] {
         let sent = http.start_request(method, "/clusters/one/slow", "")?;
@@ -172,23 +174,23 @@ fn a_read_is_sent_again_and_a_write_that_may_have_arrived_is_not(_: &World) -> R
 
 fn a_write_waits_for_an_api_server_that_it_never_reached(_: &World) -> Result<()> {
     let (listener, location) = backend()?;
-    let upstream = FakeApiServer::start(&location)?;
-    let (wire, hub) =
-        (FaultProxy::to(&[upstream.nginx.port])?, Hub::start(binary(), &["--request-wait", "1h"])?);
-    let kubeconfig = std::fs::read_to_string(upstream.direct.kubeconfig())?;
-    let behind_wire = towline_testkit::KubeEnv::new(
-        &kubeconfig.replace(&format!(":{}", upstream.nginx.port), &format!(":{}", wire.port)),
+    let api_server = FakeApiServer::start(&location)?;
+    let proxy = FaultProxy::to(&[api_server.nginx.port])?;
+    let hub = Hub::start(binary(), &["--request-wait", "1h"])?;
+    let kubeconfig = std::fs::read_to_string(api_server.direct.kubeconfig())?;
+    let behind_proxy = towline_testkit::KubeEnv::new(
+        &kubeconfig.replace(&format!(":{}", api_server.nginx.port), &format!(":{}", proxy.port)),
     )?;
-    let _agent = hub.connect("one", &behind_wire.kubeconfig(), &[])?;
-    wire.set_targets(&[]);
-    wire.cut();
+    let _agent = hub.connect("one", &behind_proxy.kubeconfig(), &[])?;
+    proxy.set_targets(&[]);
+    proxy.cut();
     // Once this command has failed, the agent has no connection left on which a write could be lost.
     assert_eq!(hub.cli("cluster wait one --timeout 0").run()?.code, Some(3));
 
     let body = format!("{}the end", "x".repeat(200_000));
     let sent = hub.admin_http()?.start_request("PUT", "/clusters/one/slow", &body)?;
     hub.metric_reaches("request_retries_total", 2)?;
-    wire.set_targets(&[upstream.nginx.port]);
+    proxy.set_targets(&[api_server.nginx.port]);
     let (mut socket, request) = arrival(&listener, "the end")?;
     assert!(request.ends_with(&format!("\r\n\r\n{body}")));
     socket.write_all(ANSWER)?;

@@ -41,7 +41,8 @@ fn visit(
 }
 
 fn an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard(world: &World) -> Result<()> {
-    let (hub, kubeconfig) = (Hub::start(binary(), &[])?, world.kubeconfig()?);
+    let hub = Hub::start(binary(), &[])?;
+    let kubeconfig = world.kubeconfig()?;
     let folder = visit(&hub, "owner", |node| node.env("TOWLINE_KUBECONFIG", kubeconfig))?;
     // The agent that the script started has ended, so the test starts another.
     let mut agent = hub.agent(
@@ -57,7 +58,8 @@ fn an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard(world: &World) ->
 }
 
 fn a_failure_is_shown_as_text_in_light_and_dark(world: &World) -> Result<()> {
-    let ((hub, _agent), space) = (world.linked(&[], &[])?, Space::new(&world.cluster()?.direct)?);
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let space = Space::new(&world.cluster()?.direct)?;
     let markup = "<img src=x onerror=alert(1)>";
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "it"}, "data": {markup: ""}});
     let spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"a.json": map.to_string()}}});
@@ -78,7 +80,8 @@ fn a_person_logs_in_at_the_provider_and_sees_only_their_clusters(_: &World) -> R
 }
 
 fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Result<()> {
-    let ((hub, _agent), space) = (world.linked(&[], &[])?, Space::new(&world.cluster()?.direct)?);
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let space = Space::new(&world.cluster()?.direct)?;
     let provider = OidcProvider::start(&[&format!("{}/towline/page/callback", hub.url())])?;
     let people =
         example(include_str!("../../../../examples/access/people.yaml"), &provider.address()?)?;
@@ -87,27 +90,26 @@ fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Re
         json!({"issuer": "sso", "claims": {"groups": "auditors"}, "groups": ["auditors"], "role": "viewer"}),
     );
     apply(&hub, &[people[0].clone(), auditors])?.ok()?;
-    let [ann, bo] = ["Ann", "Bo"].map(|name| {
+    let create_token = |name: &str| {
         let token = hub.cli(&format!("token create {name} --group admins --cluster one")).ok()?;
-        let path = format!(
-            "--server {}/clusters/one --certificate-authority {} -n {}",
-            hub.url(),
-            hub.file("ca.crt").display(),
-            space.name
-        );
-        anyhow::Ok((token.trim().to_owned(), path))
-    });
-    let kubectl = |(token, flags): &(String, String), arguments: &str| {
+        anyhow::Ok(token.trim().to_owned())
+    };
+    let ann = create_token("Ann")?;
+    let bo = create_token("Bo")?;
+    let flags = format!(
+        "--server {}/clusters/one --certificate-authority {} -n {}",
+        hub.url(),
+        hub.file("ca.crt").display(),
+        space.name
+    );
+    let kubectl = |token: &str, arguments: &str| {
         let home =
             KubeEnv::new(&json!({"users": [{"name": "a", "user": {"token": token}}]}).to_string())?;
         home.kubectl(&format!("{flags} --user a {arguments}")).ok()
     };
-    let (ann, bo) = (ann?, bo?);
     let write_200 = |prefix: &str| {
-        let (http, path) = (
-            hub.http()?.bearer(&bo.0),
-            format!("/clusters/one/api/v1/namespaces/{}/configmaps", space.name),
-        );
+        let http = hub.http()?.bearer(&bo);
+        let path = format!("/clusters/one/api/v1/namespaces/{}/configmaps", space.name);
         let mut reply = http.get(&path)?;
         for number in 0..100 {
             let name = format!("{prefix}-prices-{number}");
@@ -132,11 +134,10 @@ fn a_viewer_finds_who_deleted_an_object_and_shares_the_view(world: &World) -> Re
 }
 
 fn each_cluster_shows_its_own_addons_as_far_as_they_are_known(world: &World) -> Result<()> {
-    let (hub, space) = (Hub::start(binary(), &[])?, Space::new(&world.cluster()?.direct)?);
-    let (_dev, prod) = (
-        hub.connect("dev", world.kubeconfig()?, &[])?,
-        hub.connect("prod", world.kubeconfig()?, &[])?,
-    );
+    let hub = Hub::start(binary(), &[])?;
+    let space = Space::new(&world.cluster()?.direct)?;
+    let _dev = hub.connect("dev", world.kubeconfig()?, &[])?;
+    let prod = hub.connect("prod", world.kubeconfig()?, &[])?;
     let addon = |name: String, cluster: &str, keys: &[&str]| {
         let map = |key: &&str| {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("{name}-{}", key.len())}, "data": {*key: ""}}).to_string()
@@ -171,7 +172,8 @@ fn a_planes_steps_are_shown_as_they_are_done(_: &World) -> Result<()> {
 
 fn its_cookie_counts_only_for_the_pages_own_requests(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (plain, own) = (hub.http()?, "Towline-Page: 1");
+    let plain = hub.http()?;
+    let own = "Towline-Page: 1";
     let policy = plain.get("/towline/")?.header("content-security-policy").unwrap().to_owned();
     assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
     assert_eq!(plain.with(own).get("/towline/page/clusters")?.status, 401);

@@ -24,8 +24,10 @@ fn at_ports(url: &str, server: &Postgres, ports: &[u16]) -> String {
 }
 
 fn tls_is_checked_as_psql_checks_it(world: &World) -> Result<()> {
-    let (server, stranger) = (world.postgres()?, ServerCertificate::new("127.0.0.1")?);
-    let (database, mut refusals) = (server.database()?, 0);
+    let server = world.postgres()?;
+    let stranger = ServerCertificate::new("127.0.0.1")?;
+    let database = server.database()?;
+    let mut refusals = 0;
     let roots = [None, Some(server.tls.ca()), Some(stranger.ca())];
     // The server's certificate is valid for the address, and not for the name.
     for host in ["127.0.0.1", "localhost"] {
@@ -83,8 +85,8 @@ fn replicas_work_through_a_stock_pgbouncer(world: &World) -> Result<()> {
 
 fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
     let primary = Postgres::start()?;
-    let wire = FaultProxy::to(&[primary.port])?;
-    let url = at_ports(&primary.database()?, &primary, &[wire.port]);
+    let proxy = FaultProxy::to(&[primary.port])?;
+    let url = at_ports(&primary.database()?, &primary, &[proxy.port]);
     let hub = Hub::replica(binary(), &url, &["--database-outage", "5s"])?;
     let standby = primary.standby()?;
     let readiness_becomes = |expected: u16| {
@@ -94,19 +96,20 @@ fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
         })
     };
 
-    wire.set_targets(&[standby.port]);
-    wire.cut();
+    proxy.set_targets(&[standby.port]);
+    proxy.cut();
     readiness_becomes(503)?;
     assert_fails(hub.cli("cluster add early").run()?, 4, "database");
     // No connection is cut this time, as when a DNS name moves to another address.
-    wire.set_targets(&[primary.port]);
+    proxy.set_targets(&[primary.port]);
     readiness_becomes(200)?;
     hub.add("late").map(drop)
 }
 
 fn among_several_hosts_the_primary_is_found(_: &World) -> Result<()> {
     let mut primary = Postgres::start()?;
-    let (database, standby) = (primary.database()?, primary.standby()?);
+    let database = primary.database()?;
+    let standby = primary.standby()?;
     let hub =
         Hub::replica(binary(), &at_ports(&database, &primary, &[standby.port, primary.port]), &[])?;
     hub.add("early")?;

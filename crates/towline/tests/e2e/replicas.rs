@@ -32,12 +32,12 @@ const QUIET_WATCH: &str = "/clusters/one/api/v1/namespaces/default/podtemplates?
 
 /// Starts two replicas and an agent, which dials through the fault proxy. The first replica holds the link.
 fn pair(world: &World, database: &str, flags: &[&str]) -> Result<(Hub, Hub, FaultProxy, Agent)> {
-    let (holder, other) =
-        (Hub::replica(binary(), database, flags)?, Hub::replica(binary(), database, flags)?);
-    let wire = FaultProxy::to(&[holder.port, other.port])?;
-    let agent = holder.connect("one", world.kubeconfig()?, &["--hub", &wire.url()])?;
+    let holder = Hub::replica(binary(), database, flags)?;
+    let other = Hub::replica(binary(), database, flags)?;
+    let proxy = FaultProxy::to(&[holder.port, other.port])?;
+    let agent = holder.connect("one", world.kubeconfig()?, &["--hub", &proxy.url()])?;
     other.wait("one")?;
-    Ok((holder, other, wire, agent))
+    Ok((holder, other, proxy, agent))
 }
 
 fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
@@ -53,7 +53,8 @@ fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
         "not every start makes an administrator"
     );
 
-    let (token, at_second) = (first.add("one")?, format!("https://127.0.0.1:{}", second.port));
+    let token = first.add("one")?;
+    let at_second = format!("https://127.0.0.1:{}", second.port);
     let mut agent = first.agent(
         world.kubeconfig()?,
         &[("TOWLINE_JOIN", token.as_ref())],
@@ -82,7 +83,7 @@ fn what_one_replica_makes_the_others_know_at_once(world: &World) -> Result<()> {
 }
 
 fn revocation_reaches_every_replica_and_ends_its_streams(world: &World) -> Result<()> {
-    let (holder, other, _wire, mut agent) = pair(world, &world.database()?, &[])?;
+    let (holder, other, _proxy, mut agent) = pair(world, &world.database()?, &[])?;
     let token = holder.kube_env("one")?.token()?;
     let http = other.http()?.bearer(&token);
     let mut watch = http.get(QUIET_WATCH)?;
@@ -98,10 +99,10 @@ fn revocation_reaches_every_replica_and_ends_its_streams(world: &World) -> Resul
 fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<()> {
     let mut server = Postgres::start()?;
     let database = server.database()?;
-    let (holder, other, wire, _agent) = pair(world, &database, &[])?;
+    let (holder, other, proxy, _agent) = pair(world, &database, &[])?;
     // A replica reads the other replicas' addresses once a second, or when a resume needs one.
-    wire.set_targets(&[other.port]);
-    wire.cut();
+    proxy.set_targets(&[other.port]);
+    proxy.cut();
     holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 1)?;
     let strict = Hub::replica(binary(), &database, &["--database-outage", "1s"])?;
     let mut watch = strict.admin_http()?.get(QUIET_WATCH)?;
@@ -110,7 +111,7 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
     other.logs("; known callers and connected agents are served for 15m")?;
 
     // Even a link that is cut is resumed, through the other replica.
-    wire.cut();
+    proxy.cut();
     holder.metric_reaches(r#"link_resumes_total{result="resumed"}"#, 2)?;
     for hub in [&holder, &other] {
         assert_eq!(hub.admin_http()?.get("/clusters/one/version")?.status, 200);
@@ -137,25 +138,25 @@ fn known_callers_outlast_the_database_until_the_limit(world: &World) -> Result<(
 
 fn a_database_that_falls_silent_is_dialled_again(world: &World) -> Result<()> {
     let port = world.postgres()?.port;
-    let wire = FaultProxy::to(&[port])?;
+    let proxy = FaultProxy::to(&[port])?;
     let hub = Hub::replica(
         binary(),
-        &world.database()?.replace(&format!(":{port}/"), &format!(":{}/", wire.port)),
+        &world.database()?.replace(&format!(":{port}/"), &format!(":{}/", proxy.port)),
         &[],
     )?;
-    wire.black_hole();
+    proxy.black_hole();
     hub.logs("cannot read postgres://")?;
-    wire.heal();
+    proxy.heal();
     hub.logs("the database is back")?;
     eventually("changes can be made again", || hub.add("one")).map(drop)
 }
 
 fn a_replica_that_froze_is_fenced_out_and_comes_back(world: &World) -> Result<()> {
-    let (holder, other, wire, agent) = pair(world, &world.database()?, &[])?;
-    let via = other.kube_env("one")?;
-    wire.set_targets(&[other.port]);
+    let (holder, other, proxy, agent) = pair(world, &world.database()?, &[])?;
+    let env = other.kube_env("one")?;
+    proxy.set_targets(&[other.port]);
     signal(holder.process.id(), Signal::STOP)?;
-    via.kubectl("get namespace default").ok()?;
+    env.kubectl("get namespace default").ok()?;
     other.logs("has stopped beating, and its leases are ended")?;
     agent.logs("linked to", 2)?;
 
@@ -176,7 +177,8 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
 ) -> Result<()> {
     // The replica is restored from a single hub's backup, so that the test has the CA's key.
     let (own, mut agent) = world.linked(&[], &[])?;
-    let (ca, database) = (rogue::authority(&own)?, world.database()?);
+    let ca = rogue::authority(&own)?;
+    let database = world.database()?;
     let hub = crate::backup::moved(&own, Some(&database), free_port()?, &[])?;
     agent.command.args(["--hub", &format!("https://127.0.0.1:{}", hub.port)]);
     agent.restart()?;
@@ -186,11 +188,12 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
             store
                 .changes_since(None)
                 .await?
-                .and_then(|mut news| news.leases.pop())
+                .and_then(|mut changes| changes.leases.pop())
                 .context("none yet")
         })
     })?;
-    let (id, port) = (lease.replica.to_string(), lease.address.port());
+    let id = lease.replica.to_string();
+    let port = lease.address.port();
     let identity: serde_json::Value =
         serde_json::from_slice(&std::fs::read(agent.identity_file())?)?;
     let agents_role =
@@ -245,7 +248,8 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
 }
 
 fn a_replica_needs_the_secret_and_never_shows_it(world: &World) -> Result<()> {
-    let (database, dir) = (world.database()?, tempfile::tempdir()?);
+    let database = world.database()?;
+    let dir = tempfile::tempdir()?;
     let hub = |folder: &str, url: &str| {
         let mut hub = towline_testkit::command(binary());
         hub.args(["hub", "--listen", "127.0.0.1:0", "--log-level", "debug", "--data-dir", folder]);
@@ -253,7 +257,8 @@ fn a_replica_needs_the_secret_and_never_shows_it(world: &World) -> Result<()> {
         hub
     };
     let start = |mut hub: std::process::Command| {
-        let (running, folder) = (hub.start()?, dir.path().join(hub.get_args().nth(6).unwrap()));
+        let running = hub.start()?;
+        let folder = dir.path().join(hub.get_args().nth(6).unwrap());
         eventually("it has started", || Ok(std::fs::metadata(folder.join("admin.yaml"))?))?;
         anyhow::Ok(running.interrupt()?.stderr)
     };

@@ -174,7 +174,8 @@ fn an_agent_does_not_do_all_that_its_hub_says(world: &World) -> Result<()> {
                 String::from_utf8_lossy(&body.collect().await?.to_bytes())
             ))
         };
-        let (secrets, plain) = ("https://agent/api/v1/secrets", Some(r#"{"user": "towline:a"}"#));
+        let secrets = "https://agent/api/v1/secrets";
+        let plain = Some(r#"{"user": "towline:a"}"#);
         assert_says(&ask("GET", secrets, None).await?, "it has no identity");
         for identity in
             [r#"{"user": "admin"}"#, r#"{"user": "towline:a", "groups": ["system:masters"]}"#]

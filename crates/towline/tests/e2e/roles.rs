@@ -27,8 +27,8 @@ fn a_scripts_token_has_its_scope_and_its_end(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
     hub.add("two")?;
     let token = create(&hub, "nightly --cluster one --group ci")?;
-    let via = KubeEnv::new(&holding(&hub, &token, "kubeconfig").ok()?)?;
-    assert_eq!(whoami(&via, "")?["groups"], json!(["towline:ci", "system:authenticated"]));
+    let env = KubeEnv::new(&holding(&hub, &token, "kubeconfig").ok()?)?;
+    assert_eq!(whoami(&env, "")?["groups"], json!(["towline:ci", "system:authenticated"]));
     holding(&hub, &token, "cluster wait one").ok()?;
     for (arguments, expected) in [
         ("kubeconfig two", "has no access"),
@@ -98,7 +98,8 @@ fn every_route_needs_the_role_that_its_document_names(_: &World) -> Result<()> {
 
 fn a_lost_admin_config_is_made_again_beside_a_running_hub(world: &World) -> Result<()> {
     for mut hub in [Hub::start(binary(), &[])?, Hub::replica(binary(), &world.database()?, &[])?] {
-        let (lost, script) = (hub.admin_http()?, create(&hub, "admin.yaml --role administrator")?);
+        let lost = hub.admin_http()?;
+        let script = create(&hub, "admin.yaml --role administrator")?;
         fs::remove_file(hub.file("admin.yaml"))?;
         assert_says(
             &hub.subcommand(&["admin-config"]).run()?.stderr,
@@ -125,27 +126,27 @@ fn a_lost_admin_config_is_made_again_beside_a_running_hub(world: &World) -> Resu
 
 fn a_written_kubeconfig_keeps_the_users_other_contexts(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let via = KubeEnv::new(&fs::read_to_string(world.kubeconfig()?)?)?;
-    let own = via.kubectl("config current-context").ok()?;
-    via.kubectl("config set-context --current --namespace 010").ok()?;
-    let write = || hub.cli("kubeconfig --write").env("KUBECONFIG", via.kubeconfig()).run();
+    let env = KubeEnv::new(&fs::read_to_string(world.kubeconfig()?)?)?;
+    let own = env.kubectl("config current-context").ok()?;
+    env.kubectl("config set-context --current --namespace 010").ok()?;
+    let write = || hub.cli("kubeconfig --write").env("KUBECONFIG", env.kubeconfig()).run();
     for _ in ["first", "again"] {
         write()?.ok()?;
-        assert_eq!(via.kubectl("config get-contexts -o name").ok()?, format!("one\n{own}"));
-        assert_says(&whoami(&via, "")?.to_string(), "towline:admins");
+        assert_eq!(env.kubectl("config get-contexts -o name").ok()?, format!("one\n{own}"));
+        assert_says(&whoami(&env, "")?.to_string(), "towline:admins");
     }
     assert_says(
-        &via.kubectl(&format!("get pods --context {own}")).run()?.stderr,
+        &env.kubectl(&format!("get pods --context {own}")).run()?.stderr,
         "No resources found in 010 namespace",
     );
 
-    via.kubectl("config set-context one --namespace chosen").ok()?;
+    env.kubectl("config set-context one --namespace chosen").ok()?;
     write()?.ok()?;
-    assert_says(&via.kubectl("get pods").run()?.stderr, "in chosen namespace");
+    assert_says(&env.kubectl("get pods").run()?.stderr, "in chosen namespace");
 
-    via.kubectl("config set-context one --cluster mine").ok()?;
-    let before = fs::read(via.kubeconfig())?;
+    env.kubectl("config set-context one --cluster mine").ok()?;
+    let before = fs::read(env.kubeconfig())?;
     assert_fails(write()?, 2, "it has a context \"one\" that is not towline's");
-    assert_eq!(fs::read(via.kubeconfig())?, before);
+    assert_eq!(fs::read(env.kubeconfig())?, before);
     Ok(())
 }

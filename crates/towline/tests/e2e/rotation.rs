@@ -19,8 +19,8 @@ suite! {
 
 fn only_these_are_behind(hub: &Hub, names: &[&str]) -> Result<()> {
     eventually("the others have followed", || {
-        let standing = json_of(&mut hub.subcommand(&["rotate-ca", "--status", "-o", "json"]))?;
-        ensure!(standing["behind"] == json!(names), "{standing}");
+        let status = json_of(&mut hub.subcommand(&["rotate-ca", "--status", "-o", "json"]))?;
+        ensure!(status["behind"] == json!(names), "{status}");
         Ok(())
     })
 }
@@ -29,8 +29,9 @@ fn an_agent_that_was_offline_follows_two_rotations(world: &World) -> Result<()> 
     let (mut hub, mut online) = world.linked(&[], &[])?;
     let mut offline = hub.connect("away", world.kubeconfig()?, &[])?;
     offline.process.kill();
-    let (old, unused, space) =
-        (hub.kube_env("one")?, hub.add("late")?, Space::new(&world.cluster()?.direct)?);
+    let old = hub.kube_env("one")?;
+    let unused = hub.add("late")?;
+    let space = Space::new(&world.cluster()?.direct)?;
     // The hub stores this Secret encrypted.
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": "b"}});
     let spec = json!({"clusters": {"names": ["one"]}, "namespace": space.name, "source": {"files": {"a.json": secret.to_string()}}});
@@ -105,7 +106,8 @@ fn a_forced_finish_locks_out_the_agent_that_is_behind(world: &World) -> Result<(
 }
 
 fn openssl_accepts_the_hub_by_each_ca_until_the_finish(_: &World) -> Result<()> {
-    let (hub, folder) = (Hub::start(binary(), &[])?, tempfile::tempdir()?);
+    let hub = Hub::start(binary(), &[])?;
+    let folder = tempfile::tempdir()?;
     let accepted = || {
         (0..5).map(|number| {
             let mut curl = command("curl");
@@ -119,10 +121,10 @@ fn openssl_accepts_the_hub_by_each_ca_until_the_finish(_: &World) -> Result<()> 
         } else {
             &["rotate-ca", "-o", "json"]
         };
-        let standing = json_of(&mut hub.subcommand(step))?;
+        let status = json_of(&mut hub.subcommand(step))?;
         std::fs::write(
             folder.path().join(number.to_string()),
-            standing["certificate"].as_str().unwrap(),
+            status["certificate"].as_str().unwrap(),
         )?;
     }
     assert_fails(hub.subcommand(&["rotate-ca"]).run()?, 1, "which is the limit");

@@ -31,7 +31,9 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 fn a_caller_that_hangs_up_frees_its_watch_upstream(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (http, via, direct) = (hub.admin_http()?, hub.kube_env("one")?, &world.cluster()?.direct);
+    let http = hub.admin_http()?;
+    let env = hub.kube_env("one")?;
+    let direct = &world.cluster()?.direct;
     let expect_open = |count: usize| {
         eventually(&format!("{count} watches are open"), || {
             let metrics = direct.kubectl("get --raw /metrics").ok()?;
@@ -51,7 +53,7 @@ fn a_caller_that_hangs_up_frees_its_watch_upstream(world: &World) -> Result<()> 
     let path = "/clusters/one/api/v1/namespaces/default/podtemplates?watch=1";
     let over_http1 = http.get(path)?;
     let over_websocket = http.websocket().with("Origin: https://localhost").get(path)?;
-    let over_http2 = via.kubectl("get podtemplates -w").start()?;
+    let over_http2 = env.kubectl("get podtemplates -w").start()?;
     expect_open(3)?;
     drop((over_http1, over_websocket, over_http2));
     expect_open(0)
@@ -133,8 +135,8 @@ fn a_quiet_watchs_headers_pass_a_proxy_that_waits_for_a_body(world: &World) -> R
 }
 
 /// Waits until nginx has `count` requests open, not counting the request that asks for the number.
-fn expect_open(upstream: &FakeApiServer, count: usize) -> Result<()> {
-    let http = Http::new(upstream.nginx.port, &upstream.nginx.tls.ca())?;
+fn expect_open(api_server: &FakeApiServer, count: usize) -> Result<()> {
+    let http = Http::new(api_server.nginx.port, &api_server.nginx.tls.ca())?;
     eventually(&format!("{count} requests are open"), || {
         let status = http.get("/connections")?.text()?;
         ensure!(status.contains(&format!("Writing: {} ", count + 1)), "{status}");
@@ -148,11 +150,11 @@ fn a_caller_that_hangs_up_before_the_headers_frees_the_request(_: &World) -> Res
         "location = /hang {{ proxy_pass http://{}; proxy_read_timeout 1h; }}",
         never_answers.local_addr()?
     );
-    let (upstream, hub, _agent) = hostile::linked(&location, &[])?;
+    let (api_server, hub, _agent) = hostile::linked(&location, &[])?;
     let waiting = hub.admin_http()?.start_request("GET", "/clusters/one/hang", "")?;
-    expect_open(&upstream, 1)?;
+    expect_open(&api_server, 1)?;
     drop(waiting);
-    expect_open(&upstream, 0)
+    expect_open(&api_server, 0)
 }
 
 fn stall(hub: &Hub, count: usize) -> Result<Vec<Reply>> {
@@ -161,21 +163,21 @@ fn stall(hub: &Hub, count: usize) -> Result<Vec<Reply>> {
 }
 
 fn fifty_stalled_streams_stop_no_other_and_lose_nothing(_: &World) -> Result<()> {
-    let (upstream, hub, _agent) = hostile::linked("", &[])?;
+    let (api_server, hub, _agent) = hostile::linked("", &[])?;
     let mut stalled = stall(&hub, 50)?;
     assert_eq!(stall(&hub, 1)?[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     assert_eq!(hub.admin_http()?.get("/clusters/one/small")?.text()?.len(), 1024);
     // The API server is still waiting to send the responses, so neither the agent nor the hub has buffered them.
-    expect_open(&upstream, 50)?;
+    expect_open(&api_server, 50)?;
     assert_eq!(stalled[0].skip_rest()?, FakeApiServer::LARGE_BYTES);
     Ok(())
 }
 
 fn past_the_budget_the_longest_stalled_stream_is_cut(_: &World) -> Result<()> {
     for flag in ["--link-buffer-mib", "--hub-buffer-mib"] {
-        let (upstream, hub, _agent) = hostile::linked("", &[flag, "4"])?;
+        let (api_server, hub, _agent) = hostile::linked("", &[flag, "4"])?;
         let mut stalled = stall(&hub, 20)?;
-        let http = Http::new(upstream.nginx.port, &upstream.nginx.tls.ca())?;
+        let http = Http::new(api_server.nginx.port, &api_server.nginx.tls.ca())?;
         eventually("all but a few are freed", || {
             let status = http.get("/connections")?.text()?;
             ensure!((2..=5).any(|open| status.contains(&format!("Writing: {open} "))), "{status}");
@@ -188,7 +190,7 @@ fn past_the_budget_the_longest_stalled_stream_is_cut(_: &World) -> Result<()> {
 }
 
 fn sigterm_lets_a_download_finish_until_the_deadline(_: &World) -> Result<()> {
-    let (_upstream, mut hub, mut agent) = hostile::linked("", &["--drain-timeout", "1h"])?;
+    let (_api_server, mut hub, mut agent) = hostile::linked("", &["--drain-timeout", "1h"])?;
     agent.command.env("TOWLINE_DRAIN_TIMEOUT", "1h");
     agent.restart()?;
     agent.logs("linked to", 1)?;

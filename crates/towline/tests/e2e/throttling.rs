@@ -41,7 +41,8 @@ fn failed_logins_are_counted_for_each_client_of_a_load_balancer(_: &World) -> Re
         plain.with(&format!("Client: {client}")).bearer(token).get(PATH)
     };
     let direct = hub.http()?.with("X-Forwarded-For: 192.0.2.1").bearer("wrong");
-    let (mut reply, mut failures) = (direct.get(PATH)?, 0);
+    let mut reply = direct.get(PATH)?;
+    let mut failures = 0;
     while reply.status == 401 {
         failures += 1;
         ensure!(failures < 5000, "there is no limit");

@@ -264,13 +264,11 @@ fn helm_install_upgrade_and_rollback(world: &World) -> Result<()> {
 }
 
 fn python_client_watch(world: &World) -> Result<()> {
-    let (python, script) = (
-        programs::python()?.join("python"),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/watch.py"),
-    );
+    let python = programs::python()?.join("python");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/watch.py");
     let expected = "a quiet watch gave []\nADDED seen {'key': 'one'}\nMODIFIED seen {'key': 'two'}\nDELETED seen {'key': 'two'}\nSome(0)";
     compare(world, &[expected], |terminal| {
-        let mut watcher = terminal.via.command(&python).args([script, &terminal.space]).start()?;
+        let mut watcher = terminal.env.command(&python).args([script, &terminal.space]).start()?;
         terminal.note(&watcher.line()?);
         change_watched_objects(terminal)?;
         let rest = watcher.finish()?;

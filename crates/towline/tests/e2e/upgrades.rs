@@ -23,14 +23,14 @@ suite! {
 fn over_both_protocols(
     world: &World,
     expected: &[&str],
-    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+    scenario: impl Fn(&mut Terminal<'_>) -> Result<()>,
 ) -> Result<()> {
     for (websockets, protocol) in [("true", "websocket"), ("false", "SPDY/3.1")] {
         let variables = [
             ("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets),
             ("KUBECTL_PORT_FORWARD_WEBSOCKETS", websockets),
         ];
-        let space = compare_with(world, &variables, expected, &scene)?;
+        let space = compare_with(world, &variables, expected, &scenario)?;
         eventually(&format!("nginx has logged only {protocol}"), || {
             let log = fs::read_to_string(world.site()?.balancer.root().join("upgrades"))?;
             let ours: Vec<&str> = log.lines().filter(|line| line.contains(&space)).collect();
@@ -94,7 +94,7 @@ fn attach(world: &World) -> Result<()> {
 /// A pod's script that replaces `tar` with a wrapper that keeps running after it has written an archive.
 /// Kubernetes itself loses the end of a command's output if the API server's ping reaches a container runtime
 /// that has just closed. With the wrapper, `kubectl cp` ends at the end of the archive.
-pub(crate) const WITH_PATIENT_TAR: &str = r#"busybox=$(readlink /bin/tar); rm /bin/tar
+pub(crate) const WITH_LINGERING_TAR: &str = r#"busybox=$(readlink /bin/tar); rm /bin/tar
     printf '#!/bin/sh\n%s tar "$@" || exit\n[ "$1" != cf ] || sleep 600\n' $busybox > /tmp/tar
     chmod +x /tmp/tar; mv /tmp/tar /bin; exec sleep 3600"#;
 
@@ -103,7 +103,7 @@ fn cp_of_100_mb(world: &World) -> Result<()> {
         world,
         &["[exit 0]\n100000000 /tmp/copy\n[exit 0]\n[exit 0]\n[exit 0]\n"],
         |terminal| {
-            terminal.start_pod(WITH_PATIENT_TAR)?;
+            terminal.start_pod(WITH_LINGERING_TAR)?;
             terminal
                 .command("sh -c")
                 .arg("head -c 100000000 /dev/urandom > original; rm -f returned")

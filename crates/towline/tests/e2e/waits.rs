@@ -101,7 +101,7 @@ fn events_until_last(watcher: &mut RunningCommand) -> Result<Vec<String>> {
 
 impl<'a> Waits<'a> {
     /// Starts the clients. The pods that they wait for need a label on the node, which [`Self::finish`] sets.
-    pub(crate) fn begin(direct: &'a KubeEnv, via: &KubeEnv) -> Result<Self> {
+    pub(crate) fn begin(direct: &'a KubeEnv, env: &KubeEnv) -> Result<Self> {
         let changes = Changes::new(direct)?;
         let space = &changes.space;
         let gated =
@@ -109,7 +109,7 @@ impl<'a> Waits<'a> {
         direct.kubectl(&format!("apply -n {space} -f -")).run_with(&gated)?.ok()?;
 
         let here = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e");
-        let mut helm = via.command("helm");
+        let mut helm = env.command("helm");
         helm.args([
             "install",
             "app",
@@ -120,8 +120,8 @@ impl<'a> Waits<'a> {
             "--timeout",
             "3m",
         ]);
-        let mut python = via.command(programs::python()?.join("python"));
-        let kubectl = |arguments: &str| via.kubectl(&format!("{arguments} -n {space}")).start();
+        let mut python = env.command(programs::python()?.join("python"));
+        let kubectl = |arguments: &str| env.kubectl(&format!("{arguments} -n {space}")).start();
         let mut waits = Self {
             helm: helm.args(["--set", &format!("gate={space}")]).start()?,
             python: python.args([&format!("{here}/waits.py"), space]).start()?,
@@ -176,7 +176,8 @@ impl<'a> Waits<'a> {
         self.changes.add("last")?;
         assert_eq!(events_until_last(&mut self.get)?, self.changes.seen, "kubectl get -w");
         assert_eq!(events_until_last(&mut self.python)?, self.changes.seen, "the Python client");
-        let (get, python) = (self.get.interrupt()?, self.python.finish()?);
+        let get = self.get.interrupt()?;
+        let python = self.python.finish()?;
         assert_eq!((get.code, python.code), (None, Some(0)), "{get:?} {python:?}");
         for end in Self::release(self.wait, self.rollout, self.helm, &self.changes)?
             .into_iter()

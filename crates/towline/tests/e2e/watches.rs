@@ -98,7 +98,8 @@ fn every_form_outlasts(cluster: &Cluster, more_starts: &[&str]) -> Result<()> {
     // The keepalive is short so that fillers fall between the events on any machine, not only on a slow one.
     let hub = Hub::start(binary(), &["--keepalive", "300ms"])?;
     let mut agent = hub.connect("one", cluster.plane.admin_kubeconfig(), &[])?;
-    let (direct, mut changes) = (cluster.http()?, Changes::new(&cluster.direct)?);
+    let direct = cluster.http()?;
+    let mut changes = Changes::new(&cluster.direct)?;
     let path = format!("/api/v1/namespaces/{}/configmaps?labelSelector=watched", changes.space);
     let given = version(&direct, &path)?;
     changes.add("second")?;
@@ -205,11 +206,10 @@ fn every_form_and_streaming_lists_outlast_the_agent_and_an_api_server_with_none(
 
 fn a_watch_with_no_version_pages_through_its_first_events(world: &World) -> Result<()> {
     let (hub, _agent) = world.linked(&[], &[])?;
-    let (cluster, mut changes) = (world.cluster()?, Changes::new(&world.cluster()?.direct)?);
-    let (direct, path) = (
-        cluster.http()?.with("Content-Type: application/json"),
-        format!("/api/v1/namespaces/{}/configmaps", changes.space),
-    );
+    let cluster = world.cluster()?;
+    let mut changes = Changes::new(&world.cluster()?.direct)?;
+    let direct = cluster.http()?.with("Content-Type: application/json");
+    let path = format!("/api/v1/namespaces/{}/configmaps", changes.space);
     for number in 0..600 {
         let object =
             format!(r#"{{"metadata": {{"name": "n{number}", "labels": {{"watched": "y"}}}}}}"#);
@@ -247,11 +247,11 @@ fn a_caller_who_may_only_watch_or_only_list_gets_what_it_would_directly(
                 "create rolebinding {verb} -n {space} --role {verb} --group towline:{verb}"
             ))
             .ok()?;
-        let via = hub.kube_env(&format!("one --group {verb}"))?;
+        let env = hub.kube_env(&format!("one --group {verb}"))?;
         towline_testkit::eventually("the binding holds", || {
-            via.kubectl(&format!("auth can-i {verb} configmaps -n {space}")).ok()
+            env.kubectl(&format!("auth can-i {verb} configmaps -n {space}")).ok()
         })?;
-        anyhow::Ok(hub.http()?.bearer(&via.token()?))
+        anyhow::Ok(hub.http()?.bearer(&env.token()?))
     };
     assert_eq!(
         Watcher::open(&allowed_to("watch")?, &path, FORMS[0])?.events_until("first")?.len(),
@@ -268,7 +268,8 @@ const QUIET: &str = "/api/v1/namespaces/default/podtemplates";
 fn a_quiet_watch_gets_fillers_that_its_format_allows(world: &World) -> Result<()> {
     let (hub, mut agent) = world.linked(&["--keepalive", "100ms"], &[])?;
     let from = version(&world.cluster()?.http()?, QUIET)?;
-    let (http, path) = (hub.admin_http()?, format!("/clusters/one{QUIET}?watch=1&{from}"));
+    let http = hub.admin_http()?;
+    let path = format!("/clusters/one{QUIET}?watch=1&{from}");
     let mut json = http.get(&path)?;
     let mut protobuf = Watcher::open(&http, &format!("{path}&allowWatchBookmarks=true"), PROTOBUF)?;
     // The fillers continue while the cluster is unreachable.

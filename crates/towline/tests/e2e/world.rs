@@ -56,11 +56,11 @@ impl World {
 }
 
 /// Creates a namespace in which pods can be created, and returns its name. All such names have the same length.
-pub(crate) fn namespace(via: &KubeEnv) -> Result<String> {
+pub(crate) fn namespace(env: &KubeEnv) -> Result<String> {
     static NEXT: AtomicU32 = AtomicU32::new(100);
     let name = format!("space{}", NEXT.fetch_add(1, Ordering::Relaxed));
-    via.kubectl(&format!("create namespace {name}")).ok()?;
-    via.kubectl(&format!(
+    env.kubectl(&format!("create namespace {name}")).ok()?;
+    env.kubectl(&format!(
         "wait -n {name} --for create serviceaccount/default configmap/kube-root-ca.crt"
     ))
     .ok()?;

@@ -28,8 +28,8 @@ fn listed(hub: &Hub) -> Result<Vec<String>> {
 fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev --keep 2").ok()?;
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
     let back_up = || anyhow::Ok(hub.cli("plane backup dev").ok()?.trim().to_owned());
     let ids = [back_up()?, back_up()?, back_up()?];
     assert_eq!(listed(&hub)?, ids[1..]);
@@ -38,30 +38,30 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
 
     let file = hub.file(&format!("plane-backups/dev/{}.backup", ids[2]));
     let whole = fs::read(&file)?;
-    via.kubectl("create configmap later").ok()?;
-    via.kubectl("delete -n shop secret/login").ok()?;
+    env.kubectl("create configmap later").ok()?;
+    env.kubectl("delete -n shop secret/login").ok()?;
     let mut flipped = whole.clone();
     flipped[whole.len() - 40] ^= 1;
     for damaged in [&flipped[..], &whole[..whole.len() / 2], &[]] {
         fs::write(&file, damaged)?;
         let refusal = hub.cli("plane restore dev --yes").run()?;
         assert!(refusal.code != Some(0) && refusal.stderr.contains(&ids[2]), "{refusal:?}");
-        via.kubectl("get configmap later").ok()?;
+        env.kubectl("get configmap later").ok()?;
     }
     fs::write(&file, whole)?;
     assert_fails(hub.cli("plane restore dev").run()?, 2, "--yes");
     hub.cli("plane restore dev --yes").ok()?;
-    assert_eq!(contents(&via)?, written);
-    assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
+    assert_eq!(contents(&env)?, written);
+    assert_fails(env.kubectl("get configmap later").run()?, 1, "NotFound");
 
     hub.cli("plane restore copy --from dev").ok()?;
     let copy = hub.kube_env("copy")?;
     assert_eq!(contents(&copy)?, written);
-    let [old, new] = [&via, &copy].map(|via| via.kubectl("get --raw /openid/v1/jwks").ok());
+    let [old, new] = [&env, &copy].map(|env| env.kubectl("get --raw /openid/v1/jwks").ok());
     assert_ne!(old?, new?);
     let ca = "get configmap kube-root-ca.crt -o jsonpath={.data}";
     eventually("its pods are given its own CA", || {
-        ensure!(via.kubectl(ca).ok()? != copy.kubectl(ca).ok()?);
+        ensure!(env.kubectl(ca).ok()? != copy.kubectl(ca).ok()?);
         Ok(())
     })?;
     hub.cli("plane delete copy --yes").ok()?;
@@ -81,20 +81,20 @@ fn a_backup_restores_and_clones_unless_it_is_damaged(_: &World) -> Result<()> {
 fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.kube_env("dev")?;
-    create(&via, &["a", "b", "c", "d", "e", "f"].map(large_map))?;
+    let env = hub.kube_env("dev")?;
+    create(&env, &["a", "b", "c", "d", "e", "f"].map(large_map))?;
     hub.cli("plane backup dev").ok()?;
-    via.kubectl("create configmap later").ok()?;
+    env.kubectl("create configmap later").ok()?;
     let restored = hub.cli("plane restore dev --yes").run()?;
     assert_says(
         &restored.stderr,
         &format!("To undo this: towline plane restore dev --backup {}", listed(&hub)?[1]),
     );
-    assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 6);
-    assert_fails(via.kubectl("get configmap later").run()?, 1, "NotFound");
+    assert_eq!(env.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 6);
+    assert_fails(env.kubectl("get configmap later").run()?, 1, "NotFound");
     assert_says(&hub.cli("plane backups dev").ok()?, "from before a restore");
     hub.cli(&format!("plane restore dev --yes --backup {}", listed(&hub)?[1])).ok()?;
-    via.kubectl("get configmap later").ok()?;
+    env.kubectl("get configmap later").ok()?;
 
     let earlier = listed(&hub)?;
     hub.cli("plane delete dev --yes").ok()?;
@@ -110,8 +110,8 @@ fn a_restore_can_be_undone_and_an_earlier_planes_backups_stay(_: &World) -> Resu
 fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
     let volume = |name: &str, affinity: Value| {
         let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": "Delete",
             "csi": {"driver": "disks.test", "volumeHandle": name}, "nodeAffinity": affinity});
@@ -119,7 +119,7 @@ fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &Worl
     };
     let zone = json!({"matchExpressions": [{"key": "zone", "operator": "Exists"}]});
     create(
-        &via,
+        &env,
         &[
             volume("anywhere", Value::Null),
             volume("zonal", json!({"required": {"nodeSelectorTerms": [zone]}})),
@@ -130,21 +130,22 @@ fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &Worl
     hub.cli("plane restore copy --from dev --no-wait").ok()?;
     let copy = hub.kube_env("copy")?;
     assert_eq!(contents(&copy)?, written);
-    let volumes = |via: &KubeEnv| {
+    let volumes = |env: &KubeEnv| {
         let columns = ":.spec.persistentVolumeReclaimPolicy,:.spec.nodeAffinity..key";
         let table =
-            via.kubectl(&format!("get pv --no-headers -o custom-columns={columns}")).ok()?;
+            env.kubectl(&format!("get pv --no-headers -o custom-columns={columns}")).ok()?;
         anyhow::Ok(table.split_whitespace().collect::<Vec<_>>().join(" "))
     };
     assert_eq!(volumes(&copy)?, "Retain towline.dev/volumes-of Retain zone,towline.dev/volumes-of");
-    assert_eq!(volumes(&via)?, "Delete <none> Delete zone");
+    assert_eq!(volumes(&env)?, "Delete <none> Delete zone");
     Ok(())
 }
 
 pub(super) const S3_PORT: u16 = 8333;
 
 pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
-    let (mut hub, endpoint) = (Hub::start(binary(), &[])?, format!("http://127.0.0.1:{port}"));
+    let mut hub = Hub::start(binary(), &[])?;
+    let endpoint = format!("http://127.0.0.1:{port}");
     let variables = [
         ("AWS_ENDPOINT", endpoint.as_str()),
         ("AWS_ALLOW_HTTP", "true"),
@@ -160,7 +161,8 @@ pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
 /// Runs `test` with a SeaweedFS server. Both run in a network namespace, since SeaweedFS takes many ports.
 pub(super) fn with_s3(test: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     Netns::new()?.enter(|| {
-        let (dir, mut weed) = (tempfile::tempdir()?, command("weed"));
+        let dir = tempfile::tempdir()?;
+let mut weed = command("weed");
         let user = json!({"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "the-key-of-the-store"}], "actions": ["Admin", "Read", "Write", "List"]});
         fs::write(dir.path().join("s3.json"), json!({"identities": [user]}).to_string())?;
         weed.args("server -dir=. -ip=127.0.0.1 -s3 -s3.config=s3.json -master.volumeSizeLimitMB=8 -volume.max=20 -volume.minFreeSpace=0".split(' ')).current_dir(&dir);

@@ -15,27 +15,27 @@ suite! {
 }
 
 /// A hub with one plane. The hub crashes once at each step of a flow.
-pub(super) struct Frail {
+pub(super) struct CrashingHub {
     pub(super) hub: Hub,
     flags: Vec<String>,
     /// The folder in which the hub leaves a file for each step at which it has crashed.
-    deaths: tempfile::TempDir,
+    crashes: tempfile::TempDir,
 }
 
-impl Frail {
+impl CrashingHub {
     pub(super) fn new(hub: Hub, flags: Vec<String>) -> Result<Self> {
-        let mut frail = Self { hub, flags, deaths: tempfile::tempdir()? };
-        frail
+        let mut crashing = Self { hub, flags, crashes: tempfile::tempdir()? };
+        crashing
             .hub
             .variables
-            .push(("TOWLINE_TEST_CRASHES", frail.deaths.path().display().to_string()));
-        frail.restart().map(|()| frail)
+            .push(("TOWLINE_TEST_CRASHES", crashing.crashes.path().display().to_string()));
+        crashing.restart().map(|()| crashing)
     }
 
     /// Returns, for each of these flows, the number of steps at which the hub has crashed.
-    pub(super) fn deaths<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
+    pub(super) fn crashes<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
         let steps = || {
-            self.deaths
+            self.crashes
                 .path()
                 .read_dir()
                 .unwrap()
@@ -100,29 +100,29 @@ impl Frail {
 }
 
 fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
-    let mut frail = Frail::new(Hub::start(binary(), &[])?, Vec::new())?;
-    frail.order("create dev", Some("ready"))?;
-    fill(&frail.hub.kube_env("dev")?)?;
-    assert_eq!(frail.deaths(["creating"]), [8]);
+    let mut crashing = CrashingHub::new(Hub::start(binary(), &[])?, Vec::new())?;
+    crashing.order("create dev", Some("ready"))?;
+    fill(&crashing.hub.kube_env("dev")?)?;
+    assert_eq!(crashing.crashes(["creating"]), [8]);
     Ok(())
 }
 
 fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
-    let mut frail = Frail::new(Hub::start(binary(), &[])?, two_versions()?)?;
-    frail.order("create dev --version 1.33", Some("ready"))?;
-    let via = frail.hub.kube_env("dev")?;
-    let written = fill(&via)?;
-    frail.order("hibernate dev", Some("hibernated"))?;
+    let mut crashing = CrashingHub::new(Hub::start(binary(), &[])?, two_versions()?)?;
+    crashing.order("create dev --version 1.33", Some("ready"))?;
+    let env = crashing.hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    crashing.order("hibernate dev", Some("hibernated"))?;
     for order in ["wake dev", "reconcile dev", "upgrade dev --version 1.34", "backup dev"] {
-        frail.order(order, Some("ready"))?;
-        assert_eq!(contents(&via)?, written, "after {order}");
+        crashing.order(order, Some("ready"))?;
+        assert_eq!(contents(&env)?, written, "after {order}");
     }
-    assert_eq!(minor_version(&via)?, "34");
-    via.kubectl("delete -n shop secret/login").ok()?;
-    frail.order("restore dev --yes", Some("ready"))?;
-    assert_eq!(contents(&via)?, written);
-    frail.order("delete dev --yes", None)?;
-    assert_eq!(std::fs::read_dir(frail.hub.file("planes"))?.count(), 0);
+    assert_eq!(minor_version(&env)?, "34");
+    env.kubectl("delete -n shop secret/login").ok()?;
+    crashing.order("restore dev --yes", Some("ready"))?;
+    assert_eq!(contents(&env)?, written);
+    crashing.order("delete dev --yes", None)?;
+    assert_eq!(std::fs::read_dir(crashing.hub.file("planes"))?.count(), 0);
 
     let flows = [
         "creating",
@@ -134,6 +134,6 @@ fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
         "restoring",
         "deleting",
     ];
-    assert_eq!(frail.deaths(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
+    assert_eq!(crashing.crashes(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
     Ok(())
 }

@@ -21,7 +21,7 @@ struct Extension {
 }
 
 /// Runs `work` while a fake extension for each of `names` reports every order as done, with `address`.
-pub(super) fn with_willing<T>(
+pub(super) fn with_fake_extensions<T>(
     http: &Http,
     names: &[&str],
     address: &str,
@@ -31,7 +31,8 @@ pub(super) fn with_willing<T>(
     let ended = std::sync::Mutex::new(ended);
     std::thread::scope(|scope| {
         for name in names {
-            let (extension, ended) = (Extension::new(http, name), &ended);
+            let extension = Extension::new(http, name);
+            let ended = &ended;
             scope.spawn(move || {
                 let mut done = Vec::new();
                 while ended.lock().unwrap().recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
@@ -95,7 +96,8 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
             let token = hub.cli(&format!("token create --group extension:{name}")).ok()?;
             anyhow::Ok(Extension::new(&hub.http()?.bearer(token.trim()), name))
         };
-        let (balancer, dns) = (extension("balancer")?, extension("dns")?);
+        let balancer = extension("balancer")?;
+let dns = extension("dns")?;
         let spec = json!({"dnsName": "api.dev.test", "extensions": [{"name": "balancer", "config": {"pool": "a"}}, {"name": "dns"}]});
         apply(&hub, &[object("Plane", "dev", spec), object("Extension", "balancer", json!({"provides": "loadBalancer"}))])?.ok()?;
         let waits_for = |expected: &str| {

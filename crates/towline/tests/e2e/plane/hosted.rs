@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use towline_testkit::{FaultProxy, Hub, Image, Run, SingleNodeCluster, eventually};
 
-use super::crashes::Frail;
-use super::extensions::with_willing;
+use super::crashes::CrashingHub;
+use super::extensions::with_fake_extensions;
 use super::{REACHABLE, contents, fill, object, plane, reachable_hub, reaches, step};
 use crate::access::{apply, assert_fails};
 use crate::{World, assert_says, binary};
@@ -16,12 +16,13 @@ suite! {
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
-    let island =
+    let single_node =
         SingleNodeCluster::with_images(binary(), "corp.example", &[Image::control_plane()?])?;
-    island.add_volume("fast")?;
-    island.inside.enter(|| {
-        let (hub, host) = (reachable_hub()?, &island.cluster.direct);
-        let _agent = hub.connect("big", island.cluster.plane.admin_kubeconfig(), &[])?;
+    single_node.add_volume("fast")?;
+    single_node.inside.enter(|| {
+        let hub = reachable_hub()?;
+let host = &single_node.cluster.direct;
+        let _agent = hub.connect("big", single_node.cluster.plane.admin_kubeconfig(), &[])?;
         let in_host =
             |arguments: &str| host.kubectl(&format!("-n towline-planes {arguments}")).ok();
         let spec = |etcd: &str, extensions: &[&str]| {
@@ -48,28 +49,28 @@ fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {
         for (name, provides) in extensions.into_iter().zip(["loadBalancer", "dns", "workers"]) {
             apply(&hub, &[object("Extension", name, json!({"provides": provides}))])?.ok()?;
         }
-        let mut frail = Frail::new(hub, REACHABLE.map(str::to_owned).into())?;
-        with_willing(&frail.hub.admin_http()?, &extensions, &address, || {
-            apply(&frail.hub, &spec("etcd:local", &extensions))?;
-            frail.settle(Some("ready"))?;
-            assert_says(&plane(&frail.hub, "dev")?["server"].to_string(), &address);
-            let via = frail.hub.kube_env("dev")?;
-            let written = fill(&via)?;
-            frail.order("backup dev", Some("ready"))?;
-            frail.order("hibernate dev", Some("hibernated"))?;
+        let mut crashing = CrashingHub::new(hub, REACHABLE.map(str::to_owned).into())?;
+        with_fake_extensions(&crashing.hub.admin_http()?, &extensions, &address, || {
+            apply(&crashing.hub, &spec("etcd:local", &extensions))?;
+            crashing.settle(Some("ready"))?;
+            assert_says(&plane(&crashing.hub, "dev")?["server"].to_string(), &address);
+            let env = crashing.hub.kube_env("dev")?;
+            let written = fill(&env)?;
+            crashing.order("backup dev", Some("ready"))?;
+            crashing.order("hibernate dev", Some("hibernated"))?;
             assert_eq!(in_host("get pods -o name")?, "");
-            frail.order("wake dev", Some("ready"))?;
-            assert_eq!(contents(&via)?, written);
-            frail.order("delete dev --yes", None)?;
+            crashing.order("wake dev", Some("ready"))?;
+            assert_eq!(contents(&env)?, written);
+            crashing.order("delete dev --yes", None)?;
             let kinds = "pods,services,secrets,deployments,persistentvolumeclaims,roles";
             assert_eq!(in_host(&format!("get {kinds} -o name"))?, "");
-            assert_eq!(frail.deaths(["creating", "hibernating", "waking", "deleting"]), [13, 11, 9, 7]);
+            assert_eq!(crashing.crashes(["creating", "hibernating", "waking", "deleting"]), [13, 11, 9, 7]);
 
             // The hosted plane's backup can also be restored as a local plane.
-            frail.hub.variables.clear();
-            frail.hub.restart(&REACHABLE)?;
-            frail.hub.cli("plane restore copy --from dev --local").ok()?;
-            assert_eq!(contents(&frail.hub.kube_env("copy")?)?, written);
+            crashing.hub.variables.clear();
+            crashing.hub.restart(&REACHABLE)?;
+            crashing.hub.cli("plane restore copy --from dev --local").ok()?;
+            assert_eq!(contents(&crashing.hub.kube_env("copy")?)?, written);
             Ok(())
         })
     })
@@ -80,8 +81,8 @@ fn one_replica_runs_a_flow_and_another_takes_it_over(world: &World) -> Result<()
     let database = world.database()?;
     let mut hubs =
         [Hub::replica(binary(), &database, &[])?, Hub::replica(binary(), &database, &[])?];
-    let wire = FaultProxy::to(&[hubs[0].port, hubs[1].port])?;
-    let _agent = hubs[0].connect("big", world.kubeconfig()?, &["--hub", &wire.url()])?;
+    let proxy = FaultProxy::to(&[hubs[0].port, hubs[1].port])?;
+    let _agent = hubs[0].connect("big", world.kubeconfig()?, &["--hub", &proxy.url()])?;
     hubs[0].cli("plane create dev --host big -n planes-of-replicas --no-wait").ok()?;
     eventually("it waits for etcd", || {
         ensure!(step(&plane(&hubs[1], "dev")?, "start etcd")?["message"].is_string());

@@ -24,21 +24,21 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     let mut hub = Hub::start(binary(), &[])?;
     assert_says(&hub.cli("plane create dev -l team=shop").run()?.stderr, "start the API server");
     assert_eq!(hub.cluster("dev")?["labels"], json!({"team": "shop"}));
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
     assert_eq!(programs_of(&hub), PROGRAMS);
 
     hub.cli("plane hibernate dev").ok()?;
     assert_eq!(programs_of(&hub), [""; 0]);
     assert_says(&hub.cli("cluster list").ok()?, "hibernated");
     hub.cli("plane wake dev").ok()?;
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
 
     hub.stop()?;
     let folder = hub.file("planes").read_dir()?.next().context("it has no folder")??.path();
     assert_eq!(command("find").arg(folder).args(["-name", "*.key"]).ok()?, "");
     hub.restart(&[])?;
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     reaches(&hub, "dev", "ready")?;
 
     let api_server = || {
@@ -50,7 +50,7 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     let (killed, _) = api_server()?;
     signal(killed, Signal::KILL)?;
     eventually("another serves", || {
-        ensure!(api_server()?.0 != killed && contents(&via)? == written);
+        ensure!(api_server()?.0 != killed && contents(&env)? == written);
         Ok(())
     })?;
 
@@ -58,23 +58,23 @@ fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Resul
     let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "resources": ["pods"], "operations": ["CREATE"]});
     let webhook = json!({"name": "pods.guard.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule], "clientConfig": {"service": {"namespace": "shop", "name": "web"}}});
     create(
-        &via,
+        &env,
         &[
             json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "guard"}, "webhooks": [webhook]}),
         ],
     )?;
     assert_fails(hub.cli("plane hibernate dev").run()?, 1, "pods.guard.test of guard covers pods");
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     hub.cli("plane hibernate dev --force").ok()?;
 
     // Only a caller who may reach the plane wakes it.
     assert_eq!(hub.http()?.bearer("dev:wrong").get("/api")?.status, 401);
     assert_eq!(plane(&hub, "dev")?["state"], "hibernated");
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     reaches(&hub, "dev", "ready")?;
 
     assert_fails(hub.cli("plane delete dev").run_with("other\n")?, 2, "--yes");
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     hub.cli("plane delete dev").run_with("dev\n")?.ok()?;
     assert_eq!(programs_of(&hub), [""; 0]);
     assert_eq!(std::fs::read_dir(hub.file("planes"))?.count(), 0);
@@ -114,8 +114,8 @@ pub(super) fn two_versions() -> Result<Vec<String>> {
     Ok(folders.map(|folder| format!("--plane-programs={}", folder.display())).into())
 }
 
-pub(super) fn minor_version(via: &KubeEnv) -> Result<String> {
-    Ok(json_of(&mut via.kubectl("get --raw /version"))?["minor"]
+pub(super) fn minor_version(env: &KubeEnv) -> Result<String> {
+    Ok(json_of(&mut env.kubectl("get --raw /version"))?["minor"]
         .as_str()
         .context("no version")?
         .to_owned())
@@ -125,13 +125,13 @@ fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
     let flags = two_versions()?;
     let hub = Hub::start(binary(), &[&flags[0], &flags[1]])?;
     hub.cli("plane create dev --version 1.33").ok()?;
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
-    assert_eq!(minor_version(&via)?, "33");
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    assert_eq!(minor_version(&env)?, "33");
     assert_fails(hub.cli("plane upgrade dev --version 1.35").run()?, 2, "upgrade it to 1.34 first");
     hub.cli("plane upgrade dev --version 1.34").ok()?;
-    assert_eq!((minor_version(&via)?, contents(&via)?), ("34".to_owned(), written));
-    assert_says(&via.kubectl("get -n kube-system daemonset kube-proxy -o wide").ok()?, ":v1.34.");
+    assert_eq!((minor_version(&env)?, contents(&env)?), ("34".to_owned(), written));
+    assert_says(&env.kubectl("get -n kube-system daemonset kube-proxy -o wide").ok()?, ":v1.34.");
     assert_fails(hub.cli("plane upgrade dev --version 1.33").run()?, 2, "it runs 1.34");
     Ok(())
 }
@@ -162,7 +162,8 @@ fn certificates_renew_by_themselves(_: &World) -> Result<()> {
 }
 
 fn a_job_makes_planes_within_its_grant(_: &World) -> Result<()> {
-    let (issuer, hub) = (Issuer::start()?, Hub::start(binary(), &[])?);
+    let issuer = Issuer::start()?;
+    let hub = Hub::start(binary(), &[])?;
     let planes = json!({"prefix": "pr-", "quota": 1, "template": {"lifetime": "8h"}});
     apply(
         &hub,

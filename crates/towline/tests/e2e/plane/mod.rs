@@ -38,9 +38,9 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn create(via: &KubeEnv, objects: &[Value]) -> Result<()> {
+fn create(env: &KubeEnv, objects: &[Value]) -> Result<()> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    via.kubectl("create -f -").run_with(&list.to_string())?.ok().map(drop)
+    env.kubectl("create -f -").run_with(&list.to_string())?.ok().map(drop)
 }
 
 fn plane(hub: &Hub, name: &str) -> Result<Value> {
@@ -67,7 +67,7 @@ fn step(plane: &Value, name: &str) -> Result<Value> {
 }
 
 /// Writes objects of several kinds, and returns their [`contents`].
-fn fill(via: &KubeEnv) -> Result<String> {
+fn fill(env: &KubeEnv) -> Result<String> {
     for command in [
         "create namespace shop",
         "create -n shop configmap prices --from-literal=tea=3",
@@ -75,17 +75,17 @@ fn fill(via: &KubeEnv) -> Result<String> {
         "create -n shop service clusterip web --tcp=80",
         "create -n shop deployment web --image=busybox:local --replicas=0",
     ] {
-        via.kubectl(command).ok()?;
+        env.kubectl(command).ok()?;
     }
-    let contents = contents(via)?;
+    let contents = contents(env)?;
     ensure!(contents.lines().count() == 5, "{contents}");
     Ok(contents)
 }
 
 /// Returns the UID and data of each object that [`fill`] writes.
-fn contents(via: &KubeEnv) -> Result<String> {
+fn contents(env: &KubeEnv) -> Result<String> {
     let objects = "namespace/shop configmap/prices secret/login service/web deployment/web";
-    via.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
+    env.kubectl(&format!("get -n shop {objects} --no-headers -o custom-columns=:.metadata.uid,:.data,:.spec.clusterIP")).ok()
 }
 
 /// Returns a ConfigMap of 900 kB that compresses badly.
@@ -105,7 +105,8 @@ pub(crate) fn files_holding(folder: &Path, text: &str) -> Result<String> {
 /// Returns the id and program of each process whose working directory is in or under `folder`.
 fn processes_in(folder: &Path) -> Vec<(u32, String)> {
     let one = |entry: std::fs::DirEntry| {
-        let (id, path) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        let path = entry.path();
         let program = std::fs::read_link(path.join("exe")).ok()?.file_name()?.to_str()?.to_owned();
         std::fs::read_link(path.join("cwd")).ok()?.starts_with(folder).then_some((id, program))
     };

@@ -14,9 +14,9 @@ suite! {
 /// The backup is about 2 MB, and takes 40 s in each direction.
 fn a_transfer_may_take_as_long_as_it_needs(_: &World) -> Result<()> {
     with_s3(|| {
-        let wire = FaultProxy::to(&[S3_PORT])?;
-        wire.set_rate(50_000);
-        let hub = hub_on_s3(wire.port, "a-key-that-the-user-keeps-somewhere-safe")?;
+        let proxy = FaultProxy::to(&[S3_PORT])?;
+        proxy.set_rate(50_000);
+        let hub = hub_on_s3(proxy.port, "a-key-that-the-user-keeps-somewhere-safe")?;
         hub.cli("plane create dev").ok()?;
         create(&hub.kube_env("dev")?, &["a", "b", "c"].map(large_map))?;
         hub.cli("plane backup dev").ok()?;

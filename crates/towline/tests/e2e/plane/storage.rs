@@ -15,12 +15,12 @@ suite! {
 fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
-    via.kubectl("create configmap open --from-literal=flower=snapdragon").ok()?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    env.kubectl("create configmap open --from-literal=flower=snapdragon").ok()?;
     hub.cli("plane backup dev").ok()?;
     hub.cli("plane restore dev --yes").ok()?;
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     hub.cli("plane hibernate dev").ok()?;
     assert_says(&files_holding(&hub.file(""), "snapdragon")?, "member/snap/db");
     assert_eq!(files_holding(&hub.file(""), "tiger-lily")?, "");
@@ -35,15 +35,15 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     };
     assert_fails(set_quota(&hub, "1Mi")?, 2, "from 16Mi to 8Gi");
     set_quota(&hub, "16Mi")?.ok()?;
-    let via = hub.kube_env("dev")?;
-    let written = fill(&via)?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
     let mut names = (0..).map(|number| format!("large-{number}"));
-    names.by_ref().take(8).try_for_each(|name| create(&via, &[large_map(&name)]))?;
+    names.by_ref().take(8).try_for_each(|name| create(&env, &[large_map(&name)]))?;
     hub.cli("plane backup dev").ok()?;
 
     // Old revisions of one object fill etcd, and the hub drops them.
     let label = |value: usize| {
-        via.kubectl(&format!("label configmap large-0 --overwrite turn={value}")).run()
+        env.kubectl(&format!("label configmap large-0 --overwrite turn={value}")).run()
     };
     let refusal =
         (0..200).map(label).find(|said| !said.as_ref().is_ok_and(|said| said.code == Some(0)));
@@ -51,7 +51,7 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     eventually("it takes writes again", || label(1000)?.ok())?;
 
     let full = eventually("it stays full", || {
-        while create(&via, &[large_map(&names.next().unwrap())]).is_ok() {}
+        while create(&env, &[large_map(&names.next().unwrap())]).is_ok() {}
         let plane = plane(&hub, "dev")?;
         ensure!(plane["state"] == "degraded", "{plane:#}");
         Ok(plane)
@@ -63,16 +63,16 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
         ensure!(step(&plane(&hub, "dev")?, "switch to it")?["state"] == "done");
         Ok(())
     })?;
-    assert_eq!(contents(&via)?, written);
-    assert_eq!(via.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 8);
+    assert_eq!(contents(&env)?, written);
+    assert_eq!(env.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 8);
     assert_eq!(reaches(&hub, "dev", "ready")?["problem"], json!(null));
     label(1001)?.ok()?;
 
-    while create(&via, &[large_map(&names.next().unwrap())]).is_ok() {}
+    while create(&env, &[large_map(&names.next().unwrap())]).is_ok() {}
     hub.restart(&[])?;
     hub.cli("plane reconcile dev").ok()?;
-    assert_eq!(contents(&via)?, written);
+    assert_eq!(contents(&env)?, written);
     set_quota(&hub, "64Mi")?.ok()?;
-    eventually("objects can be deleted", || via.kubectl("delete configmaps -l size=large").ok())?;
+    eventually("objects can be deleted", || env.kubectl("delete configmaps -l size=large").ok())?;
     reaches(&hub, "dev", "ready").map(drop)
 }

@@ -23,7 +23,8 @@ suite! {
 }
 
 fn an_addon_reaches_a_jobs_plane_only_if_it_asks_for_it(_: &World) -> Result<()> {
-    let (issuer, hub) = (Issuer::start()?, Hub::start(binary(), &[])?);
+    let issuer = Issuer::start()?;
+    let hub = Hub::start(binary(), &[])?;
     let planes = json!({"prefix": "pr-", "quota": 1, "labels": {"env": "preview"}});
     let grant = grant("shop", json!({"groups": ["shop"], "planes": planes}));
     apply(&hub, &[issuer.object("gitlab", "gitlab")?, grant])?.ok()?;
@@ -52,18 +53,19 @@ fn an_addon_reaches_a_jobs_plane_only_if_it_asks_for_it(_: &World) -> Result<()>
 }
 
 /// Makes the API server call a webhook on `host`, and returns the error if the call fails.
-fn call_webhook(via: &KubeEnv, host: &str) -> Result<Option<String>> {
-    let (ca, listener) = (Authority::generate("webhooks")?, TcpListener::bind((host, 0))?);
+fn call_webhook(env: &KubeEnv, host: &str) -> Result<Option<String>> {
+    let ca = Authority::generate("webhooks")?;
+    let listener = TcpListener::bind((host, 0))?;
     let client = json!({"url": format!("https://{}/", listener.local_addr()?), "caBundle": BASE64.encode(ca.certificate().to_pem())});
     let _webhook = crate::addon::webhooks::serve(&ca, host, listener)?;
     let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "resources": ["services"], "operations": ["CREATE"]});
     let webhook = json!({"name": "size.shop.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": client, "rules": [rule]});
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "hook"}, "webhooks": [webhook]});
-    via.kubectl("apply -f -").run_with(&configuration.to_string())?.ok()?;
+    env.kubectl("apply -f -").run_with(&configuration.to_string())?.ok()?;
     let counter = "apiserver_admission_webhook_request_total";
     eventually("the webhook is called", || {
-        let said = via.kubectl("create service clusterip a --tcp=80 --dry-run=server").run()?;
-        let is_called = via.kubectl("get --raw /metrics").ok()?.contains(counter);
+        let said = env.kubectl("create service clusterip a --tcp=80 --dry-run=server").run()?;
+        let is_called = env.kubectl("get --raw /metrics").ok()?.contains(counter);
         ensure!(said.code == Some(0) && is_called || said.stderr.contains(host), "{said:?}");
         Ok((said.code != Some(0)).then_some(said.stderr))
     })
@@ -71,21 +73,23 @@ fn call_webhook(via: &KubeEnv, host: &str) -> Result<Option<String>> {
 
 /// The ordinary and the link-local address are both on the only interface of a new network namespace.
 fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<()> {
-    let (machine, ordinary, link_local) = (Netns::new()?, "10.200.0.1", "169.254.7.7");
+    let machine = Netns::new()?;
+    let ordinary = "10.200.0.1";
+    let link_local = "169.254.7.7";
     machine.shell(&format!(
         "ip address add {ordinary}/32 dev lo; ip address add {link_local}/32 dev lo"
     ))?;
     machine.enter(|| {
         let hub = Hub::start(binary(), &[])?;
         hub.cli("plane create dev").ok()?;
-        let via = hub.kube_env("dev")?;
+        let env = hub.kube_env("dev")?;
         for host in ["127.0.0.1", link_local] {
             assert_says(
-                &call_webhook(&via, host)?.unwrap_or_default(),
+                &call_webhook(&env, host)?.unwrap_or_default(),
                 "a loopback or link-local address",
             );
         }
-        assert_eq!(call_webhook(&via, ordinary)?, None);
+        assert_eq!(call_webhook(&env, ordinary)?, None);
         Ok(())
     })
 }
@@ -94,11 +98,11 @@ fn a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine(_: &World) -> Result<
 fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.kube_env("dev")?;
+    let env = hub.kube_env("dev")?;
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "notebook"}, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}});
-    create(&via, &[node])?;
-    eventually("there is an account for the pod", || create(&via, std::slice::from_ref(&pod)))?;
+    create(&env, &[node])?;
+    eventually("there is an account for the pod", || create(&env, std::slice::from_ref(&pod)))?;
     let problem = |expected: &str| {
         eventually("the problem is shown", || {
             let plane = plane(&hub, "dev")?;
@@ -111,9 +115,9 @@ fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &Wor
     };
 
     let dns = "get pods -n kube-system -l k8s-app=kube-dns -o jsonpath={.items[0].metadata.name}";
-    let dns = eventually("there is a pod for DNS", || via.kubectl(dns).ok())?;
+    let dns = eventually("there is a pod for DNS", || env.kubectl(dns).ok())?;
     let waiting = json!({"name": "coredns", "state": {"waiting": {"reason": "ImagePullBackOff"}}});
-    via.kubectl(&format!("patch pod {dns} -n kube-system --subresource status --type merge -p"))
+    env.kubectl(&format!("patch pod {dns} -n kube-system --subresource status --type merge -p"))
         .arg(json!({"status": {"containerStatuses": [waiting]}}).to_string())
         .ok()?;
     problem(&format!("kube-system/{dns} cannot start: ImagePullBackOff"))?;
@@ -123,12 +127,12 @@ fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &Wor
     apply(&hub, &[object("Plane", "dev", json!({}))])?.ok()?;
     reaches(&hub, "dev", "ready")?;
     assert_fails(hub.cli("plane hibernate dev").run()?, 1, "--force");
-    via.kubectl("get pod notebook").ok()?;
-    via.kubectl("delete pod notebook --force").ok()?;
+    env.kubectl("get pod notebook").ok()?;
+    env.kubectl("delete pod notebook --force").ok()?;
     let template = json!({"spec": {"nodeName": "a", "restartPolicy": "Never", "containers": pod["spec"]["containers"]}});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"backoffLimit": 0, "template": template}});
-    create(&via, &[job])?;
-    via.kubectl("wait job/migrate --timeout 100s --for jsonpath={.status.active}=1").ok()?;
+    create(&env, &[job])?;
+    env.kubectl("wait job/migrate --timeout 100s --for jsonpath={.status.active}=1").ok()?;
     assert_fails(hub.cli("plane hibernate dev").run()?, 1, "runs a Job");
     hub.cli("plane hibernate dev --force").ok().map(drop)
 }

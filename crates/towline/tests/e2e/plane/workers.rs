@@ -36,14 +36,14 @@ fn create_plane(hub: &Hub, extensions: Value) -> Result<KubeEnv> {
 }
 
 /// Waits for the web server that [`deploy`] starts, and calls it by name from its own pod.
-fn serve_and_call(via: &KubeEnv) -> Result<()> {
-    via.kubectl("rollout status deployment/web --timeout 100s").ok()?;
+fn serve_and_call(env: &KubeEnv) -> Result<()> {
+    env.kubectl("rollout status deployment/web --timeout 100s").ok()?;
     assert_says(
-        &eventually("its log is read", || via.kubectl("logs deployment/web").ok())?,
+        &eventually("its log is read", || env.kubectl("logs deployment/web").ok())?,
         "serving",
     );
     let page = eventually("the name leads to it", || {
-        via.kubectl(
+        env.kubectl(
             "exec deployment/web -- timeout 3 wget -qO- http://web.default.svc.corp.example:8080/name",
         )
         .ok()
@@ -52,15 +52,15 @@ fn serve_and_call(via: &KubeEnv) -> Result<()> {
     Ok(())
 }
 
-fn deploy(via: &KubeEnv) -> Result<()> {
+fn deploy(env: &KubeEnv) -> Result<()> {
     let script = "hostname > /name; echo serving; trap exit TERM; httpd -f -p 8080 -h / & wait";
-    via.kubectl("create deployment web --image busybox:local -- sh -c").arg(script).ok()?;
-    via.kubectl("expose deployment web --port 8080").ok().map(drop)
+    env.kubectl("create deployment web --image busybox:local -- sh -c").arg(script).ok()?;
+    env.kubectl("expose deployment web --port 8080").ok().map(drop)
 }
 
 fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> Result<()> {
-    let (dir, images) =
-        (scratch("workers")?, [Image::basics()?, vec![Image::node_addons()?]].concat());
+    let dir = scratch("workers")?;
+    let images = [Image::basics()?, vec![Image::node_addons()?]].concat();
     std::fs::create_dir(dir.path().join("images"))?;
     for (number, image) in images.iter().enumerate() {
         std::os::unix::fs::symlink(image, dir.path().join(format!("images/{number}")))?;
@@ -73,11 +73,11 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
             "extension local-workers --data-dir data --images images --pause-image pause:local",
         );
         let extension = Process::start(command.current_dir(&dir), &dir.path().join("log"))?;
-        let via = create_plane(&hub, json!([{"name": "local-workers", "config": {"count": 2}}]))
+        let env = create_plane(&hub, json!([{"name": "local-workers", "config": {"count": 2}}]))
             .with_context(|| extension.log())?;
-        assert_eq!(via.kubectl("get nodes -o name").ok()?, "node/local-1\nnode/local-2\n");
-        deploy(&via)?;
-        serve_and_call(&via)?;
+        assert_eq!(env.kubectl("get nodes -o name").ok()?, "node/local-1\nnode/local-2\n");
+        deploy(&env)?;
+        serve_and_call(&env)?;
 
         hub.cli("plane hibernate dev").ok()?;
         let asleep = plane(&hub, "dev")?;
@@ -93,7 +93,7 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
         assert_eq!((programs_of(&hub), processes_in(&dir.path().join("data"))), (vec![], vec![]));
 
         hub.cli("plane wake dev").ok()?;
-        serve_and_call(&via)?;
+        serve_and_call(&env)?;
         hub.cli("plane delete dev --yes").ok()?;
         assert_eq!(processes_in(&dir.path().join("data")), []);
         Ok(())
@@ -103,7 +103,7 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
 /// The webhook's address, which is on the node and in the plane's pod network.
 const WEBHOOK: &str = "100.96.9.1";
 
-fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
+fn call_webhook(env: &KubeEnv, node: &Netns) -> Result<()> {
     let ca = Authority::generate("webhooks")?;
     let listener = node.enter(|| Ok(TcpListener::bind((WEBHOOK, 9443))?))?;
     let _webhook = crate::addon::webhooks::serve(&ca, "hook.default.svc", listener)?;
@@ -111,7 +111,7 @@ fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
     let client = json!({"service": {"namespace": "default", "name": "hook"}, "caBundle": BASE64.encode(ca.certificate().to_pem())});
     let rule = json!({"apiGroups": ["shop.test"], "apiVersions": ["*"], "resources": ["gadgets"], "operations": ["CREATE"]});
     create(
-        via,
+        env,
         &[
             json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "gadgets.shop.test"},
             "spec": {"group": "shop.test", "scope": "Cluster", "names": {"kind": "Gadget", "plural": "gadgets"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}}),
@@ -124,7 +124,7 @@ fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
     )?;
     let gadget = json!({"apiVersion": "shop.test/v1", "kind": "Gadget", "metadata": {"name": "a"}, "spec": {}});
     eventually("the webhook sets its size", || {
-        let size = via
+        let size = env
             .kubectl("create --dry-run=server -f - -o jsonpath={.spec.size}")
             .run_with(&gadget.to_string())?
             .ok()?;
@@ -134,7 +134,9 @@ fn call_webhook(via: &KubeEnv, node: &Netns) -> Result<()> {
 }
 
 fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
-    let (machine, edge, hub_ip) = (machine()?, Netns::new()?, SingleNodeCluster::NODE_IP);
+    let machine = machine()?;
+    let edge = Netns::new()?;
+    let hub_ip = SingleNodeCluster::NODE_IP;
     let images = [Image::basics()?, vec![Image::node_addons()?]].concat();
     machine.shell(&format!(
         "ip link add edge up type veth peer name eth0 netns {}; ip route add 10.200.0.2 dev edge",
@@ -147,8 +149,9 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
         iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE"
     ))?;
     machine.enter(|| {
-        let (hub, dir) = (reachable_hub()?, scratch("node")?);
-        let via = create_plane(&hub, json!([]))?;
+        let hub = reachable_hub()?;
+        let dir = scratch("node")?;
+        let env = create_plane(&hub, json!([]))?;
         hub.cli("plane join dev --node edge-1 --dir").arg(dir.path()).ok()?;
         let file = dir.path().join("kubelet.yaml");
         let mut settings: Value = towline_runtime::yaml::read(&std::fs::read_to_string(&file)?)
@@ -166,9 +169,9 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
             binary()
         );
         let node = edge.enter(|| Node::run(dir, "100.96.0.0/24", &images, &programs))?;
-        deploy(&via)?;
-        serve_and_call(&via).with_context(|| node.log())?;
-        call_webhook(&via, &edge)?;
+        deploy(&env)?;
+        serve_and_call(&env).with_context(|| node.log())?;
+        call_webhook(&env, &edge)?;
 
         assert_fails(hub.cli("plane leave dev --node edge-2").run()?, 1, "has no node edge-2");
         // Leaving revokes the node's worker, though the machine keeps running.
@@ -177,7 +180,7 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
             ensure!(node.log().contains("this worker was removed from its plane"));
             Ok(())
         })?;
-        assert_eq!(json_of(&mut via.kubectl("get nodes -o json"))?["items"], json!([]));
+        assert_eq!(json_of(&mut env.kubectl("get nodes -o json"))?["items"], json!([]));
         Ok(())
     })
 }
