@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: a hub, an agent and a real cluster, until Ctrl-C.
+//! `cargo xtask demo` runs a hub, an agent and a real cluster until Ctrl-C.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -25,26 +25,27 @@ pub(crate) fn run(args: Args) -> Result<()> {
     programs::fetch(if own.is_some() { programs::KUBECTL } else { programs::CONTROL_PLANE })?;
     let towline = build_towline("")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut signals, mut hangup) = (Signals::catch()?, signal(SignalKind::hangup())?);
+        let mut signals = Signals::catch()?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut stop = std::pin::pin!(async {
             tokio::select! {
                 () = signals.next() => {}
                 _ = hangup.recv() => {}
             }
         });
-        // Either way the demo is dropped, which cleans up.
+        // In both branches the demo's future is dropped, which cleans up.
         let failure = tokio::select! {
             failure = demo(&towline, own.as_deref()) => failure,
             () = &mut stop => return Ok(()),
         };
-        // Ctrl-C reaches the children too, and one of them may be noticed first.
+        // Ctrl-C reaches the child processes too, and a child's exit may be noticed before the signal.
         tokio::time::timeout(Duration::from_millis(100), stop).await.or(failure)
     })?;
     eprintln!("\nStopped and cleaned up.");
     Ok(())
 }
 
-/// Ends only if a part of it fails.
+/// Runs the demo, and returns only if a part of it fails.
 async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     let mut cluster = None;
     let kubeconfig = match own {
@@ -58,7 +59,7 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     };
     eprintln!("Starting a hub, and an agent that dials it");
     let mut hub = Hub::start(towline, &[])?;
-    // A group of this run's own, so that the demo's binding gives no other hub any right.
+    // The group is unique to this run, so that the demo's binding gives no other hub any right.
     let group = format!(
         "demo-{}",
         hub.cli("token list")
@@ -71,13 +72,13 @@ async fn demo(towline: &Path, own: Option<&Path>) -> Result<()> {
     let mut binding = Binding::create(&kubeconfig, &group)?;
     binding.outlives_demo = own.is_some();
     let mut agent = connect(&hub, &kubeconfig)?;
-    let via = hub.kube_env(&format!("demo --group {group}"))?;
-    job(&hub, &mut agent, &via, &group)?;
+    let env = hub.kube_env(&format!("demo --group {group}"))?;
+    job(&hub, &mut agent, &env, &group)?;
 
     eprintln!(
         "\nIn another terminal, use the cluster through the tunnel. Ctrl-C here ends it all.\n"
     );
-    println!("export KUBECONFIG={}", quoted(&via.kubeconfig()));
+    println!("export KUBECONFIG={}", quoted(&env.kubeconfig()));
     println!("export TOWLINE_CONFIG={}", quoted(&hub.file("admin.yaml")));
     println!(
         "export PATH={}:{}:\"$PATH\"",
@@ -98,7 +99,7 @@ fn quoted(path: &Path) -> String {
     if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// The user's own environment goes along, for credential plugins and proxies.
+/// Starts the agent. It inherits the user's environment, which credential plugins and proxies need.
 fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     let inherited: Vec<_> =
         std::env::vars().filter(|(name, _)| !name.starts_with("TOWLINE_")).collect();
@@ -114,12 +115,12 @@ fn connect(hub: &Hub, kubeconfig: &Path) -> Result<Agent> {
     Ok(agent)
 }
 
-fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
+fn job(hub: &Hub, agent: &mut Agent, env: &KubeEnv, name: &str) -> Result<()> {
     towline_testkit::eventually("the binding holds", || {
-        via.kubectl("auth can-i create configmaps").ok()
+        env.kubectl("auth can-i create configmaps").ok()
     })?;
     let show = |arguments: &str| {
-        via.kubectl(arguments).ok().map(|said| eprint!("\n$ kubectl {arguments}\n{said}"))
+        env.kubectl(arguments).ok().map(|said| eprint!("\n$ kubectl {arguments}\n{said}"))
     };
     show("auth whoami")?;
     show("get namespaces")?;
@@ -129,7 +130,7 @@ fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
         "wait configmap/{name} --for jsonpath={{.metadata.labels.state}}=ready --timeout 2m"
     );
     eprintln!("\n$ kubectl {wait} &");
-    let waiting = via.kubectl(&wait).start()?;
+    let waiting = env.kubectl(&wait).start()?;
     hub.metric_reaches(r#"streams{kind="followed"}"#, 1)?;
     eprintln!("\nKilling the agent with SIGKILL, under that wait, and starting another");
     agent.restart()?;
@@ -142,17 +143,18 @@ fn job(hub: &Hub, agent: &mut Agent, via: &KubeEnv, name: &str) -> Result<()> {
     show(&format!("delete configmap {name}"))
 }
 
-/// Makes the demo's group an administrator of the cluster, until this is dropped.
+/// A ClusterRoleBinding that makes the demo's group a cluster administrator until this value is dropped.
 struct Binding {
     kubeconfig: PathBuf,
     name: String,
-    /// False in the demo's own cluster, which goes with all that is in it.
+    /// Whether the cluster outlives the demo. The demo's own cluster does not, so its binding needs no deletion.
     outlives_demo: bool,
 }
 
 impl Binding {
     fn create(kubeconfig: &Path, group: &str) -> Result<Self> {
-        let (kubeconfig, name) = (kubeconfig.to_owned(), format!("towline-{group}"));
+        let kubeconfig = kubeconfig.to_owned();
+        let name = format!("towline-{group}");
         eprintln!("Adding the ClusterRoleBinding {name}");
         kubectl(
             &kubeconfig,

@@ -1,4 +1,4 @@
-//! Backing a hub up while it runs, and restoring it elsewhere.
+//! Tests of backing up a running hub and restoring it elsewhere.
 
 use std::fs;
 
@@ -17,7 +17,7 @@ suite! {
 
 const PASSPHRASE: (&str, &str) = ("TOWLINE_PASSPHRASE", "the passphrase of a backup");
 
-/// A folder that holds `hub.backup`.
+/// Backs up `hub`, and returns a folder that holds the file `hub.backup`.
 fn back_up(hub: &Hub) -> Result<TempDir> {
     let dir = tempfile::tempdir()?;
     hub.subcommand(&["backup", &dir.path().join("hub.backup").to_string_lossy()])
@@ -33,18 +33,21 @@ fn restore(dir: TempDir, database: Option<&str>, port: u16, flags: &[&str]) -> R
     Hub::start_in(binary(), dir, port, database, flags)
 }
 
-/// A copy of `hub`, by way of a backup.
+/// Starts a copy of `hub` by backing it up and restoring the backup.
 pub(crate) fn moved(hub: &Hub, database: Option<&str>, port: u16, flags: &[&str]) -> Result<Hub> {
     restore(back_up(hub)?, database, port, flags)
 }
 
 fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &World) -> Result<()> {
     let (mut hub, agent) = world.linked(&[], &[])?;
-    let (via, administrator, unused_token) =
-        (hub.kube_env("one")?, hub.admin_http()?, hub.add("two")?);
+    let env = hub.kube_env("one")?;
+    let administrator = hub.admin_http()?;
+    let unused_token = hub.add("two")?;
     let identity = fs::read(agent.identity_file())?;
     for database in [None, Some(world.database()?), Some(world.database()?), None] {
-        let (backup, port, folder) = (back_up(&hub)?, hub.port, hub.file(""));
+        let backup = back_up(&hub)?;
+        let port = hub.port;
+        let folder = hub.file("");
         let sealed =
             String::from_utf8_lossy(&fs::read(backup.path().join("hub.backup"))?).into_owned();
         assert!(!sealed.contains("PRIVATE KEY") && !sealed.contains("clusters"));
@@ -52,7 +55,7 @@ fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &Wor
         assert!(!folder.exists());
 
         hub = restore(backup, database.as_deref(), port, &[])?;
-        assert_eq!(via.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
+        assert_eq!(env.kubectl("get namespace default -o name").ok()?, "namespace/default\n");
         assert_eq!(administrator.get("/towline/v1/clusters/two")?.status, 200);
     }
     assert!(
@@ -66,9 +69,11 @@ fn agents_and_kubeconfigs_outlive_the_hubs_folder_on_either_database(world: &Wor
 
 fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Result<()> {
     let database = world.database()?;
-    let (hub, _replica) = (Hub::start(binary(), &[])?, Hub::replica(binary(), &database, &[])?);
+    let hub = Hub::start(binary(), &[])?;
+    let _replica = Hub::replica(binary(), &database, &[])?;
     let dir = back_up(&hub)?;
-    let (backup, key) = (dir.path().join("hub.backup"), fs::read(hub.file("ca.key"))?);
+    let backup = dir.path().join("hub.backup");
+    let key = fs::read(hub.file("ca.key"))?;
     fs::write(dir.path().join("short"), &fs::read(&backup)?[..200])?;
     fs::write(dir.path().join("other"), "text")?;
     let elsewhere =
@@ -102,7 +107,7 @@ fn a_restore_refuses_what_is_wrong_and_overwrites_nothing(world: &World) -> Resu
     }
     assert!(fs::read(hub.file("ca.key"))? == key);
 
-    // None of that has left anything in the way.
+    // The refused commands have left nothing behind that would block a restore.
     let mut restored = restore(dir, None, towline_testkit::free_port()?, &[])?;
     restored.stop()?;
     assert_says(

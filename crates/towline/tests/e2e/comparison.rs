@@ -1,4 +1,4 @@
-//! Playing one scene directly and through the hub, and comparing all that the user saw.
+//! Runs a scenario directly and through the hub, and compares everything that the user saw.
 
 use std::fmt::Write;
 use std::process::Command;
@@ -8,21 +8,21 @@ use towline_testkit::{KubeEnv, Run};
 
 use crate::{World, assert_says, namespace};
 
-/// All that a user saw of one way to the cluster.
+/// A user's session with the cluster, either direct or through the hub, and the transcript of its output.
 pub(crate) struct Terminal<'a> {
-    pub(crate) via: &'a KubeEnv,
+    pub(crate) env: &'a KubeEnv,
     pub(crate) space: String,
     pub(crate) transcript: String,
-    /// Set for every command.
+    /// The environment variables that are set for every command.
     pub(crate) variables: &'a [(&'a str, &'a str)],
 }
 
 impl Terminal<'_> {
-    /// `line` is split at spaces, and `NS` in it is the terminal's namespace.
+    /// Builds a command from `line`, which is split at spaces. `NS` in it stands for the terminal's namespace.
     pub(crate) fn command(&self, line: &str) -> Command {
         let line = line.replace("NS", &self.space);
         let mut words = line.split_whitespace();
-        let mut command = self.via.command(words.next().unwrap());
+        let mut command = self.env.command(words.next().unwrap());
         command.args(words).envs(self.variables.iter().copied());
         command
     }
@@ -55,32 +55,35 @@ impl Terminal<'_> {
 pub(crate) fn compare(
     world: &World,
     expected: &[&str],
-    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+    scenario: impl Fn(&mut Terminal<'_>) -> Result<()>,
 ) -> Result<()> {
-    compare_with(world, &[], expected, scene).map(drop)
+    compare_with(world, &[], expected, scenario).map(drop)
 }
 
-/// Plays `scene` both ways, each in a namespace of its own. `expected` must all be in the
-/// transcript, so that two equal failures do not pass. Returns the tunnelled one's namespace.
+/// Runs `scenario` directly and through the hub, each time in a new namespace, and compares the transcripts.
+/// Every text in `expected` must be in the transcript, so that two equal failures do not pass. Returns the
+/// namespace of the run through the hub.
 pub(crate) fn compare_with(
     world: &World,
     variables: &[(&str, &str)],
     expected: &[&str],
-    scene: impl Fn(&mut Terminal<'_>) -> Result<()>,
+    scenario: impl Fn(&mut Terminal<'_>) -> Result<()>,
 ) -> Result<String> {
-    let site = world.site()?;
-    let play = |via| {
+    let private_cluster = world.site()?;
+    let play = |env| {
         let mut terminal =
-            Terminal { via, space: namespace(via)?, transcript: String::new(), variables };
-        scene(&mut terminal)?;
-        site.single_node
+            Terminal { env, space: namespace(env)?, transcript: String::new(), variables };
+        scenario(&mut terminal)?;
+        private_cluster
+            .single_node
             .cluster
             .direct
             .kubectl(&format!("delete deployments,pods --all --wait=false -n {}", terminal.space))
             .ok()?;
         anyhow::Ok(terminal)
     };
-    let (direct, tunnelled) = (play(&site.single_node.cluster.direct)?, play(&site.tunnelled)?);
+    let direct = play(&private_cluster.single_node.cluster.direct)?;
+    let tunnelled = play(&private_cluster.tunnelled)?;
     assert!(
         direct.transcript == tunnelled.transcript,
         "directly:\n{}\nthrough the hub:\n{}",

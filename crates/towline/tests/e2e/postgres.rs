@@ -1,4 +1,4 @@
-//! The hub's way to PostgreSQL, beside psql, through PgBouncer, and with a standby.
+//! Tests of the hub's connection to PostgreSQL: compared with psql, through PgBouncer, and with a standby.
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
@@ -17,17 +17,19 @@ suite! {
     Root: [replicas_work_through_a_stock_pgbouncer],
 }
 
-/// The URL with other ports for its server.
+/// Returns `url` with the server's address replaced by one loopback address for each of `ports`.
 fn at_ports(url: &str, server: &Postgres, ports: &[u16]) -> String {
     let hosts = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
     url.replace(&format!("127.0.0.1:{}", server.port), &hosts.join(","))
 }
 
 fn tls_is_checked_as_psql_checks_it(world: &World) -> Result<()> {
-    let (server, stranger) = (world.postgres()?, ServerCertificate::new("127.0.0.1")?);
-    let (database, mut refusals) = (server.database()?, 0);
+    let server = world.postgres()?;
+    let stranger = ServerCertificate::new("127.0.0.1")?;
+    let database = server.database()?;
+    let mut refusals = 0;
     let roots = [None, Some(server.tls.ca()), Some(stranger.ca())];
-    // The server's certificate is for the address, and not for the name.
+    // The server's certificate is valid for the address, and not for the name.
     for host in ["127.0.0.1", "localhost"] {
         for mode in ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] {
             for root in &roots {
@@ -83,8 +85,8 @@ fn replicas_work_through_a_stock_pgbouncer(world: &World) -> Result<()> {
 
 fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
     let primary = Postgres::start()?;
-    let wire = FaultProxy::to(&[primary.port])?;
-    let url = at_ports(&primary.database()?, &primary, &[wire.port]);
+    let proxy = FaultProxy::to(&[primary.port])?;
+    let url = at_ports(&primary.database()?, &primary, &[proxy.port]);
     let hub = Hub::replica(binary(), &url, &["--database-outage", "5s"])?;
     let standby = primary.standby()?;
     let readiness_becomes = |expected: u16| {
@@ -94,19 +96,20 @@ fn writes_return_once_the_address_leads_to_a_primary(_: &World) -> Result<()> {
         })
     };
 
-    wire.set_targets(&[standby.port]);
-    wire.cut();
+    proxy.set_targets(&[standby.port]);
+    proxy.cut();
     readiness_becomes(503)?;
     assert_fails(hub.cli("cluster add early").run()?, 4, "database");
-    // No connection is cut, as when a name gets another address.
-    wire.set_targets(&[primary.port]);
+    // No connection is cut this time, as when a DNS name moves to another address.
+    proxy.set_targets(&[primary.port]);
     readiness_becomes(200)?;
     hub.add("late").map(drop)
 }
 
 fn among_several_hosts_the_primary_is_found(_: &World) -> Result<()> {
     let mut primary = Postgres::start()?;
-    let (database, standby) = (primary.database()?, primary.standby()?);
+    let database = primary.database()?;
+    let standby = primary.standby()?;
     let hub =
         Hub::replica(binary(), &at_ports(&database, &primary, &[standby.port, primary.port]), &[])?;
     hub.add("early")?;

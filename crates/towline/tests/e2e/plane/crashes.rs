@@ -1,4 +1,4 @@
-//! The hub is killed at every step of every flow: when the step's work is done, and not yet stored.
+//! Kills the hub at every step of every flow, after the step's work is done and before that is stored.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -14,28 +14,28 @@ suite! {
     Conformance: [every_flow_converges_after_a_kill_at_each_step],
 }
 
-/// A hub with one plane.
-pub(super) struct Frail {
+/// A hub with one plane. The hub crashes once at each step of a flow.
+pub(super) struct CrashingHub {
     pub(super) hub: Hub,
     flags: Vec<String>,
-    /// It gets a file for each step at which the hub has died.
-    deaths: tempfile::TempDir,
+    /// The folder in which the hub leaves a file for each step at which it has crashed.
+    crashes: tempfile::TempDir,
 }
 
-impl Frail {
+impl CrashingHub {
     pub(super) fn new(hub: Hub, flags: Vec<String>) -> Result<Self> {
-        let mut frail = Self { hub, flags, deaths: tempfile::tempdir()? };
-        frail
+        let mut crashing = Self { hub, flags, crashes: tempfile::tempdir()? };
+        crashing
             .hub
             .variables
-            .push(("TOWLINE_TEST_CRASHES", frail.deaths.path().display().to_string()));
-        frail.restart().map(|()| frail)
+            .push(("TOWLINE_TEST_CRASHES", crashing.crashes.path().display().to_string()));
+        crashing.restart().map(|()| crashing)
     }
 
-    /// At how many steps of each of these flows it has died.
-    pub(super) fn deaths<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
+    /// Returns, for each of these flows, the number of steps at which the hub has crashed.
+    pub(super) fn crashes<const N: usize>(&self, flows: [&str; N]) -> [usize; N] {
         let steps = || {
-            self.deaths
+            self.crashes
                 .path()
                 .read_dir()
                 .unwrap()
@@ -51,7 +51,7 @@ impl Frail {
             ensure!(programs_of(&self.hub).is_empty(), "{:?}", programs_of(&self.hub));
             Ok(())
         })?;
-        // It may die again before it is seen to listen.
+        // The hub may crash again before it is seen to listen.
         let started = self.hub.restart(&Vec::from_iter(self.flags.iter().map(String::as_str)));
         started.or_else(
             |error| if error.to_string().contains("SIGKILL") { Ok(()) } else { Err(error) },
@@ -59,12 +59,12 @@ impl Frail {
     }
 
     pub(super) fn order(&mut self, arguments: &str, state: Option<&str>) -> Result<()> {
-        // The hub may die before it has answered.
+        // The hub may crash before it has answered.
         self.hub.cli(&format!("plane {arguments} --no-wait")).run()?;
         self.settle(state).with_context(|| format!("after plane {arguments}"))
     }
 
-    /// Restarts the hub until the list of planes shows `state`, or is empty.
+    /// Restarts the hub after each crash until the plane is in `state`, or is gone if `state` is `None`.
     pub(super) fn settle(&mut self, state: Option<&str>) -> Result<()> {
         loop {
             let planes = eventually("it has settled", || {
@@ -91,7 +91,7 @@ impl Frail {
         ensure!(plane["state"] != "failed", "{plane:#}");
         let expected: &[&str] =
             if plane["state"] == "ready" && plane["host"].is_null() { &PROGRAMS } else { &[] };
-        // One that has just been started is towline for a moment.
+        // A process that has just been started shows as towline for a moment.
         eventually("each of its programs runs once", || {
             ensure!(programs_of(&self.hub) == expected, "{:?}", programs_of(&self.hub));
             Ok(())
@@ -100,29 +100,29 @@ impl Frail {
 }
 
 fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
-    let mut frail = Frail::new(Hub::start(binary(), &[])?, Vec::new())?;
-    frail.order("create dev", Some("ready"))?;
-    fill(&frail.hub.kube_env("dev")?)?;
-    assert_eq!(frail.deaths(["creating"]), [8]);
+    let mut crashing = CrashingHub::new(Hub::start(binary(), &[])?, Vec::new())?;
+    crashing.order("create dev", Some("ready"))?;
+    fill(&crashing.hub.kube_env("dev")?)?;
+    assert_eq!(crashing.crashes(["creating"]), [8]);
     Ok(())
 }
 
 fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
-    let mut frail = Frail::new(Hub::start(binary(), &[])?, two_versions()?)?;
-    frail.order("create dev --version 1.33", Some("ready"))?;
-    let via = frail.hub.kube_env("dev")?;
-    let written = fill(&via)?;
-    frail.order("hibernate dev", Some("hibernated"))?;
+    let mut crashing = CrashingHub::new(Hub::start(binary(), &[])?, two_versions()?)?;
+    crashing.order("create dev --version 1.33", Some("ready"))?;
+    let env = crashing.hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    crashing.order("hibernate dev", Some("hibernated"))?;
     for order in ["wake dev", "reconcile dev", "upgrade dev --version 1.34", "backup dev"] {
-        frail.order(order, Some("ready"))?;
-        assert_eq!(contents(&via)?, written, "after {order}");
+        crashing.order(order, Some("ready"))?;
+        assert_eq!(contents(&env)?, written, "after {order}");
     }
-    assert_eq!(minor_version(&via)?, "34");
-    via.kubectl("delete -n shop secret/login").ok()?;
-    frail.order("restore dev --yes", Some("ready"))?;
-    assert_eq!(contents(&via)?, written);
-    frail.order("delete dev --yes", None)?;
-    assert_eq!(std::fs::read_dir(frail.hub.file("planes"))?.count(), 0);
+    assert_eq!(minor_version(&env)?, "34");
+    env.kubectl("delete -n shop secret/login").ok()?;
+    crashing.order("restore dev --yes", Some("ready"))?;
+    assert_eq!(contents(&env)?, written);
+    crashing.order("delete dev --yes", None)?;
+    assert_eq!(std::fs::read_dir(crashing.hub.file("planes"))?.count(), 0);
 
     let flows = [
         "creating",
@@ -134,6 +134,6 @@ fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
         "restoring",
         "deleting",
     ];
-    assert_eq!(frail.deaths(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
+    assert_eq!(crashing.crashes(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The contract with extensions, with the test in their part.
+//! Tests of the contract with extensions, in which the test plays the extensions.
 
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
@@ -20,8 +20,8 @@ struct Extension {
     path: String,
 }
 
-/// Runs `work` while an Extension of each name reports every order as done, with this address.
-pub(super) fn with_willing<T>(
+/// Runs `work` while a fake extension for each of `names` reports every order as done, with `address`.
+pub(super) fn with_fake_extensions<T>(
     http: &Http,
     names: &[&str],
     address: &str,
@@ -31,7 +31,8 @@ pub(super) fn with_willing<T>(
     let ended = std::sync::Mutex::new(ended);
     std::thread::scope(|scope| {
         for name in names {
-            let (extension, ended) = (Extension::new(http, name), &ended);
+            let extension = Extension::new(http, name);
+            let ended = &ended;
             scope.spawn(move || {
                 let mut done = Vec::new();
                 while ended.lock().unwrap().recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
@@ -55,7 +56,7 @@ impl Extension {
         }
     }
 
-    /// Returns its orders.
+    /// Sends a report, and returns the extension's orders.
     fn report(&self, report: &Value) -> Result<Value> {
         let mut reply = self.http.send("POST", &self.path, &report.to_string())?;
         let text = reply.text()?;
@@ -72,7 +73,7 @@ impl Extension {
 
     fn answer(&self, order: &Value, mut outcome: Value) -> Result<()> {
         ["id", "revision"].into_iter().for_each(|field| outcome[field] = order[field].clone());
-        // The answer comes with the next order, which nobody waits for here.
+        // The hub replies only when there is a new order, and this function does not wait for that.
         let sent = self.http.start_request(
             "POST",
             &self.path,
@@ -95,7 +96,8 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
             let token = hub.cli(&format!("token create --group extension:{name}")).ok()?;
             anyhow::Ok(Extension::new(&hub.http()?.bearer(token.trim()), name))
         };
-        let (balancer, dns) = (extension("balancer")?, extension("dns")?);
+        let balancer = extension("balancer")?;
+let dns = extension("dns")?;
         let spec = json!({"dnsName": "api.dev.test", "extensions": [{"name": "balancer", "config": {"pool": "a"}}, {"name": "dns"}]});
         apply(&hub, &[object("Plane", "dev", spec), object("Extension", "balancer", json!({"provides": "loadBalancer"}))])?.ok()?;
         let waits_for = |expected: &str| {
@@ -125,7 +127,7 @@ fn a_flow_waits_for_extensions_and_hands_addresses_on(_: &World) -> Result<()> {
 
         hub.cli("plane backup dev").ok()?;
 
-        // One that is deleted is not waited for.
+        // The flow does not wait for an extension that has been deleted.
         apply(&hub, &[object("Plane", "dev", json!({"extensions": [{"name": "balancer"}]}))])?.ok()?;
         hub.cli("delete extension dns").ok()?;
         let deletion = hub.cli("plane delete dev --yes").start()?;
