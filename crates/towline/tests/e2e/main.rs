@@ -35,7 +35,6 @@ mod hub;
 mod id_tokens;
 mod identity;
 mod informer;
-mod insight;
 mod install;
 mod jobs;
 mod kubeconfigs;
@@ -44,6 +43,7 @@ mod manifests;
 mod manual;
 mod monitoring;
 mod objects;
+mod observability;
 mod outages;
 mod page;
 mod plane;
@@ -81,7 +81,7 @@ const SUITES: &[&[harness::Test]] = &[
     plane::crashes::TESTS,
     plane::hosted::TESTS,
     plane::workers::TESTS,
-    plane::lives::TESTS,
+    plane::lifecycle::TESTS,
     plane::backups::TESTS,
     plane::slow_store::TESTS,
     plane::storage::TESTS,
@@ -115,16 +115,16 @@ const SUITES: &[&[harness::Test]] = &[
     wait::causes::TESTS,
     wait::conditions::TESTS,
     wait::output::TESTS,
-    wait::ways::TESTS,
+    wait::faults::TESTS,
     addon::charts::TESTS,
     addon::crashes::TESTS,
     addon::fleet::TESTS,
-    addon::keeping::TESTS,
-    addon::mending::TESTS,
+    addon::reconciling::TESTS,
+    addon::conflicts::TESTS,
     addon::ownership::TESTS,
-    addon::seeing::TESTS,
+    addon::inspecting::TESTS,
     addon::sources::TESTS,
-    addon::traps::TESTS,
+    addon::pruning::TESTS,
     addon::waiting::TESTS,
     addon::webhooks::TESTS,
     addon::workloads::TESTS,
@@ -159,7 +159,7 @@ const SUITES: &[&[harness::Test]] = &[
     formats::addons::TESTS,
     formats::installations::TESTS,
     rotation::TESTS,
-    insight::TESTS,
+    observability::TESTS,
     monitoring::TESTS,
     manual::guides::TESTS,
     manual::links::TESTS,

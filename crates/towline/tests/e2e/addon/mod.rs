@@ -9,14 +9,14 @@ macro_rules! holds {
 }
 
 pub(crate) mod charts;
+pub(crate) mod conflicts;
 pub(crate) mod crashes;
 pub(crate) mod fleet;
-pub(crate) mod keeping;
-pub(crate) mod mending;
+pub(crate) mod inspecting;
 pub(crate) mod ownership;
-pub(crate) mod seeing;
+pub(crate) mod pruning;
+pub(crate) mod reconciling;
 pub(crate) mod sources;
-pub(crate) mod traps;
 pub(crate) mod waiting;
 pub(crate) mod webhooks;
 pub(crate) mod workloads;

@@ -14,7 +14,7 @@ use towline_api::Period;
 use towline_pki::{Authority, CertificateProfile, CertificateSlot, Usage};
 use towline_testkit::{PrivateCluster, Run, eventually, free_port};
 
-use super::traps::assert_no_drift;
+use super::pruning::assert_no_drift;
 use super::{space, stream};
 use crate::World;
 use crate::space::{Space, hear};

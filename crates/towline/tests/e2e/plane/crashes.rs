@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{Hub, Run, eventually};
 
-use super::lives::{minor_version, two_versions};
+use super::lifecycle::{minor_version, two_versions};
 use super::{PROGRAMS, contents, fill, programs_of};
 use crate::access::json_of;
 use crate::{World, binary};

@@ -4,7 +4,7 @@ pub(crate) mod backups;
 pub(crate) mod crashes;
 pub(crate) mod extensions;
 pub(crate) mod hosted;
-pub(crate) mod lives;
+pub(crate) mod lifecycle;
 pub(crate) mod refusals;
 pub(crate) mod slow_store;
 pub(crate) mod storage;

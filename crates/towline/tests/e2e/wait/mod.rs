@@ -2,8 +2,8 @@
 
 pub(crate) mod causes;
 pub(crate) mod conditions;
+pub(crate) mod faults;
 pub(crate) mod output;
-pub(crate) mod ways;
 
 use std::process::Command;
 

@@ -15,9 +15,10 @@ suite! {
         every_object_outlasts_hibernation_and_a_killed_api_server,
         the_clock_puts_it_to_sleep_wakes_it_and_ends_it,
         it_goes_up_one_minor_version,
-        certificates_renew_by_themselves,
         a_job_makes_planes_within_its_grant,
     ],
+    // The plane must be running before its first certificates fall due.
+    Exclusive: [certificates_renew_by_themselves],
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Result<()> {
@@ -137,27 +138,30 @@ fn it_goes_up_one_minor_version(_: &World) -> Result<()> {
 }
 
 fn certificates_renew_by_themselves(_: &World) -> Result<()> {
-    let mut hub = Hub::start(binary(), &["--plane-cert-ttl=30s"])?;
+    let hub = Hub::start(binary(), &["--plane-cert-ttl=45s"])?;
     hub.cli("plane create dev").ok()?;
-    let via = hub.kube_env("dev")?;
-    let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "data": {"a": "Yg=="}}).to_string();
-    eventually("it serves", || via.kubectl("apply -f -").run_with(&marker)?.ok())?;
-    // The next certificates last a year, so that they cannot fall due during the checks.
-    hub.restart(&[])?;
-    eventually("every certificate has been renewed", || {
-        let renewed = Timestamp::now() + 24.hours();
-        let files = command("find").arg(hub.file("planes")).args(["-name", "*.crt"]).ok()?;
-        ensure!(files.contains("etcd-client.crt"), "{files}");
-        for file in files.lines() {
-            let certificate = Certificate::from_pem(&std::fs::read_to_string(file)?)?;
-            ensure!(certificate.not_after() > renewed, "{file} is old");
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    let planes = hub.file("planes");
+    let files =
+        command("find").arg(&planes).args(["-name", "*.crt", "!", "-name", "*ca.crt"]).ok()?;
+    assert_says(&files, "etcd-client.crt");
+    let expiry = |file: &str| {
+        anyhow::Ok(Certificate::from_pem(&std::fs::read_to_string(file)?)?.not_after())
+    };
+    let first_expiries = files.lines().map(expiry).collect::<Result<Vec<_>>>()?;
+    let first_processes = processes_in(&planes);
+    eventually("every program has restarted with new certificates", || {
+        for (file, first) in files.lines().zip(&first_expiries) {
+            ensure!(expiry(file)? > *first, "{file} is not renewed");
         }
+        let processes = processes_in(&planes);
+        let kept = Vec::from_iter(processes.iter().filter(|its| first_processes.contains(its)));
+        ensure!(kept.is_empty(), "{kept:?} still run");
         Ok(())
     })?;
     assert_says(&reaches(&hub, "dev", "ready")?["flows"].to_string(), "reconcile");
-    let kept =
-        eventually("it serves", || via.kubectl("get secret kept -o jsonpath={.data.a}").ok())?;
-    assert_eq!(kept, "Yg==");
+    assert_eq!(eventually("it serves", || contents(&env))?, written);
     Ok(())
 }
 
