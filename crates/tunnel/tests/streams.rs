@@ -17,12 +17,12 @@ use towline_tunnel::{
 
 const WINDOW: usize = STREAM_WINDOW as usize;
 
-struct Link {
+struct LinkEnds {
     opener: Opener,
     accepted: mpsc::Receiver<(Request<StreamReceiver>, Responder)>,
 }
 
-impl Link {
+impl LinkEnds {
     async fn new(budget: Arc<MemoryBudget>) -> Self {
         let (near, far) = duplex(1 << 16);
         let (opener, driver) = Opener::start(near, budget).await.unwrap();
@@ -69,7 +69,7 @@ async fn settle() {
 #[tokio::test(start_paused = true)]
 async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
     let budget = MemoryBudget::new(100 * WINDOW);
-    let mut link = Link::new(budget.clone()).await;
+    let mut link = LinkEnds::new(budget.clone()).await;
     let mut stalled = Vec::new();
     for _ in 0..50 {
         stalled.push(link.stalled_download().await);
@@ -83,7 +83,7 @@ async fn stalled_streams_hold_one_window_each_and_stop_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
-    let mut link = Link::new(MemoryBudget::new(5 * WINDOW / 2)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(5 * WINDOW / 2)).await;
     let (_quiet, mut quiet_receiver) = link.download().await;
     let mut slow = link.stalled_download().await;
     let mut stuck = link.stalled_download().await;
@@ -99,8 +99,8 @@ async fn a_spent_budget_resets_only_the_stream_stalled_longest() {
 #[tokio::test(start_paused = true)]
 async fn links_share_their_parents_budget() {
     let hub = MemoryBudget::new(3 * WINDOW / 2);
-    let mut first = Link::new(hub.child(10 * WINDOW)).await.stalled_download().await;
-    let second = Link::new(hub.child(10 * WINDOW)).await.stalled_download().await;
+    let mut first = LinkEnds::new(hub.child(10 * WINDOW)).await.stalled_download().await;
+    let second = LinkEnds::new(hub.child(10 * WINDOW)).await.stalled_download().await;
     assert_eq!(hub.used(), WINDOW);
     assert_eq!(first.chunk().await, Some(Err(StreamError::Evicted)));
     assert!(second.collect().await.is_ok());
@@ -108,7 +108,7 @@ async fn links_share_their_parents_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_trickle_of_tiny_frames_is_merged() {
-    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(WINDOW)).await;
     let (mut sender, mut receiver) = link.download().await;
     for _ in 0..20_000 {
         sender.send(Bytes::from_static(b"x"), false).await.unwrap();
@@ -123,7 +123,7 @@ async fn a_stalled_trickle_of_tiny_frames_is_merged() {
 
 #[tokio::test(start_paused = true)]
 async fn many_callers_hanging_up_do_not_end_the_link() {
-    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(WINDOW)).await;
     let callers: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
     settle().await;
     drop(callers);
@@ -135,7 +135,7 @@ async fn many_callers_hanging_up_do_not_end_the_link() {
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
-    let mut link = Link::new(MemoryBudget::new(WINDOW)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(WINDOW)).await;
     let (source, broken) = link.download().await;
     let (sender, mut receiver) = link.download().await;
     drop(source);
@@ -145,7 +145,7 @@ async fn a_body_that_breaks_off_is_an_error_and_not_an_end() {
 
 #[tokio::test(start_paused = true)]
 async fn a_splice_passes_a_half_close_and_then_the_answer() {
-    let mut link = Link::new(MemoryBudget::new(10 * WINDOW)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(10 * WINDOW)).await;
     link.assert_works().await;
     let (mut client, near) = duplex(4096);
     let (far, mut server) = duplex(4096);
@@ -175,7 +175,7 @@ async fn a_splice_passes_a_half_close_and_then_the_answer() {
 #[tokio::test]
 async fn a_ping_does_not_cost_a_slow_reader_the_end_of_a_closed_sockets_output() {
     const SENT: usize = WINDOW + (1 << 20);
-    let mut link = Link::new(MemoryBudget::new(10 * WINDOW)).await;
+    let mut link = LinkEnds::new(MemoryBudget::new(10 * WINDOW)).await;
     link.assert_works().await;
     let listener = TcpSocket::new_v4().unwrap();
     let socket = TcpSocket::new_v4().unwrap();

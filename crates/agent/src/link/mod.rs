@@ -11,7 +11,7 @@ use towline_api::link::{Hello, HelloReply, RequiredAction};
 use towline_api::{ClusterIdentity, InstanceId, Period, Version};
 use towline_runtime::{Drain, Failure};
 
-use self::resume::Link;
+use self::resume::HubLink;
 use self::serve::LinkRole;
 use crate::enrol::EnrolledAgent;
 use crate::error::{HubError, ReconnectReason};
@@ -50,7 +50,7 @@ pub(crate) async fn stay_linked(
                 let start = Instant::now();
                 let work = drain.guard();
                 let (reconnect, mut reasons) = mpsc::channel(1);
-                let link = Link { stream, endpoint, resumption }.run(
+                let link = HubLink { stream, endpoint, resumption }.run(
                     role.clone(),
                     drain.clone(),
                     reconnect,

@@ -12,13 +12,13 @@ use super::serve::{LinkRole, serve};
 use crate::dial::{HubEndpoint, LinkStream};
 use crate::error::{HubError, RESUME_TIMEOUT, ReconnectReason};
 
-pub(crate) struct Link {
+pub(crate) struct HubLink {
     pub(crate) stream: LinkStream,
     pub(crate) endpoint: HubEndpoint,
     pub(crate) resumption: Resumption,
 }
 
-impl Link {
+impl HubLink {
     /// Runs the link, and sends the reason on `reconnect` when a new link is needed. That happens when this
     /// link ends or its hub is stopping. In the second case this link goes on serving its open requests.
     pub(crate) async fn run(

@@ -43,7 +43,7 @@ pub struct Layer2Options {
 }
 
 /// An interface that leads to a pool.
-struct Link {
+struct Segment {
     interface: Interface,
     sockets: PacketSockets,
     speaker: Speaker,
@@ -55,7 +55,7 @@ pub(crate) struct Layer2Announcer<'a> {
     pools: &'a Pools,
     metrics: &'a Metrics,
     interfaces: Interfaces,
-    links: Vec<Link>,
+    segments: Vec<Segment>,
     warned_at: Option<Instant>,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Layer2Announcer<'a> {
             pools,
             metrics,
             interfaces,
-            links: Vec::new(),
+            segments: Vec::new(),
             warned_at: None,
         })
     }
@@ -99,7 +99,7 @@ impl<'a> Layer2Announcer<'a> {
             let is_tick = tokio::select! {
                 biased;
                 _ = ticks.tick() => true,
-                () = listen(&mut self.links) => false,
+                () = listen(&mut self.segments) => false,
             };
             if is_tick {
                 let now = Instant::now();
@@ -117,8 +117,9 @@ impl<'a> Layer2Announcer<'a> {
                 if has_changed || is_time {
                     self.distribute(now);
                 }
-                self.links.iter_mut().for_each(|link| link.speaker.tick(now));
-                let held = self.links.iter().map(|link| link.speaker.held().count() as u64);
+                self.segments.iter_mut().for_each(|segment| segment.speaker.tick(now));
+                let held =
+                    self.segments.iter().map(|segment| segment.speaker.held().count() as u64);
                 self.metrics.announced.set(held.sum());
             }
             self.flush();
@@ -129,8 +130,8 @@ impl<'a> Layer2Announcer<'a> {
 
     /// Releases every address, so that another node takes it at once.
     pub(crate) fn release_all(&mut self) {
-        for link in &mut self.links {
-            link.speaker.set_desired(&BTreeSet::new(), Instant::now());
+        for segment in &mut self.segments {
+            segment.speaker.set_desired(&BTreeSet::new(), Instant::now());
         }
         self.flush();
     }
@@ -166,17 +167,18 @@ impl<'a> Layer2Announcer<'a> {
             warnings.push(AddressEvent { address, reason, message });
         }
         self.targets.set_warnings(warnings);
-        self.links.retain(|link| {
-            let is_there = self.interfaces.usable.iter().any(|(one, _)| *one == link.interface);
+        self.segments.retain(|segment| {
+            let is_there = self.interfaces.usable.iter().any(|(one, _)| *one == segment.interface);
             if !is_there {
-                tracing::warn!("{} is down, or has changed", link.interface.name);
+                tracing::warn!("{} is down, or has changed", segment.interface.name);
             }
             is_there
         });
         self.open_links(now);
-        for link in &mut self.links {
-            link.speaker
-                .set_desired(&desired.remove(&link.interface.name).unwrap_or_default(), now);
+        for segment in &mut self.segments {
+            segment
+                .speaker
+                .set_desired(&desired.remove(&segment.interface.name).unwrap_or_default(), now);
         }
     }
 
@@ -185,7 +187,7 @@ impl<'a> Layer2Announcer<'a> {
     fn open_links(&mut self, now: Instant) {
         let mut failures = Vec::new();
         for interface in self.interfaces.leading_to(self.pools, &self.options.interfaces) {
-            if self.links.iter().any(|link| link.interface == *interface) {
+            if self.segments.iter().any(|segment| segment.interface == *interface) {
                 continue;
             }
             let Interface { name, mac, .. } = interface;
@@ -196,7 +198,7 @@ impl<'a> Layer2Announcer<'a> {
                         self.options.node
                     );
                     let speaker = Speaker::new(*mac, now);
-                    self.links.push(Link { interface: interface.clone(), sockets, speaker });
+                    self.segments.push(Segment { interface: interface.clone(), sockets, speaker });
                 }
                 Err(error) => failures.push(format!("cannot listen on {name}: {error}")),
             }
@@ -205,8 +207,8 @@ impl<'a> Layer2Announcer<'a> {
     }
 
     fn flush(&mut self) {
-        for index in 0..self.links.len() {
-            let Link { interface, sockets, speaker } = &mut self.links[index];
+        for index in 0..self.segments.len() {
+            let Segment { interface, sockets, speaker } = &mut self.segments[index];
             let output = std::mem::take(&mut speaker.output);
             let mut result = Ok(());
             for frame in &output.frames {
@@ -229,7 +231,7 @@ impl<'a> Layer2Announcer<'a> {
             output
                 .events
                 .into_iter()
-                .for_each(|event| self.report(&self.links[index].interface, event));
+                .for_each(|event| self.report(&self.segments[index].interface, event));
         }
     }
 
@@ -269,9 +271,9 @@ impl<'a> Layer2Announcer<'a> {
 }
 
 /// Waits until some speaker has received a frame.
-async fn listen(links: &mut [Link]) {
+async fn listen(segments: &mut [Segment]) {
     poll_fn(|cx| {
-        let heard = links.iter_mut().map(|Link { sockets, speaker, .. }| {
+        let heard = segments.iter_mut().map(|Segment { sockets, speaker, .. }| {
             sockets.poll_frames(cx, |frame| speaker.receive(frame, Instant::now()))
         });
         if heard.filter(Poll::is_ready).count() > 0 { Poll::Ready(()) } else { Poll::Pending }
