@@ -56,7 +56,15 @@ pub(crate) fn build_towline_by(subcommand: &str, arguments: &str) -> Result<Path
         .into_iter::<Value>()
         .map_while(Result::ok);
     messages
+        .filter(|message| message["target"]["name"] == "towline")
         .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
         .last()
         .context("cargo built no binary")
+}
+
+/// Builds towline without optimisation, and returns the path of the binary.
+///
+/// Naming xtask too selects the features that xtask and the tests were built with, so no crate is built twice.
+pub(crate) fn build_debug_towline() -> Result<PathBuf> {
+    build_towline("--example xtask")
 }

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use towline_runtime::Signals;
 use towline_testkit::{Agent, Cluster, Hub, KubeEnv, Run, programs};
 
-use crate::cargo::build_towline;
+use crate::cargo::build_debug_towline;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,7 +23,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .map(|file| file.canonicalize().with_context(|| format!("cannot read {}", file.display())))
         .transpose()?;
     programs::fetch(if own.is_some() { programs::KUBECTL } else { programs::CONTROL_PLANE })?;
-    let towline = build_towline("")?;
+    let towline = build_debug_towline()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut signals = Signals::catch()?;
         let mut hangup = signal(SignalKind::hangup())?;

@@ -6,11 +6,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use towline_testkit::{Cluster, KubeEnv, Run, Signal, signal};
 
-use crate::cargo::build_towline;
+use crate::cargo::build_debug_towline;
 
 pub(crate) fn run() -> Result<()> {
     // Build first, so that the demo's own build has nothing to do.
-    build_towline("")?;
+    build_debug_towline()?;
     run_demo(None).context("the demo failed")?;
 
     let cluster = Cluster::start()?;

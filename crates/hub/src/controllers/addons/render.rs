@@ -107,7 +107,7 @@ impl AddonController {
                 timeout: limits::CHART_TIME,
             };
             let run = async |input: &RenderInput, output| sandbox.render(input, output).await;
-            let rendering = ClusterRender { input: input, trigger, renderer: run };
+            let rendering = ClusterRender { input, trigger, renderer: run };
             tokio::select! {
                 release = rendering.for_cluster_unless_busy(&addon) => release,
                 _ = abandoned => Ok(None),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
 
 use anyhow::Result;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
@@ -72,11 +71,10 @@ fn every_link_leads_somewhere_and_every_page_is_linked(_: &World) -> Result<()> 
             }
         }
     }
-    assert_eq!(broken, [""; 0]);
-    let is_orphan = |page: &&Path| !linked.contains(&page.canonicalize().unwrap());
-    assert_eq!(
-        Vec::from_iter(manual.iter().map(AsRef::as_ref).filter(is_orphan)),
-        [Path::new(""); 0]
+    assert!(broken.is_empty(), "these links lead nowhere: {broken:#?}");
+    let orphans = Vec::from_iter(
+        manual.iter().filter(|page| !linked.contains(&page.canonicalize().unwrap())),
     );
+    assert!(orphans.is_empty(), "no other page links to {orphans:#?}");
     Ok(())
 }
