@@ -1,6 +1,6 @@
 //! The tasks `test`, `conformance`, `generate` and `lint`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -12,6 +12,9 @@ use crate::{debian, demo_check, package_check};
 const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
 const PAGE: &str = "crates/hub/src/http/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
+
+/// The test program puts this before the name of each conformance test.
+const CONFORMANCE: &str = "[conformance] ";
 
 fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
@@ -37,17 +40,17 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     let list = end_to_end("--ignored --list").stderr(Stdio::inherit()).output()?;
     ensure!(list.status.success(), "the tests did not build");
     let list = String::from_utf8(list.stdout)?;
-    let names = list.lines().filter_map(|line| line.split(' ').find(|word| word.contains("::")));
-    let mut suites = BTreeMap::<&str, Vec<&str>>::new();
-    for name in names.map(|name| name.trim_end_matches(':')) {
-        suites.entry(name.split(':').next().unwrap_or(name)).or_default().push(name);
-    }
-    let known = Vec::from_iter(suites.keys().copied()).join(", ");
-    suites.retain(|name, _| suite.is_none_or(|suite| suite == *name));
-    ensure!(!suites.is_empty(), "there is no such suite; the suites are {known}");
+    let names = list.lines().filter_map(|line| line.strip_prefix(CONFORMANCE));
+    let suites = BTreeSet::from_iter(names.filter_map(|name| name.split("::").next()));
+    ensure!(
+        suite.is_none_or(|suite| suites.contains(suite)),
+        "there is no such suite; the suites are {}",
+        Vec::from_iter(suites).join(", ")
+    );
     fetch_what_tests_need()?;
+    let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
     // These tests are heavy, and some have real deadlines.
-    show(end_to_end("--ignored --exact --test-threads 2").args(suites.values().flatten()))
+    show(end_to_end("--ignored --test-threads 2").arg(format!("{CONFORMANCE}{module}")))
 }
 
 pub(crate) fn generate() -> Result<()> {
