@@ -17,7 +17,7 @@ use crate::{Process, command};
 
 pub(crate) const SERVICE_NETWORK: &str = "10.96.0.0/16";
 const LIFETIME: Period = Period::from_secs(365 * 86_400);
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct AccountFiles {
     pub certificate: PathBuf,
@@ -167,6 +167,8 @@ impl ControlPlane {
                 .args(program.flags)
                 .args(self.extra_flags.get(component as usize).into_iter().flatten());
             command.envs(program.variables.iter().copied()).current_dir(&self.dir);
+            // At a plane's own interval, these notices keep a seventh of a core busy in each idle cluster.
+            command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "600ms");
             self.processes().push((
                 component,
                 Process::start(&mut command, &self.dir.join(format!("{}.log", program.name)))?,

@@ -15,13 +15,15 @@ use crate::Process;
 
 /// The time limit that ends a hang. It is far above what anything takes on a loaded machine.
 pub(crate) const HANG_TIMEOUT: Duration = Duration::from_secs(120);
+const MIN_PAUSE: Duration = Duration::from_millis(1);
+const MAX_PAUSE: Duration = Duration::from_millis(600);
 
 /// Returns whether this process runs as root.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Returns a command with the pinned programs first on `PATH`, and no other environment variable.
+/// Returns a command with the pinned programs first on `PATH`, and none of this process's other variables.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let folders = [crate::programs::folder()]
@@ -30,6 +32,8 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         .chain(["/usr/sbin".into()]);
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()));
+    // Kubernetes' programs then collect garbage less often, which saves a sixth of kubectl's CPU time.
+    command.env("GOGC", "400");
     command
 }
 
@@ -37,10 +41,13 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
+        let attempt = Instant::now();
         match check() {
-            Err(_) if start.elapsed() < HANG_TIMEOUT => std::thread::sleep(
-                (start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(100)),
-            ),
+            Err(_) if start.elapsed() < HANG_TIMEOUT => {
+                let backoff = (start.elapsed() / 20).clamp(MIN_PAUSE, Duration::from_millis(100));
+                // A check that starts a program must leave the CPU to whatever it waits for.
+                std::thread::sleep(backoff.max((attempt.elapsed() * 3).min(MAX_PAUSE)));
+            }
             result => return result.with_context(|| format!("gave up waiting until {what}")),
         }
     }

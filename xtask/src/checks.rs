@@ -15,6 +15,8 @@ const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/t
 
 /// The test program puts this before the name of each conformance test.
 const CONFORMANCE: &str = "[conformance] ";
+/// The one suite that is not in the test program. It builds the workspace again, without the tests' features.
+const PACKAGES: &str = "packages";
 
 fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
@@ -41,16 +43,23 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     ensure!(list.status.success(), "the tests did not build");
     let list = String::from_utf8(list.stdout)?;
     let names = list.lines().filter_map(|line| line.strip_prefix(CONFORMANCE));
-    let suites = BTreeSet::from_iter(names.filter_map(|name| name.split("::").next()));
+    let modules = names.filter_map(|name| name.split("::").next());
+    let suites = BTreeSet::from_iter(modules.chain([PACKAGES]));
     ensure!(
         suite.is_none_or(|suite| suites.contains(suite)),
         "there is no such suite; the suites are {}",
         Vec::from_iter(suites).join(", ")
     );
     fetch_what_tests_need()?;
-    let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
-    // These tests are heavy, and some have real deadlines.
-    show(end_to_end("--ignored --test-threads 2").arg(format!("{CONFORMANCE}{module}")))
+    if suite != Some(PACKAGES) {
+        let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
+        // These tests are heavy, and some have real deadlines.
+        show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;
+    }
+    if suite.is_none_or(|suite| suite == PACKAGES) {
+        package_check::run()?;
+    }
+    Ok(())
 }
 
 pub(crate) fn generate() -> Result<()> {
@@ -63,9 +72,6 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     show(cargo("test --locked --workspace --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
-    }
-    if is_root() && filter.is_none_or(|filter| "packages".contains(filter)) {
-        package_check::run()?;
     }
     if !is_root() {
         eprintln!(

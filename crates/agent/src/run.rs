@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use towline_api::Group;
 use towline_kube::Client;
 use towline_runtime::{Drain, Failure, files};
@@ -23,16 +24,21 @@ use crate::policy::CallerPolicy;
 
 /// Runs a cluster's agent until `stop` completes. Fails if the settings or credentials are unusable, or
 /// if the agent needs a new join token.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let drain = Drain::default();
-    let health = Health::default();
-    let probes = towline_runtime::ProbeServer::bind(options.health_listen).await?;
-    let stopping = drain_after(stop, &drain, options.drain_timeout);
-    tokio::select! {
-        result = serve_cluster(options, &drain, health.clone()) => result,
-        never = probes.serve(Arc::new(health.clone())) => match never {},
-        () = stopping => Ok(()),
-    }
+pub fn run(
+    options: Options,
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Failure>> {
+    Box::pin(async move {
+        let drain = Drain::default();
+        let health = Health::default();
+        let probes = towline_runtime::ProbeServer::bind(options.health_listen).await?;
+        let stopping = drain_after(stop, &drain, options.drain_timeout);
+        tokio::select! {
+            result = serve_cluster(options, &drain, health.clone()) => result,
+            never = probes.serve(Arc::new(health.clone())) => match never {},
+            () = stopping => Ok(()),
+        }
+    })
 }
 
 async fn serve_cluster(options: Options, drain: &Drain, health: Health) -> Result<(), Failure> {

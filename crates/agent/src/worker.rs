@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 use towline_api::objects::Networks;
 use towline_api::v1::WorkerBootstrap;
@@ -78,33 +79,41 @@ fn link_resolvers(folder: &Path, root: &Path) -> std::io::Result<()> {
 }
 
 /// Runs a worker until `stop` completes. Fails if the settings are unusable, or if the node must join again.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let Options { data_dir, kubelet, hub } = options;
-    let drain = Drain::default();
-    let Settings { node, networks, token, outer_ca } =
-        Settings::read(&data_dir.join(SETTINGS_FILE))?;
-    let outer_ca =
-        outer_ca.as_deref().map(Certificate::all_from_pem).transpose()?.unwrap_or_default();
-    let store = IdentityStore::Folder(DataDir::open(&data_dir)?);
-    let dialer = HubDialer { url_override: hub, outer_ca, is_direct: false };
-    link_resolvers(&data_dir, Path::new("/")).map_err(|error| {
-        Failure::failed(format!("cannot make {}: {error}", data_dir.join(RESOLVERS_FILE).display()))
-    })?;
-    let work = async {
-        let agent = EnrolledAgent::load_or_enrol(store, dialer, Some(token), None, &[]).await?;
-        stay_linked(
-            agent,
-            LinkRole::Worker(WorkerDialer { node, kubelet, networks }),
-            true,
-            Vec::new(),
-            &drain,
-        )
-        .await
-    };
-    tokio::select! {
-        result = work => result,
-        () = drain_after(stop, &drain, DRAIN_TIMEOUT) => Ok(()),
-    }
+pub fn run(
+    options: Options,
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Failure>> {
+    Box::pin(async move {
+        let Options { data_dir, kubelet, hub } = options;
+        let drain = Drain::default();
+        let Settings { node, networks, token, outer_ca } =
+            Settings::read(&data_dir.join(SETTINGS_FILE))?;
+        let outer_ca =
+            outer_ca.as_deref().map(Certificate::all_from_pem).transpose()?.unwrap_or_default();
+        let store = IdentityStore::Folder(DataDir::open(&data_dir)?);
+        let dialer = HubDialer { url_override: hub, outer_ca, is_direct: false };
+        link_resolvers(&data_dir, Path::new("/")).map_err(|error| {
+            Failure::failed(format!(
+                "cannot make {}: {error}",
+                data_dir.join(RESOLVERS_FILE).display()
+            ))
+        })?;
+        let work = async {
+            let agent = EnrolledAgent::load_or_enrol(store, dialer, Some(token), None, &[]).await?;
+            stay_linked(
+                agent,
+                LinkRole::Worker(WorkerDialer { node, kubelet, networks }),
+                true,
+                Vec::new(),
+                &drain,
+            )
+            .await
+        };
+        tokio::select! {
+            result = work => result,
+            () = drain_after(stop, &drain, DRAIN_TIMEOUT) => Ok(()),
+        }
+    })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Node;
 use towline_api::{Namespace, ObjectName};
 use towline_kube::{Api, Client, LeaderElection, Mirror, RetryingReader};
@@ -65,60 +66,70 @@ async fn check_node(client: &Client, node: &ObjectName) {
 }
 
 /// Runs a replica until `stop`, and then hands its addresses and its leadership to the other replicas.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let Options { client, namespace, pools, classes, announcing, health_listen } = options;
-    let probes = ProbeServer::bind(health_listen).await?;
-    let (events, queued_events) = EventQueue::new();
-    let context = Arc::new(Context {
-        reader: RetryingReader::new(Arc::new(client)),
-        namespace,
-        pools,
-        classes,
-        services: Mirror::new(Services::new(), 1),
-        endpoints: Mirror::new(SliceSummaries::new(), announcing.is_some().into()),
-        events,
-        metrics: Metrics::new(),
-    });
-    let reader = &context.reader;
-    let client = reader.client();
-    let mut announcer = announcing
-        .as_ref()
-        .map(|options| {
-            Layer2Announcer::new(options, Targets::new(&context), &context.pools, &context.metrics)
-        })
-        .transpose()?;
-    let election =
-        LeaderElection::new(client, context.namespace.as_str(), &context.classes.record_name());
-    tracing::info!("the pools are {}", context.pools);
+pub fn run(
+    options: Options,
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Failure>> {
+    Box::pin(async move {
+        let Options { client, namespace, pools, classes, announcing, health_listen } = options;
+        let probes = ProbeServer::bind(health_listen).await?;
+        let (events, queued_events) = EventQueue::new();
+        let context = Arc::new(Context {
+            reader: RetryingReader::new(Arc::new(client)),
+            namespace,
+            pools,
+            classes,
+            services: Mirror::new(Services::new(), 1),
+            endpoints: Mirror::new(SliceSummaries::new(), announcing.is_some().into()),
+            events,
+            metrics: Metrics::new(),
+        });
+        let reader = &context.reader;
+        let client = reader.client();
+        let mut announcer = announcing
+            .as_ref()
+            .map(|options| {
+                Layer2Announcer::new(
+                    options,
+                    Targets::new(&context),
+                    &context.pools,
+                    &context.metrics,
+                )
+            })
+            .transpose()?;
+        let election =
+            LeaderElection::new(client, context.namespace.as_str(), &context.classes.record_name());
+        tracing::info!("the pools are {}", context.pools);
 
-    let allocate = async {
-        Allocator::new(&context).check().await?;
-        Ok(election.lead(async || Allocator::new(&context).run().await).await)
-    };
-    let announce = async {
-        let (Some(announcer), Some(Layer2Options { node, .. })) = (&mut announcer, &announcing)
-        else {
-            return std::future::pending().await;
+        let allocate = async {
+            Allocator::new(&context).check().await?;
+            Ok(election.lead(async || Allocator::new(&context).run().await).await)
         };
-        let follow = async {
-            check_node(client, node).await;
-            cluster::follow_endpoints(reader, node, &context.endpoints).await
+        let announce = async {
+            let (Some(announcer), Some(Layer2Options { node, .. })) = (&mut announcer, &announcing)
+            else {
+                return std::future::pending().await;
+            };
+            let follow = async {
+                check_node(client, node).await;
+                cluster::follow_endpoints(reader, node, &context.endpoints).await
+            };
+            tokio::select! {
+                ended = follow => ended,
+                never = announcer.run() => Ok(never),
+            }
         };
-        tokio::select! {
-            ended = follow => ended,
-            never = announcer.run() => Ok(never),
-        }
-    };
-    let ended: Result<Option<Infallible>, Failure> = tokio::select! {
-        () = stop => Ok(None),
-        ended = allocate => ended.map(Some),
-        ended = announce => ended.map(Some).map_err(Failure::from),
-        ended = cluster::follow_services(reader, &context.services) => ended.map(Some).map_err(Failure::from),
-        never = events::record_queued(client, queued_events) => Ok(Some(never)),
-        never = log_outages(reader) => Ok(Some(never)),
-        never = probes.serve(context.clone()) => Ok(Some(never)),
-    };
-    announcer.iter_mut().for_each(Layer2Announcer::release_all);
-    election.resign().await;
-    ended.map(drop)
+        let ended: Result<Option<Infallible>, Failure> = tokio::select! {
+            () = stop => Ok(None),
+            ended = allocate => ended.map(Some),
+            ended = announce => ended.map(Some).map_err(Failure::from),
+            ended = cluster::follow_services(reader, &context.services) => ended.map(Some).map_err(Failure::from),
+            never = events::record_queued(client, queued_events) => Ok(Some(never)),
+            never = log_outages(reader) => Ok(Some(never)),
+            never = probes.serve(context.clone()) => Ok(Some(never)),
+        };
+        announcer.iter_mut().for_each(Layer2Announcer::release_all);
+        election.resign().await;
+        ended.map(drop)
+    })
 }

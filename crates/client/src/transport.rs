@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{Request, StatusCode, header};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -82,33 +84,8 @@ impl Client {
         parameters: &[&str],
         body: Option<&impl Serialize>,
     ) -> Result<T, Error> {
-        let route = call.route();
         let body = body.map(serde_json::to_vec).transpose().map_err(Failure::failed)?;
-        let mut request = Request::builder()
-            .method(&route.method)
-            .uri(route.path_with(parameters))
-            .header(header::HOST, self.settings.url.authority())
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, web::USER_AGENT);
-        if route.need != RequiredAccess::Nothing {
-            request = request.header(
-                header::AUTHORIZATION,
-                format!("Bearer {}", Box::pin(self.credential()).await?.expose()),
-            );
-        }
-        let request = request.body(body.unwrap_or_default().into()).map_err(Failure::failed)?;
-        // The hub reads the whole backup before it answers.
-        let timeout = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
-        let exchange = web::exchange(self.connect_with_retry().await?, request, MAX_RESPONSE_BYTES);
-        let (status, bytes) = match tokio::time::timeout(timeout, exchange).await {
-            Ok(result) => {
-                result.map_err(|cause| self.unreachable(UnreachableCause::Exchange(cause)))?
-            }
-            Err(_) => return Err(self.unreachable(UnreachableCause::TimedOut(timeout))),
-        };
-        if !status.is_success() {
-            return Err(self.error_from_response(status, &bytes));
-        }
+        let bytes = self.send(call, parameters, body.unwrap_or_default().into()).await?;
         let not_a_hub = |error| {
             Failure::access(format!(
                 "{} did not answer as a towline hub: {}",
@@ -117,6 +94,48 @@ impl Client {
             ))
         };
         Ok(serde_json::from_slice(&bytes).map_err(not_a_hub)?)
+    }
+
+    /// Makes one request, and returns the body of a successful response.
+    fn send<'a>(
+        &'a self,
+        call: Call,
+        parameters: &'a [&'a str],
+        body: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(async move {
+            let route = call.route();
+            let mut request = Request::builder()
+                .method(&route.method)
+                .uri(route.path_with(parameters))
+                .header(header::HOST, self.settings.url.authority())
+                .header(header::CONTENT_TYPE, "application/json")
+                .header(header::USER_AGENT, web::USER_AGENT);
+            if route.need != RequiredAccess::Nothing {
+                request = request.header(
+                    header::AUTHORIZATION,
+                    format!("Bearer {}", self.credential().await?.expose()),
+                );
+            }
+            let request = request.body(body).map_err(Failure::failed)?;
+            // The hub reads the whole backup before it answers.
+            let timeout = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
+            let exchange = web::exchange(
+                Box::new(self.connect_with_retry().await?),
+                request,
+                MAX_RESPONSE_BYTES,
+            );
+            let (status, bytes) = match tokio::time::timeout(timeout, exchange).await {
+                Ok(result) => {
+                    result.map_err(|cause| self.unreachable(UnreachableCause::Exchange(cause)))?
+                }
+                Err(_) => return Err(self.unreachable(UnreachableCause::TimedOut(timeout))),
+            };
+            if !status.is_success() {
+                return Err(self.error_from_response(status, &bytes));
+            }
+            Ok(bytes)
+        })
     }
 
     fn error_from_response(&self, code: StatusCode, body: &[u8]) -> Error {

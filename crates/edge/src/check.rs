@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -121,15 +122,17 @@ pub fn check_files(
 }
 
 /// Checks the Ingresses in a cluster. It only reads from the API server.
-pub async fn check_cluster(
+pub fn check_cluster(
     client: Client,
     selection: Selection,
     installed: Option<InstalledRules>,
-) -> Result<Vec<CheckedObject>, Failure> {
-    client.get("/version").await?;
-    let watches = Watches::new(Arc::new(client), selection);
-    tokio::select! {
-        Err(failure) = watches.follow() => Err(failure),
-        () = watches.snapshot.synced() => Ok(checked(&mut watches.snapshot.lock(), installed)),
-    }
+) -> LocalBoxFuture<'static, Result<Vec<CheckedObject>, Failure>> {
+    Box::pin(async move {
+        client.get("/version").await?;
+        let watches = Watches::new(Arc::new(client), selection);
+        tokio::select! {
+            Err(failure) = watches.follow() => Err(failure),
+            () = watches.snapshot.synced() => Ok(checked(&mut watches.snapshot.lock(), installed)),
+        }
+    })
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use tokio::time::sleep;
 use towline_api::{Namespace, Period};
 use towline_kube::{Client, LeaderElection, ObjectKey};
@@ -119,94 +120,98 @@ async fn report_outages(controller: &Controller) -> Infallible {
 }
 
 /// Serves until `stop` resolves, and then drains. Requests are served on separate worker threads.
-pub async fn run(
+pub fn run(
     client: Client,
     options: Options,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Failure> {
-    let Options { selection, namespace, publish, default_certificate, acme, .. } = options;
-    let (http_socket, http) = bind(options.http, "--http")?;
-    let (https_socket, https) = bind(options.https, "--https")?;
-    let probes = ProbeServer::bind(options.health_listen).await?;
-    let publish = match publish {
-        Some(publish) => publish,
-        None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
-    };
-    let name = lease_and_secret_name(selection.class.as_ref().map_or("", |class| class.as_str()));
-    let controller = Arc::new(Controller {
-        watches: Watches::new(Arc::new(client), selection),
-        table: Default::default(),
-        routes: Arc::default(),
-        metrics: Default::default(),
-        own_secret: ObjectKey::new(namespace.as_str(), &name),
-        default_certificate,
-        settled: tokio::sync::watch::Sender::new(false),
-    });
-    if let Some(installed) = &options.rules {
-        installed.announce();
-        controller.watches.snapshot.lock().set_rules(installed.rules.clone());
-    }
-    let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
-    let proxy = Proxy::start(options.proxy, controller.metrics.proxy.clone(), log)?;
-    let ports = PortPair { http: http.port(), https: https.port() };
-    let http_listener = Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
-    let https_listener =
-        Listener::https(https_socket, controller.routes.clone())?.with_ports(ports);
-    let election = LeaderElection::new(controller.client(), namespace.as_str(), &name);
-    let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
-
-    // No connection is accepted before the first table: with half a table, a guarded path could fall to
-    // an open route.
-    let settled =
-        async || drop(controller.settled.subscribe().wait_for(|is_settled| *is_settled).await);
-    let lead = async {
-        let lead = async {
-            settled().await;
-            election.lead(async || controller.lead(&publish, &acme).await).await
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Failure>> {
+    Box::pin(async move {
+        let Options { selection, namespace, publish, default_certificate, acme, .. } = options;
+        let (http_socket, http) = bind(options.http, "--http")?;
+        let (https_socket, https) = bind(options.https, "--https")?;
+        let probes = ProbeServer::bind(options.health_listen).await?;
+        let publish = match publish {
+            Some(publish) => publish,
+            None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
         };
+        let name =
+            lease_and_secret_name(selection.class.as_ref().map_or("", |class| class.as_str()));
+        let controller = Arc::new(Controller {
+            watches: Watches::new(Arc::new(client), selection),
+            table: Default::default(),
+            routes: Arc::default(),
+            metrics: Default::default(),
+            own_secret: ObjectKey::new(namespace.as_str(), &name),
+            default_certificate,
+            settled: tokio::sync::watch::Sender::new(false),
+        });
+        if let Some(installed) = &options.rules {
+            installed.announce();
+            controller.watches.snapshot.lock().set_rules(installed.rules.clone());
+        }
+        let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
+        let proxy = Proxy::start(options.proxy, controller.metrics.proxy.clone(), log)?;
+        let ports = PortPair { http: http.port(), https: https.port() };
+        let http_listener =
+            Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
+        let https_listener =
+            Listener::https(https_socket, controller.routes.clone())?.with_ports(ports);
+        let election = LeaderElection::new(controller.client(), namespace.as_str(), &name);
+        let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
+
+        // No connection is accepted before the first table: with half a table, a guarded path could fall to
+        // an open route.
+        let settled =
+            async || drop(controller.settled.subscribe().wait_for(|is_settled| *is_settled).await);
+        let lead = async {
+            let lead = async {
+                settled().await;
+                election.lead(async || controller.lead(&publish, &acme).await).await
+            };
+            tokio::select! {
+                never = lead => match never {},
+                () = stop => health.is_stopping.store(true, Relaxed),
+            }
+            tracing::info!(
+                "stopping, with {} connections open",
+                controller.metrics.proxy.connections.get()
+            );
+            tokio::join!(election.resign(), sleep(options.drain_delay.duration()));
+        };
+        let accept = async {
+            settled().await;
+            tracing::info!(
+                "serving {} Ingresses on {http} and {https}",
+                controller.table.load().stats.len()
+            );
+            tokio::select! {
+            never = proxy.serve(http_listener) => never,
+            never = proxy.serve(https_listener) => never,
+            }
+        };
+        let serve = pin!(async {
+            tokio::select! {
+                never = accept => match never {},
+                () = lead => {}
+            }
+            match proxy.drain(options.drain_timeout.duration()).await {
+                0 => tracing::info!("all connections have ended"),
+                count => tracing::warn!(
+                    "{count} connections were still open after {}, and are cut",
+                    options.drain_timeout
+                ),
+            }
+            proxy.flush_log().await;
+            Ok(())
+        });
         tokio::select! {
-            never = lead => match never {},
-            () = stop => health.is_stopping.store(true, Relaxed),
+            ended = serve => ended,
+            Err(failure) = controller.watches.follow() => Err(failure),
+            never = controller.reconcile_table() => match never {},
+            never = controller.reload_rules(options.rules) => match never {},
+            never = probes.serve(health.clone()) => match never {},
+            never = report_outages(&controller) => match never {},
+            never = proxy.maintain() => match never {},
         }
-        tracing::info!(
-            "stopping, with {} connections open",
-            controller.metrics.proxy.connections.get()
-        );
-        tokio::join!(election.resign(), sleep(options.drain_delay.duration()));
-    };
-    let accept = async {
-        settled().await;
-        tracing::info!(
-            "serving {} Ingresses on {http} and {https}",
-            controller.table.load().stats.len()
-        );
-        tokio::select! {
-        never = proxy.serve(http_listener) => never,
-        never = proxy.serve(https_listener) => never,
-        }
-    };
-    let serve = pin!(async {
-        tokio::select! {
-            never = accept => match never {},
-            () = lead => {}
-        }
-        match proxy.drain(options.drain_timeout.duration()).await {
-            0 => tracing::info!("all connections have ended"),
-            count => tracing::warn!(
-                "{count} connections were still open after {}, and are cut",
-                options.drain_timeout
-            ),
-        }
-        proxy.flush_log().await;
-        Ok(())
-    });
-    tokio::select! {
-        ended = serve => ended,
-        Err(failure) = controller.watches.follow() => Err(failure),
-        never = controller.reconcile_table() => match never {},
-        never = controller.reload_rules(options.rules) => match never {},
-        never = probes.serve(health.clone()) => match never {},
-        never = report_outages(&controller) => match never {},
-        never = proxy.maintain() => match never {},
-    }
+    })
 }

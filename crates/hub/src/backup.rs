@@ -3,6 +3,7 @@
 //!
 //! A backup is read from the hub's storage and not through its API, so no token can fetch the CA's key.
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use towline_pki::{DecryptError, Passphrase};
@@ -54,77 +55,81 @@ pub fn is_backup(start: &[u8]) -> bool {
 }
 
 /// Returns the encrypted backup and its summary. The hub may be running or stopped.
-pub async fn back_up(
-    storage: &Storage,
-    passphrase: &Passphrase,
-) -> Result<(Vec<u8>, Summary), Failure> {
-    let OfflineStorage { store, authority, .. } = OfflineStorage::open(storage).await?;
-    let location = store.location();
-    // A database in the first format has no settings.
-    let url = store.setting(Setting::Url).await.ok().flatten();
-    let rows = store.dump().await.map_err(database_failure(location))?;
-    store.close().await;
-    let contents =
-        Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
-    Ok((
-        passphrase.seal(PURPOSE, serde_json::to_vec(&contents).map_err(Failure::failed)?),
-        contents.summary(location),
-    ))
+pub fn back_up<'a>(
+    storage: &'a Storage,
+    passphrase: &'a Passphrase,
+) -> LocalBoxFuture<'a, Result<(Vec<u8>, Summary), Failure>> {
+    Box::pin(async move {
+        let OfflineStorage { store, authority, .. } = OfflineStorage::open(storage).await?;
+        let location = store.location();
+        // A database in the first format has no settings.
+        let url = store.setting(Setting::Url).await.ok().flatten();
+        let rows = store.dump().await.map_err(database_failure(location))?;
+        store.close().await;
+        let contents =
+            Contents { made: Timestamp::now(), authority: AuthorityPem::of(&authority), url, rows };
+        Ok((
+            passphrase.seal(PURPOSE, serde_json::to_vec(&contents).map_err(Failure::failed)?),
+            contents.summary(location),
+        ))
+    })
 }
 
 /// Restores a backup into storage that no hub has used. Error messages refer to the backup as `name`.
-pub async fn restore(
-    storage: &Storage,
-    passphrase: &Passphrase,
-    name: &str,
-    sealed: &[u8],
-) -> Result<Summary, Failure> {
-    let unreadable = |problem: &dyn std::fmt::Display| {
-        Failure::input(format!("cannot restore {name}: {problem}"))
-    };
-    let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| match problem {
-        DecryptError::Wrong => unreadable(&"its passphrase is another, or it is damaged"),
-        other => unreadable(&other),
-    })?;
-    let contents: Contents = serde_json::from_slice(&plain)
-        .map_err(|_| unreadable(&"a newer towline wrote it, so upgrade towline"))?;
-    let authority = contents.authority.read()?;
+pub fn restore<'a>(
+    storage: &'a Storage,
+    passphrase: &'a Passphrase,
+    name: &'a str,
+    sealed: &'a [u8],
+) -> LocalBoxFuture<'a, Result<Summary, Failure>> {
+    Box::pin(async move {
+        let unreadable = |problem: &dyn std::fmt::Display| {
+            Failure::input(format!("cannot restore {name}: {problem}"))
+        };
+        let plain = passphrase.unseal(PURPOSE, sealed).map_err(|problem| match problem {
+            DecryptError::Wrong => unreadable(&"its passphrase is another, or it is damaged"),
+            other => unreadable(&other),
+        })?;
+        let contents: Contents = serde_json::from_slice(&plain)
+            .map_err(|_| unreadable(&"a newer towline wrote it, so upgrade towline"))?;
+        let authority = contents.authority.read()?;
 
-    let folder = DataFolder::lock(&storage.data_dir)?;
-    if folder.is_used() || folder.admin_config().exists() {
-        let folder = storage.data_dir.display();
-        return Err(Failure::input(format!(
-            "a hub has already used {folder}, and a restore never overwrites; give it an empty folder"
-        )));
-    }
-    let (location, settings) = match &storage.database {
-        None => (folder.own_database()?, Vec::new()),
-        Some(url) => {
-            let location = Location::Postgres(url.clone());
-            let store = Store::open_without_migrating(&location)
-                .await
-                .map_err(database_failure(&location))?;
-            // This is checked before a secret is generated, since that secret would not belong to a used
-            // database.
-            if store.is_used().await.map_err(database_failure(&location))? {
-                return Err(Failure::input(database_failure(&location)(
-                    towline_store::Error::InUse,
-                )));
-            }
-            let mut settings = vec![(
-                Setting::Authority,
-                storage.secret(&folder, true)?.seal_authority(&authority)?,
-            )];
-            settings.extend(contents.url.clone().map(|url| (Setting::Url, url)));
-            (location, settings)
+        let folder = DataFolder::lock(&storage.data_dir)?;
+        if folder.is_used() || folder.admin_config().exists() {
+            let folder = storage.data_dir.display();
+            return Err(Failure::input(format!(
+                "a hub has already used {folder}, and a restore never overwrites; give it an empty folder"
+            )));
         }
-    };
-    Store::restore(&location, &contents.rows, &settings)
-        .await
-        .map_err(database_failure(&location))?;
-    match location {
-        Location::Sqlite(_) => folder.write_authority(&authority)?,
-        Location::Postgres(_) => folder.adopt(&authority, &location)?,
-    }
-    Ok(contents.summary(&location))
+        let (location, settings) = match &storage.database {
+            None => (folder.own_database()?, Vec::new()),
+            Some(url) => {
+                let location = Location::Postgres(url.clone());
+                let store = Store::open_without_migrating(&location)
+                    .await
+                    .map_err(database_failure(&location))?;
+                // This is checked before a secret is generated, since that secret would not belong to a used
+                // database.
+                if store.is_used().await.map_err(database_failure(&location))? {
+                    return Err(Failure::input(database_failure(&location)(
+                        towline_store::Error::InUse,
+                    )));
+                }
+                let mut settings = vec![(
+                    Setting::Authority,
+                    storage.secret(&folder, true)?.seal_authority(&authority)?,
+                )];
+                settings.extend(contents.url.clone().map(|url| (Setting::Url, url)));
+                (location, settings)
+            }
+        };
+        Store::restore(&location, &contents.rows, &settings)
+            .await
+            .map_err(database_failure(&location))?;
+        match location {
+            Location::Sqlite(_) => folder.write_authority(&authority)?,
+            Location::Postgres(_) => folder.adopt(&authority, &location)?,
+        }
+        Ok(contents.summary(&location))
+    })
 }

@@ -1,5 +1,6 @@
 //! Rotating the hub's CA. The change is made in the hub's storage, where every running hub finds it.
 
+use futures_util::future::LocalBoxFuture;
 use towline_api::{ClusterName, Digest};
 use towline_pki::Authority;
 use towline_runtime::Failure;
@@ -50,48 +51,58 @@ async fn pending_clusters(
 }
 
 /// Runs one step of a rotation, and returns the resulting status. The hub may be running or stopped.
-pub async fn run_step(storage: &Storage, step: RotationStep) -> Result<CaStatus, Failure> {
-    let offline = OfflineStorage::open(storage).await?;
-    let old = &offline.authority;
-    let failed = database_failure(offline.store.location());
-    if step != RotationStep::Status && !offline.store.is_current().await.map_err(&failed)? {
-        return Err(Failure::input(
-            "an older towline keeps this hub, and could not read a new CA; upgrade the hub first",
-        ));
-    }
-    let mut left = pending_clusters(&offline, old).await?;
-    let new = match step {
-        RotationStep::Rotate if old.trusted().len() > MAX_EARLIER => {
-            return Err(Failure::failed(format!(
-                "{MAX_EARLIER} earlier CAs are still trusted, which is the limit; run this with --finish first"
-            )));
+pub fn run_step(
+    storage: &Storage,
+    step: RotationStep,
+) -> LocalBoxFuture<'_, Result<CaStatus, Failure>> {
+    Box::pin(async move {
+        let offline = OfflineStorage::open(storage).await?;
+        let old = &offline.authority;
+        let failed = database_failure(offline.store.location());
+        if step != RotationStep::Status && !offline.store.is_current().await.map_err(&failed)? {
+            return Err(Failure::input(
+                "an older towline keeps this hub, and could not read a new CA; upgrade the hub first",
+            ));
         }
-        RotationStep::Rotate => Some(old.successor(CA_NAME)?),
-        RotationStep::Finish { force: false } if !left.is_empty() => {
-            let names: Vec<_> = left.iter().take(10).map(ClusterName::as_str).collect();
-            return Err(Failure::failed(format!(
-                "the agents of {} clusters have not linked since the rotation, and would be locked out: {}; \
+        let mut left = pending_clusters(&offline, old).await?;
+        let new = match step {
+            RotationStep::Rotate if old.trusted().len() > MAX_EARLIER => {
+                return Err(Failure::failed(format!(
+                    "{MAX_EARLIER} earlier CAs are still trusted, which is the limit; run this with --finish first"
+                )));
+            }
+            RotationStep::Rotate => Some(old.successor(CA_NAME)?),
+            RotationStep::Finish { force: false } if !left.is_empty() => {
+                let names: Vec<_> = left.iter().take(10).map(ClusterName::as_str).collect();
+                return Err(Failure::failed(format!(
+                    "the agents of {} clusters have not linked since the rotation, and would be locked out: {}; \
                  wait for them, or give --force and enrol them again",
-                left.len(),
-                names.join(", ")
-            )));
+                    left.len(),
+                    names.join(", ")
+                )));
+            }
+            RotationStep::Finish { .. } if old.trusted().len() > 1 => {
+                Some(old.with_previous_retired()?)
+            }
+            RotationStep::Finish { .. } | RotationStep::Status => None,
+        };
+        if let Some(new) = &new {
+            offline.replace_authority(new).await?;
+            // Wait until every running hub has read the new CA.
+            tokio::time::sleep(2 * CA_CHECK_INTERVAL).await;
+            if step == RotationStep::Rotate {
+                left = pending_clusters(&offline, new).await?;
+            }
         }
-        RotationStep::Finish { .. } if old.trusted().len() > 1 => {
-            Some(old.with_previous_retired()?)
-        }
-        RotationStep::Finish { .. } | RotationStep::Status => None,
-    };
-    if let Some(new) = &new {
-        offline.replace_authority(new).await?;
-        // Wait until every running hub has read the new CA.
-        tokio::time::sleep(2 * CA_CHECK_INTERVAL).await;
-        if step == RotationStep::Rotate {
-            left = pending_clusters(&offline, new).await?;
-        }
-    }
-    offline.store.close().await;
-    let now = new.as_ref().unwrap_or(old);
-    let digest = now.certificate().digest();
-    let certificate = now.certificate().to_pem();
-    Ok(CaStatus { digest, certificate, earlier: now.trusted().len() - 1, pending_clusters: left })
+        offline.store.close().await;
+        let now = new.as_ref().unwrap_or(old);
+        let digest = now.certificate().digest();
+        let certificate = now.certificate().to_pem();
+        Ok(CaStatus {
+            digest,
+            certificate,
+            earlier: now.trusted().len() - 1,
+            pending_clusters: left,
+        })
+    })
 }

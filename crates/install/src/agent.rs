@@ -1,5 +1,6 @@
 //! Implements `towline install agent`.
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::{Map, Value};
 use towline_addon::ApplyEvent;
@@ -139,13 +140,15 @@ impl AgentInstaller {
 
     /// Installs or updates the agent, and waits until it is ready. With a client for the agent's hub, it also
     /// registers the cluster and verifies the tunnel.
-    pub async fn install(
-        &self,
-        target: &Target,
-        hub: Option<&Client>,
-        reporter: Reporter<'_>,
-    ) -> Result<InstalledAgent, Failure> {
-        self.install_at(&target.find(Part::Agent).await?, hub, reporter).await
+    pub fn install<'a>(
+        &'a self,
+        target: &'a Target,
+        hub: Option<&'a Client>,
+        reporter: Reporter<'a>,
+    ) -> LocalBoxFuture<'a, Result<InstalledAgent, Failure>> {
+        Box::pin(
+            async move { self.install_at(&target.find(Part::Agent).await?, hub, reporter).await },
+        )
     }
 
     pub(crate) async fn install_at(

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Map, Value};
 use towline_addon::ApplyEvent;
@@ -58,44 +59,46 @@ impl Installer for BalancerInstaller {
 impl BalancerInstaller {
     /// Installs or updates the balancer, and waits until it is ready. Fails first if a pool contains a node's
     /// address or, without `renumber`, if a Service would lose its address.
-    pub async fn install(
-        &self,
-        target: &Target,
-        reporter: Reporter<'_>,
-    ) -> Result<InstalledBalancer, Failure> {
-        let installation = target.find(Self::PART).await?;
-        let earlier = installation.earlier_options(self).await?.unwrap_or_default();
-        let mut options: BalancerOptions = self.changes.merged_over(&earlier)?;
-        let pools = options.pools()?;
-        let before = installation.workload().await?;
-        installation.check_pod(&options.pod, reporter).await?;
-        check_pod_security(&installation).await?;
-        check_nodes(&installation, &pools).await?;
-        if !self.renumber {
-            check_allocations_are_kept(
-                &installation,
-                &pools,
-                &OptionChanges::default().merged_over(&earlier)?,
-            )
-            .await?;
-        }
-        restart_if_not_serving(&mut options.pod, before.as_ref());
-        installation
-            .roll_out(
-                build(&installation.namespace, &options),
-                before.as_ref(),
-                self.adopt,
-                reporter,
-            )
-            .await?;
-        let workload = installation.workload().await?.unwrap_or_default();
-        let nodes = workload.status.ready_pods;
-        if nodes == 0 {
-            reporter(ApplyEvent::Warning(
-                "no node runs it, so nothing gets an address; check --node-selector".to_owned(),
-            ));
-        }
-        Ok(InstalledBalancer { namespace: installation.namespace, pools, nodes })
+    pub fn install<'a>(
+        &'a self,
+        target: &'a Target,
+        reporter: Reporter<'a>,
+    ) -> LocalBoxFuture<'a, Result<InstalledBalancer, Failure>> {
+        Box::pin(async move {
+            let installation = target.find(Self::PART).await?;
+            let earlier = installation.earlier_options(self).await?.unwrap_or_default();
+            let mut options: BalancerOptions = self.changes.merged_over(&earlier)?;
+            let pools = options.pools()?;
+            let before = installation.workload().await?;
+            installation.check_pod(&options.pod, reporter).await?;
+            check_pod_security(&installation).await?;
+            check_nodes(&installation, &pools).await?;
+            if !self.renumber {
+                check_allocations_are_kept(
+                    &installation,
+                    &pools,
+                    &OptionChanges::default().merged_over(&earlier)?,
+                )
+                .await?;
+            }
+            restart_if_not_serving(&mut options.pod, before.as_ref());
+            installation
+                .roll_out(
+                    build(&installation.namespace, &options),
+                    before.as_ref(),
+                    self.adopt,
+                    reporter,
+                )
+                .await?;
+            let workload = installation.workload().await?.unwrap_or_default();
+            let nodes = workload.status.ready_pods;
+            if nodes == 0 {
+                reporter(ApplyEvent::Warning(
+                    "no node runs it, so nothing gets an address; check --node-selector".to_owned(),
+                ));
+            }
+            Ok(InstalledBalancer { namespace: installation.namespace, pools, nodes })
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Implements `towline install edge`.
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::networking::v1::IngressClass;
 use serde::Deserialize;
@@ -64,51 +65,55 @@ impl EdgeInstaller {
     }
 
     /// Installs or updates the edge, and waits until it is ready. It waits only briefly for an address.
-    pub async fn install(
-        &self,
-        target: &Target,
-        reporter: Reporter<'_>,
-    ) -> Result<InstalledEdge, Failure> {
-        let installation = target.find(Self::PART).await?;
-        let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
-        let before = installation.workload().await?;
-        installation.check_pod(&options.pod, reporter).await?;
-        if let Some(name) = &options.redis_secret {
-            installation.check_secret("--redis-secret", name, &[REDIS_KEY]).await?;
-        }
-        if options.default_class {
-            warn_of_another_default(&installation, options.class(), reporter).await?;
-        }
-        check_nginx_configmap(&installation, &options, reporter).await?;
-        restart_if_not_serving(&mut options.pod, before.as_ref());
-        installation
-            .roll_out(
-                build(&installation.namespace, &options),
-                before.as_ref(),
-                self.adopt,
-                reporter,
-            )
-            .await?;
-        if options.publish_address.is_none() {
-            let own = ObjectSelection::Named(Self::PART.name().to_owned());
-            let timeout = ADDRESS_TIMEOUT.min(installation.timeout);
+    pub fn install<'a>(
+        &'a self,
+        target: &'a Target,
+        reporter: Reporter<'a>,
+    ) -> LocalBoxFuture<'a, Result<InstalledEdge, Failure>> {
+        Box::pin(async move {
+            let installation = target.find(Self::PART).await?;
+            let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
+            let before = installation.workload().await?;
+            installation.check_pod(&options.pod, reporter).await?;
+            if let Some(name) = &options.redis_secret {
+                installation.check_secret("--redis-secret", name, &[REDIS_KEY]).await?;
+            }
+            if options.default_class {
+                warn_of_another_default(&installation, options.class(), reporter).await?;
+            }
+            check_nginx_configmap(&installation, &options, reporter).await?;
+            restart_if_not_serving(&mut options.pod, before.as_ref());
             installation
-                .wait_outcome(
-                    Resource::of::<Service>(),
-                    own,
-                    WaitCriteria::default(),
-                    timeout,
+                .roll_out(
+                    build(&installation.namespace, &options),
+                    before.as_ref(),
+                    self.adopt,
                     reporter,
                 )
                 .await?;
-        }
-        let workload = installation.workload().await?.unwrap_or_default();
-        let addresses =
-            published_addresses(&workload, installation.service::<views::Service>().await?.status);
-        Ok(InstalledEdge {
-            namespace: installation.namespace,
-            class: options.class().to_owned(),
-            addresses,
+            if options.publish_address.is_none() {
+                let own = ObjectSelection::Named(Self::PART.name().to_owned());
+                let timeout = ADDRESS_TIMEOUT.min(installation.timeout);
+                installation
+                    .wait_outcome(
+                        Resource::of::<Service>(),
+                        own,
+                        WaitCriteria::default(),
+                        timeout,
+                        reporter,
+                    )
+                    .await?;
+            }
+            let workload = installation.workload().await?.unwrap_or_default();
+            let addresses = published_addresses(
+                &workload,
+                installation.service::<views::Service>().await?.status,
+            );
+            Ok(InstalledEdge {
+                namespace: installation.namespace,
+                class: options.class().to_owned(),
+                addresses,
+            })
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use serde::Serialize;
 use towline_api::{ClusterName, HubUrl, Namespace, Version, v1};
@@ -264,54 +265,58 @@ async fn add_cluster_parts(
 
 /// Reports on the cluster and on the config's hub. Without a config, a cluster that cannot be inspected is an
 /// error. With one, it is a warning.
-pub async fn report(
+pub fn report(
     target: Result<Target, Failure>,
     config: Option<&Client>,
-) -> Result<StatusReport, Failure> {
-    let mut report = StatusReport { cluster_domain: None, parts: Vec::new(), warnings: Vec::new() };
-    let snapshot = match config {
-        Some(hub) => Some(query_hub(hub).await),
-        None => None,
-    };
-    let inspected = async {
-        add_cluster_parts(
-            &mut report,
-            &target?,
-            config,
-            snapshot.as_ref().and_then(|snapshot| snapshot.as_ref().ok()),
-        )
-        .await
-    }
-    .await;
-    let (Some(config), Some(snapshot)) = (config, snapshot) else {
-        return inspected.map(|_| report);
-    };
-    match inspected {
-        Ok(true) => return Ok(report),
-        Ok(false) => {}
-        Err(failure) => report.warnings.push(format!("no cluster was looked at: {failure}")),
-    }
-    let url = config.settings().url().to_string();
-    let is_at_url = |one: &&mut PartStatus| {
-        one.addresses.inside.iter().chain(&one.addresses.outside).any(|own| *own == url)
-    };
-    if let (Err(cause), Some(installed)) = (&snapshot, report.parts.iter_mut().find(is_at_url)) {
-        if installed.state == ReadinessState::Ready {
-            installed.state = ReadinessState::Unknown;
-            installed.reason = format!("its pods are ready, but: {cause}");
+) -> LocalBoxFuture<'_, Result<StatusReport, Failure>> {
+    Box::pin(async move {
+        let mut report =
+            StatusReport { cluster_domain: None, parts: Vec::new(), warnings: Vec::new() };
+        let snapshot = match config {
+            Some(hub) => Some(query_hub(hub).await),
+            None => None,
+        };
+        let inspected = async {
+            add_cluster_parts(
+                &mut report,
+                &target?,
+                config,
+                snapshot.as_ref().and_then(|snapshot| snapshot.as_ref().ok()),
+            )
+            .await
         }
-        return Ok(report);
-    }
-    let mut part_status =
-        PartStatus::new(Part::Hub, ReadinessState::Ready, "it answers".to_owned());
-    match snapshot {
-        Ok(snapshot) => part_status.add_hub_info(&snapshot),
-        Err(cause) => {
-            part_status.state = ReadinessState::Unknown;
-            part_status.reason = cause.to_string();
+        .await;
+        let (Some(config), Some(snapshot)) = (config, snapshot) else {
+            return inspected.map(|_| report);
+        };
+        match inspected {
+            Ok(true) => return Ok(report),
+            Ok(false) => {}
+            Err(failure) => report.warnings.push(format!("no cluster was looked at: {failure}")),
         }
-    }
-    part_status.addresses.outside.push(url);
-    report.parts.insert(0, part_status);
-    Ok(report)
+        let url = config.settings().url().to_string();
+        let is_at_url = |one: &&mut PartStatus| {
+            one.addresses.inside.iter().chain(&one.addresses.outside).any(|own| *own == url)
+        };
+        if let (Err(cause), Some(installed)) = (&snapshot, report.parts.iter_mut().find(is_at_url))
+        {
+            if installed.state == ReadinessState::Ready {
+                installed.state = ReadinessState::Unknown;
+                installed.reason = format!("its pods are ready, but: {cause}");
+            }
+            return Ok(report);
+        }
+        let mut part_status =
+            PartStatus::new(Part::Hub, ReadinessState::Ready, "it answers".to_owned());
+        match snapshot {
+            Ok(snapshot) => part_status.add_hub_info(&snapshot),
+            Err(cause) => {
+                part_status.state = ReadinessState::Unknown;
+                part_status.reason = cause.to_string();
+            }
+        }
+        part_status.addresses.outside.push(url);
+        report.parts.insert(0, part_status);
+        Ok(report)
+    })
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::iter;
 use serde::Serialize;
 use serde_json::json;
@@ -183,90 +184,92 @@ impl FleetUpgrade {
 
     /// Upgrades the clusters wave by wave, and stops after a wave with a failure. `report` is called with
     /// each cluster as it finishes.
-    pub async fn run(
-        &self,
-        hub: &Client,
-        report: impl Fn(&ClusterUpgrade),
-    ) -> Result<Vec<ClusterUpgrade>, Failure> {
-        if let TargetImage::Tag(tag) = &self.release {
-            let whole = |_| {
-                Failure::input(
-                    "--tag takes only what follows the colon; a whole name goes in --image",
-                )
-            };
-            Image::of_this_release().with_tag(tag).map_err(whole)?;
-        }
-        let info = hub.hub().await?;
-        let mut remaining = VecDeque::from(self.selected_clusters(hub).await?);
-        let ttl = hub
-            .whoami()
-            .await?
-            .role
-            .filter(|role| *role == v1::Role::Administrator)
-            .map(|_| Some(TOKEN_TTL));
-        let issued = hub
-            .kubeconfig(KubeconfigRequest {
-                clusters: Vec::new(),
-                groups: Vec::new(),
-                ttl,
-                plugin: None,
-            })
-            .await?;
-        let kubeconfig = ConfigSource::in_memory(&issued.kubeconfig)?;
-        let mut upgrades = Vec::<ClusterUpgrade>::new();
-        let mut wave = 1;
-        while !remaining.is_empty()
-            && upgrades.iter().all(|upgrade| upgrade.result != UpgradeOutcome::Failed)
-        {
-            // A skipped cluster proves nothing about the image, so another takes its place in the wave.
-            let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
-            let free_slots =
-                size - upgrades.iter().filter(|upgrade| upgrade.wave == Some(wave)).count();
-            if free_slots == 0 {
-                wave += 1;
-                continue;
-            }
-            let upgrade_one = async |cluster: ClusterName| {
-                let done = self
-                    .upgrade_cluster(
-                        hub,
-                        &info,
-                        kubeconfig.with_context(cluster.as_str()),
-                        &cluster,
+    pub fn run<'a>(
+        &'a self,
+        hub: &'a Client,
+        report: &'a dyn Fn(&ClusterUpgrade),
+    ) -> LocalBoxFuture<'a, Result<Vec<ClusterUpgrade>, Failure>> {
+        Box::pin(async move {
+            if let TargetImage::Tag(tag) = &self.release {
+                let whole = |_| {
+                    Failure::input(
+                        "--tag takes only what follows the colon; a whole name goes in --image",
                     )
-                    .await;
-                let (result, reason) =
-                    done.unwrap_or_else(|failure| (UpgradeOutcome::Failed, failure.message));
-                let upgrade = ClusterUpgrade {
-                    cluster,
-                    wave: (result != UpgradeOutcome::Skipped).then_some(wave),
-                    result,
-                    reason,
                 };
-                report(&upgrade);
-                upgrade
-            };
-            let next: Vec<_> = remaining.drain(..free_slots.min(remaining.len())).collect();
-            upgrades.extend(
-                iter(next)
-                    .map(upgrade_one)
-                    .buffered(MAX_CONCURRENT_UPGRADES)
-                    .collect::<Vec<_>>()
-                    .await,
-            );
-        }
-        let reason = format!("wave {wave} failed");
-        upgrades.extend(remaining.into_iter().map(|cluster| ClusterUpgrade {
-            cluster,
-            wave: None,
-            result: UpgradeOutcome::Untouched,
-            reason: reason.clone(),
-        }));
-        if let Some(id) =
-            issued.embedded.filter(|_| ttl.is_some()).and_then(|embedded| embedded.id())
-        {
-            let _ = hub.revoke_token(id).await;
-        }
-        Ok(upgrades)
+                Image::of_this_release().with_tag(tag).map_err(whole)?;
+            }
+            let info = hub.hub().await?;
+            let mut remaining = VecDeque::from(self.selected_clusters(hub).await?);
+            let ttl = hub
+                .whoami()
+                .await?
+                .role
+                .filter(|role| *role == v1::Role::Administrator)
+                .map(|_| Some(TOKEN_TTL));
+            let issued = hub
+                .kubeconfig(KubeconfigRequest {
+                    clusters: Vec::new(),
+                    groups: Vec::new(),
+                    ttl,
+                    plugin: None,
+                })
+                .await?;
+            let kubeconfig = ConfigSource::in_memory(&issued.kubeconfig)?;
+            let mut upgrades = Vec::<ClusterUpgrade>::new();
+            let mut wave = 1;
+            while !remaining.is_empty()
+                && upgrades.iter().all(|upgrade| upgrade.result != UpgradeOutcome::Failed)
+            {
+                // A skipped cluster proves nothing about the image, so another takes its place in the wave.
+                let size = self.waves.get(wave - 1).or(self.waves.last()).copied().unwrap_or(1);
+                let free_slots =
+                    size - upgrades.iter().filter(|upgrade| upgrade.wave == Some(wave)).count();
+                if free_slots == 0 {
+                    wave += 1;
+                    continue;
+                }
+                let upgrade_one = async |cluster: ClusterName| {
+                    let done = self
+                        .upgrade_cluster(
+                            hub,
+                            &info,
+                            kubeconfig.with_context(cluster.as_str()),
+                            &cluster,
+                        )
+                        .await;
+                    let (result, reason) =
+                        done.unwrap_or_else(|failure| (UpgradeOutcome::Failed, failure.message));
+                    let upgrade = ClusterUpgrade {
+                        cluster,
+                        wave: (result != UpgradeOutcome::Skipped).then_some(wave),
+                        result,
+                        reason,
+                    };
+                    report(&upgrade);
+                    upgrade
+                };
+                let next: Vec<_> = remaining.drain(..free_slots.min(remaining.len())).collect();
+                upgrades.extend(
+                    iter(next)
+                        .map(upgrade_one)
+                        .buffered(MAX_CONCURRENT_UPGRADES)
+                        .collect::<Vec<_>>()
+                        .await,
+                );
+            }
+            let reason = format!("wave {wave} failed");
+            upgrades.extend(remaining.into_iter().map(|cluster| ClusterUpgrade {
+                cluster,
+                wave: None,
+                result: UpgradeOutcome::Untouched,
+                reason: reason.clone(),
+            }));
+            if let Some(id) =
+                issued.embedded.filter(|_| ttl.is_some()).and_then(|embedded| embedded.id())
+            {
+                let _ = hub.revoke_token(id).await;
+            }
+            Ok(upgrades)
+        })
     }
 }

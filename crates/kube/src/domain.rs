@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use towline_api::Domain;
 
@@ -124,41 +125,47 @@ fn yaml_domain(yaml: &str, pointer: &str) -> Option<Domain> {
 
 /// Returns the domain from the first [`DomainSource`] that has one. It waits for an API server that is
 /// unreachable, so that a transient fault never lets a later source answer in place of an earlier one.
-pub async fn cluster_domain(
-    reader: &RetryingReader,
-    flag: Option<&Domain>,
-) -> Option<ClusterDomain> {
-    let found = |value, source| Some(ClusterDomain { value, source });
-    if let Some(value) = flag {
-        return found(value.clone(), DomainSource::Flag);
-    }
-    if reader.client().is_in_cluster()
-        && let Some(value) = pod_domain().await
-    {
-        return found(value, DomainSource::ResolvConf);
-    }
-    if let Some(value) = yaml_domain(
-        &system_config_map(reader, "kubeadm-config", "ClusterConfiguration").await,
-        "/networking/dnsDomain",
-    ) {
-        return found(value, DomainSource::Kubeadm);
-    }
-    if let Some(value) =
-        yaml_domain(&system_config_map(reader, "kubelet-config", "kubelet").await, "/clusterDomain")
-    {
-        return found(value, DomainSource::Kubelet);
-    }
-    if let Some(value) = corefile_zone(&system_config_map(reader, "coredns", "Corefile").await) {
-        return found(value, DomainSource::CoreDns);
-    }
-    loop {
-        match reader.client().certificate_names().await {
-            Err(error @ Error::Unreachable { .. }) if error.is_transient() => {
-                tokio::time::sleep(Duration::from_secs(1)).await
-            }
-            names => return found(certificate_domain(&names.ok()?)?, DomainSource::Certificate),
+pub fn cluster_domain<'a>(
+    reader: &'a RetryingReader,
+    flag: Option<&'a Domain>,
+) -> BoxFuture<'a, Option<ClusterDomain>> {
+    Box::pin(async move {
+        let found = |value, source| Some(ClusterDomain { value, source });
+        if let Some(value) = flag {
+            return found(value.clone(), DomainSource::Flag);
         }
-    }
+        if reader.client().is_in_cluster()
+            && let Some(value) = pod_domain().await
+        {
+            return found(value, DomainSource::ResolvConf);
+        }
+        if let Some(value) = yaml_domain(
+            &system_config_map(reader, "kubeadm-config", "ClusterConfiguration").await,
+            "/networking/dnsDomain",
+        ) {
+            return found(value, DomainSource::Kubeadm);
+        }
+        if let Some(value) = yaml_domain(
+            &system_config_map(reader, "kubelet-config", "kubelet").await,
+            "/clusterDomain",
+        ) {
+            return found(value, DomainSource::Kubelet);
+        }
+        if let Some(value) = corefile_zone(&system_config_map(reader, "coredns", "Corefile").await)
+        {
+            return found(value, DomainSource::CoreDns);
+        }
+        loop {
+            match reader.client().certificate_names().await {
+                Err(error @ Error::Unreachable { .. }) if error.is_transient() => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
+                names => {
+                    return found(certificate_domain(&names.ok()?)?, DomainSource::Certificate);
+                }
+            }
+        }
+    })
 }
 
 #[cfg(test)]

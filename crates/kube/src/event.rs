@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
@@ -57,48 +58,50 @@ impl<'a> EventRecorder<'a> {
     }
 
     /// Records `event`. An Event is named for its content, so a repeat only updates its time.
-    pub async fn record(&self, event: &Event<'_>) -> Result<(), Error> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Repeat {
-            last_timestamp: Time,
-        }
-
-        let Event { resource, namespace, name, uid, is_warning, reason, message } = *event;
-        let digest = towline_pki::digest(format!("{uid} {reason} {message}").as_bytes());
-        let stem: String = name.chars().take(200).collect();
-        let event_name =
-            format!("{}.{:.16}", stem.trim_end_matches(['.', '-']), digest.to_string());
-        let now = Time(Timestamp::now());
-        let object = v1::Event {
-            metadata: object_meta(None, &event_name),
-            involved_object: v1::ObjectReference {
-                api_version: Some(resource.api_version()),
-                kind: Some(resource.kind.clone()),
-                namespace: namespace.map(str::to_owned),
-                name: Some(name.to_owned()),
-                uid: Some(uid.to_owned()),
-                ..Default::default()
-            },
-            type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
-            reason: Some(reason.to_owned()),
-            message: Some(towline_api::printable(message, MAX_MESSAGE)),
-            source: Some(v1::EventSource {
-                component: Some(self.component.to_owned()),
-                host: None,
-            }),
-            count: Some(1),
-            first_timestamp: Some(now.clone()),
-            last_timestamp: Some(now.clone()),
-            ..Default::default()
-        };
-        let events = Api::<v1::Event>::namespaced(self.client, namespace.unwrap_or("default"));
-        match events.create(&object).await {
-            Err(error) if error.is_status(StatusCode::CONFLICT) => {
-                events.patch(&event_name, &Repeat { last_timestamp: now }).await.map(drop)
+    pub fn record<'r>(&'r self, event: &'r Event<'r>) -> BoxFuture<'r, Result<(), Error>> {
+        Box::pin(async move {
+            #[derive(Serialize)]
+            #[serde(rename_all = "camelCase")]
+            struct Repeat {
+                last_timestamp: Time,
             }
-            created => created.map(drop),
-        }
+
+            let Event { resource, namespace, name, uid, is_warning, reason, message } = *event;
+            let digest = towline_pki::digest(format!("{uid} {reason} {message}").as_bytes());
+            let stem: String = name.chars().take(200).collect();
+            let event_name =
+                format!("{}.{:.16}", stem.trim_end_matches(['.', '-']), digest.to_string());
+            let now = Time(Timestamp::now());
+            let object = v1::Event {
+                metadata: object_meta(None, &event_name),
+                involved_object: v1::ObjectReference {
+                    api_version: Some(resource.api_version()),
+                    kind: Some(resource.kind.clone()),
+                    namespace: namespace.map(str::to_owned),
+                    name: Some(name.to_owned()),
+                    uid: Some(uid.to_owned()),
+                    ..Default::default()
+                },
+                type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+                reason: Some(reason.to_owned()),
+                message: Some(towline_api::printable(message, MAX_MESSAGE)),
+                source: Some(v1::EventSource {
+                    component: Some(self.component.to_owned()),
+                    host: None,
+                }),
+                count: Some(1),
+                first_timestamp: Some(now.clone()),
+                last_timestamp: Some(now.clone()),
+                ..Default::default()
+            };
+            let events = Api::<v1::Event>::namespaced(self.client, namespace.unwrap_or("default"));
+            match events.create(&object).await {
+                Err(error) if error.is_status(StatusCode::CONFLICT) => {
+                    events.patch(&event_name, &Repeat { last_timestamp: now }).await.map(drop)
+                }
+                created => created.map(drop),
+            }
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -200,31 +201,33 @@ impl RetryingReader {
     }
 
     /// Reads `path` in one attempt, for data that the caller can do without.
-    pub async fn get_once(&self, path: &str) -> Result<Bytes, Error> {
-        self.read(path, None, IDLE_TIMEOUT).await
+    pub fn get_once<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(async move { self.read(path, None, IDLE_TIMEOUT).await })
     }
 
     /// Reads `path`, and retries until it has a result that another attempt would not change.
-    pub async fn get_with_retries(
-        &self,
-        path: &str,
-        accept: Option<&HeaderValue>,
-    ) -> Result<Bytes, Error> {
-        let mut attempts = self.retry.attempts();
-        let mut idle_timeout = IDLE_TIMEOUT;
-        loop {
-            let began = Instant::now();
-            let result = self.read(path, accept, idle_timeout).await;
-            if !self.should_retry(result.as_ref().err()) {
-                return result;
+    pub fn get_with_retries<'a>(
+        &'a self,
+        path: &'a str,
+        accept: Option<&'a HeaderValue>,
+    ) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(async move {
+            let mut attempts = self.retry.attempts();
+            let mut idle_timeout = IDLE_TIMEOUT;
+            loop {
+                let began = Instant::now();
+                let result = self.read(path, accept, idle_timeout).await;
+                if !self.should_retry(result.as_ref().err()) {
+                    return result;
+                }
+                // Only a slow response gets more time. A dead network fails sooner, when a new connection is not
+                // accepted.
+                if began.elapsed() >= idle_timeout {
+                    idle_timeout = (idle_timeout * 2).min(MAX_IDLE_TIMEOUT);
+                }
+                attempts.wait().await;
             }
-            // Only a slow response gets more time. A dead network fails sooner, when a new connection is not
-            // accepted.
-            if began.elapsed() >= idle_timeout {
-                idle_timeout = (idle_timeout * 2).min(MAX_IDLE_TIMEOUT);
-            }
-            attempts.wait().await;
-        }
+        })
     }
 
     /// Reads a document that every API server serves, so that any other answer means a wrong address.

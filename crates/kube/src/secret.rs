@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use futures_util::future::BoxFuture;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
 use serde::Deserialize;
@@ -53,26 +54,28 @@ impl<'a> SecretRef<'a> {
     }
 
     /// Reads all keys.
-    pub async fn read(&self) -> Result<SecretData, Error> {
-        self.api().get_optional(self.name).await.map(SecretData)
+    pub fn read(&self) -> BoxFuture<'_, Result<SecretData, Error>> {
+        Box::pin(async move { self.api().get_optional(self.name).await.map(SecretData) })
     }
 
     /// Sets `key` to `text` as the field manager `manager`, and creates the Secret if need be.
     ///
     /// With `seen`, it fails with a conflict if the Secret has changed since `seen` was read.
-    pub async fn write(
-        &self,
-        manager: &str,
-        key: &str,
-        text: &str,
-        seen: Option<&SecretData>,
-    ) -> Result<(), Error> {
-        let mut metadata = object_meta(None, self.name);
-        metadata.resource_version =
-            seen.and_then(|seen| Some(seen.0.as_ref()?.metadata.resource_version.clone()));
-        let data = BTreeMap::from([(key.to_owned(), ByteString(text.into()))]);
-        let secret = v1::Secret { metadata, data: Some(data), ..v1::Secret::default() };
-        self.api().apply(self.name, manager, &secret).await.map(drop)
+    pub fn write<'r>(
+        &'r self,
+        manager: &'r str,
+        key: &'r str,
+        text: &'r str,
+        seen: Option<&'r SecretData>,
+    ) -> BoxFuture<'r, Result<(), Error>> {
+        Box::pin(async move {
+            let mut metadata = object_meta(None, self.name);
+            metadata.resource_version =
+                seen.and_then(|seen| Some(seen.0.as_ref()?.metadata.resource_version.clone()));
+            let data = BTreeMap::from([(key.to_owned(), ByteString(text.into()))]);
+            let secret = v1::Secret { metadata, data: Some(data), ..v1::Secret::default() };
+            self.api().apply(self.name, manager, &secret).await.map(drop)
+        })
     }
 }
 

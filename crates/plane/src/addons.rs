@@ -86,8 +86,8 @@ pub(crate) async fn wait(
     wait_spec: &towline_ready::WaitSpec,
     reporter: Reporter<'_>,
 ) -> Result<(), StepError> {
-    let report = |progress: WaitProgress| {
+    let mut report = |progress: WaitProgress| {
         progress.first_unmet().into_iter().for_each(|object| reporter(object.summary(false)))
     };
-    Ok(towline_ready::wait(client, wait_spec, report).await?.into_result(wait_spec.timeout)?)
+    Ok(towline_ready::wait(client, wait_spec, &mut report).await?.into_result(wait_spec.timeout)?)
 }

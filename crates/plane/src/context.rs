@@ -1,5 +1,6 @@
 //! The providers, the backup store and the settings that all of a hub's planes share.
 
+use futures_util::future::BoxFuture;
 use towline_api::objects::{self, KubernetesVersion};
 use towline_api::{HubUrl, Image, Period};
 
@@ -51,14 +52,16 @@ pub struct PlaneContext {
 
 impl PlaneContext {
     /// Returns the exact version that a plane with this spec would run, if `wanted` is requested.
-    pub async fn version(
-        &self,
-        spec: &objects::Plane,
+    pub fn version<'a>(
+        &'a self,
+        spec: &'a objects::Plane,
         wanted: Option<KubernetesVersion>,
-    ) -> Result<KubernetesVersion, VersionError> {
-        match &spec.hosted {
-            Some(_) => Ok(wanted.unwrap_or(DEFAULT_HOSTED_VERSION)),
-            None => Ok(self.local.as_ref().map_err(|why| *why)?.version(wanted).await?),
-        }
+    ) -> BoxFuture<'a, Result<KubernetesVersion, VersionError>> {
+        Box::pin(async move {
+            match &spec.hosted {
+                Some(_) => Ok(wanted.unwrap_or(DEFAULT_HOSTED_VERSION)),
+                None => Ok(self.local.as_ref().map_err(|why| *why)?.version(wanted).await?),
+            }
+        })
     }
 }

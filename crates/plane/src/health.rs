@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
@@ -36,48 +37,55 @@ pub struct HealthChecker {
 
 impl HealthChecker {
     /// Reclaims space in etcd if necessary, and returns the problems that remain.
-    pub async fn check(
-        &mut self,
-        hub: &dyn HubHandle,
-        plane: &Plane,
-        keys: &Keys,
-    ) -> Result<Health, StepError> {
-        let etcd = Etcd::new(hub, keys)?;
-        let mut space = etcd.space().await?;
-        let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_INTERVAL);
-        // If the last check could not clear the alarm, the next attempt also waits for the interval.
-        let is_urgent =
-            space.has_alarm() && (space.share() < 1.0 || !plane.status.health.is_degraded);
-        if is_urgent || is_due && (space.has_alarm() || space.share() >= COMPACTION_THRESHOLD) {
-            self.last_compaction = Some(Instant::now());
-            space = etcd.reclaim_space().await?;
-        }
-        let mut problems = Vec::from_iter(lack_of_space(&space));
-        // Without any node, it is normal for the pods to be pending.
-        if etcd.has_keys(&format!("{}/minions", prefix(plane.status.etcd_prefix_index))).await? {
-            let client = hub.client(&plane.name).await?;
-            let api =
-                Api::<Pod>::namespaced(&client, "kube-system").with_labels(SYSTEM_POD_SELECTOR);
-            let pods = api.view::<PodView>().list().await?;
-            problems.extend(pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now())));
-        }
-        Ok(Health {
-            is_degraded: space.has_alarm() || space.share() >= DEGRADED_THRESHOLD,
-            problems,
+    pub fn check<'a>(
+        &'a mut self,
+        hub: &'a dyn HubHandle,
+        plane: &'a Plane,
+        keys: &'a Keys,
+    ) -> LocalBoxFuture<'a, Result<Health, StepError>> {
+        Box::pin(async move {
+            let etcd = Etcd::new(hub, keys)?;
+            let mut space = etcd.space().await?;
+            let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_INTERVAL);
+            // If the last check could not clear the alarm, the next attempt also waits for the interval.
+            let is_urgent =
+                space.has_alarm() && (space.share() < 1.0 || !plane.status.health.is_degraded);
+            if is_urgent || is_due && (space.has_alarm() || space.share() >= COMPACTION_THRESHOLD) {
+                self.last_compaction = Some(Instant::now());
+                space = etcd.reclaim_space().await?;
+            }
+            let mut problems = Vec::from_iter(lack_of_space(&space));
+            // Without any node, it is normal for the pods to be pending.
+            if etcd.has_keys(&format!("{}/minions", prefix(plane.status.etcd_prefix_index))).await?
+            {
+                let client = hub.client(&plane.name).await?;
+                let api =
+                    Api::<Pod>::namespaced(&client, "kube-system").with_labels(SYSTEM_POD_SELECTOR);
+                let pods = api.view::<PodView>().list().await?;
+                problems
+                    .extend(pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now())));
+            }
+            Ok(Health {
+                is_degraded: space.has_alarm() || space.share() >= DEGRADED_THRESHOLD,
+                problems,
+            })
         })
     }
 
     /// Whether the name of a hosted plane's load balancer has stopped resolving to the address that the
     /// plane's pods are given.
-    pub async fn has_address_changed(
-        hub: &dyn HubHandle,
-        context: &PlaneContext,
-        plane: &Plane,
-    ) -> Result<bool, StepError> {
-        let host = plane.spec.hosted.as_ref().filter(|_| plane.status.balancer_name().is_some());
-        let Some(host) = host else { return Ok(false) };
-        Ok(HostedProvider { hub, context, host }.addresses(plane, &drop).await?
-            != plane.status.addresses)
+    pub fn has_address_changed<'a>(
+        hub: &'a dyn HubHandle,
+        context: &'a PlaneContext,
+        plane: &'a Plane,
+    ) -> LocalBoxFuture<'a, Result<bool, StepError>> {
+        Box::pin(async move {
+            let host =
+                plane.spec.hosted.as_ref().filter(|_| plane.status.balancer_name().is_some());
+            let Some(host) = host else { return Ok(false) };
+            Ok(HostedProvider { hub, context, host }.addresses(plane, &drop).await?
+                != plane.status.addresses)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -79,21 +80,26 @@ impl Dialer {
     }
 
     /// Opens a connection without TLS, within 10 seconds.
-    pub async fn plain(&self) -> Result<Box<dyn Io>, DialError> {
-        self.open(Instant::now() + DIAL_TIMEOUT).await
+    pub fn plain(&self) -> BoxFuture<'_, Result<Box<dyn Io>, DialError>> {
+        Box::pin(async move { self.open(Instant::now() + DIAL_TIMEOUT).await })
     }
 
     /// Opens a TLS connection, within 10 seconds. `name` replaces the host in SNI and in the certificate
     /// check.
-    pub async fn tls(
-        &self,
+    pub fn tls<'a>(
+        &'a self,
         config: Arc<ClientConfig>,
-        name: Option<&str>,
-    ) -> Result<TlsIo, DialError> {
-        let deadline = Instant::now() + DIAL_TIMEOUT;
-        let io = self.open(deadline).await?;
-        before(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(|error| {
-            UntrustedCertificate::of(&error).map_or(DialError::Tls(error), DialError::Untrusted)
+        name: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<TlsIo, DialError>> {
+        Box::pin(async move {
+            let deadline = Instant::now() + DIAL_TIMEOUT;
+            let io = self.open(deadline).await?;
+            before(deadline, handshake(io, config, name.unwrap_or(&self.host))).await.map_err(
+                |error| {
+                    UntrustedCertificate::of(&error)
+                        .map_or(DialError::Tls(error), DialError::Untrusted)
+                },
+            )
         })
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -75,28 +76,30 @@ impl ProbeServer {
     }
 
     /// Answers probes from `server` until the future is dropped.
-    pub async fn serve(self, server: Arc<dyn HealthSource>) -> Infallible {
-        let Some(listener) = self.listener else { return std::future::pending().await };
-        let mut connections = JoinSet::new();
-        loop {
-            let Ok((socket, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            while connections.try_join_next().is_some() {}
-            // Refusing the new connection would let idle connections fail the kubelet's probe.
-            if connections.len() >= self.max_connections {
-                connections.abort_all();
+    pub fn serve(self, server: Arc<dyn HealthSource>) -> BoxFuture<'static, Infallible> {
+        Box::pin(async move {
+            let Some(listener) = self.listener else { return std::future::pending().await };
+            let mut connections = JoinSet::new();
+            loop {
+                let Ok((socket, _)) = listener.accept().await else {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                };
+                while connections.try_join_next().is_some() {}
+                // Refusing the new connection would let idle connections fail the kubelet's probe.
+                if connections.len() >= self.max_connections {
+                    connections.abort_all();
+                }
+                let server = server.clone();
+                let service = service_fn(move |request: Request<Incoming>| {
+                    let response = probe_response(&*server, request.uri().path());
+                    std::future::ready(Ok::<_, Infallible>(response.map(Full::new)))
+                });
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(socket), service);
+                connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection));
             }
-            let server = server.clone();
-            let service = service_fn(move |request: Request<Incoming>| {
-                let response = probe_response(&*server, request.uri().path());
-                std::future::ready(Ok::<_, Infallible>(response.map(Full::new)))
-            });
-            let connection = http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(socket), service);
-            connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection));
-        }
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
@@ -54,7 +55,7 @@ impl WebError {
 
 /// Sends `request` over `io`, and reads a body of up to `max_bytes`. The caller sets the path and `Host`.
 pub async fn exchange(
-    io: impl Io,
+    io: Box<dyn Io>,
     request: Request<Bytes>,
     max_bytes: usize,
 ) -> Result<(StatusCode, Bytes), WebError> {
@@ -63,30 +64,32 @@ pub async fn exchange(
         .map(|response| (response.status(), response.into_body()))
 }
 
-async fn send_and_collect(
-    io: impl Io,
+fn send_and_collect(
+    io: Box<dyn Io>,
     request: Request<Bytes>,
     max_bytes: usize,
-) -> Result<Response<Bytes>, WebError> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
-        .await
-        .map_err(|error| WebError::Http(error.into()))?;
-    let answer = async move {
-        let (head, body) = sender
-            .send_request(request.map(Full::new))
+) -> BoxFuture<'static, Result<Response<Bytes>, WebError>> {
+    Box::pin(async move {
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
             .await
-            .map_err(|error| WebError::Http(error.into()))?
-            .into_parts();
-        let body = Limited::new(body, max_bytes).collect().await.map_err(|error| {
-            match error.is::<http_body_util::LengthLimitError>() {
-                true => WebError::TooLarge { max_bytes },
-                false => WebError::Http(error),
-            }
-        })?;
-        Ok(Response::from_parts(head, body.to_bytes()))
-    };
-    // The connection ends once the sender is dropped, and its errors surface through the response.
-    tokio::join!(answer, connection).0
+            .map_err(|error| WebError::Http(error.into()))?;
+        let answer = async move {
+            let (head, body) = sender
+                .send_request(request.map(Full::new))
+                .await
+                .map_err(|error| WebError::Http(error.into()))?
+                .into_parts();
+            let body = Limited::new(body, max_bytes).collect().await.map_err(|error| {
+                match error.is::<http_body_util::LengthLimitError>() {
+                    true => WebError::TooLarge { max_bytes },
+                    false => WebError::Http(error),
+                }
+            })?;
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
+        // The connection ends once the sender is dropped, and its errors surface through the response.
+        tokio::join!(answer, connection).0
+    })
 }
 
 /// A client for small JSON documents on other servers. It honours `HTTPS_PROXY`.
@@ -117,32 +120,34 @@ impl WebClient {
     }
 
     /// Sends `request` to `url`, which replaces the request's URI. The limits are 10 seconds and 1 MiB.
-    pub async fn fetch(
-        &self,
-        url: &WebUrl,
+    pub fn fetch<'a>(
+        &'a self,
+        url: &'a WebUrl,
         mut request: Request<Bytes>,
-    ) -> Result<Response<Bytes>, WebError> {
-        let uri = url.uri();
-        let target = uri
-            .query()
-            .map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        *request.uri_mut() = target.parse().map_err(WebError::invalid_request)?;
-        let host = uri.authority().map_or("", |authority| authority.as_str());
-        request.headers_mut().extend([
-            (header::HOST, host.parse().map_err(WebError::invalid_request)?),
-            (header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)),
-        ]);
-        let sent = async {
-            let dialer = Dialer::from_env(url.host(), url.port(), Loopback::Direct)
-                .map_err(WebError::Proxy)?;
-            let io = match url.is_https() {
-                true => {
-                    dialer.tls(self.0.clone(), None).await.map(|io| Box::new(io) as Box<dyn Io>)
-                }
-                false => dialer.plain().await,
+    ) -> BoxFuture<'a, Result<Response<Bytes>, WebError>> {
+        Box::pin(async move {
+            let uri = url.uri();
+            let target = uri
+                .query()
+                .map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
+            *request.uri_mut() = target.parse().map_err(WebError::invalid_request)?;
+            let host = uri.authority().map_or("", |authority| authority.as_str());
+            request.headers_mut().extend([
+                (header::HOST, host.parse().map_err(WebError::invalid_request)?),
+                (header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT)),
+            ]);
+            let sent = async {
+                let dialer = Dialer::from_env(url.host(), url.port(), Loopback::Direct)
+                    .map_err(WebError::Proxy)?;
+                let io = match url.is_https() {
+                    true => {
+                        dialer.tls(self.0.clone(), None).await.map(|io| Box::new(io) as Box<dyn Io>)
+                    }
+                    false => dialer.plain().await,
+                };
+                send_and_collect(io.map_err(WebError::Dial)?, request, MAX_BYTES).await
             };
-            send_and_collect(io.map_err(WebError::Dial)?, request, MAX_BYTES).await
-        };
-        tokio::time::timeout(TIMEOUT, sent).await.unwrap_or(Err(WebError::TimedOut(TIMEOUT)))
+            tokio::time::timeout(TIMEOUT, sent).await.unwrap_or(Err(WebError::TimedOut(TIMEOUT)))
+        })
     }
 }

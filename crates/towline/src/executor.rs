@@ -1,5 +1,6 @@
 //! Starts the tokio runtime on which a command runs.
 
+use futures_util::future::LocalBoxFuture;
 use towline_client::{Client, Settings};
 use towline_runtime::Failure;
 
@@ -21,7 +22,7 @@ pub(crate) fn on_one_thread(
 /// Runs a command on the runtime that `builder` describes.
 pub(crate) fn block_on(
     mut builder: tokio::runtime::Builder,
-    work: impl Future<Output = Result<(), Failure>>,
+    work: LocalBoxFuture<'_, Result<(), Failure>>,
 ) -> Result<(), Failure> {
     let runtime = builder.enable_all().build().map_err(Failure::failed)?;
     let result = runtime.block_on(work);

@@ -1,9 +1,9 @@
 //! Runs a long-lived process, such as the hub or the agent: its logging, its runtime and its signals.
 
 use std::net::SocketAddr;
-use std::pin::Pin;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use towline_runtime::log::{self, Format, Level};
@@ -33,7 +33,7 @@ pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, FlagError> {
     expanded.parse().map_err(|_| FlagError::ListenAddress)
 }
 
-pub(crate) type Shutdown = Pin<Box<dyn Future<Output = ()>>>;
+pub(crate) type Shutdown = LocalBoxFuture<'static, ()>;
 
 /// Runs `server` until it ends. The first SIGTERM or SIGINT asks it to stop, and a second signal ends it
 /// at once.
@@ -48,19 +48,22 @@ pub(crate) fn run(
     // With larger batches, requests pass through the hub and the agent as one convoy, and each process
     // waits while the other works.
     runtime.max_io_events_per_tick(16);
-    let result = executor::block_on(runtime, async {
-        let mut signals = Signals::catch().map_err(Failure::failed)?;
-        let (request_shutdown, shutdown_requested) = oneshot::channel();
-        let second_signal = async {
-            signals.next().await;
-            let _ = request_shutdown.send(());
-            signals.next().await;
-        };
-        tokio::select! {
-            result = server(Box::pin(async { shutdown_requested.await.unwrap_or(()) })) => result,
-            () = second_signal => Err(Failure::failed("a second signal cut the drain short")),
-        }
-    });
+    let result = executor::block_on(
+        runtime,
+        Box::pin(async {
+            let mut signals = Signals::catch().map_err(Failure::failed)?;
+            let (request_shutdown, shutdown_requested) = oneshot::channel();
+            let second_signal = async {
+                signals.next().await;
+                let _ = request_shutdown.send(());
+                signals.next().await;
+            };
+            tokio::select! {
+                result = server(Box::pin(async { shutdown_requested.await.unwrap_or(()) })) => result,
+                () = second_signal => Err(Failure::failed("a second signal cut the drain short")),
+            }
+        }),
+    );
     match (result, logging.log_format) {
         // Whatever collects the log expects every line to be JSON.
         (Err(failure), Format::Json) => {

@@ -66,7 +66,7 @@ pub(crate) async fn run(
         true => output::note(describe(line)),
         false => drop(output::lines([describe(line)].into_iter())),
     };
-    let lines = upgrade.run(hub, show).await?;
+    let lines = upgrade.run(hub, &show).await?;
     let count = |outcome| lines.iter().filter(|line| line.result == outcome).count();
     let outcomes = [
         UpgradeOutcome::Upgraded,

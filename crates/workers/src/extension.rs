@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use tokio::sync::Notify;
@@ -272,21 +273,23 @@ impl WorkerExtension<'_> {
 }
 
 /// Runs the extension until `stop` completes. The nodes stop with it, and come back when it restarts.
-pub async fn run(
-    hub: &Client,
+pub fn run<'a>(
+    hub: &'a Client,
     options: Options,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Failure> {
-    if options.network.0.prefix_len() > 24 {
-        return Err(Failure::input("--network must be a /24 or larger"));
-    }
-    let _folder = DataDir::open(&options.data_dir)?;
-    let mut extension =
-        WorkerExtension { hub, options, pools: BTreeMap::new(), changed: Arc::default() };
-    let ended = tokio::select! {
-        failure = extension.serve() => Err(failure),
-        () = stop => Ok(()),
-    };
-    join_all(extension.pools.values_mut().map(|pool| pool.stop(0))).await;
-    ended
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'a, Result<(), Failure>> {
+    Box::pin(async move {
+        if options.network.0.prefix_len() > 24 {
+            return Err(Failure::input("--network must be a /24 or larger"));
+        }
+        let _folder = DataDir::open(&options.data_dir)?;
+        let mut extension =
+            WorkerExtension { hub, options, pools: BTreeMap::new(), changed: Arc::default() };
+        let ended = tokio::select! {
+            failure = extension.serve() => Err(failure),
+            () = stop => Ok(()),
+        };
+        join_all(extension.pools.values_mut().map(|pool| pool.stop(0))).await;
+        ended
+    })
 }

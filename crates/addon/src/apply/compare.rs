@@ -1,12 +1,18 @@
 //! Comparing two states of an object as text, without noise and without a Secret's values.
 
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
 use serde_json::{Map, Value};
-use similar::TextDiff;
+use similar::algorithms::{Capture, Compact, Replace, myers};
 use towline_runtime::yaml;
 
 use crate::manifest::{items, ownership};
 
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const CONTEXT_LINES: usize = 3;
+/// After this time, the rest of a diff shows whole blocks as replaced.
+const DIFF_TIME: Duration = Duration::from_secs(1);
 const NOT_SHOWN: [&str; 5] =
     ["managedFields", "uid", "resourceVersion", "generation", "creationTimestamp"];
 
@@ -40,11 +46,38 @@ fn display_yaml(object: &Value, other: &Value, side: &str) -> String {
 pub(super) fn unified_diff(before: &Value, after: &Value) -> String {
     let old = display_yaml(before, after, "before");
     let new = display_yaml(after, before, "after");
-    TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(1))
-        .diff_lines(&old, &new)
-        .unified_diff()
-        .to_string()
+    diff_lines(&Vec::from_iter(old.lines()), &Vec::from_iter(new.lines()))
+}
+
+/// Formats the hunks of a unified diff.
+///
+/// `similar::TextDiff` does the same, but it compiles every algorithm, which adds 40 s to a release build.
+fn diff_lines(old: &[&str], new: &[&str]) -> String {
+    let deadline = Instant::now() + DIFF_TIME;
+    let mut hook = Compact::new(Replace::new(Capture::new()), old, new);
+    let Ok(()) =
+        myers::diff_deadline_raw(&mut hook, old, 0..old.len(), new, 0..new.len(), Some(deadline));
+    let mut text = String::new();
+    for hunk in similar::group_diff_ops(hook.into_inner().into_inner().into_ops(), CONTEXT_LINES) {
+        let (Some(first), Some(last)) = (hunk.first(), hunk.last()) else { continue };
+        text += &format!(
+            "@@ -{} +{} @@\n",
+            hunk_range(first.old_range().start..last.old_range().end),
+            hunk_range(first.new_range().start..last.new_range().end)
+        );
+        for change in hunk.iter().flat_map(|operation| operation.iter_changes(old, new)) {
+            text += &format!("{}{}\n", change.tag(), change.value());
+        }
+    }
+    text
+}
+
+fn hunk_range(lines: Range<usize>) -> String {
+    match lines.len() {
+        0 => format!("{},0", lines.start),
+        1 => format!("{}", lines.start + 1),
+        count => format!("{},{count}", lines.start + 1),
+    }
 }
 
 /// Removes from `object` the fields that `former` sets and `desired` does not.
@@ -79,5 +112,28 @@ pub(super) fn keep_only(object: &mut Value, desired: &Value) {
             list.iter_mut().zip(named).for_each(|(item, desired)| keep_only(item, desired))
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hunks_are_written_as_gnu_diff_writes_them() {
+        let lines = |text: &'static str| Vec::from_iter(text.split_whitespace());
+        for (old, new, expected) in [
+            ("a", "a", ""),
+            ("a", "b", "@@ -1 +1 @@\n-a\n+b\n"),
+            ("", "a b", "@@ -0,0 +1,2 @@\n+a\n+b\n"),
+            ("a b", "", "@@ -1,2 +0,0 @@\n-a\n-b\n"),
+            (
+                "a b c d e f g h i j",
+                "b c d e f g h i J",
+                "@@ -1,4 +1,3 @@\n-a\n b\n c\n d\n@@ -7,4 +6,4 @@\n g\n h\n i\n-j\n+J\n",
+            ),
+        ] {
+            assert_eq!(diff_lines(&lines(old), &lines(new)), expected);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Showing what an apply would change, by using the API server's dry run.
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -157,53 +158,55 @@ impl Addon {
 
     /// Returns what applying `release` would change, and writes nothing. An object that the apply would
     /// refuse has the action [`Action::Failed`].
-    pub async fn diff(
-        &self,
-        release: &Release,
-        options: &ApplyOptions,
-        emit: EventSink<'_>,
-    ) -> Result<Vec<ObjectDiff>, Failure> {
-        let api = ApiSession::of(self, emit);
-        let options =
-            &ApplyOptions { is_removal: release.trigger == Trigger::Delete, ..options.clone() };
-        let prepared = PreparedApply::of(
-            &api,
-            self,
-            InventoryStore::new(&api, self).read().await?,
-            release,
-            options,
-        )
-        .await?;
-        check_move(&prepared, release, options).map_err(Failure::input)?;
-        let written = stream::iter(prepared.desired_objects.iter().zip(&prepared.plan.steps)).map(
-            async |(desired, step)| match step {
-                Step::Write(change) => {
-                    self.dry_run(&api, &prepared, desired, change.clone(), options).await
-                }
-                Step::Refuse(..) => Ok(step
-                    .change(options.audience)
-                    .map(|change| ObjectDiff { change, diff: String::new() })),
-                Step::Skip(_) | Step::SkipShared(_) | Step::Idle => Ok(None),
-            },
-        );
-        let mut all: Vec<Option<ObjectDiff>> =
-            written.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
-        let dropped = stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
-            let entry = &prepared.plan.inventory[key];
-            let before = match decision {
-                PruneDecision::Delete => api
-                    .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
-                    .await?
-                    .unwrap_or_default(),
-                _ => Value::Null,
-            };
-            let change = decision.change(key, release.trigger.reason(), options.audience);
-            Ok::<_, Error>(
-                change
-                    .map(|change| ObjectDiff { change, diff: unified_diff(&before, &Value::Null) }),
+    pub fn diff<'a>(
+        &'a self,
+        release: &'a Release,
+        options: &'a ApplyOptions,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<Vec<ObjectDiff>, Failure>> {
+        Box::pin(async move {
+            let api = ApiSession::of(self, emit);
+            let options =
+                &ApplyOptions { is_removal: release.trigger == Trigger::Delete, ..options.clone() };
+            let prepared = PreparedApply::of(
+                &api,
+                self,
+                InventoryStore::new(&api, self).read().await?,
+                release,
+                options,
             )
-        });
-        all.extend(dropped.buffered(MAX_CONCURRENT_REQUESTS).try_collect::<Vec<_>>().await?);
-        Ok(all.into_iter().flatten().collect())
+            .await?;
+            check_move(&prepared, release, options).map_err(Failure::input)?;
+            let written = stream::iter(prepared.desired_objects.iter().zip(&prepared.plan.steps))
+                .map(async |(desired, step)| match step {
+                    Step::Write(change) => {
+                        self.dry_run(&api, &prepared, desired, change.clone(), options).await
+                    }
+                    Step::Refuse(..) => Ok(step
+                        .change(options.audience)
+                        .map(|change| ObjectDiff { change, diff: String::new() })),
+                    Step::Skip(_) | Step::SkipShared(_) | Step::Idle => Ok(None),
+                });
+            let mut all: Vec<Option<ObjectDiff>> =
+                written.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
+            let dropped =
+                stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
+                    let entry = &prepared.plan.inventory[key];
+                    let before = match decision {
+                        PruneDecision::Delete => api
+                            .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
+                            .await?
+                            .unwrap_or_default(),
+                        _ => Value::Null,
+                    };
+                    let change = decision.change(key, release.trigger.reason(), options.audience);
+                    Ok::<_, Error>(change.map(|change| ObjectDiff {
+                        change,
+                        diff: unified_diff(&before, &Value::Null),
+                    }))
+                });
+            all.extend(dropped.buffered(MAX_CONCURRENT_REQUESTS).try_collect::<Vec<_>>().await?);
+            Ok(all.into_iter().flatten().collect())
+        })
     }
 }

@@ -16,6 +16,7 @@ mod write;
 
 use std::cell::RefCell;
 
+use futures_util::future::LocalBoxFuture;
 use towline_runtime::Failure;
 
 use self::outcome::ApplyOutcome;
@@ -25,7 +26,7 @@ use self::run::ApplyRun;
 use crate::addon::Addon;
 use crate::api::ApiSession;
 use crate::change::{Action, ApplyEvent, EventSink};
-use crate::cluster_render::{ClusterRender, Renderer};
+use crate::cluster_render::ClusterRender;
 use crate::error::Error;
 use crate::inventory::head::{Revision, RevisionState, StoredRevision};
 use crate::inventory::store::{InventoryRecord, InventoryStore};
@@ -52,79 +53,88 @@ fn warn_of_skipped_hooks(prepared: &PreparedApply, options: &ApplyOptions, emit:
 
 impl Addon {
     /// Applies a release. Each object's outcome is emitted as soon as it is known, even if the apply fails.
-    pub async fn apply(
-        &self,
-        release: &Release,
-        options: &ApplyOptions,
-        emit: EventSink<'_>,
-    ) -> Result<ApplyOutcome, Failure> {
-        let applied = self.reconcile(release, options, Initiator::User, emit).await;
-        applied.map_err(|error| error.into_failure(options.audience))
+    pub fn apply<'a>(
+        &'a self,
+        release: &'a Release,
+        options: &'a ApplyOptions,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<ApplyOutcome, Failure>> {
+        Box::pin(async move {
+            let applied = self.reconcile(release, options, Initiator::User, emit).await;
+            applied.map_err(|error| error.into_failure(options.audience))
+        })
     }
 
     /// Renders and applies. If another run changes the addon in between, this renders again, so that a chart
     /// sees that run's objects.
-    pub async fn render_and_apply(
-        &self,
-        render: &ClusterRender<impl Renderer>,
-        options: &ApplyOptions,
-        emit: EventSink<'_>,
-    ) -> Result<(Release, ApplyOutcome), Failure> {
-        let api = ApiSession::of(self, emit);
-        let attempt = async || {
-            let record = InventoryStore::new(&api, self).read_when_free().await?;
-            Initiator::User.check(self, &record.head, options.adopt)?;
-            let release = render.after(&api, self, &record).await?;
-            let applied =
-                self.reconcile_from(&api, record, &release, options, Initiator::User).await?;
-            Ok::<_, Error>(applied.map(|applied| (release, applied)))
-        };
-        loop {
-            if let Some(done) =
-                attempt().await.map_err(|error| error.into_failure(options.audience))?
-            {
-                return Ok(done);
+    pub fn render_and_apply<'a>(
+        &'a self,
+        render: &'a ClusterRender,
+        options: &'a ApplyOptions,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<(Release, ApplyOutcome), Failure>> {
+        Box::pin(async move {
+            let api = ApiSession::of(self, emit);
+            let attempt = async || {
+                let record = InventoryStore::new(&api, self).read_when_free().await?;
+                Initiator::User.check(self, &record.head, options.adopt)?;
+                let release = render.after(&api, self, &record).await?;
+                let applied =
+                    self.reconcile_from(&api, record, &release, options, Initiator::User).await?;
+                Ok::<_, Error>(applied.map(|applied| (release, applied)))
+            };
+            loop {
+                if let Some(done) =
+                    attempt().await.map_err(|error| error.into_failure(options.audience))?
+                {
+                    return Ok(done);
+                }
             }
-        }
+        })
     }
 
     /// Returns the release of revision `number`. The default is the last fully applied revision before
     /// the latest.
-    pub async fn rollback_release(
-        &self,
+    pub fn rollback_release<'a>(
+        &'a self,
         number: Option<u32>,
-        emit: EventSink<'_>,
-    ) -> Result<Release, Failure> {
-        let store = InventoryStore::new(&ApiSession::of(self, emit), self);
-        let (record, latest) = store.read_installed().await?;
-        let is_match = |stored: &&StoredRevision| match number {
-            Some(number) => stored.revision.number == number,
-            None => {
-                stored.revision.state == RevisionState::Applied
-                    && stored.revision.number < latest.revision.number
-            }
-        };
-        let Some(stored) = record.head.revisions.iter().rfind(is_match) else {
-            let which = number.map_or("earlier revision that was applied".to_owned(), |number| {
-                format!("revision {number}")
-            });
-            return Err(Failure::failed(format!(
-                "the addon has no {which}; see: towline addon history {}",
-                self.name
-            )));
-        };
-        let Revision { number, namespace, .. } = stored.revision.clone();
-        Ok(Release::new(store.manifests(stored).await?, namespace, Trigger::Rollback(number)))
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<Release, Failure>> {
+        Box::pin(async move {
+            let store = InventoryStore::new(&ApiSession::of(self, emit), self);
+            let (record, latest) = store.read_installed().await?;
+            let is_match = |stored: &&StoredRevision| match number {
+                Some(number) => stored.revision.number == number,
+                None => {
+                    stored.revision.state == RevisionState::Applied
+                        && stored.revision.number < latest.revision.number
+                }
+            };
+            let Some(stored) = record.head.revisions.iter().rfind(is_match) else {
+                let which = number
+                    .map_or("earlier revision that was applied".to_owned(), |number| {
+                        format!("revision {number}")
+                    });
+                return Err(Failure::failed(format!(
+                    "the addon has no {which}; see: towline addon history {}",
+                    self.name
+                )));
+            };
+            let Revision { number, namespace, .. } = stored.revision.clone();
+            Ok(Release::new(store.manifests(stored).await?, namespace, Trigger::Rollback(number)))
+        })
     }
 
     /// Runs the addon's delete hooks and prunes all its objects. Returns whether the addon existed.
-    pub async fn delete(
-        &self,
-        options: &ApplyOptions,
-        emit: EventSink<'_>,
-    ) -> Result<bool, Failure> {
-        let existed = self.remove(options, Initiator::User, emit).await;
-        existed.map_err(|error| error.into_failure(options.audience))
+    pub fn delete<'a>(
+        &'a self,
+        options: &'a ApplyOptions,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<bool, Failure>> {
+        Box::pin(async move {
+            let existed = self.remove(options, Initiator::User, emit).await;
+            existed.map_err(|error| error.into_failure(options.audience))
+        })
     }
 
     pub(crate) async fn remove(

@@ -65,14 +65,14 @@ impl ApplyRun<'_> {
         let spec =
             readiness_wait(objects.iter().copied(), &self.inventory.borrow(), criteria, timeout);
         let Some(spec) = spec else { return Ok(()) };
-        let emit = |progress: towline_ready::WaitProgress| {
+        let mut emit = |progress: towline_ready::WaitProgress| {
             let first = progress.objects.iter().find(|report| report.met == Some(false));
             first
                 .into_iter()
                 .for_each(|report| (self.api.emit)(ApplyEvent::Waiting(report.summary(true))));
         };
         let WaitOutcome { result, progress } =
-            towline_ready::wait(Arc::clone(&self.addon.client), &spec, emit).await?;
+            towline_ready::wait(Arc::clone(&self.addon.client), &spec, &mut emit).await?;
         if result == WaitResult::Met {
             return Ok(());
         }

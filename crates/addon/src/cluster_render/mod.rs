@@ -9,7 +9,9 @@ mod random;
 
 use std::collections::HashSet;
 
+use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
+use std::sync::Arc;
 use towline_api::link::addon::ChartRevision;
 use towline_runtime::Failure;
 
@@ -28,19 +30,24 @@ use crate::release::{Release, Trigger};
 use crate::render::{RenderInput, RenderStep, empty_render};
 use crate::source::helm::HelmTarget;
 
-/// A function that calls [`RenderInput::render`], in this process or in one with resource limits.
-pub trait Renderer: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure> {}
-
-impl<F: AsyncFn(&RenderInput, RenderStep) -> Result<Vec<Manifest>, Failure>> Renderer for F {}
+/// Runs [`RenderInput::render`], in this process or in one with resource limits.
+pub trait Renderer {
+    /// Returns the objects of one step of the render.
+    fn render<'a>(
+        &'a self,
+        input: &'a RenderInput,
+        step: RenderStep,
+    ) -> LocalBoxFuture<'a, Result<Vec<Manifest>, Failure>>;
+}
 
 /// An addon's sources, ready to be rendered for a cluster.
-pub struct ClusterRender<R> {
+pub struct ClusterRender {
     /// The files, values, patches and facts to render.
     pub input: RenderInput,
     /// The cause of the apply, which the release records.
     pub trigger: Trigger,
     /// The [`Renderer`] that runs each step of the render.
-    pub renderer: R,
+    pub renderer: Arc<dyn Renderer>,
 }
 
 /// Returns the parts of a release whose change restarts pods, runs a Job or replaces a secret.
@@ -80,13 +87,15 @@ fn helm_migration_warnings(
     random.chain(left).collect()
 }
 
-impl<R: Renderer> ClusterRender<R> {
+impl ClusterRender {
     /// Renders a release without its test hooks, which are never run and often have random names.
     async fn release(&self, input: &RenderInput, emit: EventSink<'_>) -> Result<Release, Error> {
         let (tests, manifests): (Vec<_>, Vec<_>) =
-            (self.renderer)(input, RenderStep::Objects).await?.into_iter().partition(|manifest| {
-                Hook::of(manifest).is_ok_and(|hook| hook.is_some_and(|it| it.is_only_a_test()))
-            });
+            self.renderer.render(input, RenderStep::Objects).await?.into_iter().partition(
+                |manifest| {
+                    Hook::of(manifest).is_ok_and(|hook| hook.is_some_and(|it| it.is_only_a_test()))
+                },
+            );
         if manifests.is_empty() {
             return Err(empty_render().into());
         }
@@ -112,7 +121,7 @@ impl<R: Renderer> ClusterRender<R> {
         let installed_as = |revision| Some(HelmTarget { server: proxy.url.clone(), revision });
         let first = ChartRevision { number: 1, is_upgrade: false };
         let mut input = RenderInput { helm_target: installed_as(first), ..self.input.clone() };
-        let crds = (self.renderer)(&input, RenderStep::Crds).await?;
+        let crds = self.renderer.render(&input, RenderStep::Crds).await?;
         input.crds = crds.into_iter().map(|manifest| manifest.value).collect();
         proxy.defined.replace(resources_of_crds(&input.crds));
 
@@ -186,24 +195,32 @@ impl<R: Renderer> ClusterRender<R> {
     }
 
     /// Renders a release for the current state of the addon's cluster, and writes nothing.
-    pub async fn for_cluster(
-        &self,
-        addon: &Addon,
-        emit: EventSink<'_>,
-    ) -> Result<Release, Failure> {
-        let api = ApiSession::of(addon, emit);
-        Ok(self.after(&api, addon, &InventoryStore::new(&api, addon).read().await?).await?)
+    pub fn for_cluster<'a>(
+        &'a self,
+        addon: &'a Addon,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<Release, Failure>> {
+        Box::pin(async move {
+            let api = ApiSession::of(addon, emit);
+            Ok(self.after(&api, addon, &InventoryStore::new(&api, addon).read().await?).await?)
+        })
     }
 
     /// Like [`Self::for_cluster`], but returns `None` if a run is changing the addon, because a chart's
     /// `lookup` might miss the Secrets that the run is writing.
-    pub async fn for_cluster_unless_busy(&self, addon: &Addon) -> Result<Option<Release>, Failure> {
-        let api = ApiSession::of(addon, &drop);
-        let store = InventoryStore::new(&api, addon);
-        let Some(record) = store.read_unless_busy().await? else { return Ok(None) };
-        let release = self.after(&api, addon, &record).await?;
-        let is_current =
-            InventoryStore::new(&ApiSession::of(addon, &drop), addon).is_unchanged(&record).await?;
-        Ok(is_current.then_some(release))
+    pub fn for_cluster_unless_busy<'a>(
+        &'a self,
+        addon: &'a Addon,
+    ) -> LocalBoxFuture<'a, Result<Option<Release>, Failure>> {
+        Box::pin(async move {
+            let api = ApiSession::of(addon, &drop);
+            let store = InventoryStore::new(&api, addon);
+            let Some(record) = store.read_unless_busy().await? else { return Ok(None) };
+            let release = self.after(&api, addon, &record).await?;
+            let is_current = InventoryStore::new(&ApiSession::of(addon, &drop), addon)
+                .is_unchanged(&record)
+                .await?;
+            Ok(is_current.then_some(release))
+        })
     }
 }

@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, watch};
@@ -117,100 +118,108 @@ impl Controller {
 
     /// Runs until `updates` is closed. An empty list asks for a search for addons that another agent
     /// has applied.
-    pub async fn run(&self, mut updates: mpsc::Receiver<Vec<DesiredAddon>>) {
-        let claims = Claims::default();
-        let mut slots = HashMap::new();
-        let mut reconcilers = FuturesUnordered::new();
-        let start = |name: AddonName, owner: HubOwner, slot: Rc<DesiredSlot>| {
-            let addon = Addon {
-                client: self.client.clone(),
-                name: name.clone(),
-                inventory_namespace: self.inventory_namespace.clone(),
-                timeout: owner.sync_policy.timeout,
+    pub fn run(&self, mut updates: mpsc::Receiver<Vec<DesiredAddon>>) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async move {
+            let claims = Claims::default();
+            let mut slots = HashMap::new();
+            let mut reconcilers = FuturesUnordered::new();
+            let start = |name: AddonName, owner: HubOwner, slot: Rc<DesiredSlot>| {
+                let addon = Addon {
+                    client: self.client.clone(),
+                    name: name.clone(),
+                    inventory_namespace: self.inventory_namespace.clone(),
+                    timeout: owner.sync_policy.timeout,
+                };
+                let reconciler = Reconciler::new(self, &claims, addon, owner);
+                async move {
+                    reconciler.run(&slot).await;
+                    name
+                }
+                .boxed_local()
             };
-            let reconciler = Reconciler::new(self, &claims, addon, owner);
-            async move {
-                reconciler.run(&slot).await;
-                name
-            }
-            .boxed_local()
-        };
-        let mut should_list = true;
-        loop {
-            if std::mem::take(&mut should_list) {
-                // The reconcilers keep running during the list, since one of them may hold a lock.
-                let mut listing = std::pin::pin!(self.list_owned_addons());
-                let mut ended = Vec::new();
-                let found = loop {
-                    tokio::select! {
-                        found = &mut listing => break found,
-                        Some(name) = reconcilers.next() => ended.push(name),
+            let mut should_list = true;
+            loop {
+                if std::mem::take(&mut should_list) {
+                    // The reconcilers keep running during the list, since one of them may hold a lock.
+                    let mut listing = std::pin::pin!(self.list_owned_addons());
+                    let mut ended = Vec::new();
+                    let found = loop {
+                        tokio::select! {
+                            found = &mut listing => break found,
+                            Some(name) = reconcilers.next() => ended.push(name),
+                        }
+                    };
+                    reconcilers.extend(
+                        ended.into_iter().map(|name| std::future::ready(name).boxed_local()),
+                    );
+                    for (addon, owner) in found {
+                        let Entry::Vacant(vacant) = slots.entry(addon.clone()) else { continue };
+                        let state = AddonState::Progressing;
+                        let message = "its agent has just started".to_owned();
+                        self.report(
+                            &addon,
+                            Some(AddonStatus {
+                                addon: addon.clone(),
+                                version: owner.version,
+                                sync_policy: None,
+                                state,
+                                message,
+                                drifted: Vec::new(),
+                            }),
+                        );
+                        reconcilers.push(start(
+                            addon,
+                            owner,
+                            Rc::clone(vacant.insert(Rc::default())),
+                        ));
+                    }
+                    self.reports.send_modify(|all| *all = Some(all.take().unwrap_or_default()));
+                }
+                let batch = tokio::select! {
+                    batch = updates.recv() => match batch {
+                        Some(batch) => {
+                            should_list = batch.is_empty();
+                            batch
+                        }
+                        None => return,
+                    },
+                    Some(name) = reconcilers.next() => {
+                        claims.borrow_mut().remove(&name);
+                        self.report(&name, None);
+                        Vec::from_iter(slots.remove(&name).and_then(|slot| slot.desired.take()))
                     }
                 };
-                reconcilers
-                    .extend(ended.into_iter().map(|name| std::future::ready(name).boxed_local()));
-                for (addon, owner) in found {
-                    let Entry::Vacant(vacant) = slots.entry(addon.clone()) else { continue };
-                    let state = AddonState::Progressing;
-                    let message = "its agent has just started".to_owned();
-                    self.report(
-                        &addon,
-                        Some(AddonStatus {
-                            addon: addon.clone(),
-                            version: owner.version,
-                            sync_policy: None,
-                            state,
-                            message,
-                            drifted: Vec::new(),
-                        }),
-                    );
-                    reconcilers.push(start(addon, owner, Rc::clone(vacant.insert(Rc::default()))));
-                }
-                self.reports.send_modify(|all| *all = Some(all.take().unwrap_or_default()));
-            }
-            let batch = tokio::select! {
-                batch = updates.recv() => match batch {
-                    Some(batch) => {
-                        should_list = batch.is_empty();
-                        batch
+                for desired in batch {
+                    if let Some(content) = &desired.content {
+                        let key = |object: &serde_json::Value| {
+                            Manifest::key_of(object, content.namespace.as_str())
+                        };
+                        claims.borrow_mut().insert(
+                            desired.addon.clone(),
+                            content.objects.iter().map(key).collect(),
+                        );
                     }
-                    None => return,
-                },
-                Some(name) = reconcilers.next() => {
-                    claims.borrow_mut().remove(&name);
-                    self.report(&name, None);
-                    Vec::from_iter(slots.remove(&name).and_then(|slot| slot.desired.take()))
-                }
-            };
-            for desired in batch {
-                if let Some(content) = &desired.content {
-                    let key = |object: &serde_json::Value| {
-                        Manifest::key_of(object, content.namespace.as_str())
-                    };
-                    claims
-                        .borrow_mut()
-                        .insert(desired.addon.clone(), content.objects.iter().map(key).collect());
-                }
-                if let (false, Some(content), Some(sync_policy)) =
-                    (slots.contains_key(&desired.addon), &desired.content, &desired.sync_policy)
-                {
-                    let first = HubOwner {
-                        id: self.hub_id,
-                        version: content.version,
-                        sync_policy: sync_policy.clone(),
-                        has_left: false,
-                        was_ready: false,
-                    };
-                    reconcilers.push(start(
-                        desired.addon.clone(),
-                        first,
-                        slots.entry(desired.addon.clone()).or_default().clone(),
-                    ));
-                }
-                if let Some(slot) = slots.get(&desired.addon) {
-                    slot.put(desired);
+                    if let (false, Some(content), Some(sync_policy)) =
+                        (slots.contains_key(&desired.addon), &desired.content, &desired.sync_policy)
+                    {
+                        let first = HubOwner {
+                            id: self.hub_id,
+                            version: content.version,
+                            sync_policy: sync_policy.clone(),
+                            has_left: false,
+                            was_ready: false,
+                        };
+                        reconcilers.push(start(
+                            desired.addon.clone(),
+                            first,
+                            slots.entry(desired.addon.clone()).or_default().clone(),
+                        ));
+                    }
+                    if let Some(slot) = slots.get(&desired.addon) {
+                        slot.put(desired);
+                    }
                 }
             }
-        }
+        })
     }
 }

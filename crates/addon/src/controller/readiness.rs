@@ -51,13 +51,13 @@ impl DriftWatcher<'_> {
         let criteria = WaitCriteria { rules: self.rules.clone(), ..WaitCriteria::default() };
         let spec =
             readiness_wait(desired_objects, &self.applied.inventory, criteria, self.addon.timeout)?;
-        let progress = |progress: WaitProgress| {
+        let mut progress = |progress: WaitProgress| {
             self.record_jobs(&progress.objects);
             if let Some(first) = progress.first_unmet() {
                 emit(AddonState::Progressing, &first.summary(true));
             }
         };
-        let outcome = towline_ready::wait(self.addon.client.clone(), &spec, progress).await;
+        let outcome = towline_ready::wait(self.addon.client.clone(), &spec, &mut progress).await;
         Some(outcome.inspect(|outcome| self.record_jobs(&outcome.progress.objects)))
     }
 

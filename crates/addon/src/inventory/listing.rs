@@ -1,5 +1,6 @@
 //! Queries that need only the stored records of addons, and none of their objects.
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 use towline_api::{AddonName, Namespace, Period};
@@ -51,31 +52,34 @@ pub struct AddonSummary {
 
 /// Lists the addons with an inventory in `inventory_namespace`, sorted by name.
 /// An unreadable head, or a deleted addon that has kept objects, is emitted as a warning.
-pub async fn list(
-    client: &std::sync::Arc<Client>,
-    inventory_namespace: &Namespace,
+pub fn list<'a>(
+    client: &'a std::sync::Arc<Client>,
+    inventory_namespace: &'a Namespace,
     timeout: Period,
-    emit: EventSink<'_>,
-) -> Result<Vec<AddonSummary>, Failure> {
-    let mut all = Vec::new();
-    for (name, head) in
-        list_heads(&ApiSession::new(client, timeout.duration(), emit), inventory_namespace).await?
-    {
-        match head {
-            Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
-                emit(ApplyEvent::Warning(format!(
-                    "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
-                )));
+    emit: EventSink<'a>,
+) -> LocalBoxFuture<'a, Result<Vec<AddonSummary>, Failure>> {
+    Box::pin(async move {
+        let mut all = Vec::new();
+        for (name, head) in
+            list_heads(&ApiSession::new(client, timeout.duration(), emit), inventory_namespace)
+                .await?
+        {
+            match head {
+                Ok(head) if head.latest().is_none() && head.inventory.is_some() => {
+                    emit(ApplyEvent::Warning(format!(
+                        "the addon {name} is deleted, but has kept objects; see: towline addon delete {name} --dry-run"
+                    )));
+                }
+                Ok(head) => all.extend(head.latest().map(|latest| AddonSummary {
+                    name,
+                    from_hub: head.active_hub_owner().is_some(),
+                    latest: latest.revision.clone(),
+                })),
+                Err(error) => emit(ApplyEvent::Warning(error.to_string())),
             }
-            Ok(head) => all.extend(head.latest().map(|latest| AddonSummary {
-                name,
-                from_hub: head.active_hub_owner().is_some(),
-                latest: latest.revision.clone(),
-            })),
-            Err(error) => emit(ApplyEvent::Warning(error.to_string())),
         }
-    }
-    Ok(all)
+        Ok(all)
+    })
 }
 
 impl Addon {
@@ -88,37 +92,49 @@ impl Addon {
     }
 
     /// Returns the namespace for objects that name none, or `None` if the addon does not exist.
-    pub async fn namespace(&self, emit: EventSink<'_>) -> Result<Option<Namespace>, Failure> {
-        let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
-        Ok(head.and_then(|(head, _)| head.namespace().cloned()))
+    pub fn namespace<'a>(
+        &'a self,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<Option<Namespace>, Failure>> {
+        Box::pin(async move {
+            let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
+            Ok(head.and_then(|(head, _)| head.namespace().cloned()))
+        })
     }
 
     /// Fails if the addon is in another namespace than `given`, and has no object in `given`.
     /// Helm's names are per namespace, so a user who is used to Helm may mean another addon of the same name.
-    pub async fn check_namespace(
-        &self,
-        given: &Namespace,
-        emit: EventSink<'_>,
-    ) -> Result<(), Failure> {
-        let InventoryRecord { head, inventory, .. } =
-            InventoryStore::new(&ApiSession::of(self, emit), self).read().await?;
-        let holds = |key: &ObjectId| key.namespace.as_deref() == Some(given.as_str());
-        match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
-            Some(own) => Err(Failure::input(format!(
-                "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",
-                self.name
-            ))),
-            None => Ok(()),
-        }
+    pub fn check_namespace<'a>(
+        &'a self,
+        given: &'a Namespace,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async move {
+            let InventoryRecord { head, inventory, .. } =
+                InventoryStore::new(&ApiSession::of(self, emit), self).read().await?;
+            let holds = |key: &ObjectId| key.namespace.as_deref() == Some(given.as_str());
+            match head.namespace().filter(|own| *own != given && !inventory.keys().any(holds)) {
+                Some(own) => Err(Failure::input(format!(
+                    "the addon \"{}\" is in {own}, and has nothing in {given}; a name is one addon in the whole cluster",
+                    self.name
+                ))),
+                None => Ok(()),
+            }
+        })
     }
 
     /// Returns the stored revisions, oldest first. The list is empty if the addon does not exist.
-    pub async fn history(&self, emit: EventSink<'_>) -> Result<Vec<Revision>, Failure> {
-        let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
-        Ok(head
-            .into_iter()
-            .flat_map(|(head, _)| head.revisions)
-            .map(|stored| stored.revision)
-            .collect())
+    pub fn history<'a>(
+        &'a self,
+        emit: EventSink<'a>,
+    ) -> LocalBoxFuture<'a, Result<Vec<Revision>, Failure>> {
+        Box::pin(async move {
+            let head = InventoryStore::new(&ApiSession::of(self, emit), self).read_head().await?;
+            Ok(head
+                .into_iter()
+                .flat_map(|(head, _)| head.revisions)
+                .map(|stored| stored.revision)
+                .collect())
+        })
     }
 }

@@ -13,6 +13,7 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use k8s_openapi::api::core::v1;
 use towline_api::Namespace;
@@ -40,13 +41,15 @@ pub(crate) struct Allocator<'a> {
 }
 
 /// Returns the addresses that the balancer in `namespace` has allocated, each with its Service.
-pub async fn allocated_addresses(
-    client: &Client,
-    namespace: &Namespace,
-    classes: &ClassFilter,
-) -> Result<Vec<(IpAddr, ObjectKey)>, AllocationsError> {
-    let allocations = Allocations::read(client, namespace, classes.record_name()).await?;
-    Ok(allocations.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())
+pub fn allocated_addresses<'a>(
+    client: &'a Client,
+    namespace: &'a Namespace,
+    classes: &'a ClassFilter,
+) -> BoxFuture<'a, Result<Vec<(IpAddr, ObjectKey)>, AllocationsError>> {
+    Box::pin(async move {
+        let allocations = Allocations::read(client, namespace, classes.record_name()).await?;
+        Ok(allocations.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())
+    })
 }
 
 impl<'a> Allocator<'a> {

@@ -10,6 +10,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use towline_api::{HubUrl, Period};
@@ -31,90 +32,98 @@ use crate::storage::HubStorage;
 
 /// Runs a hub until `stop` resolves, and then drains it. Fails if the hub cannot start, or its plane thread
 /// ends.
-pub async fn run(mut options: Options, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let mut stop = std::pin::pin!(stop);
-    let (listener, address) = listen(options.listen, "--listen")?;
-    let monitor =
-        options.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
-    let pod = Pod::open(std::mem::take(&mut options.pod)).await?;
-    let mut aliases = Vec::new();
-    if let Some(pod) = &pod {
-        let settle = async {
-            if options.storage.secret.is_none() {
-                options.storage.secret = pod.shared_secret().await?;
-            }
-            pod.addresses(options.url.clone()).await
-        };
-        let settled = tokio::select! {
-            settled = settle => settled?,
-            () = &mut stop => return Ok(()),
-        };
-        (options.url, aliases) = settled;
-    }
-    let (storage, store, authority) = HubStorage::open(&options.storage).await?;
-    let (replica_listener, replica_address) = listen_for_replicas(&options, address).await?.unzip();
-    let url = storage.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
-        if !address.ip().is_unspecified() {
-            return address.into();
+pub fn run(
+    mut options: Options,
+    stop: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Failure>> {
+    Box::pin(async move {
+        let mut stop = std::pin::pin!(stop);
+        let (listener, address) = listen(options.listen, "--listen")?;
+        let monitor = options
+            .metrics_listen
+            .map(|address| listen(address, "--metrics-listen"))
+            .transpose()?;
+        let pod = Pod::open(std::mem::take(&mut options.pod)).await?;
+        let mut aliases = Vec::new();
+        if let Some(pod) = &pod {
+            let settle = async {
+                if options.storage.secret.is_none() {
+                    options.storage.secret = pod.shared_secret().await?;
+                }
+                pod.addresses(options.url.clone()).await
+            };
+            let settled = tokio::select! {
+                settled = settle => settled?,
+                () = &mut stop => return Ok(()),
+            };
+            (options.url, aliases) = settled;
         }
-        tracing::info!(
-            "join tokens and kubeconfigs will name localhost; for other machines, set --url"
-        );
-        HubUrl::localhost(address.port())
-    });
-    let environment =
-        Environment { store, authority, url, aliases, listening: address, replica_address };
-    let hub = build_hub(&options, environment)?;
-    let _stop_tasks = hub.shutdown.stopped.clone().drop_guard();
-    let unreadable =
-        |cause| Failure::failed(format!("cannot use {}: {cause}", hub.store.location()));
-    hub.mirror.read_changes(true).await.map_err(unreadable)?;
-    write_admin_config(&hub, &storage).await?;
-    let publishing = async {
-        let Some(pod) = &pod else { return std::future::pending().await };
-        pod.publish_continuously(&storage).await
-    };
-    // The config is published before the hub is ready, so that whoever waits for readiness finds this
-    // start's config.
-    if let Some(pod) = &pod {
-        let _ = pod.publish(&storage).await;
-    }
+        let (storage, store, authority) = HubStorage::open(&options.storage).await?;
+        let (replica_listener, replica_address) =
+            listen_for_replicas(&options, address).await?.unzip();
+        let url = storage.url(&store, options.url.as_ref()).await?.unwrap_or_else(|| {
+            if !address.ip().is_unspecified() {
+                return address.into();
+            }
+            tracing::info!(
+                "join tokens and kubeconfigs will name localhost; for other machines, set --url"
+            );
+            HubUrl::localhost(address.port())
+        });
+        let environment =
+            Environment { store, authority, url, aliases, listening: address, replica_address };
+        let hub = build_hub(&options, environment)?;
+        let _stop_tasks = hub.shutdown.stopped.clone().drop_guard();
+        let unreadable =
+            |cause| Failure::failed(format!("cannot use {}: {cause}", hub.store.location()));
+        hub.mirror.read_changes(true).await.map_err(unreadable)?;
+        write_admin_config(&hub, &storage).await?;
+        let publishing = async {
+            let Some(pod) = &pod else { return std::future::pending().await };
+            pod.publish_continuously(&storage).await
+        };
+        // The config is published before the hub is ready, so that whoever waits for readiness finds this
+        // start's config.
+        if let Some(pod) = &pod {
+            let _ = pod.publish(&storage).await;
+        }
 
-    // These tasks keep running during the drain.
-    let mirror = hub.mirror.clone();
-    hub.shutdown.spawn(async move { mirror.follow_store().await });
-    let audit = hub.audit.clone();
-    let store = hub.store.clone();
-    hub.shutdown.spawn(async move { audit.run_writer(&store).await });
-    if let Some((replicas, listener)) = hub.replicas.clone().zip(replica_listener) {
-        replicas.join().await?;
-        hub.shutdown.spawn(replicas.run(listener));
-    }
-    if let Some((listener, address)) = monitor {
-        tracing::info!("metrics are at http://{address}/metrics");
-        hub.shutdown
-            .spawn(ProbeServer::on(listener, limits::MONITOR_CONNECTIONS).serve(hub.clone()));
-    }
-    tracing::info!("listening on {address} as {}", hub.certificates.url());
-    let accepting = hub.shutdown.spawn(accept_callers(hub.clone(), listener));
-    let mut plane_thread = PlaneThread::start(&hub.planes)?;
-    tokio::select! {
-        _ = &mut plane_thread.ended => return Err(Failure::failed("the thread that runs planes has ended")),
-        never = hub.certificates.run_renewal() => match never {},
-        never = follow_ca(&hub, &storage) => match never {},
-        never = publishing => match never {},
-        never = hub.addons.run_rollouts() => match never {},
-        never = maintain_store(&hub) => match never {},
-        never = hub.auth.run_maintenance() => match never {},
-        never = hub.anonymous.failed_logins.run_cleanup() => match never {},
-        never = hub.audit.run_pruner(&hub.store) => match never {},
-        () = stop => accepting.abort(),
-    }
-    let _ = accepting.await;
-    plane_thread.stop().await;
-    drain_and_close(&hub, options.drain_timeout).await;
-    hub.planes.stop_local_planes().await;
-    Ok(())
+        // These tasks keep running during the drain.
+        let mirror = hub.mirror.clone();
+        hub.shutdown.spawn(async move { mirror.follow_store().await });
+        let audit = hub.audit.clone();
+        let store = hub.store.clone();
+        hub.shutdown.spawn(async move { audit.run_writer(&store).await });
+        if let Some((replicas, listener)) = hub.replicas.clone().zip(replica_listener) {
+            replicas.join().await?;
+            hub.shutdown.spawn(replicas.run(listener));
+        }
+        if let Some((listener, address)) = monitor {
+            tracing::info!("metrics are at http://{address}/metrics");
+            hub.shutdown
+                .spawn(ProbeServer::on(listener, limits::MONITOR_CONNECTIONS).serve(hub.clone()));
+        }
+        tracing::info!("listening on {address} as {}", hub.certificates.url());
+        let accepting = hub.shutdown.spawn(accept_callers(hub.clone(), listener));
+        let mut plane_thread = PlaneThread::start(&hub.planes)?;
+        tokio::select! {
+            _ = &mut plane_thread.ended => return Err(Failure::failed("the thread that runs planes has ended")),
+            never = hub.certificates.run_renewal() => match never {},
+            never = follow_ca(&hub, &storage) => match never {},
+            never = publishing => match never {},
+            never = hub.addons.run_rollouts() => match never {},
+            never = maintain_store(&hub) => match never {},
+            never = hub.auth.run_maintenance() => match never {},
+            never = hub.anonymous.failed_logins.run_cleanup() => match never {},
+            never = hub.audit.run_pruner(&hub.store) => match never {},
+            () = stop => accepting.abort(),
+        }
+        let _ = accepting.await;
+        plane_thread.stop().await;
+        drain_and_close(&hub, options.drain_timeout).await;
+        hub.planes.stop_local_planes().await;
+        Ok(())
+    })
 }
 
 fn listen(address: SocketAddr, flag: &'static str) -> Result<(TcpListener, SocketAddr), Failure> {

@@ -7,6 +7,7 @@ mod network;
 mod report;
 mod streaming;
 
+use futures_util::future::LocalBoxFuture;
 use towline_api::{Domain, HubUrl, JoinToken, Period};
 use towline_client::{Client, Settings};
 use towline_runtime::Failure;
@@ -68,49 +69,53 @@ impl Fleet {
 }
 
 /// Runs every check in order. `show` is called with each check as it finishes.
-pub async fn run_checks(mut options: DoctorOptions, show: &dyn Fn(&Check)) -> DoctorReport {
-    let mut checklist = Checklist { checks: Vec::new(), show };
-    let has_hub =
-        options.hub.is_some() || options.join.is_some() || !matches!(options.config, Ok(None));
-    let cluster_facts = match options.target.take() {
-        None if has_hub => {
-            checklist.skip_through(CheckName::ClusterDomain, "there is no kubeconfig");
-            None
+pub fn run_checks<'a>(
+    mut options: DoctorOptions,
+    show: &'a dyn Fn(&Check),
+) -> LocalBoxFuture<'a, DoctorReport> {
+    Box::pin(async move {
+        let mut checklist = Checklist { checks: Vec::new(), show };
+        let has_hub =
+            options.hub.is_some() || options.join.is_some() || !matches!(options.config, Ok(None));
+        let cluster_facts = match options.target.take() {
+            None if has_hub => {
+                checklist.skip_through(CheckName::ClusterDomain, "there is no kubeconfig");
+                None
+            }
+            target => {
+                let none =
+                    || Err(Failure::input("found no kubeconfig in KUBECONFIG or ~/.kube/config"));
+                cluster::check_cluster(&mut checklist, target.unwrap_or_else(none), &options).await
+            }
+        };
+        checklist.skip_through(CheckName::ClusterDomain, "it needs a kubeconfig that works");
+        let client = options.config.clone().map(|settings| settings.map(Client::new));
+        let mut fleet = Fleet::default();
+        match HubEndpoint::choose(&options, cluster_facts.as_ref()) {
+            Ok(Some(endpoint)) => {
+                endpoint
+                    .check_hub(&mut checklist, &options, cluster_facts.as_ref(), client, &mut fleet)
+                    .await
+            }
+            Ok(None) => checklist
+                .skip_through(CheckName::IdleTimeout, "no hub is known; name one with --hub"),
+            Err(failure) => {
+                let verdict = Verdict::failed(failure, "mend that, or name the hub with --hub");
+                checklist.record(CheckName::Dns, verdict);
+            }
         }
-        target => {
-            let none =
-                || Err(Failure::input("found no kubeconfig in KUBECONFIG or ~/.kube/config"));
-            cluster::check_cluster(&mut checklist, target.unwrap_or_else(none), &options).await
+        checklist.skip_through(CheckName::IdleTimeout, "an earlier step failed");
+        let own = if fleet.has_installed_agent { &fleet.clusters[..] } else { &[] };
+        let pods = cluster_facts
+            .as_ref()
+            .map_or(Verdict::skipped("no cluster was looked at"), |cluster_facts| {
+                cluster_facts.check_pods(own)
+            });
+        let absent = fleet.absent_agents().filter(|_| pods.status != CheckStatus::Failed);
+        checklist.record(CheckName::Pods, absent.unwrap_or(pods));
+        DoctorReport {
+            cluster_domain: cluster_facts.and_then(|cluster_facts| cluster_facts.domain),
+            checks: checklist.checks,
         }
-    };
-    checklist.skip_through(CheckName::ClusterDomain, "it needs a kubeconfig that works");
-    let client = options.config.clone().map(|settings| settings.map(Client::new));
-    let mut fleet = Fleet::default();
-    match HubEndpoint::choose(&options, cluster_facts.as_ref()) {
-        Ok(Some(endpoint)) => {
-            endpoint
-                .check_hub(&mut checklist, &options, cluster_facts.as_ref(), client, &mut fleet)
-                .await
-        }
-        Ok(None) => {
-            checklist.skip_through(CheckName::IdleTimeout, "no hub is known; name one with --hub")
-        }
-        Err(failure) => {
-            let verdict = Verdict::failed(failure, "mend that, or name the hub with --hub");
-            checklist.record(CheckName::Dns, verdict);
-        }
-    }
-    checklist.skip_through(CheckName::IdleTimeout, "an earlier step failed");
-    let own = if fleet.has_installed_agent { &fleet.clusters[..] } else { &[] };
-    let pods = cluster_facts
-        .as_ref()
-        .map_or(Verdict::skipped("no cluster was looked at"), |cluster_facts| {
-            cluster_facts.check_pods(own)
-        });
-    let absent = fleet.absent_agents().filter(|_| pods.status != CheckStatus::Failed);
-    checklist.record(CheckName::Pods, absent.unwrap_or(pods));
-    DoctorReport {
-        cluster_domain: cluster_facts.and_then(|cluster_facts| cluster_facts.domain),
-        checks: checklist.checks,
-    }
+    })
 }

@@ -5,6 +5,7 @@ mod storage;
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 use towline_addon::ApplyEvent;
@@ -125,43 +126,47 @@ impl HubInstaller {
 
     /// Installs or updates the hub, waits until it answers, and writes the administrator's config to
     /// `config_path`.
-    pub async fn install(
-        &self,
-        target: &Target,
-        config_path: &Path,
-        reporter: Reporter<'_>,
-    ) -> Result<InstalledHub, Failure> {
-        let installation = target.find(PART).await?;
-        let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
-        let before = installation.workload().await?;
-        installation.check_pod(&options.pod, reporter).await?;
-        let domain = installation.check_domain(options.pod.cluster_domain.as_ref(), reporter).await;
-        let database = self.database(&installation, &options, domain.as_ref()).await?;
-        if let Some(url) = options.url() {
-            check_own_name(&installation, &url, domain.as_ref())?;
-        }
-        if let Some(name) = &options.tls_secret {
-            // With an Ingress, something like cert-manager may create the Secret later.
-            match installation.check_secret("--tls-secret", name, &["tls.crt", "tls.key"]).await {
-                Ok(found) if options.pod.outer_ca.is_none() => {
-                    options.pod.outer_ca = found.text("ca.crt").filter(|pem| !pem.trim().is_empty())
-                }
-                Err(failure) if options.ingress_host.is_some() => {
-                    reporter(ApplyEvent::Warning(failure.message))
-                }
-                other => drop(other?),
+    pub fn install<'a>(
+        &'a self,
+        target: &'a Target,
+        config_path: &'a Path,
+        reporter: Reporter<'a>,
+    ) -> LocalBoxFuture<'a, Result<InstalledHub, Failure>> {
+        Box::pin(async move {
+            let installation = target.find(PART).await?;
+            let mut options = self.options(installation.earlier_options(self).await?.as_ref())?;
+            let before = installation.workload().await?;
+            installation.check_pod(&options.pod, reporter).await?;
+            let domain =
+                installation.check_domain(options.pod.cluster_domain.as_ref(), reporter).await;
+            let database = self.database(&installation, &options, domain.as_ref()).await?;
+            if let Some(url) = options.url() {
+                check_own_name(&installation, &url, domain.as_ref())?;
             }
-        }
-        if options.database_secret.is_none() {
-            check_storage(&installation, &options, reporter).await?;
-        }
-        restart_if_not_serving(&mut options.pod, before.as_ref());
-        let objects = build(&installation.namespace, &options, database.as_ref());
-        let previous = admin_config(&installation).await.ok().flatten();
-        let rolled_out =
-            installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await;
-        let service: ServiceAddresses = installation.service().await.unwrap_or_default();
-        rolled_out.map_err(|error| {
+            if let Some(name) = &options.tls_secret {
+                // With an Ingress, something like cert-manager may create the Secret later.
+                match installation.check_secret("--tls-secret", name, &["tls.crt", "tls.key"]).await
+                {
+                    Ok(found) if options.pod.outer_ca.is_none() => {
+                        options.pod.outer_ca =
+                            found.text("ca.crt").filter(|pem| !pem.trim().is_empty())
+                    }
+                    Err(failure) if options.ingress_host.is_some() => {
+                        reporter(ApplyEvent::Warning(failure.message))
+                    }
+                    other => drop(other?),
+                }
+            }
+            if options.database_secret.is_none() {
+                check_storage(&installation, &options, reporter).await?;
+            }
+            restart_if_not_serving(&mut options.pod, before.as_ref());
+            let objects = build(&installation.namespace, &options, database.as_ref());
+            let previous = admin_config(&installation).await.ok().flatten();
+            let rolled_out =
+                installation.roll_out(objects, before.as_ref(), self.adopt, reporter).await;
+            let service: ServiceAddresses = installation.service().await.unwrap_or_default();
+            rolled_out.map_err(|error| {
             // A hub that has no URL waits, unready, for the address of its load balancer.
             let lacks_address = options.service_type() == ServiceType::LoadBalancer
                 && options.url().is_none()
@@ -173,32 +178,34 @@ impl HubInstaller {
             failure
         })?;
 
-        let mut config = admin_config(&installation).await?.ok_or_else(|| {
-            Failure::failed(format!(
-                "the hub is ready, but has not written the Secret {}; its log has the cause",
-                admin_secret()
-            ))
-        })?;
-        let url = config.url.clone();
-        previous
-            .iter()
-            .flat_map(|previous| disruptive_changes(previous, &config))
-            .for_each(|warning| reporter(ApplyEvent::Warning(warning)));
-        let reached = wait_until_reachable(&mut config, &service, &installation, reporter).await;
-        let config_written = config_file::write(config_path, &config)?;
-        if let (Err(failure), None) = (&reached, service_host(url.host())) {
-            let message = format!(
-                "the hub runs and the config is in {}, but it does not answer from here: {failure}; for the cause, run: towline doctor",
-                config_path.display()
-            );
-            return Err(Failure::new(failure.kind, message));
-        }
-        Ok(InstalledHub {
-            namespace: installation.namespace,
-            url,
-            reached_at: reached.ok().map(|()| config.url),
-            domain,
-            config: config_written,
+            let mut config = admin_config(&installation).await?.ok_or_else(|| {
+                Failure::failed(format!(
+                    "the hub is ready, but has not written the Secret {}; its log has the cause",
+                    admin_secret()
+                ))
+            })?;
+            let url = config.url.clone();
+            previous
+                .iter()
+                .flat_map(|previous| disruptive_changes(previous, &config))
+                .for_each(|warning| reporter(ApplyEvent::Warning(warning)));
+            let reached =
+                wait_until_reachable(&mut config, &service, &installation, reporter).await;
+            let config_written = config_file::write(config_path, &config)?;
+            if let (Err(failure), None) = (&reached, service_host(url.host())) {
+                let message = format!(
+                    "the hub runs and the config is in {}, but it does not answer from here: {failure}; for the cause, run: towline doctor",
+                    config_path.display()
+                );
+                return Err(Failure::new(failure.kind, message));
+            }
+            Ok(InstalledHub {
+                namespace: installation.namespace,
+                url,
+                reached_at: reached.ok().map(|()| config.url),
+                domain,
+                config: config_written,
+            })
         })
     }
 }

@@ -6,6 +6,7 @@ mod rollout;
 
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use serde_json::{Map, Value};
 use towline_addon::{Addon, ApplyEvent, ApplyOptions};
@@ -77,16 +78,18 @@ impl Target {
 
     /// Returns the part's installation, which is in the default namespace if there is none yet. Fails if the
     /// part is in several namespaces.
-    pub async fn find(&self, part: Part) -> Result<Installation, Failure> {
-        let mut all = self.all(part).await?;
-        if all.len() > 1 {
-            let names: Vec<_> = all.iter().map(|one| one.namespace.as_str()).collect();
-            return Err(Failure::input(format!(
-                "the {part} is in several namespaces ({}); choose with -n",
-                names.join(", ")
-            )));
-        }
-        Ok(all.pop().unwrap_or_else(|| self.at(part, part.default_namespace())))
+    pub fn find(&self, part: Part) -> LocalBoxFuture<'_, Result<Installation, Failure>> {
+        Box::pin(async move {
+            let mut all = self.all(part).await?;
+            if all.len() > 1 {
+                let names: Vec<_> = all.iter().map(|one| one.namespace.as_str()).collect();
+                return Err(Failure::input(format!(
+                    "the {part} is in several namespaces ({}); choose with -n",
+                    names.join(", ")
+                )));
+            }
+            Ok(all.pop().unwrap_or_else(|| self.at(part, part.default_namespace())))
+        })
     }
 }
 
@@ -167,35 +170,37 @@ impl Installation {
 
     /// Deletes the part, and waits until its pods are gone. Returns whether there was anything to delete.
     /// Fails if the part was installed by other means.
-    pub async fn uninstall(
-        &self,
+    pub fn uninstall<'a>(
+        &'a self,
         delete_data: bool,
-        reporter: Reporter<'_>,
-    ) -> Result<bool, Failure> {
-        let also_delete = Vec::from_iter(delete_data.then_some(ProtectedKind::Claims));
-        let apply_options =
-            ApplyOptions { also_delete, delete_kept: delete_data, ..ApplyOptions::default() };
-        if !self.addon().delete(&apply_options, reporter).await? {
-            return match self.workload().await? {
-                Some(_) => Err(Failure::failed(format!(
-                    "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
-                    self.part, self.namespace
-                ))),
-                None => Ok(false),
-            };
-        }
-        if self.workload().await?.is_none() {
-            let pods = ObjectSelection::Selected {
-                labels: Some(self.part.selector()),
-                fields: None,
-                min_count: 0,
-            };
-            let criteria = WaitCriteria {
-                conditions: vec!["delete".parse().map_err(Failure::failed)?],
-                ..WaitCriteria::default()
-            };
-            self.wait(Resource::of::<Pod>(), pods, criteria, reporter).await?;
-        }
-        Ok(true)
+        reporter: Reporter<'a>,
+    ) -> LocalBoxFuture<'a, Result<bool, Failure>> {
+        Box::pin(async move {
+            let also_delete = Vec::from_iter(delete_data.then_some(ProtectedKind::Claims));
+            let apply_options =
+                ApplyOptions { also_delete, delete_kept: delete_data, ..ApplyOptions::default() };
+            if !self.addon().delete(&apply_options, reporter).await? {
+                return match self.workload().await? {
+                    Some(_) => Err(Failure::failed(format!(
+                        "the {} in {} is not from towline install, so it is left; remove it as it was put there, with helm or kubectl",
+                        self.part, self.namespace
+                    ))),
+                    None => Ok(false),
+                };
+            }
+            if self.workload().await?.is_none() {
+                let pods = ObjectSelection::Selected {
+                    labels: Some(self.part.selector()),
+                    fields: None,
+                    min_count: 0,
+                };
+                let criteria = WaitCriteria {
+                    conditions: vec!["delete".parse().map_err(Failure::failed)?],
+                    ..WaitCriteria::default()
+                };
+                self.wait(Resource::of::<Pod>(), pods, criteria, reporter).await?;
+            }
+            Ok(true)
+        })
     }
 }

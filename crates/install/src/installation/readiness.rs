@@ -59,13 +59,13 @@ impl Installation {
         }];
         let wait_spec =
             WaitSpec { targets, criteria, absences: Vec::new(), stable_for: None, timeout };
-        let report = |progress: WaitProgress| {
+        let mut report = |progress: WaitProgress| {
             let first = progress.first_unmet();
             first
                 .into_iter()
                 .for_each(|readiness| reporter(ApplyEvent::Waiting(readiness.summary(false))));
         };
-        towline_ready::wait(self.client.clone(), &wait_spec, report).await
+        towline_ready::wait(self.client.clone(), &wait_spec, &mut report).await
     }
 
     pub(crate) async fn wait(

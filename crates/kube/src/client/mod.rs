@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{self, HeaderMap};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
@@ -86,10 +87,15 @@ impl Client {
         self.config().certificate_names().await
     }
 
-    async fn load(source: ConfigSource, impersonation: Impersonation) -> Result<Self, Error> {
-        let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
-        let current = RwLock::new(Current { config, loaded_at: Instant::now() });
-        Ok(Self { source, impersonation, current })
+    fn load(
+        source: ConfigSource,
+        impersonation: Impersonation,
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(async move {
+            let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
+            let current = RwLock::new(Current { config, loaded_at: Instant::now() });
+            Ok(Self { source, impersonation, current })
+        })
     }
 
     pub(crate) fn close_idle_connections(&self) {
@@ -121,71 +127,76 @@ impl Client {
     }
 
     /// Sends the path and query of the request's URI to this server. Redirects are not followed.
-    pub async fn send(
+    pub fn send(
         &self,
         request: Request<RequestBody>,
-    ) -> Result<Response<ResponseBody>, Error> {
-        let (head, body) = request.into_parts();
-        let retry_head = body.is_end_stream().then(|| head.clone());
-        let retry_request =
-            || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
-        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+    ) -> BoxFuture<'_, Result<Response<ResponseBody>, Error>> {
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let retry_head = body.is_end_stream().then(|| head.clone());
+            let retry_request =
+                || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+            let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
-        let config = self.config();
-        let idle = config.pool.take();
-        let was_idle = idle.is_some();
-        let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
-            // The server may have closed an idle connection just as it was taken.
-            Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
+            let config = self.config();
+            let idle = config.pool.take();
+            let was_idle = idle.is_some();
+            let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
+                // The server may have closed an idle connection just as it was taken.
+                Err(error @ Error::Broken(_)) if is_read && was_idle => {
+                    Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
+                }
+                result => result?,
+            };
+            // The rare steps are boxed, or their state would enlarge the future of every request.
+            if response.status() != StatusCode::UNAUTHORIZED
+                || !Box::pin(self.is_rejection(&config)).await?
+            {
+                return Ok(response);
             }
-            result => result?,
-        };
-        // The rare steps are boxed, or their state would enlarge the future of every request.
-        if response.status() != StatusCode::UNAUTHORIZED
-            || !Box::pin(self.is_rejection(&config)).await?
-        {
-            return Ok(response);
-        }
-        let config = self.config();
-        let retry_request = retry_request().ok_or_else(|| self.rejected())?;
-        let response = Box::pin(exchange(&config, None, retry_request)).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            Err(self.rejected())
-        } else {
-            Ok(response)
-        }
+            let config = self.config();
+            let retry_request = retry_request().ok_or_else(|| self.rejected())?;
+            let response = Box::pin(exchange(&config, None, retry_request)).await?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                Err(self.rejected())
+            } else {
+                Ok(response)
+            }
+        })
     }
 
     /// Asks the server to switch protocols, on a new connection that is never pooled.
-    pub async fn upgrade(
+    pub fn upgrade(
         &self,
         request: Request<()>,
         protocol: Upgrade,
-    ) -> Result<UpgradeResponse, Error> {
-        let config = self.config();
-        let mut request = request.map(|()| RequestBody::default());
-        config.prepare(&mut request).await?;
-        protocol.add_to(request.headers_mut());
-        let mut connection =
-            Connection::start(config.dial().await?).await.map_err(Error::broken)?;
-        let mut response = connection.sender.send_request(request).await.map_err(Error::broken)?;
-        if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&config).await? {
-            return Err(self.rejected());
-        }
-        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(UpgradeResponse::Declined(
-                response.map(|body| ResponseBody::new(body, connection, Weak::new())),
-            ));
-        }
-        if Upgrade::from_headers(response.headers()) != Some(protocol) {
-            return Err(Status::bad_gateway(
-                "the API server switched to a protocol that was not asked for",
-            )
-            .into());
-        }
-        let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
-        Ok(UpgradeResponse::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+    ) -> BoxFuture<'_, Result<UpgradeResponse, Error>> {
+        Box::pin(async move {
+            let config = self.config();
+            let mut request = request.map(|()| RequestBody::default());
+            config.prepare(&mut request).await?;
+            protocol.add_to(request.headers_mut());
+            let mut connection =
+                Connection::start(config.dial().await?).await.map_err(Error::broken)?;
+            let mut response =
+                connection.sender.send_request(request).await.map_err(Error::broken)?;
+            if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&config).await? {
+                return Err(self.rejected());
+            }
+            if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                return Ok(UpgradeResponse::Declined(
+                    response.map(|body| ResponseBody::new(body, connection, Weak::new())),
+                ));
+            }
+            if Upgrade::from_headers(response.headers()) != Some(protocol) {
+                return Err(Status::bad_gateway(
+                    "the API server switched to a protocol that was not asked for",
+                )
+                .into());
+            }
+            let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
+            Ok(UpgradeResponse::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+        })
     }
 
     /// Makes one JSON request, within 15 seconds and 4 MiB. Any status but success is an error. A PATCH is a
@@ -205,53 +216,57 @@ impl Client {
     }
 
     /// Makes one small exchange with a deadline. Any status but success is an error.
-    pub(crate) async fn call_raw(
-        &self,
+    pub(crate) fn call_raw<'a>(
+        &'a self,
         method: Method,
-        media_type: &str,
-        path: &str,
+        media_type: &'a str,
+        path: &'a str,
         headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Bytes, Error> {
-        let mut request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::CONTENT_TYPE, media_type)
-            .body(body)
-            .map_err(Status::bad_request)?;
-        request.headers_mut().extend(headers);
-        let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
-        if !answer.status().is_success() {
-            return Err(Status::from_response(answer.status(), answer.body()).into());
-        }
-        Ok(answer.into_body())
+    ) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(async move {
+            let mut request = Request::builder()
+                .method(method)
+                .uri(path)
+                .header(header::CONTENT_TYPE, media_type)
+                .body(body)
+                .map_err(Status::bad_request)?;
+            request.headers_mut().extend(headers);
+            let answer = self.fetch(request, CALL_TIMEOUT, MAX_CALL_BYTES).await?;
+            if !answer.status().is_success() {
+                return Err(Status::from_response(answer.status(), answer.body()).into());
+            }
+            Ok(answer.into_body())
+        })
     }
 
     /// Sends `request` and reads up to `max_bytes` of response, all within `time`. A response of any status
     /// is returned.
-    pub async fn fetch(
+    pub fn fetch(
         &self,
         mut request: Request<Bytes>,
         time: Duration,
         max_bytes: usize,
-    ) -> Result<Response<Bytes>, Error> {
-        request
-            .headers_mut()
-            .insert(header::USER_AGENT, header::HeaderValue::from_static(web::USER_AGENT));
-        let request =
-            request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
-        let exchange = async {
-            let (head, body) = self.send(request).await?.into_parts();
-            let all = Limited::new(body, max_bytes).collect().await;
-            Ok(Response::from_parts(
-                head,
-                all.map_err(|error| Error::Broken(ConnectionError::Body(error)))?.to_bytes(),
-            ))
-        };
-        tokio::time::timeout(time, exchange).await.map_err(|_| {
-            self.close_idle_connections();
-            Error::Broken(ConnectionError::TimedOut(time))
-        })?
+    ) -> BoxFuture<'_, Result<Response<Bytes>, Error>> {
+        Box::pin(async move {
+            request
+                .headers_mut()
+                .insert(header::USER_AGENT, header::HeaderValue::from_static(web::USER_AGENT));
+            let request =
+                request.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync());
+            let exchange = async {
+                let (head, body) = self.send(request).await?.into_parts();
+                let all = Limited::new(body, max_bytes).collect().await;
+                Ok(Response::from_parts(
+                    head,
+                    all.map_err(|error| Error::Broken(ConnectionError::Body(error)))?.to_bytes(),
+                ))
+            };
+            tokio::time::timeout(time, exchange).await.map_err(|_| {
+                self.close_idle_connections();
+                Error::Broken(ConnectionError::TimedOut(time))
+            })?
+        })
     }
 
     /// Reads `path` as [`Self::call`] does. A response that is not JSON gives `Value::Null`.

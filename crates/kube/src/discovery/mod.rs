@@ -5,6 +5,7 @@ mod documents;
 use std::collections::HashMap;
 use std::fmt;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
 use towline_api::closest_match;
@@ -130,43 +131,45 @@ async fn all_resources(reader: &RetryingReader) -> Result<(Catalog, bool), Error
 
 /// Resolves each of `names` to a resource. A name that is not found is left out of the result while some
 /// group cannot be read, because the name may belong to that group.
-pub async fn discover(
-    reader: &RetryingReader,
-    names: &[KindName],
-) -> Result<HashMap<KindName, Discovered>, Error> {
-    let mut known: Catalog = Resource::all_built_in()
-        .map(|(resource, short)| Entry { resource, aliases: vec![short.to_owned()] })
-        .collect();
-    let mut is_partial = false;
-    if names.iter().any(|name| find(&known, name).is_none()) {
-        let (served, has_unread_groups) = all_resources(reader).await?;
-        is_partial = has_unread_groups;
-        known.extend(served);
-    }
-    let suggest = |name: &KindName| match name {
-        KindName::Typed(typed) => closest_match(
-            typed,
-            known.iter().map(|Entry { resource, .. }| resource.plural.as_str()),
-        )
-        .map(str::to_owned),
-        KindName::Exact { kind, .. } => {
-            let kind = closest_match(
-                kind,
-                known.iter().map(|Entry { resource, .. }| resource.kind.as_str()),
-            )?;
-            let Entry { resource, .. } =
-                known.iter().find(|Entry { resource, .. }| resource.kind == kind)?;
-            Some(format!("{kind} of {}", resource.api_version()))
+pub fn discover<'a>(
+    reader: &'a RetryingReader,
+    names: &'a [KindName],
+) -> BoxFuture<'a, Result<HashMap<KindName, Discovered>, Error>> {
+    Box::pin(async move {
+        let mut known: Catalog = Resource::all_built_in()
+            .map(|(resource, short)| Entry { resource, aliases: vec![short.to_owned()] })
+            .collect();
+        let mut is_partial = false;
+        if names.iter().any(|name| find(&known, name).is_none()) {
+            let (served, has_unread_groups) = all_resources(reader).await?;
+            is_partial = has_unread_groups;
+            known.extend(served);
         }
-    };
-    let answer = |name: &KindName| match find(&known, name) {
-        Some(resource) => Some(Discovered::Served(resource)),
-        None => (!is_partial).then(|| Discovered::Unknown {
-            suggestion: suggest(name),
-            may_be_undefined: may_be_undefined(&known, name),
-        }),
-    };
-    Ok(names.iter().filter_map(|name| Some((name.clone(), answer(name)?))).collect())
+        let suggest = |name: &KindName| match name {
+            KindName::Typed(typed) => closest_match(
+                typed,
+                known.iter().map(|Entry { resource, .. }| resource.plural.as_str()),
+            )
+            .map(str::to_owned),
+            KindName::Exact { kind, .. } => {
+                let kind = closest_match(
+                    kind,
+                    known.iter().map(|Entry { resource, .. }| resource.kind.as_str()),
+                )?;
+                let Entry { resource, .. } =
+                    known.iter().find(|Entry { resource, .. }| resource.kind == kind)?;
+                Some(format!("{kind} of {}", resource.api_version()))
+            }
+        };
+        let answer = |name: &KindName| match find(&known, name) {
+            Some(resource) => Some(Discovered::Served(resource)),
+            None => (!is_partial).then(|| Discovered::Unknown {
+                suggestion: suggest(name),
+                may_be_undefined: may_be_undefined(&known, name),
+            }),
+        };
+        Ok(names.iter().filter_map(|name| Some((name.clone(), answer(name)?))).collect())
+    })
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
@@ -60,25 +61,27 @@ impl DefinitionWatch {
     }
 
     /// Waits until the served kinds may have changed. It is safe to cancel.
-    pub async fn changed(&mut self) {
-        let began = Instant::now();
-        let mut due = began + self.interval();
-        loop {
-            match timeout_at(due, self.signals.next()).await {
-                Ok(Some((_, Signal::Refused))) => {
-                    self.signals.clear();
-                    self.is_watching = [false; 2];
+    pub fn changed(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let began = Instant::now();
+            let mut due = began + self.interval();
+            loop {
+                match timeout_at(due, self.signals.next()).await {
+                    Ok(Some((_, Signal::Refused))) => {
+                        self.signals.clear();
+                        self.is_watching = [false; 2];
+                    }
+                    Ok(Some((index, signal))) => {
+                        self.is_watching[index] |= matches!(signal, Signal::Listed);
+                        self.recheck = FIRST_RECHECK;
+                    }
+                    Ok(None) => break tokio::time::sleep_until(due).await,
+                    Err(_) => break,
                 }
-                Ok(Some((index, signal))) => {
-                    self.is_watching[index] |= matches!(signal, Signal::Listed);
-                    self.recheck = FIRST_RECHECK;
-                }
-                Ok(None) => break tokio::time::sleep_until(due).await,
-                Err(_) => break,
+                due = due.min(Instant::now() + self.interval());
             }
-            due = due.min(Instant::now() + self.interval());
-        }
-        self.recheck = (self.recheck * 2).min(LAST_RECHECK);
+            self.recheck = (self.recheck * 2).min(LAST_RECHECK);
+        })
     }
 
     fn interval(&self) -> Duration {

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -81,22 +82,25 @@ impl Reflector {
 
     /// Waits for the next events, and returns at least one. An error is final. This method is not safe to
     /// cancel and then call again.
-    pub async fn next(&mut self) -> Result<Vec<WatchEvent>, Error> {
-        loop {
-            let events =
-                match std::mem::replace(&mut self.state, State::Listing(Pager::new(PAGE_SIZE))) {
-                    State::Listing(pager) => self.list(pager).await?,
-                    State::Listed { version } => self.watch(&version).await?,
-                    State::Watching(follower, began) => self.read(follower, began).await,
-                    State::Unserved => {
-                        self.wait_for_definition().await;
-                        Vec::new()
-                    }
-                };
-            if !events.is_empty() {
-                return Ok(events);
+    pub fn next(&mut self) -> BoxFuture<'_, Result<Vec<WatchEvent>, Error>> {
+        Box::pin(async move {
+            loop {
+                let events =
+                    match std::mem::replace(&mut self.state, State::Listing(Pager::new(PAGE_SIZE)))
+                    {
+                        State::Listing(pager) => self.list(pager).await?,
+                        State::Listed { version } => self.watch(&version).await?,
+                        State::Watching(follower, began) => self.read(follower, began).await,
+                        State::Unserved => {
+                            self.wait_for_definition().await;
+                            Vec::new()
+                        }
+                    };
+                if !events.is_empty() {
+                    return Ok(events);
+                }
             }
-        }
+        })
     }
 
     async fn list(&mut self, mut pager: Pager) -> Result<Vec<WatchEvent>, Error> {

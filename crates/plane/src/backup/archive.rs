@@ -10,6 +10,7 @@ use std::pin::Pin;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use towline_api::objects::{self, KubernetesVersion};
@@ -192,14 +193,16 @@ impl Reader {
     }
 
     /// Reads and authenticates the rest of the backup. Fails if any of it is damaged or missing.
-    pub async fn check(mut self) -> Result<(), StepError> {
-        while self
-            .chunk(ReadError::Damaged)
-            .await
-            .map_err(|error| unreadable(&self.name, &error))?
-            .is_some()
-        {}
-        Ok(())
+    pub fn check(mut self) -> BoxFuture<'static, Result<(), StepError>> {
+        Box::pin(async move {
+            while self
+                .chunk(ReadError::Damaged)
+                .await
+                .map_err(|error| unreadable(&self.name, &error))?
+                .is_some()
+            {}
+            Ok(())
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -187,22 +188,28 @@ impl BackupStore {
     }
 
     /// Lists a plane's backups, oldest first.
-    pub async fn list(&self, plane: &ClusterName) -> Result<Vec<PlaneBackup>, StepError> {
-        let (store, folder) = self.store(plane)?;
-        let found: Vec<_> = self.with_timeout(store.list(Some(&folder)).try_collect()).await?;
-        let own = found.iter().filter_map(|file| {
-            let name = file.location.as_ref().strip_prefix(folder.as_ref())?.strip_prefix('/')?;
-            let stem = name.strip_suffix(SUFFIX)?;
-            let id = stem.strip_suffix(BEFORE_RESTORE).unwrap_or(stem).parse().ok()?;
-            Some(PlaneBackup {
-                id,
-                bytes: file.size,
-                is_before_restore: stem.ends_with(BEFORE_RESTORE),
-            })
-        });
-        let mut all: Vec<_> = own.collect();
-        all.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(all)
+    pub fn list<'a>(
+        &'a self,
+        plane: &'a ClusterName,
+    ) -> BoxFuture<'a, Result<Vec<PlaneBackup>, StepError>> {
+        Box::pin(async move {
+            let (store, folder) = self.store(plane)?;
+            let found: Vec<_> = self.with_timeout(store.list(Some(&folder)).try_collect()).await?;
+            let own = found.iter().filter_map(|file| {
+                let name =
+                    file.location.as_ref().strip_prefix(folder.as_ref())?.strip_prefix('/')?;
+                let stem = name.strip_suffix(SUFFIX)?;
+                let id = stem.strip_suffix(BEFORE_RESTORE).unwrap_or(stem).parse().ok()?;
+                Some(PlaneBackup {
+                    id,
+                    bytes: file.size,
+                    is_before_restore: stem.ends_with(BEFORE_RESTORE),
+                })
+            });
+            let mut all: Vec<_> = own.collect();
+            all.sort_by(|a, b| a.id.cmp(&b.id));
+            Ok(all)
+        })
     }
 
     /// Deletes a backup. A backup that is already gone is not an error.
@@ -277,31 +284,33 @@ impl BackupStore {
     }
 
     /// Opens a backup and reads its manifest. Fails if the backup is missing, or the key does not open it.
-    pub async fn open(
-        &self,
-        plane: &ClusterName,
-        id: &BackupId,
-    ) -> Result<(BackupManifest, Reader), StepError> {
-        let (store, folder) = self.store(plane)?;
-        let get = async |is_before_restore| {
-            let path = folder.clone().join(file_name(id, is_before_restore));
-            self.with_timeout(unless_missing(store.get(&path))).await
-        };
-        let file = match get(false).await? {
-            Some(file) => file,
-            None => get(true).await?.ok_or_else(|| {
-                StepError::permanent(format!(
-                    "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
-                ))
-            })?,
-        };
-        let source = StreamReader::new(file.into_stream().map_err(std::io::Error::other));
-        Reader::begin(
-            format!("the backup {id} of plane \"{plane}\""),
-            self.passphrase(false)?,
-            Box::pin(source),
-        )
-        .await
+    pub fn open<'a>(
+        &'a self,
+        plane: &'a ClusterName,
+        id: &'a BackupId,
+    ) -> BoxFuture<'a, Result<(BackupManifest, Reader), StepError>> {
+        Box::pin(async move {
+            let (store, folder) = self.store(plane)?;
+            let get = async |is_before_restore| {
+                let path = folder.clone().join(file_name(id, is_before_restore));
+                self.with_timeout(unless_missing(store.get(&path))).await
+            };
+            let file = match get(false).await? {
+                Some(file) => file,
+                None => get(true).await?.ok_or_else(|| {
+                    StepError::permanent(format!(
+                        "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
+                    ))
+                })?,
+            };
+            let source = StreamReader::new(file.into_stream().map_err(std::io::Error::other));
+            Reader::begin(
+                format!("the backup {id} of plane \"{plane}\""),
+                self.passphrase(false)?,
+                Box::pin(source),
+            )
+            .await
+        })
     }
 }
 

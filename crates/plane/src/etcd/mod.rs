@@ -103,7 +103,7 @@ impl<'a> Etcd<'a> {
             let socket = self.hub.etcd().await.map_err(unanswered)?;
             let io = self.tls.connect(name, socket).await.map_err(unanswered)?;
             let request = request.header(header::HOST, "localhost").body(body.into());
-            web::exchange(io, request.map_err(unanswered)?, MAX_RESPONSE_BYTES)
+            web::exchange(Box::new(io), request.map_err(unanswered)?, MAX_RESPONSE_BYTES)
                 .await
                 .map_err(unanswered)
         };

@@ -5,6 +5,7 @@ mod steps;
 
 use std::cell::{Cell, RefCell};
 
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use towline_api::Period;
 use towline_api::v1::{Flow, FlowKind, Phase, Step};
@@ -134,39 +135,42 @@ impl<'a> FlowRun<'a> {
     }
 
     /// Runs the flow to its end, or cancels it when `superseded` completes.
-    pub async fn finish(self, superseded: impl Future<Output = ()>) -> FlowResult {
-        let state = tokio::select! {
-            is_done = self.drive() => if is_done { Phase::Done } else { Phase::Failed },
-            () = superseded => Phase::Cancelled,
-        };
-        let plane = self.plane.into_inner();
-        let kind = self.kind;
-        let operation = plane.desired.operation.as_ref().filter(|(_, operation)| match operation {
-            Operation::Backup => kind == FlowKind::Backup,
-            Operation::Restore { .. } => kind == FlowKind::Restore,
-            Operation::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
-        });
-        let mut status = plane.status;
-        status.last_operation =
-            operation.map_or(status.last_operation, |(requested_at, _)| *requested_at);
-        status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
-        match (state, kind) {
-            (Phase::Done, FlowKind::Hibernate) => {
-                status.phase = PlanePhase::Hibernated;
-                status.health = Health::default();
-            }
-            (
-                Phase::Done,
-                FlowKind::Create | FlowKind::Reconcile | FlowKind::Wake | FlowKind::Upgrade,
-            ) => {
-                status.is_reconciled = true;
-                if self.graph.iter().any(|(step_kind, _)| *step_kind == StepKind::KubeProxy) {
-                    status.applied = Some(component_spec(&plane.spec));
+    pub fn finish(self, superseded: LocalBoxFuture<'a, ()>) -> LocalBoxFuture<'a, FlowResult> {
+        Box::pin(async move {
+            let state = tokio::select! {
+                is_done = self.drive() => if is_done { Phase::Done } else { Phase::Failed },
+                () = superseded => Phase::Cancelled,
+            };
+            let plane = self.plane.into_inner();
+            let kind = self.kind;
+            let operation =
+                plane.desired.operation.as_ref().filter(|(_, operation)| match operation {
+                    Operation::Backup => kind == FlowKind::Backup,
+                    Operation::Restore { .. } => kind == FlowKind::Restore,
+                    Operation::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
+                });
+            let mut status = plane.status;
+            status.last_operation =
+                operation.map_or(status.last_operation, |(requested_at, _)| *requested_at);
+            status.flows.last_mut().into_iter().for_each(|flow| close(flow, state));
+            match (state, kind) {
+                (Phase::Done, FlowKind::Hibernate) => {
+                    status.phase = PlanePhase::Hibernated;
+                    status.health = Health::default();
                 }
+                (
+                    Phase::Done,
+                    FlowKind::Create | FlowKind::Reconcile | FlowKind::Wake | FlowKind::Upgrade,
+                ) => {
+                    status.is_reconciled = true;
+                    if self.graph.iter().any(|(step_kind, _)| *step_kind == StepKind::KubeProxy) {
+                        status.applied = Some(component_spec(&plane.spec));
+                    }
+                }
+                _ => {}
             }
-            _ => {}
-        }
-        FlowResult { state, status, secrets: self.secrets.into_inner() }
+            FlowResult { state, status, secrets: self.secrets.into_inner() }
+        })
     }
 
     /// Runs the graph. Steps whose effect was lost with a local plane's processes are repeated before any

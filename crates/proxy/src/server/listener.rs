@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{sleep, timeout};
@@ -115,41 +116,43 @@ impl Proxy {
 
     /// Takes the connections of `listener`. Dropping the future closes the port, and leaves the
     /// connections that it has taken open.
-    pub async fn serve(&self, listener: Listener) -> Infallible {
-        let Listener { socket, routes, tls, ports } = listener;
-        let metrics = &self.shared.metrics;
-        loop {
-            let accepted = socket.accept().await;
-            let (stream, peer) =
-                match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-                    Ok(accepted) => accepted,
-                    Err(error) => {
-                        tracing::warn!("cannot take a connection: {error}");
-                        sleep(Duration::from_millis(100)).await;
-                        continue;
-                    }
+    pub fn serve(&self, listener: Listener) -> BoxFuture<'_, Infallible> {
+        Box::pin(async move {
+            let Listener { socket, routes, tls, ports } = listener;
+            let metrics = &self.shared.metrics;
+            loop {
+                let accepted = socket.accept().await;
+                let (stream, peer) =
+                    match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                        Ok(accepted) => accepted,
+                        Err(error) => {
+                            tracing::warn!("cannot take a connection: {error}");
+                            sleep(Duration::from_millis(100)).await;
+                            continue;
+                        }
+                    };
+                let has_room =
+                    metrics.connections.get() < i64::from(self.shared.options.max_connections);
+                let Some(thread) = self
+                    .threads
+                    .iter()
+                    .min_by_key(|thread| thread.open.load(Relaxed))
+                    .filter(|_| has_room)
+                else {
+                    metrics.refuse(Refusal::Full);
+                    continue;
                 };
-            let has_room =
-                metrics.connections.get() < i64::from(self.shared.options.max_connections);
-            let Some(thread) = self
-                .threads
-                .iter()
-                .min_by_key(|thread| thread.open.load(Relaxed))
-                .filter(|_| has_room)
-            else {
-                metrics.refuse(Refusal::Full);
-                continue;
-            };
-            let accepted = AcceptedConnection {
-                stream,
-                peer: peer.ip().to_canonical(),
-                tls: tls.clone(),
-                routes: routes.clone(),
-                ports,
-                guard: ConnectionGuard::new(&thread.open, &self.shared),
-            };
-            thread.runtime.spawn(connection::serve(thread.worker.clone(), accepted));
-        }
+                let accepted = AcceptedConnection {
+                    stream,
+                    peer: peer.ip().to_canonical(),
+                    tls: tls.clone(),
+                    routes: routes.clone(),
+                    ports,
+                    guard: ConnectionGuard::new(&thread.open, &self.shared),
+                };
+                thread.runtime.spawn(connection::serve(thread.worker.clone(), accepted));
+            }
+        })
     }
 
     /// Flushes the access log, and forgets the rate counters that have expired.

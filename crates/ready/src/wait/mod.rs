@@ -19,6 +19,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::future::{BoxFuture, OptionFuture, join_all};
 use futures_util::stream::{self, BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
@@ -70,47 +71,49 @@ struct Waiter<'a> {
 ///
 /// `on_progress` is called whenever the progress may have changed, at most five times a second.
 /// An error means that waiting cannot help, as when the spec is invalid or the API server refuses a watch.
-pub async fn wait(
+pub fn wait<'a>(
     client: Arc<Client>,
-    spec: &WaitSpec,
-    mut on_progress: impl FnMut(WaitProgress),
-) -> Result<WaitOutcome, Failure> {
-    spec.check()?;
-    let mut waiter = Waiter {
-        spec,
-        reader: RetryingReader::new(client),
-        state: WaitState::new(spec),
-        streams: SelectAll::new(),
-        lookups: FuturesUnordered::new(),
-        started: 0,
-        stable_since: None,
-        pods_unavailable: None,
-    };
-    let result = waiter.run(&mut on_progress).await?;
-    // Close the watches' connections before the explainer opens its own.
-    waiter.streams.clear();
-    waiter.lookups.clear();
-    let warning = waiter
-        .warning(Duration::ZERO)
-        .filter(|_| !matches!(result, WaitResult::Met | WaitResult::Failed));
-    let mut reports = waiter.state.reports();
-    let explainer = Explainer::new(&waiter.reader, &spec.criteria.rules);
-    let unmet = reports.iter_mut().filter(|(report, _)| {
-        report.met == Some(false)
-            && (result != WaitResult::Failed || report.state == Some(ReadinessState::Failed))
-    });
-    join_all(
-        unmet
-            .filter_map(|(report, resource)| Some(explainer.explain((*resource)?, report)))
-            .take(MAX_EXPLAINED),
-    )
-    .await;
-    Ok(WaitOutcome {
-        result,
-        progress: WaitProgress {
-            objects: reports.into_iter().map(|(report, _)| report).collect(),
-            warning,
-        },
+    spec: &'a WaitSpec,
+    on_progress: &'a mut dyn FnMut(WaitProgress),
+) -> LocalBoxFuture<'a, Result<WaitOutcome, Failure>> {
+    Box::pin(async move {
+        spec.check()?;
+        let mut waiter = Waiter {
+            spec,
+            reader: RetryingReader::new(client),
+            state: WaitState::new(spec),
+            streams: SelectAll::new(),
+            lookups: FuturesUnordered::new(),
+            started: 0,
+            stable_since: None,
+            pods_unavailable: None,
+        };
+        let result = waiter.run(on_progress).await?;
+        // Close the watches' connections before the explainer opens its own.
+        waiter.streams.clear();
+        waiter.lookups.clear();
+        let warning = waiter
+            .warning(Duration::ZERO)
+            .filter(|_| !matches!(result, WaitResult::Met | WaitResult::Failed));
+        let mut reports = waiter.state.reports();
+        let explainer = Explainer::new(&waiter.reader, &spec.criteria.rules);
+        let unmet = reports.iter_mut().filter(|(report, _)| {
+            report.met == Some(false)
+                && (result != WaitResult::Failed || report.state == Some(ReadinessState::Failed))
+        });
+        join_all(
+            unmet
+                .filter_map(|(report, resource)| Some(explainer.explain((*resource)?, report)))
+                .take(MAX_EXPLAINED),
+        )
+        .await;
+        Ok(WaitOutcome {
+            result,
+            progress: WaitProgress {
+                objects: reports.into_iter().map(|(report, _)| report).collect(),
+                warning,
+            },
+        })
     })
 }
 
@@ -235,7 +238,7 @@ impl Waiter<'_> {
 
     async fn run(
         &mut self,
-        on_progress: &mut impl FnMut(WaitProgress),
+        on_progress: &mut dyn FnMut(WaitProgress),
     ) -> Result<WaitResult, Failure> {
         let deadline = Instant::now()
             + Some(self.spec.timeout.duration())

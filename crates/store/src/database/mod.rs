@@ -7,6 +7,7 @@ mod sqlite;
 
 use std::borrow::Cow;
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub use self::error::Error;
@@ -72,10 +73,12 @@ pub(crate) enum Transaction {
 
 impl Pool {
     /// Makes the first connection, so that a wrong location fails here with its cause.
-    pub(crate) async fn open(location: &Location, access: Access) -> Result<Self, Error> {
-        Ok(match location {
-            Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path).await?),
-            Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url, access).await?),
+    pub(crate) fn open(location: &Location, access: Access) -> BoxFuture<'_, Result<Self, Error>> {
+        Box::pin(async move {
+            Ok(match location {
+                Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path).await?),
+                Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url, access).await?),
+            })
         })
     }
 
@@ -84,19 +87,23 @@ impl Pool {
         matches!(self, Self::Postgres(_))
     }
 
-    pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
-        Ok(match self {
-            Self::Sqlite(pool) => Transaction::Sqlite(pool.begin().await?),
-            Self::Postgres(pool) => Transaction::Postgres(pool.begin().await?),
+    pub(crate) fn begin(&self) -> BoxFuture<'_, Result<Transaction, Error>> {
+        Box::pin(async move {
+            Ok(match self {
+                Self::Sqlite(pool) => Transaction::Sqlite(pool.begin().await?),
+                Self::Postgres(pool) => Transaction::Postgres(pool.begin().await?),
+            })
         })
     }
 
     /// Fails if the server has become a standby, which still answers reads.
-    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
-        match self {
-            Self::Sqlite(_) => Ok(()),
-            Self::Postgres(pool) => pool.take().await?.check_writable().await,
-        }
+    pub(crate) fn check_writable(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            match self {
+                Self::Sqlite(_) => Ok(()),
+                Self::Postgres(pool) => pool.take().await?.check_writable().await,
+            }
+        })
     }
 
     pub(crate) fn discard_connections(&self) {
@@ -122,11 +129,13 @@ impl Transaction {
         }
     }
 
-    pub(crate) async fn commit(self) -> Result<(), Error> {
-        match self {
-            Self::Sqlite(inner) => inner.run_script("COMMIT").await,
-            Self::Postgres(inner) => inner.commit().await,
-        }
+    pub(crate) fn commit(self) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            match self {
+                Self::Sqlite(inner) => inner.run_script("COMMIT").await,
+                Self::Postgres(inner) => inner.commit().await,
+            }
+        })
     }
 }
 
@@ -166,25 +175,37 @@ impl Query {
 
     /// Returns how many rows were changed.
     pub(crate) async fn execute(self, on: impl Into<Executor<'_>>) -> Result<u64, Error> {
-        match on.into() {
-            Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.execute(self).await,
-            Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
-            Executor::Transaction(Transaction::Sqlite(inner)) => inner.execute(self).await,
-            Executor::Transaction(Transaction::Postgres(inner)) => {
-                inner.connection().execute(&self).await
+        self.execute_on(on.into()).await
+    }
+
+    fn execute_on(self, on: Executor<'_>) -> BoxFuture<'_, Result<u64, Error>> {
+        Box::pin(async move {
+            match on {
+                Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.execute(self).await,
+                Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
+                Executor::Transaction(Transaction::Sqlite(inner)) => inner.execute(self).await,
+                Executor::Transaction(Transaction::Postgres(inner)) => {
+                    inner.connection().execute(&self).await
+                }
             }
-        }
+        })
     }
 
     pub(crate) async fn fetch_all(self, on: impl Into<Executor<'_>>) -> Result<Vec<Row>, Error> {
-        match on.into() {
-            Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.fetch(self).await,
-            Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
-            Executor::Transaction(Transaction::Sqlite(inner)) => inner.fetch(self).await,
-            Executor::Transaction(Transaction::Postgres(inner)) => {
-                inner.connection().fetch(&self).await
+        self.fetch_on(on.into()).await
+    }
+
+    fn fetch_on(self, on: Executor<'_>) -> BoxFuture<'_, Result<Vec<Row>, Error>> {
+        Box::pin(async move {
+            match on {
+                Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.fetch(self).await,
+                Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
+                Executor::Transaction(Transaction::Sqlite(inner)) => inner.fetch(self).await,
+                Executor::Transaction(Transaction::Postgres(inner)) => {
+                    inner.connection().fetch(&self).await
+                }
             }
-        }
+        })
     }
 
     pub(crate) async fn fetch_optional(

@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use towline_addon::render::{Patch, RenderStep, SetValue, merge_values, unread_values};
 use towline_addon::source::{Sources, read_patches, read_values};
 use towline_addon::{
@@ -160,7 +162,7 @@ impl LoadedSource {
         self,
         name: AddonName,
         cluster: &ClusterArgs,
-    ) -> Result<(Addon, ClusterRender<impl Renderer + use<>>), Failure> {
+    ) -> Result<(Addon, ClusterRender), Failure> {
         let addon = cluster.addon(name).await?;
         // The addon's namespace comes before the context's. Otherwise a context with another namespace
         // would move every object, and prune the old objects.
@@ -186,12 +188,27 @@ impl LoadedSource {
             ));
         }
         let recipe = self.into_render_input(addon.name.clone(), namespace, found.facts)?;
-        Ok((addon, ClusterRender { input: recipe, trigger: Trigger::Apply, renderer: render_here }))
+        Ok((
+            addon,
+            ClusterRender { input: recipe, trigger: Trigger::Apply, renderer: Arc::new(InProcess) },
+        ))
     }
 }
 
-/// Renders in this process. A chart is rendered on another thread, because helm asks this thread for the
-/// cluster's objects.
+/// Renders in this process.
+struct InProcess;
+
+impl Renderer for InProcess {
+    fn render<'a>(
+        &'a self,
+        input: &'a RenderInput,
+        step: RenderStep,
+    ) -> LocalBoxFuture<'a, Result<Vec<Manifest>, Failure>> {
+        Box::pin(render_here(input, step))
+    }
+}
+
+/// A chart is rendered on another thread, because helm asks this thread for the cluster's objects.
 async fn render_here(recipe: &RenderInput, step: RenderStep) -> Result<Vec<Manifest>, Failure> {
     if !recipe.has_chart() {
         return recipe.render(step, &|_| ());

@@ -258,10 +258,11 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
     };
     server::run(&args.logging, runtime(args.threads), async |stop| {
         warning.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let stop = async {
+        let delay = args.stop_delay.duration();
+        let stop = async move {
             stop.await;
-            tokio::time::sleep(args.stop_delay.duration()).await;
+            tokio::time::sleep(delay).await;
         };
-        towline_hub::run(options, stop).await
+        towline_hub::run(options, Box::pin(stop)).await
     })
 }

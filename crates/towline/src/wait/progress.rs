@@ -112,7 +112,7 @@ pub(crate) async fn wait_with_progress(
     with_namespaces: bool,
 ) -> Result<WaitOutcome, Failure> {
     let mut display = ProgressDisplay::new(with_namespaces);
-    let outcome = towline_ready::wait(client, spec, |progress| display.show(&progress)).await;
+    let outcome = towline_ready::wait(client, spec, &mut |progress| display.show(&progress)).await;
     display.clear();
     outcome.inspect(|outcome| display.finish(outcome, Timestamp::now()))
 }

@@ -84,11 +84,16 @@ pub(crate) fn compare_with(
     };
     let direct = play(&private_cluster.single_node.cluster.direct)?;
     let tunnelled = play(&private_cluster.tunnelled)?;
+    let [ours, theirs] = [&tunnelled, &direct].map(|it| Vec::from_iter(it.transcript.split('\n')));
+    let equal = ours.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
+    let excerpt =
+        |lines: &[&str]| lines[equal.saturating_sub(3)..lines.len().min(equal + 10)].join("\n");
     assert!(
-        direct.transcript == tunnelled.transcript,
-        "directly:\n{}\nthrough the hub:\n{}",
-        direct.transcript,
-        tunnelled.transcript
+        ours == theirs,
+        "the transcripts differ from line {}\ndirectly:\n{}\nthrough the hub:\n{}",
+        equal + 1,
+        excerpt(&theirs),
+        excerpt(&ours)
     );
     expected.iter().for_each(|text| assert_says(&direct.transcript, text));
     Ok(tunnelled.space)

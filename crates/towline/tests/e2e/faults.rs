@@ -21,12 +21,14 @@ suite! {
         rollout_and_helm_outlast_a_restart_of_the_only_hub,
         rollout_and_helm_outlast_a_rolling_restart_of_every_replica,
         cp_and_exec_are_intact_under_a_cut_every_second,
-        cp_and_exec_are_intact_under_cuts_through_another_replica,
         a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container,
         a_followed_log_stays_with_its_container_when_that_restarts_unseen,
         a_followed_log_is_cut_when_another_pod_has_taken_its_name,
         an_exec_ends_with_an_error_once_its_agent_is_replaced,
+    ],
+    Conformance: [
         waits_and_logs_outlast_an_api_server_restart,
+        cp_and_exec_are_intact_under_cuts_through_another_replica,
     ],
 }
 
@@ -322,14 +324,21 @@ fn cp_and_exec_are_intact_under_cuts_through_another_replica(world: &World) -> R
     )
 }
 
-const COUNT: &str =
-    "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.1; done; printf 'no newline'";
+/// Counts until `/tmp/done` exists, then closes its output, and exits once `/tmp/exit` exists.
+const COUNT: &str = "i=0; until [ -e /tmp/done ]; do i=$((i+1)); echo $i; sleep 0.1; done; \
+    printf 'no newline'; exec >&- 2>&-; until [ -e /tmp/exit ]; do sleep 0.1; done";
 
 /// Ends the container, and returns its whole log once another container has replaced it.
 fn end_container(path: &Path<'_>, space: &str, flags: &str) -> Result<String> {
     let direct = &path.single_node.cluster.direct;
+    direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).ok()?;
+    // containerd may report an exit before it has written the last line, and the kubelet then omits that line.
+    eventually("the node has the last line", || {
+        ensure!(direct.kubectl(&format!("logs -n {space} pod")).ok()?.ends_with("no newline"));
+        Ok(())
+    })?;
     // The container may end before the command does.
-    direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/done")).run()?;
+    direct.kubectl(&format!("exec -n {space} pod -- touch /tmp/exit")).run()?;
     let restarted = "jsonpath={.status.containerStatuses[0].restartCount}=1";
     direct.kubectl(&format!("wait -n {space} pod/pod --for {restarted} --timeout 100s")).ok()?;
     direct.kubectl(&format!("logs -n {space} pod --previous {flags}")).ok()

@@ -1,11 +1,12 @@
 //! Decides which tests run, in which order and beside which others, and reports their times.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 use towline_testkit::{is_root, programs};
 
 use crate::World;
@@ -13,6 +14,7 @@ use crate::World;
 /// Most tests wait on other processes, so two cores carry more than two tests.
 const THREADS: usize = 4;
 const SLOWEST_SHOWN: usize = 10;
+const SUMMARY_BYTES: usize = 1500;
 
 pub(crate) struct Test {
     pub(crate) name: &'static str,
@@ -29,13 +31,19 @@ pub(crate) enum Class {
     Exclusive,
     /// The test needs root, and takes too long for CI. `cargo xtask conformance` runs it.
     Conformance,
+    /// The test is a conformance test that needs no other test running.
+    ExclusiveConformance,
 }
 
 impl Class {
+    fn is_exclusive(self) -> bool {
+        matches!(self, Self::Exclusive | Self::ExclusiveConformance)
+    }
+
     fn why_ignored(self) -> Option<&'static str> {
         let has_root = is_root() || std::env::var_os("CI").is_some();
         match self {
-            Self::Conformance => Some("conformance"),
+            Self::Conformance | Self::ExclusiveConformance => Some("conformance"),
             Self::Root | Self::Exclusive if !has_root => Some("not run: needs root"),
             _ => None,
         }
@@ -48,19 +56,40 @@ struct Shared {
     /// An exclusive test holds this for writing, and every other test for reading.
     machine: RwLock<()>,
     times: Mutex<Vec<(Duration, &'static str)>>,
+    failures: Mutex<Vec<(&'static str, String)>>,
 }
 
 impl Shared {
-    fn run(&self, test: &Test, name: &'static str) -> Result<()> {
-        let is_exclusive = test.class == Class::Exclusive;
+    fn run(&self, test: &Test, name: &'static str) -> Result<(), Failed> {
+        let is_exclusive = test.class.is_exclusive();
         let _alone =
             is_exclusive.then(|| self.machine.write().unwrap_or_else(PoisonError::into_inner));
         let _together =
             (!is_exclusive).then(|| self.machine.read().unwrap_or_else(PoisonError::into_inner));
         let start = Instant::now();
-        let outcome = (test.run)(&self.world);
+        let outcome = catch_unwind(AssertUnwindSafe(|| (test.run)(&self.world)));
         self.times.lock().unwrap().push((start.elapsed(), name));
-        outcome
+        let message = match outcome {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(panic) => match panic.downcast::<String>() {
+                Ok(message) => *message,
+                Err(panic) => panic.downcast_ref::<&str>().unwrap_or(&"it panicked").to_string(),
+            },
+        };
+        self.failures.lock().unwrap().push((name, message.clone()));
+        Err(message.into())
+    }
+
+    /// Prints the start and the end of each failure, since a long message hides the others from whoever sees
+    /// only the end of a log.
+    fn print_failures(&self) {
+        for (name, message) in self.failures.lock().unwrap().iter() {
+            let start = message.floor_char_boundary(SUMMARY_BYTES / 2);
+            let end = message.ceil_char_boundary(message.len().saturating_sub(SUMMARY_BYTES / 2));
+            let gap = if end > start { " […] " } else { "" };
+            eprintln!("{name} failed: {}{gap}{}\n", &message[..start], &message[end.max(start)..]);
+        }
     }
 
     /// Prints the slowest tests, or as many as `TOWLINE_TEST_SLOWEST` says.
@@ -85,25 +114,21 @@ pub(crate) fn run(mut tests: Vec<&'static Test>) -> ExitCode {
         fastrand::Rng::with_seed(seed.parse().unwrap()).shuffle(&mut tests);
     }
     // Run together, exclusive tests need not each wait for the tests that are under way.
-    tests.sort_by_key(|test| test.class != Class::Exclusive);
+    tests.sort_by_key(|test| !test.class.is_exclusive());
 
     let shared = Arc::new(Shared::default());
     let trials = tests.into_iter().map(|test| {
         // The shared parts must be stopped when this function returns, whatever becomes of the trials.
         let shared = Arc::downgrade(&shared);
         let name = test.name.trim_start_matches("e2e::");
-        let trial = Trial::test(name, move || {
-            shared.upgrade().unwrap().run(test, name).map_err(|error| format!("{error:#}").into())
-        });
+        let trial = Trial::test(name, move || shared.upgrade().unwrap().run(test, name));
         match test.class.why_ignored() {
             Some(reason) => trial.with_kind(reason).with_ignored_flag(true),
             None => trial,
         }
     });
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
-    // After a failure, its message stays the last thing shown.
-    if !conclusion.has_failed() || std::env::var_os("TOWLINE_TEST_SLOWEST").is_some() {
-        shared.print_slowest();
-    }
+    shared.print_slowest();
+    shared.print_failures();
     conclusion.exit_code()
 }

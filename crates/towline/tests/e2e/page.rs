@@ -16,11 +16,11 @@ suite! {
         an_owner_goes_from_an_empty_hub_to_a_kubeconfig_by_keyboard,
         a_failure_is_shown_as_text_in_light_and_dark,
         a_person_logs_in_at_the_provider_and_sees_only_their_clusters,
-        two_thousand_clusters_are_paged_and_filtered,
         a_planes_steps_are_shown_as_they_are_done,
         a_viewer_finds_who_deleted_an_object_and_shares_the_view,
         each_cluster_shows_its_own_addons_as_far_as_they_are_known,
     ],
+    Conformance: [two_thousand_clusters_are_paged_and_filtered],
 }
 
 /// Runs the visit `name` of `page.mjs`, and returns the folder that the script worked in.

@@ -198,13 +198,19 @@ fn api_errors_and_warnings(world: &World) -> Result<()> {
 
 fn logs_follow(world: &World) -> Result<()> {
     compare(world, &["first\nsecond\n1\n", "\n20000\n[exit 0]"], |terminal| {
-        terminal.start_pod("echo first; until [ -e /tmp/a ]; do sleep 0.1; done; echo second; until [ -e /tmp/b ]; do sleep 0.1; done; seq 20000; sleep 1")?;
+        terminal.start_pod("echo first; until [ -e /tmp/a ]; do sleep 0.1; done; echo second; until [ -e /tmp/b ]; do sleep 0.1; done; seq 20000; until [ -e /tmp/c ]; do sleep 0.1; done")?;
         let mut logs = terminal.command("kubectl logs -n NS pod -f").start()?;
         // Each line must arrive before the pod may print the next, so no line can have been buffered.
         for file in ["a", "b"] {
             terminal.note(&logs.line()?);
             terminal.command(&format!("kubectl exec -n NS pod -- touch /tmp/{file}")).ok()?;
         }
+        // containerd may report an exit before it has written the last lines, and the kubelet then omits them.
+        while !terminal.transcript.ends_with("\n20000\n") {
+            terminal.note(&logs.line()?);
+        }
+        // The container may end before this command does.
+        terminal.command("kubectl exec -n NS pod -- touch /tmp/c").run()?;
         let rest = logs.finish()?;
         terminal.note(&format!("{}{}[exit {}]", rest.stdout, rest.stderr, rest.code.unwrap()));
         Ok(())

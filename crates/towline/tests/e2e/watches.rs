@@ -10,12 +10,12 @@ use crate::{World, assert_says, binary};
 suite! {
     Unprivileged: [
         every_form_outlasts_the_agent_and_an_api_server_with_a_watch_cache,
-        every_form_and_streaming_lists_outlast_the_agent_and_an_api_server_with_none,
         a_watch_with_no_version_pages_through_its_first_events,
         a_caller_who_may_only_watch_or_only_list_gets_what_it_would_directly,
         a_quiet_watch_gets_fillers_that_its_format_allows,
         a_watch_ends_cleanly_at_each_of_its_limits,
     ],
+    Conformance: [every_form_and_streaming_lists_outlast_the_agent_and_an_api_server_with_none],
 }
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";

@@ -88,7 +88,7 @@ async fn trial_render(
             domain: Some("cluster.example".to_owned()),
         };
         let input = render_input(name, addon, &overrides, facts);
-        let Err(problem) = controller.sandbox.render(&input, RenderStep::Offline).await else {
+        let Err(problem) = controller.sandbox.run(&input, RenderStep::Offline).await else {
             continue;
         };
         if problem.kind != FailureKind::Input {

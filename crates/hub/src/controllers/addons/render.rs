@@ -94,7 +94,7 @@ impl AddonController {
         let trigger = Trigger::Hub(revision);
         let sandbox = self.sandbox.clone();
         if !input.has_chart() {
-            let manifests = sandbox.render(&input, RenderStep::Objects).await?;
+            let manifests = sandbox.run(&input, RenderStep::Objects).await?;
             return Ok(Some(Release::new(manifests, input.namespace, trigger)));
         }
         let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
@@ -106,8 +106,7 @@ impl AddonController {
                 inventory_namespace: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
                 timeout: limits::CHART_TIME,
             };
-            let run = async |input: &RenderInput, output| sandbox.render(input, output).await;
-            let rendering = ClusterRender { input, trigger, renderer: run };
+            let rendering = ClusterRender { input, trigger, renderer: sandbox };
             tokio::select! {
                 release = rendering.for_cluster_unless_busy(&addon) => release,
                 _ = abandoned => Ok(None),

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::process::Stdio;
 
+use futures_util::future::LocalBoxFuture;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use towline_addon::render::RenderStep;
-use towline_addon::{Audience, Manifest, RenderInput};
+use towline_addon::{Audience, Manifest, RenderInput, Renderer};
 use towline_runtime::Failure;
 
 use crate::executable::own_binary;
@@ -76,6 +77,16 @@ impl Drop for ProcessGroup {
 /// Runs renderer processes, and limits how many run at once.
 pub(super) struct Sandbox(Semaphore);
 
+impl Renderer for Sandbox {
+    fn render<'a>(
+        &'a self,
+        input: &'a RenderInput,
+        step: RenderStep,
+    ) -> LocalBoxFuture<'a, Result<Vec<Manifest>, Failure>> {
+        Box::pin(self.run(input, step))
+    }
+}
+
 impl Sandbox {
     pub(super) fn new() -> Self {
         Self(Semaphore::new(limits::RENDERS))
@@ -83,7 +94,7 @@ impl Sandbox {
 
     /// Runs one step of a render. An error in the source, or an exceeded limit, is a failure of the
     /// kind `Input`.
-    pub(super) async fn render(
+    pub(super) async fn run(
         &self,
         input: &RenderInput,
         step: RenderStep,

@@ -203,7 +203,9 @@ async fn run_flow(
         }
     };
     let FlowResult { state, mut status, secrets } =
-        FlowRun::new(&host, &planes.context, kind, plane.clone(), secrets).finish(superseded).await;
+        FlowRun::new(&host, &planes.context, kind, plane.clone(), secrets)
+            .finish(Box::pin(superseded))
+            .await;
     if (kind, state) == (FlowKind::Delete, Phase::Done) {
         tracing::info!("plane \"{name}\" is deleted");
         return store_call(planes.store.remove_plane(plane.id)).await;

@@ -13,7 +13,6 @@ use crate::{World, assert_says, binary};
 
 suite! {
     Unprivileged: [
-        three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first,
         secrets_are_stored_encrypted_and_never_shown,
         a_bad_addon_is_refused_with_its_place,
         a_wait_for_a_revision_that_is_replaced_fails,
@@ -21,6 +20,7 @@ suite! {
         a_limited_agent_says_why_it_takes_no_addon,
         a_hub_that_is_restored_from_before_an_addon_deletes_nothing,
     ],
+    Conformance: [three_control_planes_take_an_addon_in_waves_and_a_bad_version_stops_at_the_first],
 }
 
 /// Returns an Addon that selects every cluster and is named after the space. `more` is merged into its spec.

@@ -13,10 +13,8 @@ use super::{
 use crate::{World, assert_says};
 
 suite! {
-    Root: [
-        both_families_move_on_a_stop_a_kill_and_a_pulled_cable_with_no_api_server,
-        a_local_service_follows_its_pods_and_what_cannot_be_announced_is_told,
-    ],
+    Root: [both_families_move_on_a_stop_a_kill_and_a_pulled_cable_with_no_api_server],
+    Conformance: [a_local_service_follows_its_pods_and_what_cannot_be_announced_is_told],
 }
 
 const BOTH: [&str; 2] = ["10.203.0.100", "fd00:203::100"];

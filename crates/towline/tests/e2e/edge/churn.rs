@@ -12,7 +12,8 @@ use super::{Edge, EdgeFixture, rules};
 use crate::{World, binary};
 
 suite! {
-    Root: [no_request_fails_and_no_websocket_drops, no_change_is_missed_with_the_watches_cut_every_second],
+    Root: [no_change_is_missed_with_the_watches_cut_every_second],
+    Conformance: [no_request_fails_and_no_websocket_drops],
 }
 
 /// Sends requests on one connection until `is_over` is set, and returns how many it sent.

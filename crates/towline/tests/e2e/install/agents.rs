@@ -12,10 +12,10 @@ use crate::{World, assert_says, binary};
 suite! {
     Root: [
         upgrading_an_agents_pod_under_a_watch_loses_no_event,
-        a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves,
         the_dry_runs_objects_make_an_agent_that_keeps_its_identity_in_a_secret,
         an_agent_that_cannot_link_says_why_and_a_rerun_mends_it,
     ],
+    Conformance: [a_bad_image_stops_at_the_first_wave_and_the_old_pod_serves],
 }
 
 /// A hub of a test's own, behind a load balancer with a private CA.

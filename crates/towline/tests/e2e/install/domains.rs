@@ -11,10 +11,8 @@ use crate::identity::whoami;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Root: [
-        on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited,
-        on_cluster_local_all_comes_up_with_no_domain_flag,
-    ],
+    Root: [on_cluster_local_all_comes_up_with_no_domain_flag],
+    Conformance: [on_corp_example_all_comes_up_with_no_domain_flag_and_an_agent_can_be_limited],
 }
 
 fn comes_up(operator: &Operator<'_>, domain: &str) -> Result<()> {

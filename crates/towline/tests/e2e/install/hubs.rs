@@ -41,7 +41,10 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         operator.pods("hub")?.iter().map(|pod| pod["spec"]["containers"][0]["image"].clone()),
     );
     assert_eq!(images, ["towline:next", "towline:next"]);
-    kube_env.kubectl("get nodes").ok()?;
+    // On a busy machine, kube-proxy may still send connections to the pods that have gone.
+    let is_served =
+        || eventually("the hub serves", || kube_env.kubectl("get nodes").ok().map(drop));
+    is_served()?;
 
     assert_fails(
         operator.towline("install hub --unset database,replicas").run()?,
@@ -59,7 +62,7 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         .towline("install hub --url https://towline-hub.replicated.svc.cluster.local")
         .run()?;
     assert_fails(moved, 0, "warning: agents dial https://towline-hub.replicated.svc;");
-    kube_env.kubectl("get nodes").ok().map(drop)
+    is_served()
 }
 
 fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(

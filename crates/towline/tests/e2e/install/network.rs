@@ -15,8 +15,8 @@ use crate::space::Space;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Root: [the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind],
     Unprivileged: [a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not],
+    Conformance: [the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind],
 }
 
 const POOL: &str = "10.203.0.100-10.203.0.110";

@@ -11,12 +11,12 @@ use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [
+    Root: [a_backup_on_s3_restores_on_an_empty_hub],
+    Conformance: [
         a_backup_restores_and_clones_unless_it_is_damaged,
         a_restore_can_be_undone_and_an_earlier_planes_backups_stay,
         a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone,
     ],
-    Root: [a_backup_on_s3_restores_on_an_empty_hub],
 }
 
 /// Returns the ids of the backups under the name `dev`, the oldest first.

@@ -10,8 +10,10 @@ use crate::access::json_of;
 use crate::{World, binary};
 
 suite! {
-    Unprivileged: [a_new_plane_converges_after_a_kill_at_each_step],
-    Conformance: [every_flow_converges_after_a_kill_at_each_step],
+    Conformance: [
+        every_flow_converges_after_a_kill_at_each_step,
+        a_new_plane_converges_after_a_kill_at_each_step,
+    ],
 }
 
 /// A hub with one plane. The hub crashes once at each step of a flow.

@@ -12,7 +12,7 @@ use crate::{World, assert_says, binary};
 
 suite! {
     Unprivileged: [one_replica_runs_a_flow_and_another_takes_it_over],
-    Exclusive: [every_object_outlasts_hibernation_and_a_killed_hub],
+    ExclusiveConformance: [every_object_outlasts_hibernation_and_a_killed_hub],
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_hub(_: &World) -> Result<()> {

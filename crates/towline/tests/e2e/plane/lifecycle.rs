@@ -11,14 +11,13 @@ use crate::access::{apply, assert_fails, grant, holding, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [
+    Unprivileged: [a_job_makes_planes_within_its_grant],
+    Conformance: [
         every_object_outlasts_hibernation_and_a_killed_api_server,
         the_clock_puts_it_to_sleep_wakes_it_and_ends_it,
         it_goes_up_one_minor_version,
-        a_job_makes_planes_within_its_grant,
     ],
-    // The plane must be running before its first certificates fall due.
-    Exclusive: [certificates_renew_by_themselves],
+    ExclusiveConformance: [certificates_renew_by_themselves],
 }
 
 fn every_object_outlasts_hibernation_and_a_killed_api_server(_: &World) -> Result<()> {

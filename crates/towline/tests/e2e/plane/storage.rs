@@ -9,7 +9,8 @@ use crate::access::assert_fails;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [no_file_holds_a_secret_in_plain_text, a_full_etcd_is_reported_and_recovers],
+    Unprivileged: [no_file_holds_a_secret_in_plain_text],
+    Conformance: [a_full_etcd_is_reported_and_recovers],
 }
 
 fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {

@@ -16,10 +16,8 @@ use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Exclusive: [
-        the_extensions_nodes_run_pods_and_are_drained_for_hibernation,
-        a_machine_joins_by_hand_and_serves_a_webhook,
-    ],
+    Exclusive: [a_machine_joins_by_hand_and_serves_a_webhook],
+    ExclusiveConformance: [the_extensions_nodes_run_pods_and_are_drained_for_hibernation],
 }
 
 /// Creates the network namespace that stands for the hub's machine.
