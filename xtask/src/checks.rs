@@ -54,7 +54,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
-        show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;
+        show(end_to_end("--ignored --test-threads 4").arg(format!("{CONFORMANCE}{module}")))?;
     }
     if suite.is_none_or(|suite| suite == PACKAGES) {
         package_check::run()?;
@@ -63,13 +63,16 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
 }
 
 pub(crate) fn generate() -> Result<()> {
-    show(cargo("test --locked --workspace -- the_generated_one").env("TOWLINE_GENERATE", "1"))
+    show(
+        cargo("test --locked --workspace --all-targets -- the_generated_one")
+            .env("TOWLINE_GENERATE", "1"),
+    )
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     fetch_what_tests_need()?;
     // It stops at the first program that fails, so that the failure is the last thing shown.
-    show(cargo("test --locked --workspace --").args(filter))?;
+    show(cargo("test --locked --workspace --all-targets --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }

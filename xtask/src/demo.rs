@@ -22,8 +22,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .kubeconfig
         .map(|file| file.canonicalize().with_context(|| format!("cannot read {}", file.display())))
         .transpose()?;
-    programs::fetch(if own.is_some() { programs::KUBECTL } else { programs::CONTROL_PLANE })?;
+    let packages = if own.is_some() { programs::KUBECTL } else { programs::CONTROL_PLANE };
+    let download = std::thread::spawn(|| programs::fetch(packages));
     let towline = build_debug_towline()?;
+    download.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut signals = Signals::catch()?;
         let mut hangup = signal(SignalKind::hangup())?;

@@ -102,7 +102,9 @@ impl EventLine {
                 (None, Some(own)) if self.cluster.is_none() => {
                     let mut segments = own.trim_start_matches("objects/").split('/');
                     let plural = |first: &str| {
-                        first.parse::<Kind>().map_or(first.to_owned(), |kind| format!("{kind}s"))
+                        first
+                            .parse::<Kind>()
+                            .map_or(first.to_owned(), |kind| kind.plural().to_owned())
                     };
                     (
                         segments.next().map(plural),

@@ -1,6 +1,7 @@
 //! Keeping `admin.yaml` current, and putting each new CA in force.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use towline_api::HubToken;
 use towline_runtime::Failure;
@@ -9,6 +10,9 @@ use crate::auth::admin_token;
 use crate::database::store_call;
 use crate::hub::Hub;
 use crate::storage::{CA_CHECK_INTERVAL, HubStorage};
+
+/// The pause after a failure that has repeated. Unsealing a CA derives a key, which is slow by design.
+const LASTING_FAILURE_PAUSE: Duration = Duration::from_secs(30);
 
 /// Returns the token in `admin.yaml`, or the one that replicas share, if it is still valid. Otherwise creates
 /// a token.
@@ -41,7 +45,17 @@ async fn current_admin_token(hub: &Hub, storage: &HubStorage) -> Result<HubToken
 /// Brings the addresses and CAs in `admin.yaml` up to date.
 pub(super) async fn write_admin_config(hub: &Hub, storage: &HubStorage) -> Result<(), Failure> {
     let token = current_admin_token(hub, storage).await?;
-    storage.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token)
+    let id = token.id;
+    let written =
+        storage.folder.write_admin_config(hub.address(), hub.certificates.about().ca, token);
+    // Nobody holds a token that reached no file, and each retry would add another.
+    if written.is_err()
+        && storage.secret.is_none()
+        && storage.folder.admin_token()?.is_none_or(|kept| kept.id != id)
+    {
+        store_call(hub.store.remove_token(id)).await.map_err(Failure::failed)?;
+    }
+    written
 }
 
 /// Puts each new CA in force.
@@ -92,6 +106,8 @@ pub(super) async fn follow_ca(hub: &Hub, storage: &HubStorage) -> Infallible {
         }
         if let Some(new) = problem.as_ref().filter(|_| problem != reported) {
             tracing::warn!("cannot follow a change of the CA: {new}");
+        } else if problem.is_some() {
+            tokio::time::sleep(LASTING_FAILURE_PAUSE).await;
         }
         reported = problem;
     }

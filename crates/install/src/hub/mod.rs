@@ -278,7 +278,10 @@ async fn wait_until_reachable(
             let tried = HubConfig { url: url.clone(), local_address: None, ..config.clone() };
             let client =
                 Client::new(Settings::from_config(tried.clone()).map_err(Failure::failed)?);
-            match tokio::time::timeout_at(deadline, client.whoami()).await {
+            // Until kube-proxy has a rule for the address, a connection hangs. It must not use up all the time.
+            let limit =
+                if is_inside { deadline.min(Instant::now() + timeout / 2) } else { deadline };
+            match tokio::time::timeout_at(limit, client.whoami()).await {
                 Ok(Ok(_)) => {
                     *config = tried;
                     return Ok(());

@@ -6,9 +6,10 @@ use std::time::Duration;
 use http::Request;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use tokio::time::Instant;
 use towline_addon::ApplyEvent;
 use towline_api::{Period, printable};
-use towline_kube::{KindName, Resource};
+use towline_kube::{KindName, Resource, RetryPolicy};
 use towline_ready::{
     ObjectReport, ObjectSelection, WaitCriteria, WaitOutcome, WaitProgress, WaitSpec,
 };
@@ -18,6 +19,7 @@ use super::{Installation, Reporter};
 use crate::views;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
+const POD_LIST_TIME: Duration = Duration::from_secs(30);
 
 /// Says why a part's pods did not become ready.
 pub(crate) struct RolloutError {
@@ -95,7 +97,11 @@ impl Installation {
 
     async fn newest_unready_pod(&self) -> Option<views::Pod> {
         let api = self.api::<views::Pod>(Resource::of::<Pod>()).with_labels(&self.part.selector());
-        let unready = api.list().await.ok()?.into_iter().filter(views::Pod::is_unready);
+        // Whether a bad image is undone depends on this list, so one failed request must not decide it.
+        let retries = RetryPolicy::new(Duration::from_millis(200), Duration::from_secs(2))
+            .until(Instant::now() + POD_LIST_TIME);
+        let pods = retries.run(|| api.list()).await.ok()?;
+        let unready = pods.into_iter().filter(views::Pod::is_unready);
         unready.max_by_key(|pod| pod.metadata.creation_timestamp)
     }
 

@@ -116,6 +116,9 @@ impl Installation {
             None if before.is_none() => {
                 hints.push("a rerun keeps these options, unless --unset drops one".to_owned())
             }
+            None if earlier.is_none() => {
+                hints.push("nothing is undone, since no earlier revision was serving".to_owned())
+            }
             None => {}
         }
         for hint in hints {

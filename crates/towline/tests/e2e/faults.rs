@@ -19,7 +19,6 @@ suite! {
         waits_outlast_a_killed_agent,
         waits_outlast_the_killed_replica_that_held_the_agent,
         rollout_and_helm_outlast_a_restart_of_the_only_hub,
-        rollout_and_helm_outlast_a_rolling_restart_of_every_replica,
         cp_and_exec_are_intact_under_a_cut_every_second,
         a_followed_log_outlasts_a_killed_agent_and_ends_with_its_container,
         a_followed_log_stays_with_its_container_when_that_restarts_unseen,
@@ -29,6 +28,7 @@ suite! {
     Conformance: [
         waits_and_logs_outlast_an_api_server_restart,
         cp_and_exec_are_intact_under_cuts_through_another_replica,
+        rollout_and_helm_outlast_a_rolling_restart_of_every_replica,
     ],
 }
 

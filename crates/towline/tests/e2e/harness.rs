@@ -12,7 +12,7 @@ use towline_testkit::{is_root, programs};
 use crate::World;
 
 /// Most tests wait on other processes, so two cores carry more than two tests.
-const THREADS: usize = 4;
+const THREADS: usize = 5;
 const SLOWEST_SHOWN: usize = 10;
 const SUMMARY_BYTES: usize = 1500;
 

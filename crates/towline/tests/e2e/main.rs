@@ -157,7 +157,6 @@ const SUITES: &[&[harness::Test]] = &[
     formats::hubs::TESTS,
     formats::planes::TESTS,
     formats::addons::TESTS,
-    formats::installations::TESTS,
     rotation::TESTS,
     observability::TESTS,
     monitoring::TESTS,

@@ -12,10 +12,10 @@ suite! {
     Root: [
         exec_with_stdin_a_tty_and_an_exit_code,
         attach,
-        cp_of_100_mb,
         port_forward,
         a_refused_upgrade_keeps_its_message,
     ],
+    Conformance: [cp_of_100_mb],
 }
 
 /// Compares `scenario` over each protocol. kubectl falls back to SPDY silently, so nginx's log must show that

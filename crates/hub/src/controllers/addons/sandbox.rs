@@ -132,8 +132,15 @@ impl Sandbox {
             ))
         })?;
         group.0 = None;
-        let rendered: Rendered = serde_json::from_slice(&ended.map_err(cannot)?.stdout)
-            .unwrap_or(Err(RenderError::OutOfMemory));
+        let ended = ended.map_err(cannot)?;
+        // A failed allocation aborts the renderer, whereas a panic makes it exit with a code.
+        if let Some(code) = ended.status.code().filter(|code| *code != 0) {
+            return Err(Failure::failed(format!(
+                "the hub's renderer failed with exit code {code}"
+            )));
+        }
+        let rendered: Rendered =
+            serde_json::from_slice(&ended.stdout).unwrap_or(Err(RenderError::OutOfMemory));
         Ok(rendered.map_err(Failure::input)?.into_iter().map(Manifest::from).collect())
     }
 }

@@ -16,12 +16,12 @@ use crate::{World, assert_says};
 
 suite! {
     Unprivileged: [
-        a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else,
         two_applies_of_one_addon_never_interleave,
         a_run_that_froze_loses_its_lock_and_writes_no_more,
         an_apply_rides_out_cuts_and_a_restart_of_the_api_server,
         a_large_inventory_and_history_are_sharded_and_swept,
     ],
+    Conformance: [a_rerun_after_a_kill_at_any_point_leaves_no_orphan_and_deletes_nothing_else],
 }
 
 /// Returns the value and the UID of each of the space's test ConfigMaps, by name.

@@ -15,7 +15,7 @@ use super::{
 use crate::{World, assert_says, binary};
 
 suite! {
-    Root: [an_exposed_addon_answers_from_outside_and_outlives_a_speaker],
+    Conformance: [an_exposed_addon_answers_from_outside_and_outlives_a_speaker],
 }
 
 const ADDRESS: &str = "10.203.0.100";

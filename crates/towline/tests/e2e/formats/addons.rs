@@ -10,10 +10,7 @@ use crate::World;
 use crate::access::json_of;
 
 suite! {
-    Unprivileged: [
-        an_addon_is_applied_again_pruned_and_rolled_back,
-        a_hub_and_its_agent_go_on_keeping_addons_and_change_no_object,
-    ],
+    Unprivileged: [addons_are_kept_with_no_change_and_can_be_pruned_and_rolled_back],
 }
 
 /// Each of these Addons has a namespace of its name.
@@ -33,39 +30,36 @@ fn word(kube_env: &KubeEnv, namespace: &str) -> Result<String> {
         .ok()
 }
 
-fn an_addon_is_applied_again_pruned_and_rolled_back(_: &World) -> Result<()> {
-    for_each_release(|sample| {
-        let plane = WokenPlane::start(sample)?;
-        let direct = &plane.direct;
-        let history = || json_of(&mut plane.towline("addon history web -o json"));
-        let recorded = &sample.read_json("cluster.json")?["history"];
-        check_contains(&history()?, recorded)?;
-        check_contains(recorded, &json!([{"revision": 1}, {"revision": 2, "state": "applied"}]))?;
+/// An addon from the command line must be applied again, pruned and rolled back.
+fn check_applied_again(plane: &WokenPlane, sample: &Sample) -> Result<()> {
+    let direct = &plane.direct;
+    let history = || json_of(&mut plane.towline("addon history web -o json"));
+    let recorded = &sample.read_json("cluster.json")?["history"];
+    check_contains(&history()?, recorded)?;
+    check_contains(recorded, &json!([{"revision": 1}, {"revision": 2, "state": "applied"}]))?;
 
-        let apply = |word: &str, flags: &str| {
-            let arguments =
-                format!("addon apply web {flags} --set word={word} --set extra={word} -f");
-            plane.towline(&arguments).arg(sample.file("chart")).ok()
-        };
-        let before = versions(direct, "web")?;
-        // The stored revision counts the chart's test hook, so this makes a new one, as the changelog says.
-        apply("second", "--no-hooks")?;
-        apply("second", "")?;
-        assert_eq!(versions(direct, "web")?, before);
+    let apply = |word: &str, flags: &str| {
+        let arguments = format!("addon apply web {flags} --set word={word} --set extra={word} -f");
+        plane.towline(&arguments).arg(sample.file("chart")).ok()
+    };
+    let before = versions(direct, "web")?;
+    // The stored revision counts the chart's test hook, so this makes a new one, as the changelog says.
+    apply("second", "--no-hooks")?;
+    apply("second", "")?;
+    assert_eq!(versions(direct, "web")?, before);
 
-        let extras = "get -n web configmap first second third --ignore-not-found -o name";
-        apply("third", "")?;
-        assert_eq!(word(direct, "web")?, "third");
-        assert_eq!(direct.kubectl(extras).ok()?, "configmap/third\n");
+    let extras = "get -n web configmap first second third --ignore-not-found -o name";
+    apply("third", "")?;
+    assert_eq!(word(direct, "web")?, "third");
+    assert_eq!(direct.kubectl(extras).ok()?, "configmap/third\n");
 
-        let hook = "get -n web job migrate -o jsonpath={.metadata.uid}";
-        let earlier_run = direct.kubectl(hook).ok()?;
-        plane.towline("addon rollback web 1").ok()?;
-        assert_eq!(word(direct, "web")?, "first");
-        assert_eq!(direct.kubectl(extras).ok()?, "configmap/first\n");
-        assert_ne!(direct.kubectl(hook).ok()?, earlier_run);
-        check_contains(&history()?, recorded)
-    })
+    let hook = "get -n web job migrate -o jsonpath={.metadata.uid}";
+    let earlier_run = direct.kubectl(hook).ok()?;
+    plane.towline("addon rollback web 1").ok()?;
+    assert_eq!(word(direct, "web")?, "first");
+    assert_eq!(direct.kubectl(extras).ok()?, "configmap/first\n");
+    assert_ne!(direct.kubectl(hook).ok()?, earlier_run);
+    check_contains(&history()?, recorded)
 }
 
 /// Waits until the agent has applied both Addons whole, with this word in their settings.
@@ -113,11 +107,12 @@ fn check_kept(plane: &WokenPlane, hub: &Hub, sample: &Sample) -> Result<()> {
     wait_for_word(plane, hub, "tea")
 }
 
-fn a_hub_and_its_agent_go_on_keeping_addons_and_change_no_object(world: &World) -> Result<()> {
+fn addons_are_kept_with_no_change_and_can_be_pruned_and_rolled_back(world: &World) -> Result<()> {
     for_each_release(|sample| {
         let plane = WokenPlane::start(sample)?;
         check_kept(&plane, &plane.hub, sample)?;
         check_kept(&plane, &hub_from_postgres(world, sample)?, sample)?;
-        check_kept(&plane, &hub_from_backup(sample)?, sample)
+        check_kept(&plane, &hub_from_backup(sample)?, sample)?;
+        check_applied_again(&plane, sample)
     })
 }

@@ -3,19 +3,18 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::sample::{Edge, start_balancer};
+use towline_testkit::sample::{Edge, Sample, start_balancer};
 use towline_testkit::{Run, eventually};
 
-use super::{WokenPlane, check_contains, for_each_release};
+use super::{WokenPlane, check_contains};
 use crate::access::json_of;
-use crate::{World, assert_says, binary};
+use crate::{assert_says, binary};
 
-suite! {
-    Unprivileged: [
-        a_rerun_of_install_keeps_every_option,
-        the_edge_keeps_its_account_and_the_owners_of_hosts,
-        the_balancer_goes_by_its_ledger,
-    ],
+/// Checks every component, and leaves none installed.
+pub(super) fn check(plane: &WokenPlane, sample: &Sample) -> Result<()> {
+    check_edge(plane, sample).context("with the edge")?;
+    check_balancer(plane).context("with the balancer")?;
+    check_options(plane).context("with the stored options")
 }
 
 /// Each component, with values from its options that its objects must still hold.
@@ -38,60 +37,54 @@ fn options_in(config_map: &Value) -> Result<Value> {
     Ok(options.into())
 }
 
-fn a_rerun_of_install_keeps_every_option(_: &World) -> Result<()> {
-    for_each_release(|sample| {
-        let plane = WokenPlane::start(sample)?;
-        for (part, values) in PARTS {
-            let name = format!("towline-{part}-options");
-            let get = format!("get configmaps -A --field-selector metadata.name={name} -o json");
-            let stored = json_of(&mut plane.direct.kubectl(&get))?;
+/// A rerun of `install` must keep every option. This ends by uninstalling every component.
+fn check_options(plane: &WokenPlane) -> Result<()> {
+    for (part, values) in PARTS {
+        let name = format!("towline-{part}-options");
+        let get = format!("get configmaps -A --field-selector metadata.name={name} -o json");
+        let stored = json_of(&mut plane.direct.kubectl(&get))?;
 
-            let printed = plane.towline(&format!("install {part} --dry-run")).ok()?;
-            let mut objects = manifest::values(part, &printed)?;
-            let index = objects.iter().position(|object| object["metadata"]["name"] == name);
-            let kept = objects.remove(index.context("no options are printed")?);
-            check_contains(&options_in(&kept)?, &options_in(&stored["items"][0])?)?;
-            for value in values.iter().chain(&POD_VALUES) {
-                assert_says(&json!(objects).to_string(), value);
-            }
+        let printed = plane.towline(&format!("install {part} --dry-run")).ok()?;
+        let mut objects = manifest::values(part, &printed)?;
+        let index = objects.iter().position(|object| object["metadata"]["name"] == name);
+        let kept = objects.remove(index.context("no options are printed")?);
+        check_contains(&options_in(&kept)?, &options_in(&stored["items"][0])?)?;
+        for value in values.iter().chain(&POD_VALUES) {
+            assert_says(&json!(objects).to_string(), value);
         }
-        // The inventories are whole too, or nothing would be deleted.
-        for (part, _) in PARTS {
-            plane.towline(&format!("uninstall {part}")).ok()?;
-        }
-        let left = plane.direct.kubectl("get deployments,daemonsets -A -o name").ok()?;
-        ensure!(!left.contains("towline"), "{left}");
-        Ok(())
-    })
+    }
+    // The inventories are whole too, or nothing would be deleted.
+    for (part, _) in PARTS {
+        plane.towline(&format!("uninstall {part}")).ok()?;
+    }
+    let left = plane.direct.kubectl("get deployments,daemonsets -A -o name").ok()?;
+    ensure!(!left.contains("towline"), "{left}");
+    Ok(())
 }
 
-fn the_edge_keeps_its_account_and_the_owners_of_hosts(_: &World) -> Result<()> {
-    for_each_release(|sample| {
-        let plane = WokenPlane::start(sample)?;
-        let edge = Edge::start(binary(), &plane.direct)?;
-        // By age alone, the host would go to the Ingress in the namespace blog.
-        assert_says(&edge.get("shop.test", "/", 301)?, "https://shop.example/");
-        assert_eq!(edge.answer_challenge()?, sample.read_json("cluster.json")?["challenge"]);
-        Ok(())
-    })
+/// The edge must keep its ACME account and the owners of hosts.
+fn check_edge(plane: &WokenPlane, sample: &Sample) -> Result<()> {
+    let edge = Edge::start(binary(), &plane.direct)?;
+    // By age alone, the host would go to the Ingress in the namespace blog.
+    assert_says(&edge.get("shop.test", "/", 301)?, "https://shop.example/");
+    assert_eq!(edge.answer_challenge()?, sample.read_json("cluster.json")?["challenge"]);
+    Ok(())
 }
 
-fn the_balancer_goes_by_its_ledger(_: &World) -> Result<()> {
-    for_each_release(|sample| {
-        let plane = WokenPlane::start(sample)?;
-        // Only the ledger now knows this Service's address. The first free one is 192.0.2.10.
-        let clear = json!({"status": {"loadBalancer": {"ingress": null}}}).to_string();
-        let patch = "patch -n shop service third --subresource status --type merge -p";
-        plane.direct.kubectl(patch).arg(clear).ok()?;
+/// The balancer must go by its ledger.
+fn check_balancer(plane: &WokenPlane) -> Result<()> {
+    // Only the ledger now knows this Service's address. The first free one is 192.0.2.10.
+    let clear = json!({"status": {"loadBalancer": {"ingress": null}}}).to_string();
+    let patch = "patch -n shop service third --subresource status --type merge -p";
+    plane.direct.kubectl(patch).arg(clear).ok()?;
 
-        let balancer = start_balancer(binary(), &plane.direct)?;
-        let addresses = eventually("both Services have an address", || {
-            let get = "get -n shop service second third -o jsonpath={..ingress[*].ip}";
-            let addresses = plane.direct.kubectl(get).ok()?;
-            ensure!(addresses.contains(' '), "{}", balancer.log());
-            Ok(addresses)
-        })?;
-        assert_eq!(addresses, "192.0.2.11 192.0.2.12");
-        Ok(())
-    })
+    let balancer = start_balancer(binary(), &plane.direct)?;
+    let addresses = eventually("both Services have an address", || {
+        let get = "get -n shop service second third -o jsonpath={..ingress[*].ip}";
+        let addresses = plane.direct.kubectl(get).ok()?;
+        ensure!(addresses.contains(' '), "{}", balancer.log());
+        Ok(addresses)
+    })?;
+    assert_eq!(addresses, "192.0.2.11 192.0.2.12");
+    Ok(())
 }

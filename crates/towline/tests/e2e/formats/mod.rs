@@ -3,7 +3,7 @@
 
 pub(crate) mod addons;
 pub(crate) mod hubs;
-pub(crate) mod installations;
+mod installations;
 pub(crate) mod planes;
 
 use std::process::Command;

@@ -4,13 +4,13 @@ use anyhow::Result;
 use towline_testkit::sample::Sample;
 use towline_testkit::{Hub, KubeEnv, Run};
 
-use super::{WokenPlane, check_contains, check_output, for_each_release};
+use super::{WokenPlane, check_contains, check_output, for_each_release, installations};
 use crate::access::json_of;
 use crate::plane::files_holding;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [a_sleeping_plane_wakes_with_its_objects, its_secrets_are_then_encrypted, a_backup_restores_on_an_empty_hub],
+    Unprivileged: [a_sleeping_plane_wakes_with_its_objects_and_installations, a_backup_restores_on_an_empty_hub],
 }
 
 /// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.
@@ -22,32 +22,31 @@ fn check_plane(hub: &Hub, direct: &KubeEnv, sample: &Sample) -> Result<()> {
     check_contains(&plane["spec"], &sample.read_json("sqlite.json")?["get plane dev"]["spec"])
 }
 
-fn a_sleeping_plane_wakes_with_its_objects(_: &World) -> Result<()> {
+/// A wake takes most of the time, so one serves for all that the plane holds.
+fn a_sleeping_plane_wakes_with_its_objects_and_installations(_: &World) -> Result<()> {
     for_each_release(|sample| {
-        let WokenPlane { hub, direct } = WokenPlane::start(sample)?;
+        let plane = WokenPlane::start(sample)?;
+        let WokenPlane { hub, direct } = &plane;
         hub.cli("plane reconcile dev --timeout 120s").ok()?;
-        check_plane(&hub, &direct, sample)?;
+        check_plane(hub, direct, sample)?;
 
         let caller = hub.http()?.bearer(&sample.credential("/kubeconfig")?);
         let prices = caller.get("/api/v1/namespaces/shop/configmaps/prices")?.text()?;
         assert_says(&prices, r#""tea":"3""#);
-        Ok(())
+
+        installations::check(&plane, sample)?;
+        check_secrets_are_encrypted(&plane)
     })
 }
 
-fn its_secrets_are_then_encrypted(_: &World) -> Result<()> {
-    for_each_release(|sample| {
-        let WokenPlane { hub, direct } = WokenPlane::start(sample)?;
-        let template = "go-template={{.data.password|base64decode}}";
-        let password = direct.kubectl("get -n shop secret login -o").arg(template).ok()?;
-        hub.cli("plane hibernate dev").ok()?;
-        assert_eq!(files_holding(&hub.file("planes"), &password)?, "");
-        assert_says(
-            &files_holding(&hub.file("planes"), "/configmaps/shop/prices")?,
-            "member/snap/db",
-        );
-        Ok(())
-    })
+/// Hibernates the plane, and searches its files.
+fn check_secrets_are_encrypted(WokenPlane { hub, direct }: &WokenPlane) -> Result<()> {
+    let template = "go-template={{.data.password|base64decode}}";
+    let password = direct.kubectl("get -n shop secret login -o").arg(template).ok()?;
+    hub.cli("plane hibernate dev").ok()?;
+    assert_eq!(files_holding(&hub.file("planes"), &password)?, "");
+    assert_says(&files_holding(&hub.file("planes"), "/configmaps/shop/prices")?, "member/snap/db");
+    Ok(())
 }
 
 fn a_backup_restores_on_an_empty_hub(_: &World) -> Result<()> {

@@ -8,11 +8,12 @@ use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [a_bad_option_is_refused_before_anything_is_written, missing_rights_are_listed_before_anything_is_written],
-    Root: [
-        replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone,
-        a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod,
+    Unprivileged: [
+        a_bad_option_is_refused_before_anything_is_written,
+        missing_rights_are_listed_before_anything_is_written,
     ],
+    Root: [replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone],
+    Conformance: [a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod],
 }
 
 fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) -> Result<()> {
@@ -33,6 +34,13 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
     let shown = operator.kubectl("get deployments,configmaps -o yaml").ok()?
         + &operator.towline("install hub --dry-run").ok()?;
     assert!(!(shown + &output).contains(Postgres::PASSWORD));
+    // On a busy machine, kube-proxy may route to the hub only after the install has stopped trying it.
+    eventually("the config reaches the hub", || {
+        operator
+            .cli("whoami")
+            .ok()
+            .or_else(|error| operator.towline("install hub").ok().and(Err(error)))
+    })?;
     operator.towline(&format!("install agent {IMAGE} --name home")).ok()?;
 
     let kube_env = operator.kube_env("home")?;
@@ -55,6 +63,7 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         ("127.0.0.1:9/towline:2", "the hub serves as before"),
         ("busybox:local", "the change is not undone"),
     ] {
+        operator.kubectl("rollout status deployment/towline-hub").ok()?;
         assert_fails(operator.towline(&format!("install hub --image {image}")).run()?, 1, expected);
     }
     operator.towline(&format!("install hub {IMAGE}")).ok()?;

@@ -9,8 +9,7 @@ use crate::access::assert_fails;
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [no_file_holds_a_secret_in_plain_text],
-    Conformance: [a_full_etcd_is_reported_and_recovers],
+    Conformance: [a_full_etcd_is_reported_and_recovers, no_file_holds_a_secret_in_plain_text],
 }
 
 fn no_file_holds_a_secret_in_plain_text(_: &World) -> Result<()> {

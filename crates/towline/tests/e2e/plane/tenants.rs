@@ -15,10 +15,10 @@ use crate::access::{apply, assert_fails, grant, holding, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
-    Unprivileged: [a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown],
-    Root: [
+    Root: [a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine],
+    Conformance: [
+        a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown,
         an_addon_reaches_a_jobs_plane_only_if_it_asks_for_it,
-        a_webhook_cannot_be_on_the_loopback_of_the_hubs_machine,
     ],
 }
 

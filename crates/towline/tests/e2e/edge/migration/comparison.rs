@@ -12,11 +12,11 @@ use crate::World;
 use crate::edge::{EdgeFixture, HttpResponse, backend, exchange};
 
 suite! {
-    Root: [the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx],
+    Root: [a_sample_is_answered_as_nginx_answers_it],
+    Conformance: [the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx],
 }
 
 const HOSTS: usize = 150;
-const REQUESTS_FOR_A_HOST: usize = 80;
 const SERVICES: [&str; 3] = ["web", "api", "files"];
 const PATHS: &str =
     "/ / / /a /a /a/ /a/b /A /ab /a.b /admin /admin /admin/open /.well-known/acme-challenge/t";
@@ -129,6 +129,14 @@ fn outcome(port: u16, request: &str) -> Result<Value> {
 }
 
 fn the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx(world: &World) -> Result<()> {
+    compare(world, 80)
+}
+
+fn a_sample_is_answered_as_nginx_answers_it(world: &World) -> Result<()> {
+    compare(world, 12)
+}
+
+fn compare(world: &World, requests_for_a_host: usize) -> Result<()> {
     EdgeFixture::shared(world, |fixture| {
         let edge = fixture.edge(&[])?;
         let dir = scratch("comparison")?;
@@ -169,7 +177,7 @@ fn the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx(world: &World
         let mut stricter = 0;
         let mut differences = Vec::new();
         for (host, ingresses) in &hosts {
-            for _ in 0..REQUESTS_FOR_A_HOST {
+            for _ in 0..requests_for_a_host {
                 let (target, text) = request(&mut random, host);
                 let own = outcome(edge.http, &text)?;
                 let theirs = outcome(setup.port, &text)?;
@@ -184,7 +192,7 @@ fn the_edge_answers_as_nginx_does_under_the_rules_of_ingress_nginx(world: &World
                 }
             }
         }
-        let total = hosts.len() * REQUESTS_FOR_A_HOST;
+        let total = hosts.len() * requests_for_a_host;
         let summary = format!(
             "of {total} requests {} differ, and {stricter} more get 400; nginx answers {statuses:?}",
             differences.len()
