@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// Measure this binary, and build none
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// In the part `proxies`, compare with this other build of towline, and not with other programs
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -82,7 +85,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let duration = Duration::from_secs(args.seconds.into());
     if wants(Part::Proxies) {
-        proxies::run(&towline, args.rounds, duration)?;
+        match &args.baseline {
+            Some(file) => {
+                proxies::run_beside(&towline, &file.canonicalize()?, args.rounds, duration)?
+            }
+            None => proxies::run(&towline, args.rounds, duration)?,
+        }
     }
     if wants(Part::Access) {
         access::run(&towline, args.rounds, duration)?;

@@ -111,3 +111,39 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
     );
     Ok(())
 }
+
+/// Compares two builds of towline. The machine's speed drifts, so each ratio is taken within one round.
+pub(super) fn run_beside(
+    binary: &Path,
+    baseline: &Path,
+    rounds: u8,
+    duration: Duration,
+) -> Result<()> {
+    let upstream = FakeApiServer::start("")?;
+    let builds = [paths::towline(baseline, &upstream)?, paths::towline(binary, &upstream)?];
+    let mut idle_agents = Vec::new();
+    for (endpoint, _) in &builds {
+        wrk::run(endpoint, "/small", 1, Duration::from_secs(1))?;
+        idle_agents.push(resident_mib(&endpoint.processes()?.split_off(1))?);
+    }
+    let mut samples = [Vec::new(), Vec::new()];
+    for round in 0..usize::from(rounds) {
+        for index in [round % 2, 1 - round % 2] {
+            samples[index].push(measure(&builds[index].0, duration)?);
+        }
+    }
+    table_head(&["figure", "baseline", "this build", "ratio"]);
+    let row = |name: &str, figure: fn(&Figures) -> f64| {
+        let [before, after] = samples.each_ref().map(|rounds| median(rounds.iter().map(figure)));
+        let pairs = samples[0].iter().zip(&samples[1]);
+        let ratio = median(pairs.map(|(before, after)| figure(after) / figure(before)));
+        println!("| {name} | {before:.3} | {after:.3} | {ratio:.3} |");
+    };
+    row("p50 ms", |figures| figures.p50_ms);
+    row("requests/s", |figures| figures.per_second);
+    row("CPU µs/request", |figures| figures.cpu_us);
+    row("bulk MB/s", |figures| figures.bulk_mb);
+    let (before, after) = (idle_agents[0], idle_agents[1]);
+    println!("| idle agent MiB | {before:.3} | {after:.3} | {:.3} |", after / before);
+    Ok(())
+}

@@ -127,42 +127,40 @@ impl Client {
     }
 
     /// Sends the path and query of the request's URI to this server. Redirects are not followed.
-    pub fn send(
+    pub async fn send(
         &self,
         request: Request<RequestBody>,
-    ) -> BoxFuture<'_, Result<Response<ResponseBody>, Error>> {
-        Box::pin(async move {
-            let (head, body) = request.into_parts();
-            let retry_head = body.is_end_stream().then(|| head.clone());
-            let retry_request =
-                || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
-            let is_read = matches!(head.method, Method::GET | Method::HEAD);
+    ) -> Result<Response<ResponseBody>, Error> {
+        let (head, body) = request.into_parts();
+        let retry_head = body.is_end_stream().then(|| head.clone());
+        let retry_request =
+            || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
-            let config = self.config();
-            let idle = config.pool.take();
-            let was_idle = idle.is_some();
-            let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
-                // The server may have closed an idle connection just as it was taken.
-                Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                    Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
-                }
-                result => result?,
-            };
-            // The rare steps are boxed, or their state would enlarge the future of every request.
-            if response.status() != StatusCode::UNAUTHORIZED
-                || !Box::pin(self.is_rejection(&config)).await?
-            {
-                return Ok(response);
+        let config = self.config();
+        let idle = config.pool.take();
+        let was_idle = idle.is_some();
+        let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
+            // The server may have closed an idle connection just as it was taken.
+            Err(error @ Error::Broken(_)) if is_read && was_idle => {
+                Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
             }
-            let config = self.config();
-            let retry_request = retry_request().ok_or_else(|| self.rejected())?;
-            let response = Box::pin(exchange(&config, None, retry_request)).await?;
-            if response.status() == StatusCode::UNAUTHORIZED {
-                Err(self.rejected())
-            } else {
-                Ok(response)
-            }
-        })
+            result => result?,
+        };
+        // The rare steps are boxed, or their state would enlarge the future of every request.
+        if response.status() != StatusCode::UNAUTHORIZED
+            || !Box::pin(self.is_rejection(&config)).await?
+        {
+            return Ok(response);
+        }
+        let config = self.config();
+        let retry_request = retry_request().ok_or_else(|| self.rejected())?;
+        let response = Box::pin(exchange(&config, None, retry_request)).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            Err(self.rejected())
+        } else {
+            Ok(response)
+        }
     }
 
     /// Asks the server to switch protocols, on a new connection that is never pooled.
