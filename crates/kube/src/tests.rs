@@ -240,7 +240,7 @@ async fn requests_for_a_missing_kind(may_watch_definitions: bool) -> usize {
     let widgets = Collection::of(Resource::new("example.com/v1", "Widget", "widgets", true), None);
     let mut reflector = Reflector::new(reader.clone(), widgets);
     let mut found = std::pin::pin!(async {
-        while !matches!(reflector.next().await.unwrap()[1], WatchEvent::Applied(_)) {}
+        while !matches!(reflector.next_events().await.unwrap()[1], WatchEvent::Applied(_)) {}
     });
     timeout(7 * SECOND, &mut found).await.unwrap_err();
     let count = server.lines().iter().filter(|line| line.contains("/widgets?")).count();

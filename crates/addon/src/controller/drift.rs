@@ -121,7 +121,7 @@ impl<'a> DriftWatcher<'a> {
         let mut reflector = Reflector::new(reader, collection);
         let mut unseen: Option<HashSet<&ObjectId>> = None;
         loop {
-            let events = match reflector.next().await {
+            let events = match reflector.next_events().await {
                 Ok(events) => events,
                 Err(error) => {
                     tracing::warn!(

@@ -97,7 +97,7 @@ fn collections() -> [Collection; 2] {
 fn signals(reflector: Reflector) -> BoxStream<'static, Signal> {
     let next = |reflector: Option<Reflector>| async move {
         let mut reflector = reflector?;
-        Some(match reflector.next().await {
+        Some(match reflector.next_events().await {
             Ok(events) if reflector.is_served() => match events.last() {
                 Some(WatchEvent::ListDone) => (Signal::Listed, Some(reflector)),
                 _ => (Signal::Changed, Some(reflector)),

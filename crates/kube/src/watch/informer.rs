@@ -49,7 +49,7 @@ pub async fn inform<T: DeserializeOwned>(
     let began = Instant::now();
     let mut has_synced = false;
     loop {
-        let events = match reflector.next().await {
+        let events = match reflector.next_events().await {
             Ok(events) => events,
             Err(error) if !has_synced && began.elapsed() >= STARTUP_GRACE => return Err(error),
             Err(error) => {

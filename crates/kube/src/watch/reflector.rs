@@ -63,7 +63,7 @@ struct Event {
 }
 
 impl Reflector {
-    /// Creates a reflector, which sends nothing until [`Self::next`] is called.
+    /// Creates a reflector, which sends nothing until [`Self::next_events`] is called.
     pub fn new(reader: RetryingReader, collection: Collection) -> Self {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         Self {
@@ -82,7 +82,7 @@ impl Reflector {
 
     /// Waits for the next events, and returns at least one. An error is final. This method is not safe to
     /// cancel and then call again.
-    pub fn next(&mut self) -> BoxFuture<'_, Result<Vec<WatchEvent>, Error>> {
+    pub fn next_events(&mut self) -> BoxFuture<'_, Result<Vec<WatchEvent>, Error>> {
         Box::pin(async move {
             loop {
                 let events =

@@ -120,7 +120,7 @@ pub fn wait<'a>(
 fn event_stream(reader: &RetryingReader, index: usize, collection: &Collection) -> EventStream {
     let next = move |reflector: Option<Reflector>| async move {
         let mut reflector = reflector?;
-        let events = reflector.next().await;
+        let events = reflector.next_events().await;
         let goes_on = events.is_ok().then_some(reflector);
         Some(((index, events), goes_on))
     };
