@@ -54,7 +54,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
-        show(end_to_end("--ignored --test-threads 4").arg(format!("{CONFORMANCE}{module}")))?;
+        show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;
     }
     if suite.is_none_or(|suite| suite == PACKAGES) {
         package_check::run()?;
