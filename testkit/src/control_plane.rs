@@ -33,6 +33,7 @@ pub struct ControlPlane {
     admin: PathBuf,
     /// Extra flags for etcd and for the API server, in that order. A later flag replaces an earlier one.
     extra_flags: [Vec<&'static str>; 2],
+    extra_variables: Vec<(&'static str, &'static str)>,
     processes: Mutex<Vec<(Component, Process)>>,
 }
 
@@ -73,6 +74,7 @@ impl ControlPlane {
             keys,
             admin,
             extra_flags: Default::default(),
+            extra_variables: Vec::new(),
             processes: Mutex::default(),
         };
         plane.account(&CertificateSubject {
@@ -101,6 +103,8 @@ impl ControlPlane {
             .into_iter()
             .filter(|_| !watch_cache);
         self.extra_flags[0].push("--unsafe-no-fsync");
+        // At a plane's own interval, these notices keep a seventh of a core busy in each idle cluster.
+        self.extra_variables.push(("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "600ms"));
         self.extra_flags[1].extend(direct.into_iter().chain(uncached));
         self.serve().await?;
         self.run(Component::Controllers)?;
@@ -167,8 +171,7 @@ impl ControlPlane {
                 .args(program.flags)
                 .args(self.extra_flags.get(component as usize).into_iter().flatten());
             command.envs(program.variables.iter().copied()).current_dir(&self.dir);
-            // At a plane's own interval, these notices keep a seventh of a core busy in each idle cluster.
-            command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "600ms");
+            command.envs(self.extra_variables.iter().copied());
             self.processes().push((
                 component,
                 Process::start(&mut command, &self.dir.join(format!("{}.log", program.name)))?,

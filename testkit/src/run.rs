@@ -23,7 +23,7 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Returns a command with the pinned programs first on `PATH`, and none of this process's other variables.
+/// Returns a command with the pinned programs first on `PATH`, and no other variable but Go's `GOGC`.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let folders = [crate::programs::folder()]
@@ -32,8 +32,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         .chain(["/usr/sbin".into()]);
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()));
-    // Kubernetes' programs then collect garbage less often, which saves a sixth of kubectl's CPU time.
-    command.env("GOGC", "400");
+    command.envs(std::env::var_os("GOGC").map(|percent| ("GOGC", percent)));
     command
 }
 

@@ -32,9 +32,16 @@ fn fetch_what_tests_need() -> Result<()> {
     Ok(())
 }
 
+fn cargo_test(arguments: &str) -> Command {
+    let mut command = cargo(&format!("test --locked --workspace {arguments}"));
+    // Go programs then collect garbage less often, which saves up to a sixth of kubectl's CPU time.
+    command.env("GOGC", "400");
+    command
+}
+
 /// Runs the end-to-end test program with these arguments.
 fn end_to_end(arguments: &str) -> Command {
-    cargo(&format!("test --locked --workspace --test e2e -- {arguments}"))
+    cargo_test(&format!("--test e2e -- {arguments}"))
 }
 
 pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
@@ -63,16 +70,13 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
 }
 
 pub(crate) fn generate() -> Result<()> {
-    show(
-        cargo("test --locked --workspace --all-targets -- the_generated_one")
-            .env("TOWLINE_GENERATE", "1"),
-    )
+    show(cargo_test("--all-targets -- the_generated_one").env("TOWLINE_GENERATE", "1"))
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     fetch_what_tests_need()?;
     // It stops at the first program that fails, so that the failure is the last thing shown.
-    show(cargo("test --locked --workspace --all-targets --").args(filter))?;
+    show(cargo_test("--all-targets --").args(filter))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }
