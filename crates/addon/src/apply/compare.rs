@@ -51,7 +51,7 @@ pub(super) fn unified_diff(before: &Value, after: &Value) -> String {
 
 /// Formats the hunks of a unified diff.
 ///
-/// `similar::TextDiff` does the same, but it compiles every algorithm, which adds 40 s to a release build.
+/// `similar::TextDiff` does the same, but it compiles every algorithm, which slows a release build.
 fn diff_lines(old: &[&str], new: &[&str]) -> String {
     let deadline = Instant::now() + DIFF_TIME;
     let mut hook = Compact::new(Replace::new(Capture::new()), old, new);
