@@ -26,6 +26,7 @@ mod private_cluster;
 mod process;
 pub mod programs;
 mod run;
+mod s3;
 pub mod sample;
 mod signer;
 mod single_node_cluster;
@@ -55,6 +56,7 @@ pub use run::{
     resident_kib, signal,
 };
 pub use rustix::process::Signal;
+pub use s3::{S3Client, S3Reply, S3Service};
 pub use signer::Signer;
 pub use single_node_cluster::SingleNodeCluster;
 pub use towline::{Agent, Hub};

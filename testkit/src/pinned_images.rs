@@ -47,6 +47,16 @@ impl Image {
         ])
     }
 
+    /// Returns the archive of `rclone:local`, which also has a shell.
+    pub fn rclone() -> Result<PathBuf> {
+        let program = programs::rclone()?;
+        cached("rclone", || {
+            let mut image = with_programs(Self::busybox(&[])?, &[])?;
+            image.layer.program("bin/rclone", &program)?;
+            image.with_libraries_of(&program)?.archive(&["rclone:local"], false)
+        })
+    }
+
     /// Returns the archive of one image that has the control plane's official names, and the name `etcd:local`.
     pub fn control_plane() -> Result<PathBuf> {
         let programs = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];

@@ -70,6 +70,26 @@ const OAUTH2_PROXY: Package = Package {
     sha256: "8783036839c1f9ea9bf7225aa0c2ac33243628e574385eea63865077d99835f5",
     programs: &["oauth2-proxy"],
 };
+const RCLONE: Package = Package {
+    file: "rclone-1.73.3-h519d9b9_0.conda",
+    sha256: "62d4238a154f04d6c925a80912dc4c7622e7366c8395f6ed819466c99c778dd1",
+    programs: &["rclone"],
+};
+const RESTIC: Package = Package {
+    file: "restic-0.18.1-ha8f183a_0.conda",
+    sha256: "1e2d4fe6361205cc1e40282284fe616f504999368f5bed1a5791b670a63f451c",
+    programs: &["restic"],
+};
+const MINIO: Package = Package {
+    file: "minio-server-2025.01.20.14.49.07-hbcca054_1.conda",
+    sha256: "64ec235861580506d91aea596e7459afe2587322567246a35b247318606db43b",
+    programs: &["minio"],
+};
+const GARAGE: Package = Package {
+    file: "garage-2.2.0-he16cf4b_0.conda",
+    sha256: "57da8bd12c48db813a0874949e30238f90bcf53194957f5cee1d37f8624e84c9",
+    programs: &["garage"],
+};
 const EARLIER_SERVER: Package = Package {
     file: "kubernetes-server-1.33.4-hc050d84_0.conda",
     sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
@@ -85,14 +105,19 @@ pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
 /// The packages for a cluster with a node, and for helm, Prometheus and SeaweedFS.
 pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS, SEAWEEDFS];
 
-/// The packages from PyPI: the client under test, checkers for the script that drives it, and schema checkers.
+/// The packages from PyPI: the clients under test, checkers for the scripts that drive them, and schema checkers.
 const PYTHON_PACKAGES: &[&str] = &[
+    "awscli==1.46.3",
+    "boto3==1.45.11",
     "check-jsonschema==0.40.0",
     "openapi-spec-validator==0.9.0",
     "kubernetes==35.0.0",
     "mypy==2.3.0",
     "ruff==0.16.9",
 ];
+
+/// The emulator of Azure Blob Storage, from npm.
+const AZURITE: &str = "azurite@3.37.0";
 
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
 const DOWNLOAD_TRIES: u32 = 4;
@@ -151,6 +176,26 @@ pub fn traefik() -> Result<PathBuf> {
 /// Returns the path of oauth2-proxy, which is fetched if it is missing.
 pub fn oauth2_proxy() -> Result<PathBuf> {
     single(OAUTH2_PROXY)
+}
+
+/// Returns the path of rclone, which is fetched if it is missing.
+pub fn rclone() -> Result<PathBuf> {
+    single(RCLONE)
+}
+
+/// Returns the path of restic, which is fetched if it is missing.
+pub fn restic() -> Result<PathBuf> {
+    single(RESTIC)
+}
+
+/// Returns the path of MinIO's server, which is fetched if it is missing. Only a benchmark needs it.
+pub fn minio() -> Result<PathBuf> {
+    single(MINIO)
+}
+
+/// Returns the path of Garage, which is fetched if it is missing. Only a benchmark needs it.
+pub fn garage() -> Result<PathBuf> {
+    single(GARAGE)
 }
 
 /// Returns the path of a package's only program, which is fetched if it is missing.
@@ -317,6 +362,30 @@ pub(crate) fn node_modules(manifest: &str, locked: &str) -> Result<PathBuf> {
         npm.args(["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"])
             .current_dir(&folder);
         ensure!(npm.status().context("cannot run npm")?.success(), "npm failed");
+        File::create(folder.join("complete"))?;
+    }
+    Ok(folder.join("node_modules"))
+}
+
+/// Returns a `node_modules` that holds Azurite, installing it if it is missing.
+pub fn azurite() -> Result<PathBuf> {
+    let folder = pinned_folder("node", [AZURITE].into_iter());
+    let _lock = lock()?;
+    if !folder.join("complete").exists() {
+        eprintln!("Installing {AZURITE}");
+        let mut npm = std::process::Command::new("npm");
+        npm.args([
+            "install",
+            AZURITE,
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--loglevel=error",
+        ]);
+        ensure!(
+            npm.arg("--prefix").arg(&folder).status().context("cannot run npm")?.success(),
+            "npm failed"
+        );
         File::create(folder.join("complete"))?;
     }
     Ok(folder.join("node_modules"))

@@ -12,6 +12,8 @@ use crate::{debian, demo_check, package_check};
 const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
 const PAGE: &str = "crates/hub/src/http/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
+/// These scripts are tests, and so have no type annotations.
+const PYTHON_TESTS: &str = "crates/towline/tests/e2e/s3/boto.py";
 
 /// The test program puts this before the name of each conformance test.
 const CONFORMANCE: &str = "[conformance] ";
@@ -22,6 +24,8 @@ fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
     Postgres::fetch()?;
     Valkey::fetch()?;
+    programs::rclone()?;
+    programs::restic()?;
     if is_root() {
         debian::install(&[debian::NODE, debian::TESTS].concat())?;
         debian::install_npm()?;
@@ -94,13 +98,15 @@ pub(crate) fn lint() -> Result<()> {
     show(&mut cargo("fmt --all --check"))?;
     show(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     show(&mut tool("shellcheck", SHELL_SCRIPTS))?;
-    for (program, arguments) in [
-        ("ruff", "check --no-cache --line-length 100"),
-        ("ruff", "format --no-cache --line-length 100 --check"),
-        ("mypy", "--strict --cache-dir /dev/null"),
-    ] {
-        show(tool(python.join(program), arguments).args(PYTHON_SCRIPTS.split(' ')))?;
+    for arguments in ["check", "format --check"] {
+        let arguments =
+            format!("{arguments} --no-cache --line-length 100 {PYTHON_SCRIPTS} {PYTHON_TESTS}");
+        show(&mut tool(python.join("ruff"), &arguments))?;
     }
+    show(&mut tool(
+        python.join("mypy"),
+        &format!("--strict --cache-dir /dev/null {PYTHON_SCRIPTS}"),
+    ))?;
     debian::install_npm()?;
     let scripts = OidcProvider::folder()?;
     for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {

@@ -137,7 +137,10 @@ impl Mirror {
         )
         .await;
         let began = Instant::now();
-        let max_wait = limits::DATABASE_TIME * if progress.revision.is_some() { 1 } else { 3 };
+        // After a failure the read must also log in again. With no more time than before, a hub that is
+        // short of CPU would cancel every login half way.
+        let is_routine = progress.revision.is_some() && self.outage().is_none();
+        let max_wait = limits::DATABASE_TIME * if is_routine { 1 } else { 3 };
         let delta = with_deadline(max_wait, self.store.changes_since(progress.revision))
             .await
             .inspect_err(|cause| self.note_failure(cause))?;

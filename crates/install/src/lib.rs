@@ -1,7 +1,7 @@
 //! Installs towline's parts in a cluster, and reports their status.
 //!
 //! A [`Part`] in a namespace is an [`Installation`], which is an addon whose manifests are built from its
-//! options. The modules [`hub`], [`agent`], [`edge`] and [`balancer`] each install one part. [`upgrade`]
+//! options. The modules [`hub`], [`agent`], [`edge`], [`balancer`] and [`s3`] each install one part. [`upgrade`]
 //! reinstalls a fleet's agents in waves, [`status`] reports on the parts, and [`doctor`] looks for the cause
 //! of a fault. This crate does not know the terminal.
 
@@ -18,6 +18,7 @@ mod manifests;
 mod options;
 mod part;
 mod permissions;
+pub mod s3;
 pub mod status;
 pub mod upgrade;
 mod views;

@@ -20,11 +20,13 @@ pub enum Part {
     Edge,
     /// The component that gives addresses to LoadBalancer Services.
     Balancer,
+    /// The S3 service.
+    S3,
 }
 
 impl Part {
     /// Every part, in the order in which `status` lists them.
-    pub const ALL: [Self; 4] = [Self::Hub, Self::Agent, Self::Edge, Self::Balancer];
+    pub const ALL: [Self; 5] = [Self::Hub, Self::Agent, Self::Edge, Self::Balancer, Self::S3];
 
     /// Returns the name of the part's addon, its workload and most of its other objects.
     pub fn name(self) -> &'static str {
@@ -33,6 +35,7 @@ impl Part {
             Self::Agent => "towline-agent",
             Self::Edge => "towline-edge",
             Self::Balancer => "towline-balancer",
+            Self::S3 => "towline-s3",
         }
     }
 

@@ -47,7 +47,7 @@ pub struct PartStatus {
     pub image: Option<String>,
     /// A hub's or an agent's version. The hub reports it, so it is known only with a config for that hub.
     pub version: Option<Version>,
-    /// Where a hub or an edge can be reached.
+    /// Where a hub, an edge or an S3 service can be reached.
     pub addresses: Addresses,
     /// The name under which an agent is enrolled.
     pub cluster: Option<ClusterName>,
@@ -61,7 +61,7 @@ pub struct PartStatus {
     pub pools: Option<Vec<String>>,
 }
 
-/// The addresses of a part: URLs for a hub, and IP addresses or host names for an edge.
+/// The addresses of a part: URLs for a hub and for S3, and IP addresses or host names for an edge.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Addresses {
@@ -235,6 +235,13 @@ async fn add_cluster_parts(
                     .filter(|_| is_configured_hub)
                     .for_each(|snapshot| part_status.add_hub_info(snapshot));
                 has_configured_hub |= is_configured_hub;
+            } else if part == Part::S3 {
+                part_status.addresses.inside =
+                    vec![format!("https://{}.{}.svc", part.name(), installation.namespace)];
+                part_status
+                    .addresses
+                    .outside
+                    .extend(workload.env_value("TOWLINE_ENDPOINT_URL").map(str::to_owned));
             } else if part == Part::Edge {
                 let service: views::Service = installation.service().await?;
                 part_status.addresses.inside = service.spec.cluster_ips;

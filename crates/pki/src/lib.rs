@@ -13,6 +13,7 @@ mod random;
 mod rotation;
 mod seal;
 mod server;
+pub mod sigv4;
 mod trust;
 
 pub use authority::{Authority, CertificateProfile, Usage};

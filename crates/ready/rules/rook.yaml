@@ -44,4 +44,4 @@ rules:
     kind: [ObjectBucketClaim, ObjectBucket]
     failed: status.phase == 'Failed'
     ready: status.phase == 'Bound'
-    reason: status.phase
+    reason: "has(status.message) ? status.message : status.phase"

@@ -27,7 +27,7 @@ pub use agents::{CertificateStatus, Enrolment, JoinRejection, JoinTokenRecord};
 pub use audit::AuditBatch;
 pub use changes::{ChangedIds, Delta};
 pub use clusters::ClusterRecord;
-pub use database::{ConnectError, Error, Location, PostgresUrl};
+pub use database::{Error, Location, PostgresUrl};
 pub use dump::Dump;
 pub use leases::{Lease, LinkRecord, Replica};
 pub use objects::{ObjectEdit, ObjectRecord};

@@ -20,7 +20,9 @@ impl Store {
     /// Opens the database for [`Self::dump`], while a hub that may be older uses it. A standby is accepted.
     pub async fn open_without_migrating(location: &Location) -> Result<Self, Error> {
         match Self::connect(location, Access::Write).await {
-            Err(Error::Connect(_)) => Self::connect(location, Access::Read).await,
+            Err(Error::Postgres(towline_postgres::Error::Connect(_))) => {
+                Self::connect(location, Access::Read).await
+            }
             other => other,
         }
     }

@@ -21,6 +21,7 @@ mod output;
 mod plane;
 mod ready;
 mod rolebinding;
+mod s3;
 mod server;
 mod status;
 mod storage;
@@ -55,6 +56,7 @@ Examples:
   towline addon apply --kubeconfig prod.yaml web -f k8s/ --wait
   towline plane create dev                            # a cluster that the hub runs
   towline edge check                                  # before an ingress controller is replaced
+  towline s3 serve --data-dir s3                      # buckets on any disk or cloud
 
 Environment, for commands that talk to a hub:
   TOWLINE_CONFIG       the config file [default: ~/.config/towline/config.yaml]
@@ -96,6 +98,8 @@ enum Command {
     Edge(Box<edge::Command>),
     #[command(subcommand)]
     Waf(waf::Command),
+    #[command(subcommand)]
+    S3(Box<s3::Command>),
     Worker(worker::Args),
     #[command(subcommand)]
     Extension(extension::Command),
@@ -192,6 +196,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Plane(command) => plane::run(*command),
         Command::Edge(command) => edge::run(*command),
         Command::Waf(command) => waf::run(command),
+        Command::S3(command) => s3::run(*command),
         Command::Worker(args) => worker::run(args),
         Command::Extension(command) => extension::run(command),
         Command::Login(args) => on_one_thread(login::run(args)),
@@ -244,8 +249,11 @@ mod tests {
 
     #[test]
     fn every_flag_of_a_server_has_a_variable_of_its_name() {
-        for server in ["hub", "agent", "edge", "balancer", "worker"] {
-            for flag in Cli::command().find_subcommand(server).unwrap().get_arguments() {
+        for server in ["hub", "agent", "edge", "balancer", "worker", "s3 serve"] {
+            let root = Cli::command();
+            let command =
+                server.split(' ').fold(&root, |up, name| up.find_subcommand(name).unwrap());
+            for flag in command.get_arguments() {
                 let expected = format!(
                     "TOWLINE_{}",
                     flag.get_long().unwrap().to_uppercase().replace('-', "_")

@@ -1,8 +1,10 @@
 //! The flags that say where a hub's data is, for the hub and for its backups.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use towline_hub::{Passphrase, PostgresUrl, Storage};
+use towline_hub::{PostgresUrl, Storage};
 use towline_runtime::{Failure, files};
 
 #[derive(clap::Args)]
@@ -21,12 +23,12 @@ pub(crate) struct StorageArgs {
     secret_file: Option<PathBuf>,
 }
 
-/// Reads a passphrase from the `file` that `flag` names, or else from `variable`.
-pub(crate) fn passphrase(
+/// Reads a secret from the `file` that `flag` names, or else from `variable`.
+pub(crate) fn secret_from<T: FromStr<Err: Display>>(
     flag: &str,
     file: Option<&Path>,
     variable: &str,
-) -> Result<Option<Passphrase>, Failure> {
+) -> Result<Option<T>, Failure> {
     let (origin, text) = match (file, std::env::var_os(variable)) {
         // The flag's value may be the secret itself, so the error does not print it.
         (Some(path), _) if !path.exists() => {
@@ -63,7 +65,11 @@ impl StorageArgs {
             data_dir: self.data_dir.unwrap_or_default(),
             database: database
                 .map_err(|problem| Failure::input(format!("cannot use --database: {problem}")))?,
-            secret: passphrase("--secret-file", self.secret_file.as_deref(), "TOWLINE_HUB_SECRET")?,
+            secret: secret_from(
+                "--secret-file",
+                self.secret_file.as_deref(),
+                "TOWLINE_HUB_SECRET",
+            )?,
         })
     }
 }

@@ -7,16 +7,17 @@ use towline_runtime::Failure;
 use crate::install::{TargetArgs, print_change};
 use crate::output;
 
-/// Remove a component that `towline install` deployed; a hub's data is kept unless you pass --delete-data
+/// Remove a component that `towline install` deployed; its data is kept unless you pass --delete-data
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  towline uninstall agent\n  towline uninstall hub --delete-data\n  towline uninstall    # the hub and the agent"
 )]
 pub(crate) struct Args {
     /// The component to remove [default: the hub and the agent]
-    #[arg(value_parser = ["hub", "agent", "edge", "balancer"])]
+    #[arg(value_parser = ["hub", "agent", "edge", "balancer", "s3"])]
     part: Option<String>,
-    /// Also delete the hub's volume and Secrets, which locks its agents out permanently
+    /// Also delete the component's volume and Secrets; a hub's agents are then locked out for good, and an S3
+    /// service's master key is lost
     #[arg(long)]
     delete_data: bool,
     #[command(flatten)]
@@ -37,7 +38,7 @@ pub(crate) async fn run(
     }
     let mut installations = Vec::new();
     let named = Part::ALL.into_iter().find(|each| part == Some(each.to_string()));
-    // Every site in the cluster may depend on the edge and the balancer, so those are removed only by
+    // Every site in the cluster may depend on the edge, the balancer and S3, so those are removed only by
     // name.
     for each in named.map_or(vec![Part::Agent, Part::Hub], |part| vec![part]) {
         installations.push(target.find(each).await?);

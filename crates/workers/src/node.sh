@@ -7,6 +7,8 @@
 set -euo pipefail
 
 readonly cgroups=/sys/fs/cgroup
+# On a busy machine the node gets as much CPU as this many threads. With the default of one, its pods starve.
+readonly weight=4
 self=$(realpath "$0")
 
 unified() { [[ -f $cgroups/cgroup.controllers ]]; }
@@ -18,6 +20,7 @@ outer() {
   if unified; then
     made=("$cgroups/$name")
     mkdir "${made[0]}"
+    if [[ -f ${made[0]}/cpu.weight ]]; then echo $((100 * weight)) >"${made[0]}/cpu.weight"; fi
   else
     while IFS=: read -r _ controllers path; do
       controllers=${controllers#name=}
@@ -27,6 +30,7 @@ outer() {
       made+=("$parent/$name")
       # A new cpuset has no CPU and no memory until it is given some.
       if [[ $controllers == cpuset ]]; then cp "$parent"/cpuset.{cpus,mems} "$parent/$name"; fi
+      if [[ -f $parent/cpu.shares ]]; then echo $((1024 * weight)) >"$parent/$name/cpu.shares"; fi
     done </proc/self/cgroup
   fi
   # Ctrl-C also ends the node, but must not skip the removal of the cgroups below.

@@ -13,7 +13,7 @@ pub(crate) fn database_failure(location: &Location) -> impl Fn(Error) -> Failure
     move |error| {
         let message = format!("cannot use {location}: {}", towline_runtime::causes(&error));
         match error {
-            Error::Postgres(_) | Error::Connect(_) => Failure::access(message),
+            Error::Postgres(_) => Failure::access(message),
             _ => Failure::failed(message),
         }
     }

@@ -3,6 +3,7 @@
 mod preflight;
 mod readiness;
 mod rollout;
+mod volume;
 
 use std::sync::Arc;
 

@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{self as core, ConfigMap, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{
+    self as core, ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec, Secret,
+    ServiceAccount, VolumeResourceRequirements,
+};
 use k8s_openapi::api::rbac::v1::{
     ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Serialize;
 use serde_json::Value;
-use towline_api::Namespace;
+use towline_api::{Namespace, ObjectName};
 
 use crate::options::{self, PodOptions};
 use crate::part::Part;
@@ -89,6 +93,11 @@ pub(super) fn annotated(metadata: ObjectMeta, annotations: BTreeMap<String, Stri
     ObjectMeta { annotations: Some(annotations), ..metadata }
 }
 
+/// Marks an object as data, which outlasts an uninstall. Helm and the addon engine both honour this.
+pub(super) fn keep_policy() -> BTreeMap<String, String> {
+    string_map([("helm.sh/resource-policy", "keep")])
+}
+
 /// Builds the objects of one part in one namespace.
 pub(super) struct Builder<'a> {
     pub(super) part: Part,
@@ -134,6 +143,21 @@ impl Builder<'_> {
 
     pub(super) fn service_account(&self) -> Value {
         to_json(&ServiceAccount { metadata: self.metadata(self.part.name()), ..Default::default() })
+    }
+
+    /// Makes the claim for the part's own volume, which outlasts an uninstall.
+    pub(super) fn volume_claim(&self, size: &str, class: Option<&ObjectName>) -> Value {
+        let spec = PersistentVolumeClaimSpec {
+            access_modes: Some(strings(["ReadWriteOnce"])),
+            storage_class_name: class.map(ToString::to_string),
+            resources: Some(VolumeResourceRequirements {
+                requests: Some([("storage".to_owned(), Quantity(size.to_owned()))].into()),
+                limits: None,
+            }),
+            ..Default::default()
+        };
+        let metadata = annotated(self.metadata(self.part.name()), keep_policy());
+        to_json(&PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
     }
 
     /// Stores the options that the next run starts from.

@@ -114,9 +114,8 @@ fn pod(namespace: &Namespace, options: &EdgeOptions) -> PodSettings {
         resources: Some(requests("100m", if options.rules.is_some() { "128Mi" } else { "64Mi" })),
         ..Default::default()
     };
-    let rules = options.rules.as_ref().map(|_| MountedVolume {
-        volume: config_map_volume("rules", PART.object_name("rules")),
-        path: RULES_DIR,
+    let rules = options.rules.as_ref().map(|_| {
+        MountedVolume::new(config_map_volume("rules", PART.object_name("rules")), RULES_DIR)
     });
     PodSettings {
         container,

@@ -1,26 +1,19 @@
 //! Builds the hub's objects.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::apps::v1::DeploymentStrategy;
-use k8s_openapi::api::core::v1::{
-    Container, EmptyDirVolumeSource, PersistentVolumeClaim, PersistentVolumeClaimSpec,
-    PersistentVolumeClaimVolumeSource, SecretVolumeSource, Service, ServicePort, ServiceSpec,
-    Volume, VolumeResourceRequirements,
-};
+use k8s_openapi::api::core::v1::{Container, Service, ServiceSpec};
 use k8s_openapi::api::networking::v1::{
     HTTPIngressPath, HTTPIngressRuleValue, Ingress, IngressBackend, IngressRule,
     IngressServiceBackend, IngressSpec, IngressTLS, ServiceBackendPort,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use towline_api::Namespace;
 
-use super::builder::{Builder, annotated, named, rule, secret, string_map, strings, to_json};
+use super::builder::{
+    Builder, annotated, keep_policy, named, rule, secret, string_map, strings, to_json,
+};
 use super::pod::{
-    Env, MountedVolume, PodSettings, container_port, probe, requests, scrape_annotations,
-    surge_first,
+    Env, MountedVolume, PodSettings, claim_volume, container_port, empty_volume, https_port,
+    one_at_a_time, probe, requests, scrape_annotations, secret_volume, surge_first,
 };
 use crate::options::HubOptions;
 use crate::part::Part;
@@ -48,11 +41,6 @@ pub struct Database {
     pub url: String,
     /// The passphrase that seals the CA in the database. By default the hub makes one.
     pub secret: Option<String>,
-}
-
-/// Marks an object as data, which outlasts an uninstall. Helm and the addon engine both honour this.
-fn keep_policy() -> BTreeMap<String, String> {
-    string_map([("helm.sh/resource-policy", "keep")])
 }
 
 fn ingress(builder: &Builder<'_>, options: &HubOptions) -> Option<Value> {
@@ -94,38 +82,15 @@ fn ingress(builder: &Builder<'_>, options: &HubOptions) -> Option<Value> {
 }
 
 fn service(builder: &Builder<'_>, options: &HubOptions) -> Value {
-    let port = ServicePort {
-        name: Some("https".to_owned()),
-        port: 443,
-        target_port: Some(IntOrString::String("https".to_owned())),
-        app_protocol: Some("https".to_owned()),
-        node_port: options.node_port.map(Into::into),
-        protocol: None,
-    };
     let spec = ServiceSpec {
         type_: Some(options.service_type().as_str().to_owned()),
         selector: Some(builder.selector_labels()),
-        ports: Some(vec![port]),
+        ports: Some(vec![https_port(options.node_port)]),
         ..Default::default()
     };
     let metadata =
         annotated(builder.metadata(PART.name()), string_map(&options.service_annotations));
     to_json(&Service { metadata, spec: Some(spec), status: None })
-}
-
-fn volume_claim(builder: &Builder<'_>, options: &HubOptions) -> Value {
-    let size = options.db_volume_size.as_ref().map_or(DEFAULT_VOLUME_SIZE, |size| size.as_str());
-    let spec = PersistentVolumeClaimSpec {
-        access_modes: Some(strings(["ReadWriteOnce"])),
-        storage_class_name: options.storage_class.as_ref().map(ToString::to_string),
-        resources: Some(VolumeResourceRequirements {
-            requests: Some([("storage".to_owned(), Quantity(size.to_owned()))].into()),
-            limits: None,
-        }),
-        ..Default::default()
-    };
-    let metadata = annotated(builder.metadata(PART.name()), keep_policy());
-    to_json(&PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
 }
 
 fn pod(options: &HubOptions) -> PodSettings {
@@ -139,9 +104,6 @@ fn pod(options: &HubOptions) -> PodSettings {
     env.set("TOWLINE_PLANE_IMAGE", options.pod.image());
     env.set_if_some("TOWLINE_URL", options.url());
     let mut ports = vec![container_port("https", 8443), container_port("metrics", 9090)];
-    let volume = |name: &str| Volume { name: name.to_owned(), ..Default::default() };
-    let empty_dir =
-        |name| Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume(name) };
     let data = match &options.database_secret {
         Some(secret) => {
             env.set_from_secret("TOWLINE_DATABASE", secret.as_str(), "url", false);
@@ -151,25 +113,18 @@ fn pod(options: &HubOptions) -> PodSettings {
             env.set_from_field("TOWLINE_REPLICA_IP", "status.podIP");
             env.set("TOWLINE_STOP_DELAY", "3s");
             ports.push(container_port("replicas", 8444));
-            empty_dir("data")
+            empty_volume("data")
         }
-        None => {
-            let claim_name = PART.name().to_owned();
-            let claim = PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
-            Volume { persistent_volume_claim: Some(claim), ..volume("data") }
-        }
+        None => claim_volume("data", PART.name()),
     };
     let mut volumes = vec![
-        MountedVolume { volume: data, path: "/var/lib/towline" },
-        MountedVolume { volume: empty_dir("tmp"), path: "/tmp" },
+        MountedVolume::new(data, "/var/lib/towline"),
+        MountedVolume::new(empty_volume("tmp"), "/tmp"),
     ];
     if let Some(secret) = options.tls_secret.as_ref().filter(|_| options.ingress_host.is_none()) {
         env.set("TOWLINE_TLS_CERT", "/etc/towline/tls/tls.crt");
         env.set("TOWLINE_TLS_KEY", "/etc/towline/tls/tls.key");
-        let source =
-            SecretVolumeSource { secret_name: Some(secret.to_string()), ..Default::default() };
-        let volume = Volume { secret: Some(source), ..volume("tls") };
-        volumes.push(MountedVolume { volume, path: "/etc/towline/tls" });
+        volumes.push(MountedVolume::new(secret_volume("tls", secret.as_str()), "/etc/towline/tls"));
     }
     let container = Container {
         ports: Some(ports),
@@ -192,13 +147,16 @@ pub(crate) fn build(
     let builder = Builder { part: PART, namespace, pod: &options.pod };
     let kept = |name: &str| annotated(builder.metadata(name), keep_policy());
     let seal = options.database_secret.as_ref().map(|_| seal_secret());
+    let size = options.db_volume_size.as_ref().map_or(DEFAULT_VOLUME_SIZE, |size| size.as_str());
     // The hub itself fills the admin Secret and the seal Secret.
     let mut objects = vec![
         builder.service_account(),
         secret(builder.metadata(&admin_secret()), &[]),
         builder.options_config_map(options, keep_policy()),
-        seal.as_ref()
-            .map_or_else(|| volume_claim(&builder, options), |seal| secret(kept(seal), &[])),
+        seal.as_ref().map_or_else(
+            || builder.volume_claim(size, options.storage_class.as_ref()),
+            |seal| secret(kept(seal), &[]),
+        ),
     ];
     if let Some(database) = database {
         let entries = [("url", Some(database.url.trim())), ("secret", database.secret.as_deref())];
@@ -213,7 +171,7 @@ pub(crate) fn build(
     let strategy = match options.database_secret {
         Some(_) => surge_first(),
         // Only one hub can use a volume.
-        None => DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None },
+        None => one_at_a_time(),
     };
     objects.extend(builder.deployment(strategy, pod(options)));
     objects

@@ -11,5 +11,6 @@ mod chart;
 pub(crate) mod edge;
 pub(crate) mod hub;
 mod pod;
+pub(crate) mod s3;
 
 pub(crate) use builder::{OPTIONS_KEY, OPTIONS_LABEL, POD_SECURITY_LABEL, namespace};

@@ -6,10 +6,11 @@ use k8s_openapi::api::apps::v1::{
     Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment,
 };
 use k8s_openapi::api::core::v1::{
-    Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvFromSource, EnvVar,
-    EnvVarSource, HTTPGetAction, LocalObjectReference, ObjectFieldSelector, PodSecurityContext,
-    PodSpec, PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile, SecretEnvSource,
-    SecretKeySelector, SecurityContext, TopologySpreadConstraint, Volume, VolumeMount,
+    Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EmptyDirVolumeSource,
+    EnvFromSource, EnvVar, EnvVarSource, HTTPGetAction, LocalObjectReference, ObjectFieldSelector,
+    PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
+    ResourceRequirements, SeccompProfile, SecretEnvSource, SecretKeySelector, SecretVolumeSource,
+    SecurityContext, ServicePort, TopologySpreadConstraint, Volume, VolumeMount,
 };
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -108,6 +109,37 @@ pub(super) fn config_map_volume(name: &str, config_map: String) -> Volume {
     Volume { name: name.to_owned(), config_map: Some(source), ..Default::default() }
 }
 
+pub(super) fn secret_volume(name: &str, secret: &str) -> Volume {
+    let source = SecretVolumeSource { secret_name: Some(secret.to_owned()), ..Default::default() };
+    Volume { name: name.to_owned(), secret: Some(source), ..Default::default() }
+}
+
+pub(super) fn claim_volume(name: &str, claim: &str) -> Volume {
+    let source =
+        PersistentVolumeClaimVolumeSource { claim_name: claim.to_owned(), read_only: None };
+    Volume { name: name.to_owned(), persistent_volume_claim: Some(source), ..Default::default() }
+}
+
+pub(super) fn empty_volume(name: &str) -> Volume {
+    Volume {
+        name: name.to_owned(),
+        empty_dir: Some(EmptyDirVolumeSource::default()),
+        ..Default::default()
+    }
+}
+
+/// Returns a Service's port 443, which leads to the container's port `https`.
+pub(super) fn https_port(node_port: Option<u16>) -> ServicePort {
+    ServicePort {
+        name: Some("https".to_owned()),
+        port: 443,
+        target_port: Some(IntOrString::String("https".to_owned())),
+        app_protocol: Some("https".to_owned()),
+        node_port: node_port.map(Into::into),
+        protocol: None,
+    }
+}
+
 pub(super) fn default_seccomp_profile() -> SeccompProfile {
     SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }
 }
@@ -123,15 +155,26 @@ pub(super) fn surge_first() -> DeploymentStrategy {
     }
 }
 
+/// With this strategy the old pod stops before the new one starts.
+pub(super) fn one_at_a_time() -> DeploymentStrategy {
+    DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None }
+}
+
 pub(super) struct MountedVolume {
-    pub(super) volume: Volume,
-    pub(super) path: &'static str,
+    volume: Volume,
+    path: String,
+}
+
+impl MountedVolume {
+    pub(super) fn new(volume: Volume, path: &str) -> Self {
+        Self { volume, path: path.to_owned() }
+    }
 }
 
 /// Holds what differs between the parts' pods.
 #[derive(Default)]
 pub(super) struct PodSettings {
-    /// The container's ports, probes and resources. The builder fills in its other fields.
+    /// The container's ports, probes and resources, and its arguments unless those are the part's name. The builder fills in its other fields.
     pub(super) container: Container,
     pub(super) env: Env,
     pub(super) volumes: Vec<MountedVolume>,
@@ -158,7 +201,7 @@ impl Builder<'_> {
         if options.outer_ca.is_some() {
             env.set("TOWLINE_OUTER_CA", "/etc/towline/outer-ca/ca.crt");
             let volume = config_map_volume("outer-ca", self.part.object_name("outer-ca"));
-            volumes.push(MountedVolume { volume, path: "/etc/towline/outer-ca" });
+            volumes.push(MountedVolume::new(volume, "/etc/towline/outer-ca"));
         }
         env.set_if_some("TOWLINE_CLUSTER_DOMAIN", options.cluster_domain.as_ref());
         if let Some(time) = &options.restarted_at {
@@ -166,7 +209,7 @@ impl Builder<'_> {
         }
         let mounts = volumes.iter().map(|mounted| VolumeMount {
             name: mounted.volume.name.clone(),
-            mount_path: mounted.path.to_owned(),
+            mount_path: mounted.path.clone(),
             ..Default::default()
         });
         let env_from = options.env_secret.iter().map(|name| EnvFromSource {
@@ -176,7 +219,7 @@ impl Builder<'_> {
         let container = Container {
             name: self.part.to_string(),
             image: Some(options.image().to_string()),
-            args: Some(strings([self.part])),
+            args: container.args.or_else(|| Some(strings([self.part]))),
             env: Some(self.with_user_env(env)),
             env_from: Some(env_from.collect()),
             volume_mounts: Some(mounts.collect()),

@@ -43,6 +43,20 @@ pub(crate) enum Conflict {
     NodePortsWithClass,
     #[error("--proxy-protocol needs --trusted-proxies, the addresses of the load balancer")]
     ProxyProtocolWithoutProxies,
+    #[error("more than one replica needs --database-secret")]
+    ReplicasWithoutDatabaseSecret,
+    #[error(
+        "with --database-secret the service has no volume, so --volume-size and --storage-class do nothing"
+    )]
+    VolumeWithDatabaseSecret,
+    #[error(
+        "with --database-secret the service has no volume, so it needs --store or --store-volume"
+    )]
+    DatabaseWithoutStore,
+    #[error(
+        "--load-balancer and --fleet-secret need --endpoint-url, the URL that clients outside the cluster use"
+    )]
+    OutsideWithoutEndpoint,
 }
 
 impl From<OptionsError> for Failure {

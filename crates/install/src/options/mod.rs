@@ -210,3 +210,48 @@ impl BalancerOptions {
         ClassFilter { own: self.class.clone(), is_default: self.default_class }
     }
 }
+
+/// The options of the S3 service. Its stores and its URL are passed on as text, which the command has validated.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct S3Options {
+    #[serde(flatten)]
+    pub(crate) pod: PodOptions,
+    pub(crate) volume_size: Option<Quantity>,
+    pub(crate) storage_class: Option<ObjectName>,
+    pub(crate) store: Option<Vec<String>>,
+    pub(crate) store_volume: Option<Vec<ObjectName>>,
+    pub(crate) database_secret: Option<ObjectName>,
+    pub(crate) endpoint_url: Option<String>,
+    pub(crate) load_balancer: bool,
+    pub(crate) service_annotations: BTreeMap<LabelKey, String>,
+    pub(crate) tls_secret: Option<ObjectName>,
+    /// Whether that Secret also has the certificate's CA. Each run finds this out again.
+    pub(crate) has_tls_ca: bool,
+    pub(crate) no_claims: bool,
+    pub(crate) fleet_secret: Option<ObjectName>,
+    pub(crate) access_log: bool,
+}
+
+impl S3Options {
+    /// Returns the name of the StorageClass that the service creates for claims.
+    pub(crate) fn claim_class(&self) -> String {
+        let given = self.pod.env.iter().find(|(name, _)| name.as_str() == "TOWLINE_CLAIM_CLASS");
+        given.map_or("towline", |(_, value)| value).to_owned()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Conflict> {
+        let is_used_outside = self.load_balancer || self.fleet_secret.is_some();
+        Err(match self.database_secret {
+            None if self.pod.replicas() > 1 => Conflict::ReplicasWithoutDatabaseSecret,
+            Some(_) if self.volume_size.is_some() || self.storage_class.is_some() => {
+                Conflict::VolumeWithDatabaseSecret
+            }
+            Some(_) if self.store.is_none() && self.store_volume.is_none() => {
+                Conflict::DatabaseWithoutStore
+            }
+            _ if is_used_outside && self.endpoint_url.is_none() => Conflict::OutsideWithoutEndpoint,
+            _ => return Ok(()),
+        })
+    }
+}

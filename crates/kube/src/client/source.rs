@@ -1,5 +1,6 @@
 //! Finding a cluster the way kubectl does.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -82,6 +83,18 @@ impl ConfigSource {
         context.clone().or_else(|| {
             files.iter().find_map(|file| Kubeconfig::read_from(file).ok()?.current_context)
         })
+    }
+
+    /// Reads the names of all contexts. A source that is not a file has none.
+    pub fn contexts(&self) -> Result<BTreeSet<String>, Error> {
+        let Self::Kubeconfig { files, .. } = self else { return Ok(BTreeSet::new()) };
+        let mut names = BTreeSet::new();
+        for file in files {
+            let config = Kubeconfig::read_from(file)
+                .map_err(|error| self.unusable(ConfigProblem::Kubeconfig(Redacted(error))))?;
+            names.extend(config.contexts.into_iter().map(|entry| entry.name));
+        }
+        Ok(names)
     }
 
     pub(crate) fn unusable(&self, problem: ConfigProblem) -> Error {

@@ -1,9 +1,6 @@
 //! Why a call to the database failed.
 
 use rusqlite::ErrorCode;
-use towline_runtime::causes;
-
-use super::ConnectError;
 
 /// Why a call to the database failed. Each message completes a sentence that names the database.
 #[derive(Debug, thiserror::Error)]
@@ -17,13 +14,10 @@ pub enum Error {
     /// The SQLite connection has been closed.
     #[error("attempted to acquire a connection on a closed pool")]
     Closed,
-    /// PostgreSQL reported an error, or the connection to it broke.
-    #[error("{}", describe_postgres(.0))]
-    Postgres(tokio_postgres::Error),
-    /// No usable connection to PostgreSQL could be made.
+    /// A call to PostgreSQL failed.
     #[error(transparent)]
-    Connect(#[from] ConnectError),
-    /// Every connection stayed in use for too long.
+    Postgres(#[from] towline_postgres::Error),
+    /// The SQLite connection stayed in use for too long.
     #[error("no connection to it could be had in time")]
     Busy,
     /// A query that must return a row or a number did not.
@@ -63,19 +57,9 @@ fn describe_sqlite(error: &rusqlite::Error) -> String {
     }
 }
 
-pub(super) fn describe_postgres(error: &tokio_postgres::Error) -> String {
-    error.as_db_error().map_or_else(|| causes(error), |refusal| refusal.message().to_owned())
-}
-
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         Self::Sqlite(error)
-    }
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self::Postgres(error)
     }
 }
 
@@ -83,11 +67,8 @@ impl Error {
     /// Whether the database could not be reached, or is starting or stopping.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Connect(_) | Self::Busy => true,
-            // Class 08 is a broken connection, and class 57P is an operator's intervention.
-            Self::Postgres(error) => error.code().is_none_or(|state| {
-                ["08", "57P"].iter().any(|class| state.code().starts_with(class))
-            }),
+            Self::Busy => true,
+            Self::Postgres(error) => error.is_transient(),
             _ => false,
         }
     }

@@ -9,10 +9,11 @@ use std::borrow::Cow;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+pub(crate) use towline_postgres::Access;
+pub use towline_postgres::PostgresUrl;
 
 pub use self::error::Error;
 pub use self::location::Location;
-pub use self::postgres::{ConnectError, PostgresUrl};
 
 /// A value that is not null. The schema has no other types.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,16 +50,9 @@ impl Row {
     }
 }
 
-/// Says whether a connection must be able to write, which one to a standby cannot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
-
 pub(crate) enum Pool {
     Sqlite(sqlite::Pool),
-    Postgres(std::sync::Arc<postgres::Pool>),
+    Postgres(std::sync::Arc<towline_postgres::Pool>),
 }
 
 /// An open transaction, which is rolled back if it is dropped before its commit.
@@ -68,7 +62,7 @@ pub(crate) enum Pool {
 )]
 pub(crate) enum Transaction {
     Sqlite(sqlite::Connection),
-    Postgres(postgres::Transaction),
+    Postgres(towline_postgres::Transaction),
 }
 
 impl Pool {
@@ -77,7 +71,9 @@ impl Pool {
         Box::pin(async move {
             Ok(match location {
                 Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path).await?),
-                Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url, access).await?),
+                Location::Postgres(url) => {
+                    Self::Postgres(towline_postgres::Pool::open(url, access).await?)
+                }
             })
         })
     }
@@ -101,7 +97,7 @@ impl Pool {
         Box::pin(async move {
             match self {
                 Self::Sqlite(_) => Ok(()),
-                Self::Postgres(pool) => pool.take().await?.check_writable().await,
+                Self::Postgres(pool) => Ok(pool.take().await?.check_writable().await?),
             }
         })
     }
@@ -125,7 +121,7 @@ impl Transaction {
     pub(crate) async fn run_script(&mut self, script: &'static str) -> Result<(), Error> {
         match self {
             Self::Sqlite(inner) => inner.run_script(script).await,
-            Self::Postgres(inner) => inner.connection().run_script(script).await,
+            Self::Postgres(inner) => Ok(inner.connection().run_script(script).await?),
         }
     }
 
@@ -133,7 +129,7 @@ impl Transaction {
         Box::pin(async move {
             match self {
                 Self::Sqlite(inner) => inner.run_script("COMMIT").await,
-                Self::Postgres(inner) => inner.commit().await,
+                Self::Postgres(inner) => Ok(inner.commit().await?),
             }
         })
     }
@@ -182,10 +178,12 @@ impl Query {
         Box::pin(async move {
             match on {
                 Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.execute(self).await,
-                Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.execute(&self).await,
+                Executor::Pool(Pool::Postgres(pool)) => {
+                    postgres::execute(&mut pool.take().await?, &self).await
+                }
                 Executor::Transaction(Transaction::Sqlite(inner)) => inner.execute(self).await,
                 Executor::Transaction(Transaction::Postgres(inner)) => {
-                    inner.connection().execute(&self).await
+                    postgres::execute(inner.connection(), &self).await
                 }
             }
         })
@@ -199,10 +197,12 @@ impl Query {
         Box::pin(async move {
             match on {
                 Executor::Pool(Pool::Sqlite(pool)) => pool.take().await?.fetch(self).await,
-                Executor::Pool(Pool::Postgres(pool)) => pool.take().await?.fetch(&self).await,
+                Executor::Pool(Pool::Postgres(pool)) => {
+                    postgres::fetch(&mut pool.take().await?, &self).await
+                }
                 Executor::Transaction(Transaction::Sqlite(inner)) => inner.fetch(self).await,
                 Executor::Transaction(Transaction::Postgres(inner)) => {
-                    inner.connection().fetch(&self).await
+                    postgres::fetch(inner.connection(), &self).await
                 }
             }
         })

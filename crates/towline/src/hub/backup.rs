@@ -10,7 +10,7 @@ use towline_runtime::{Failure, files};
 
 use crate::executor;
 use crate::output;
-use crate::storage::{StorageArgs, passphrase};
+use crate::storage::{StorageArgs, secret_from};
 
 /// The largest backup that is read. It is about ten times the size of a hub with the most clusters and
 /// tokens.
@@ -115,7 +115,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let (Command::Backup(args) | Command::Restore(args)) = command;
     log::init(Level::WARN, Format::Text);
     args.storage.warning().iter().for_each(output::note);
-    let passphrase = passphrase("--passphrase-file", args.passphrase_file.as_deref(), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
+    let passphrase = secret_from::<towline_pki::Passphrase>("--passphrase-file", args.passphrase_file.as_deref(), "TOWLINE_PASSPHRASE")?.ok_or_else(|| {
         Failure::input("a backup holds the CA's key, so it has a passphrase: give --passphrase-file, or set TOWLINE_PASSPHRASE")
     })?;
     let storage = args.storage.read()?;

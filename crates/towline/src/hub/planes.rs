@@ -69,7 +69,7 @@ impl PlaneArgs {
             max_local: self.max_local_planes,
             image: self.plane_image.unwrap_or_else(Image::of_this_release),
             backups: self.plane_backups,
-            backup_key: storage::passphrase(
+            backup_key: storage::secret_from::<towline_pki::Passphrase>(
                 "--plane-backup-key-file",
                 self.plane_backup_key_file.as_deref(),
                 "TOWLINE_PLANE_BACKUP_KEY",

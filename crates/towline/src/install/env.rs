@@ -7,7 +7,7 @@ use towline_api::closest_match;
 use towline_install::{Part, Variable};
 use towline_runtime::Failure;
 
-use crate::{agent, balancer, edge, hub};
+use crate::{agent, balancer, edge, hub, s3};
 
 /// The variables that `--env` may not set. Each has its own flag in `towline install`, or the component's
 /// other objects depend on it.
@@ -36,6 +36,19 @@ const RESERVED: [&str; 22] = [
     "URL",
 ];
 
+/// How the names of the variables end that hold a cloud's secrets. A store's own variables have a prefix.
+const CLOUD_SECRETS: [&str; 9] = [
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_ACCESS_KEY",
+    "AZURE_STORAGE_SAS_KEY",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "AZURE_STORAGE_TOKEN",
+    "CLIENT_SECRET",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+];
+
 fn reserved_by(part: Part) -> &'static [&'static str] {
     match part {
         Part::Hub => &[],
@@ -44,6 +57,18 @@ fn reserved_by(part: Part) -> &'static [&'static str] {
             &["CLASS", "DEFAULT_CLASS", "HTTP", "HTTPS", "PUBLISH_ADDRESS", "PUBLISH_SERVICE"]
         }
         Part::Balancer => &["CLASS", "DEFAULT_CLASS", "INTERFACE", "NODE_NAME", "POOL"],
+        Part::S3 => &[
+            "ACCESS_LOG",
+            "CLAIMS",
+            "DATA_DIR",
+            "ENDPOINT_URL",
+            "FLEET_KUBECONFIG",
+            "MASTER_KEY_FILE",
+            "MASTER_KEY_SECRET",
+            "PLAIN_HTTP",
+            "STORE",
+            "TLS_CA",
+        ],
     }
 }
 
@@ -63,10 +88,10 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
             "TOWLINE_PASSPHRASE",
             "TOWLINE_PLANE_BACKUP_KEY",
             "TOWLINE_REDIS",
-            "AWS_SECRET_ACCESS_KEY",
-            "AWS_SESSION_TOKEN",
+            "TOWLINE_MASTER_KEY",
         ]
         .contains(&name.as_str())
+            || CLOUD_SECRETS.iter().any(|ending| name.as_str().ends_with(ending))
             || name.as_str().to_uppercase().ends_with("_PROXY") && value.contains('@');
         if is_secret {
             return refuse(
@@ -74,6 +99,9 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
             );
         }
         let Some(rest) = name.as_str().strip_prefix("TOWLINE_") else { continue };
+        if part == Part::S3 && rest.starts_with("STORE_") {
+            continue;
+        }
         let Some(flag) = flags.get(name.as_str()) else {
             let suggestion = closest_match(name.as_str(), flags.keys().copied())
                 .map(|suggestion| format!("; did you mean {suggestion}?"));
@@ -108,6 +136,7 @@ fn server_command(part: Part) -> clap::Command {
         Part::Agent => agent::Args::augment_args,
         Part::Edge => edge::Command::augment_args,
         Part::Balancer => balancer::Args::augment_args,
+        Part::S3 => s3::ServeArgs::augment_args,
     };
     augment(clap::Command::new("server"))
 }

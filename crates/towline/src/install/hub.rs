@@ -96,8 +96,9 @@ impl Args {
             .and_then(storage::exposed_password_warning)
             .into_iter()
             .for_each(output::warning);
-        let secret = storage::passphrase("", None, "TOWLINE_HUB_SECRET")?
-            .map(|secret| secret.expose().to_owned());
+        let secret =
+            storage::secret_from::<towline_pki::Passphrase>("", None, "TOWLINE_HUB_SECRET")?
+                .map(|secret| secret.expose().to_owned());
         Ok(hub::HubInstaller {
             changes: self.link.with_outer_ca(self.shared.changes(Part::Hub, self)?)?,
             database: self.database.clone().map(|url| Database { url, secret }),

@@ -53,6 +53,7 @@ mod replicas;
 mod rogue;
 mod roles;
 mod rotation;
+mod s3;
 mod space;
 mod streams;
 mod throttling;
@@ -75,6 +76,7 @@ const SUITES: &[&[harness::Test]] = &[
     install::domains::TESTS,
     install::agents::TESTS,
     install::hubs::TESTS,
+    install::s3::TESTS,
     install::chart::TESTS,
     install::network::TESTS,
     install::openshift::TESTS,
@@ -110,6 +112,15 @@ const SUITES: &[&[harness::Test]] = &[
     edge::firewall::serving::TESTS,
     edge::firewall::rules::TESTS,
     edge::firewall::comparison::TESTS,
+    s3::faults::TESTS,
+    s3::model::TESTS,
+    s3::clients::TESTS,
+    s3::claims::TESTS,
+    s3::recovery::TESTS,
+    s3::stores::TESTS,
+    s3::clouds::TESTS,
+    s3::access::TESTS,
+    s3::input::TESTS,
     doctor::TESTS,
     page::TESTS,
     wait::causes::TESTS,

@@ -1,6 +1,6 @@
 //! Hubs in pods: how they are exposed, their storage, and what is refused before anything is written.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use towline_testkit::{KubeEnv, Postgres, Run, ServerCertificate, SingleNodeCluster, eventually};
 
 use super::{IMAGE, Operator};
@@ -12,7 +12,7 @@ suite! {
         a_bad_option_is_refused_before_anything_is_written,
         missing_rights_are_listed_before_anything_is_written,
     ],
-    Root: [replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone],
+    Exclusive: [replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone],
     Conformance: [a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod],
 }
 
@@ -41,9 +41,15 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
             .ok()
             .or_else(|error| operator.towline("install hub").ok().and(Err(error)))
     })?;
-    operator.towline(&format!("install agent {IMAGE} --name home")).ok()?;
+    let logs = || {
+        operator
+            .kubectl("logs -l app.kubernetes.io/name=towline-hub --tail 20")
+            .ok()
+            .unwrap_or_default()
+    };
+    operator.towline(&format!("install agent {IMAGE} --name home")).ok().with_context(logs)?;
 
-    let kube_env = operator.kube_env("home")?;
+    let kube_env = operator.kube_env("home").with_context(logs)?;
     operator.towline("install hub --image towline:next").ok()?;
     let images = Vec::from_iter(
         operator.pods("hub")?.iter().map(|pod| pod["spec"]["containers"][0]["image"].clone()),
@@ -71,7 +77,9 @@ fn replicas_on_postgresql_are_upgraded_and_a_bad_image_is_undone(world: &World) 
         .towline("install hub --url https://towline-hub.replicated.svc.cluster.local")
         .run()?;
     assert_fails(moved, 0, "warning: agents dial https://towline-hub.replicated.svc;");
-    is_served()
+    is_served()?;
+    // Left running without their database, these pods would take time from every later test.
+    operator.kubectl("delete deployments --all --wait=false").ok().map(drop)
 }
 
 fn a_hub_with_a_tls_secret_is_backed_up_restored_and_rotated_in_its_pod(

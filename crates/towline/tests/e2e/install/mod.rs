@@ -6,6 +6,7 @@ pub(crate) mod domains;
 pub(crate) mod hubs;
 pub(crate) mod network;
 pub(crate) mod openshift;
+pub(crate) mod s3;
 
 use std::process::Command;
 

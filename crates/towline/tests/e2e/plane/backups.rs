@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use towline_testkit::{Hub, KubeEnv, Netns, Process, Run, command, eventually};
+use towline_testkit::{Hub, KubeEnv, Netns, Process, Run, S3Service, command, eventually};
 
 use super::{contents, create, fill, large_map, object, plane, reaches};
 use crate::access::{apply, assert_fails, json_of};
@@ -141,16 +141,20 @@ fn a_clone_serves_only_its_objects_and_leaves_the_originals_disks_alone(_: &Worl
     Ok(())
 }
 
-pub(super) const S3_PORT: u16 = 8333;
+pub(crate) const S3_PORT: u16 = 8333;
 
-pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
+/// The access key id and the secret that SeaweedFS takes.
+pub(crate) const SEAWEEDFS_KEY: (&str, &str) = ("tests", "the-key-of-the-store");
+
+/// Starts a hub that keeps backups in the bucket `planes`, and encrypts them with `key`.
+pub(super) fn hub_on_s3(port: u16, (id, secret): (&str, &str), key: &str) -> Result<Hub> {
     let mut hub = Hub::start(binary(), &[])?;
     let endpoint = format!("http://127.0.0.1:{port}");
     let variables = [
         ("AWS_ENDPOINT", endpoint.as_str()),
         ("AWS_ALLOW_HTTP", "true"),
-        ("AWS_ACCESS_KEY_ID", "tests"),
-        ("AWS_SECRET_ACCESS_KEY", "the-key-of-the-store"),
+        ("AWS_ACCESS_KEY_ID", id),
+        ("AWS_SECRET_ACCESS_KEY", secret),
         ("TOWLINE_PLANE_BACKUP_KEY", key),
     ];
     hub.variables = variables.map(|(name, value)| (name, value.to_owned())).into();
@@ -159,10 +163,10 @@ pub(super) fn hub_on_s3(port: u16, key: &str) -> Result<Hub> {
 }
 
 /// Runs `test` with a SeaweedFS server. Both run in a network namespace, since SeaweedFS takes many ports.
-pub(super) fn with_s3(test: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+pub(crate) fn with_seaweedfs(test: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     Netns::new()?.enter(|| {
         let dir = tempfile::tempdir()?;
-let mut weed = command("weed");
+        let mut weed = command("weed");
         let user = json!({"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "the-key-of-the-store"}], "actions": ["Admin", "Read", "Write", "List"]});
         fs::write(dir.path().join("s3.json"), json!({"identities": [user]}).to_string())?;
         weed.args("server -dir=. -ip=127.0.0.1 -s3 -s3.config=s3.json -master.volumeSizeLimitMB=8 -volume.max=20 -volume.minFreeSpace=0".split(' ')).current_dir(&dir);
@@ -178,35 +182,33 @@ let mut weed = command("weed");
 }
 
 fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
-    with_s3(|| {
-        let key = "a-key-that-the-user-keeps-somewhere-safe";
-        let hub = hub_on_s3(S3_PORT, key)?;
-        hub.cli("plane create dev --domain corp.example").ok()?;
-        let written = fill(&hub.kube_env("dev")?)?;
-        let signing_keys =
-            |hub: &Hub| hub.kube_env("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
-        let keys = signing_keys(&hub)?;
-        // A hibernated plane is hibernated again after its backup.
-        hub.cli("plane hibernate dev").ok()?;
-        hub.cli("plane backup dev").ok()?;
-        assert!(reaches(&hub, "dev", "hibernated")?["lastBackup"].is_string());
-        assert!(!hub.file("plane-backups").exists() && !hub.process.log().contains(key));
-        drop(hub);
+    let service = S3Service::start(binary(), "--plain-http")?;
+    service.cli("bucket create planes").ok()?;
+    let (id, secret) = service.key("create hub --write planes")?.key.unwrap();
+    let hub_with = |key| hub_on_s3(service.port, (&id, &secret), key);
+    let key = "a-key-that-the-user-keeps-somewhere-safe";
+    let hub = hub_with(key)?;
+    hub.cli("plane create dev --domain corp.example").ok()?;
+    let written = fill(&hub.kube_env("dev")?)?;
+    let signing_keys = |hub: &Hub| hub.kube_env("dev")?.kubectl("get --raw /openid/v1/jwks").ok();
+    let keys = signing_keys(&hub)?;
+    // A hibernated plane is hibernated again after its backup.
+    hub.cli("plane hibernate dev").ok()?;
+    hub.cli("plane backup dev").ok()?;
+    assert!(reaches(&hub, "dev", "hibernated")?["lastBackup"].is_string());
+    assert!(!hub.file("plane-backups").exists() && !hub.process.log().contains(key));
+    drop(hub);
 
-        let stranger = hub_on_s3(S3_PORT, "another-key-that-is-just-as-long-as-that")?;
-        assert_fails(stranger.cli("plane restore dev").run()?, 1, "another key");
-        assert!(plane(&stranger, "dev").is_err());
+    let stranger = hub_with("another-key-that-is-just-as-long-as-that")?;
+    assert_fails(stranger.cli("plane restore dev").run()?, 1, "another key");
+    assert!(plane(&stranger, "dev").is_err());
 
-        let hub = hub_on_s3(S3_PORT, key)?;
-        hub.cli("plane restore dev").ok()?;
-        assert_eq!((contents(&hub.kube_env("dev")?)?, signing_keys(&hub)?), (written, keys));
-        assert_eq!(
-            json_of(&mut hub.cli("get plane dev -o json"))?
-                .to_string()
-                .matches("corp.example")
-                .count(),
-            1
-        );
-        Ok(())
-    })
+    let hub = hub_with(key)?;
+    hub.cli("plane restore dev").ok()?;
+    assert_eq!((contents(&hub.kube_env("dev")?)?, signing_keys(&hub)?), (written, keys));
+    assert_eq!(
+        json_of(&mut hub.cli("get plane dev -o json"))?.to_string().matches("corp.example").count(),
+        1
+    );
+    Ok(())
 }

@@ -1,0 +1,154 @@
+//! Whether a store can be used, and the file that proves which store a place is.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{sleep, timeout};
+
+use super::{Backend, Result, Store, StoreError};
+
+const MARKER: &str = "store";
+const PROBE: &str = "probe";
+const CHECK_TIME: Duration = Duration::from_secs(10);
+/// The least time between two checks, which is also how often an unusable store is checked.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const FOLDER_INTERVAL: Duration = Duration::from_secs(2);
+/// Each request to a cloud has a price.
+const CLOUD_INTERVAL: Duration = Duration::from_secs(60);
+/// A store with less room than this is passed over, if a class has a choice.
+const MIN_FREE_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Health {
+    /// The first check has not ended.
+    Unknown,
+    /// The store answers. A folder also says how much room it has.
+    Online {
+        free_bytes: Option<u64>,
+    },
+    /// The store can be read, but not written.
+    ReadOnly(Arc<StoreError>),
+    Offline(Arc<StoreError>),
+}
+
+impl Health {
+    pub(crate) fn problem(&self) -> Option<&StoreError> {
+        match self {
+            Self::ReadOnly(cause) | Self::Offline(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_readable(&self) -> bool {
+        !matches!(self, Self::Offline(_))
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        self.problem().is_none()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        matches!(self, Self::Online { free_bytes: Some(free) } if *free < MIN_FREE_BYTES)
+    }
+}
+
+impl Store {
+    pub(crate) fn health(&self) -> Health {
+        self.health.borrow().clone()
+    }
+
+    /// Returns the store's health, once its first check has ended.
+    pub(crate) async fn known_health(&self) -> Health {
+        if matches!(*self.health.borrow(), Health::Unknown) {
+            let mut changes = self.health.subscribe();
+            let _ = changes.wait_for(|health| !matches!(health, Health::Unknown)).await;
+        }
+        self.health()
+    }
+
+    /// Fails unless the place has been marked as this store.
+    pub(crate) async fn verify_marker(&self) -> Result<()> {
+        let sealed = self.read(MARKER, None).await.map_err(|error| match error {
+            StoreError::NotFound => StoreError::Unmarked,
+            error => error,
+        })?;
+        let name = self.key.open(MARKER, &sealed).map_err(StoreError::BadMarker)?;
+        if name == self.name.as_str().as_bytes() {
+            Ok(())
+        } else {
+            Err(StoreError::OtherStore(String::from_utf8_lossy(&name).into_owned()))
+        }
+    }
+
+    /// Marks the place as this store, unless it is another of the service's stores.
+    pub(crate) async fn mark(&self) -> Result<()> {
+        match self.verify_marker().await {
+            Ok(()) | Err(StoreError::Unmarked | StoreError::BadMarker(_)) => {}
+            Err(error) => return Err(error),
+        }
+        if let Backend::Folder(folder) = self.backend()? {
+            self.call(folder.create()).await?;
+        }
+        let sealed = self.key.seal(MARKER, self.name.as_str().as_bytes());
+        self.put(MARKER, sealed.into(), true).await?;
+        self.check(false).await;
+        Ok(())
+    }
+
+    async fn examine(&self, tries_writing: bool) -> Result<Health> {
+        match self.verify_marker().await {
+            // The service's folder is there, so the disk is mounted. A flipped bit must not put all of its
+            // data out of reach.
+            Err(StoreError::BadMarker(_)) => {
+                let sealed = self.key.seal(MARKER, self.name.as_str().as_bytes());
+                let _ = self.put(MARKER, sealed.into(), true).await;
+            }
+            other => other?,
+        }
+        if tries_writing {
+            match self.put(PROBE, Bytes::new(), true).await {
+                Ok(()) | Err(StoreError::Full) => {}
+                Err(cause) => return Ok(Health::ReadOnly(Arc::new(cause))),
+            }
+        }
+        let free_bytes = match self.backend()? {
+            Backend::Folder(folder) => Some(folder.free_bytes().await?),
+            Backend::Cloud(_) => None,
+        };
+        Ok(Health::Online { free_bytes })
+    }
+
+    async fn check(&self, tries_writing: bool) {
+        let found = timeout(CHECK_TIME, self.examine(tries_writing)).await;
+        let health = found
+            .unwrap_or(Err(StoreError::TimedOut))
+            .unwrap_or_else(|cause| Health::Offline(Arc::new(cause)));
+        let before = self.health.send_replace(health.clone());
+        match (&before, health.problem()) {
+            // Whoever opens a store reports its first state.
+            (Health::Unknown, _) => {}
+            (Health::Online { .. }, Some(cause)) => {
+                tracing::error!("cannot use the store {} at {}: {cause}", self.name, self.url);
+            }
+            (Health::Offline(_) | Health::ReadOnly(_), None) => {
+                tracing::info!("the store {} is online", self.name);
+            }
+            _ => {}
+        }
+    }
+
+    /// Checks a store at intervals and after each failed call, until the store is dropped.
+    pub(super) async fn monitor(store: Weak<Self>) {
+        let mut is_suspect = false;
+        while let Some(store) = store.upgrade() {
+            store.check(is_suspect).await;
+            let suspicion = store.suspicion.clone();
+            let is_online = store.health().is_writable();
+            let interval = if store.url.is_folder() { FOLDER_INTERVAL } else { CLOUD_INTERVAL };
+            drop(store);
+            sleep(RETRY_INTERVAL).await;
+            is_suspect = !is_online || timeout(interval, suspicion.notified()).await.is_ok();
+        }
+    }
+}
