@@ -1,6 +1,7 @@
 //! The real binary as an S3 service, and a client for any S3 server.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -10,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use towline_pki::sigv4;
-use ureq::AsSendBody;
 use ureq::http::request::Parts;
 use ureq::http::{HeaderMap, Request};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{AsSendBody, SendBody};
 
 use crate::{Process, Run, Signal, command, eventually, free_port, scratch, signal};
 
@@ -246,8 +247,9 @@ impl S3Client {
             .method(method)
             .uri(format!("{}{target}", self.endpoint))
             .header("host", host);
-        let request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
         let (mut head, ()) = request.body(())?.into_parts();
         let hash = headers.iter().find(|(name, _)| *name == "x-amz-content-sha256");
         if let Some((id, secret)) = &self.key {
@@ -261,6 +263,11 @@ impl S3Client {
         let (head, mut body) = self.agent.run(Request::from_parts(head, body))?.into_parts();
         let body = body.with_config().limit(u64::MAX).read_to_vec()?;
         Ok(S3Reply { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    /// Sends a request whose head is ready, with a body of the length that the head gives.
+    pub fn stream(&self, head: Parts, body: &mut dyn Read) -> Result<S3Reply> {
+        self.finish(head, SendBody::from_reader(body))
     }
 
     /// Signs and sends a request.

@@ -28,9 +28,9 @@ pub fn signature(secret: &str, scope: &str, text: &str) -> String {
 pub fn sign(request: &mut Parts, access_key_id: &str, secret: &str, payload_hash: &str) {
     let time = Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
     for (name, value) in [("x-amz-date", time.as_str()), ("x-amz-content-sha256", payload_hash)] {
-        request
-            .headers
-            .extend(value.parse().map(|value| (http::HeaderName::from_static(name), value)));
+        if let Ok(value) = value.parse() {
+            request.headers.insert(name, value);
+        }
     }
     let mut headers = Vec::from_iter(
         request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())),

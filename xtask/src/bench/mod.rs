@@ -10,6 +10,7 @@ mod plane;
 mod proxies;
 mod recovery;
 mod rollout;
+mod s3;
 mod stalled;
 mod wait;
 mod wrk;
@@ -73,6 +74,8 @@ enum Part {
     Firewall,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
+    /// The S3 service beside MinIO, SeaweedFS and Garage, and its listings as a bucket grows; needs root
+    S3,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -139,6 +142,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         debian::install(debian::NODE)?;
         programs::fetch(programs::ALL)?;
         rollout::run(&towline, args.rounds)?;
+    }
+    if wants(Part::S3) && !is_root() {
+        println!("\nThe S3 service was not measured: it needs root.");
+    } else if wants(Part::S3) {
+        debian::install(&["iproute2"])?;
+        s3::run(&towline, args.rounds, duration)?;
     }
     Ok(())
 }

@@ -15,7 +15,10 @@ use futures_util::future::BoxFuture;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use object_store::{
+    Certificate, ClientConfigKey, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig,
+    WriteMultipart,
+};
 use tokio_util::io::StreamReader;
 use towline_api::v1::PlaneBackup;
 use towline_api::{BackupId, ClusterName, printable};
@@ -50,6 +53,26 @@ pub enum LocationError {
     /// The bucket's settings are not valid.
     #[error("{}", causes(.0))]
     Bucket(object_store::Error),
+    /// The file that `AWS_CA_BUNDLE` names cannot be read.
+    #[error("cannot use AWS_CA_BUNDLE: {0}")]
+    Ca(#[from] files::Error),
+}
+
+/// Reads the `AWS_*` variables, of which `object_store` by itself leaves out `AWS_CA_BUNDLE`.
+fn builder_from_environment() -> Result<AmazonS3Builder, LocationError> {
+    let mut options = ClientOptions::new();
+    if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
+        for certificate in files::read_certificates(path.as_ref())? {
+            let certificate = Certificate::from_der(certificate.der());
+            options = options.with_root_certificate(certificate.map_err(LocationError::Bucket)?);
+        }
+    }
+    let settings = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.into_string().ok().filter(|name| name.starts_with("AWS_"))?;
+        Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
+    });
+    let builder = AmazonS3Builder::new().with_client_options(options);
+    Ok(settings.fold(builder, |builder, (key, value)| builder.with_config(key, value)))
 }
 
 /// The source of the passphrase that encrypts backups.
@@ -88,7 +111,7 @@ impl BackupStore {
                     retry_timeout: Duration::from_secs(20),
                     ..RetryConfig::default()
                 };
-                let store = AmazonS3Builder::from_env()
+                let store = builder_from_environment()?
                     .with_bucket_name(bucket)
                     .with_retry(retry)
                     .with_config(

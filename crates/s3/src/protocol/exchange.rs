@@ -65,7 +65,7 @@ impl Exchange {
 
     /// Sets a header of the response, whether that is a success or an error.
     pub(super) fn set_header(&self, name: impl IntoHeaderName, value: impl Display) {
-        if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+        if let Ok(value) = HeaderValue::try_from(value.to_string().into_bytes()) {
             self.state().headers.insert(name, value);
         }
     }
@@ -96,7 +96,12 @@ impl Exchange {
         self.set_header("x-amz-request-id", self.id);
         let mut state = self.state();
         response.headers_mut().extend(std::mem::take(&mut state.headers));
-        if let Some(xml) = state.body.take() {
+        let error = response.body().bytes().filter(|_| !response.status().is_success());
+        let with_id = error.and_then(|xml| {
+            let start = str::from_utf8(&xml).ok()?.strip_suffix("</Error>")?;
+            Some(format!("{start}<RequestId>{}</RequestId></Error>", self.id))
+        });
+        if let Some(xml) = with_id.or(state.body.take()) {
             *response.body_mut() = xml.into();
         }
         // The rest of the body would be taken for the next request.

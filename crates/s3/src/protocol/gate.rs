@@ -160,7 +160,9 @@ fn admit_presigned(request: &mut Parts) -> S3Result {
         if name.strip_prefix("x-amz-").is_some_and(|rest| !is_listed(rest, &OWN_PARAMETERS)) {
             let invalid = || s3_error!(InvalidArgument, "The parameter {name} cannot be a header.");
             let header = HeaderName::try_from(&name).map_err(|_| invalid())?;
-            request.headers.insert(header, HeaderValue::try_from(value).map_err(|_| invalid())?);
+            request
+                .headers
+                .insert(header, HeaderValue::try_from(value.into_bytes()).map_err(|_| invalid())?);
         }
     }
     Ok(())

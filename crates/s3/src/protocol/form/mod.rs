@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_TYPE, ETAG, HOST, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
@@ -101,7 +101,7 @@ fn as_headers(fields: &Fields, request: &Parts) -> S3Result<HeaderMap> {
         let invalid = || s3_error!(InvalidArgument, "The field {name} cannot be a header.");
         headers.insert(
             HeaderName::try_from(name).map_err(|_| invalid())?,
-            value.try_into().map_err(|_| invalid())?,
+            value.into_bytes().try_into().map_err(|_| invalid())?,
         );
     }
     Ok(headers)
@@ -166,7 +166,9 @@ fn parser(body: Body, boundary: String, room: Arc<AtomicU64>) -> Multipart<'stat
             if fits { Ok(piece) } else { Err("the form is too long".into()) }
         }
     });
-    Multipart::new(paced, boundary)
+    // The parser rejects a form whose first boundary and end it reads at once.
+    let pause = stream::once(tokio::task::yield_now()).flat_map(|()| stream::empty());
+    Multipart::new(paced.chain(pause), boundary)
 }
 
 pub(super) async fn upload(

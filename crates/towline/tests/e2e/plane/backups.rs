@@ -147,19 +147,23 @@ pub(crate) const S3_PORT: u16 = 8333;
 pub(crate) const SEAWEEDFS_KEY: (&str, &str) = ("tests", "the-key-of-the-store");
 
 /// Starts a hub that keeps backups in the bucket `planes`, and encrypts them with `key`.
-pub(super) fn hub_on_s3(port: u16, (id, secret): (&str, &str), key: &str) -> Result<Hub> {
+fn hub_with_bucket(variables: &[(&'static str, &str)], key: &str) -> Result<Hub> {
     let mut hub = Hub::start(binary(), &[])?;
+    let variables = variables.iter().copied().chain([("TOWLINE_PLANE_BACKUP_KEY", key)]);
+    hub.variables = variables.map(|(name, value)| (name, value.to_owned())).collect();
+    hub.restart(&["--plane-backups=s3://planes/of-tests"])?;
+    Ok(hub)
+}
+
+pub(super) fn hub_on_seaweedfs(port: u16, key: &str) -> Result<Hub> {
     let endpoint = format!("http://127.0.0.1:{port}");
     let variables = [
         ("AWS_ENDPOINT", endpoint.as_str()),
         ("AWS_ALLOW_HTTP", "true"),
-        ("AWS_ACCESS_KEY_ID", id),
-        ("AWS_SECRET_ACCESS_KEY", secret),
-        ("TOWLINE_PLANE_BACKUP_KEY", key),
+        ("AWS_ACCESS_KEY_ID", SEAWEEDFS_KEY.0),
+        ("AWS_SECRET_ACCESS_KEY", SEAWEEDFS_KEY.1),
     ];
-    hub.variables = variables.map(|(name, value)| (name, value.to_owned())).into();
-    hub.restart(&["--plane-backups=s3://planes/of-tests"])?;
-    Ok(hub)
+    hub_with_bucket(&variables, key)
 }
 
 /// Runs `test` with a SeaweedFS server. Both run in a network namespace, since SeaweedFS takes many ports.
@@ -182,10 +186,22 @@ pub(crate) fn with_seaweedfs(test: impl FnOnce() -> Result<()> + Send) -> Result
 }
 
 fn a_backup_on_s3_restores_on_an_empty_hub(_: &World) -> Result<()> {
-    let service = S3Service::start(binary(), "--plain-http")?;
+    let service = S3Service::start(binary(), "")?;
     service.cli("bucket create planes").ok()?;
-    let (id, secret) = service.key("create hub --write planes")?.key.unwrap();
-    let hub_with = |key| hub_on_s3(service.port, (&id, &secret), key);
+    let printed = service.cli("key create hub --write planes").ok()?;
+    let variables =
+        ["AWS_ENDPOINT_URL", "AWS_CA_BUNDLE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(
+            |name| {
+                (
+                    name,
+                    printed
+                        .lines()
+                        .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+                        .unwrap(),
+                )
+            },
+        );
+    let hub_with = |key| hub_with_bucket(&variables, key);
     let key = "a-key-that-the-user-keeps-somewhere-safe";
     let hub = hub_with(key)?;
     hub.cli("plane create dev --domain corp.example").ok()?;

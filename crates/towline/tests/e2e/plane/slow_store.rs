@@ -3,7 +3,7 @@
 use anyhow::Result;
 use towline_testkit::{FaultProxy, Run};
 
-use super::backups::{S3_PORT, SEAWEEDFS_KEY, hub_on_s3, with_seaweedfs};
+use super::backups::{S3_PORT, hub_on_seaweedfs, with_seaweedfs};
 use super::{create, large_map};
 use crate::World;
 
@@ -16,7 +16,7 @@ fn a_transfer_may_take_as_long_as_it_needs(_: &World) -> Result<()> {
     with_seaweedfs(|| {
         let proxy = FaultProxy::to(&[S3_PORT])?;
         proxy.set_rate(50_000);
-        let hub = hub_on_s3(proxy.port, SEAWEEDFS_KEY, "a-key-that-the-user-keeps-somewhere-safe")?;
+        let hub = hub_on_seaweedfs(proxy.port, "a-key-that-the-user-keeps-somewhere-safe")?;
         hub.cli("plane create dev").ok()?;
         create(&hub.kube_env("dev")?, &["a", "b", "c"].map(large_map))?;
         hub.cli("plane backup dev").ok()?;
