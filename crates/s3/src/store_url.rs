@@ -55,7 +55,8 @@ impl Provider {
 impl StoreUrl {
     /// Returns the URL of the folder at an absolute path.
     pub(crate) fn folder(path: &Path) -> Self {
-        let text = format!("file://{}", path.to_string_lossy().replace('%', "%25"));
+        let text =
+            format!("file://{}", path.to_string_lossy().replace('%', "%25").replace('?', "%3F"));
         Self { text, place: Place::Folder(path.to_owned()) }
     }
 
@@ -72,6 +73,9 @@ impl FromStr for StoreUrl {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let (scheme, rest) = text.trim().split_once("://").ok_or(ParseError::new(FORMS))?;
         let provider = match scheme.to_lowercase().as_str() {
+            "file" if rest.contains('?') => {
+                return Err(ParseError::new("a folder's URL takes no parameters"));
+            }
             "file" if rest.starts_with('/') => {
                 let path = percent_decode_str(rest).decode_utf8_lossy();
                 return Ok(Self::folder(&Path::new(&*path).components().collect::<PathBuf>()));

@@ -68,8 +68,11 @@ impl From<ClientError> for Failure {
 
 /// Returns the message of an S3 error as a phrase, which starts in lower case and has no final stop.
 fn refusal(xml: &[u8]) -> Option<String> {
+    // The type of `s3s` has no field for the request's id, which comes last.
+    let (start, _) = str::from_utf8(xml).ok()?.split_once("<RequestId>")?;
+    let xml = format!("{start}</Error>");
     let error: s3s::dto::Error =
-        Deserializer::new(xml).named_element("Error", Deserializer::content).ok()?;
+        Deserializer::new(xml.as_bytes()).named_element("Error", Deserializer::content).ok()?;
     let Some(message) = error.message else { return error.code };
     let (first, rest) = message.trim_end_matches('.').split_at_checked(1)?;
     Some(first.to_lowercase() + rest)

@@ -31,9 +31,9 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
     let line = line.trim();
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
     let value = value.trim();
-    let unquoted =
-        ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-    Some((name.trim(), unquoted.unwrap_or(value)))
+    let unquote = |quote: char| Some(value.strip_prefix(quote)?.split_once(quote)?.0);
+    let before_comment = value.split_once(" #").map_or(value, |(start, _)| start.trim_end());
+    Some((name.trim(), unquote('"').or(unquote('\'')).unwrap_or(before_comment)))
 }
 
 impl Environment {
@@ -114,5 +114,19 @@ impl AdminFile {
             files::write_private(&self.path, text)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_read_as_a_shell_reads_it() {
+        for line in
+            ["A=/my dir", "export A='/my dir'", "A=\"/my dir\" # a note", "A=/my dir  # a note"]
+        {
+            assert_eq!(assignment(line), Some(("A", "/my dir")), "{line}");
+        }
     }
 }

@@ -169,6 +169,8 @@ pub struct Status {
     pub lost_blobs: u64,
     /// Up to 100 of the objects that have lost data.
     pub lost_objects: Vec<String>,
+    /// Whether another index has written to the journal, which stops all work in the background.
+    pub is_forked: bool,
     /// What needs an administrator's attention.
     pub problems: Vec<Problem>,
 }
@@ -185,6 +187,8 @@ pub struct StoreInfo {
     pub state: StoreState,
     /// Whether the store's data is being moved off it.
     pub is_draining: bool,
+    /// Whether the store is new, and has not yet been given the whole journal.
+    pub lacks_journal: bool,
     /// The number of blobs on the store.
     pub blobs: u64,
     /// The bytes of those blobs.

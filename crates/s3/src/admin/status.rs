@@ -8,7 +8,7 @@ use s3s::S3Result;
 use super::{ClassInfo, PassInfo, Problem, Status, StoreInfo, StoreState};
 use crate::database::View;
 use crate::names::Time;
-use crate::records::local::{Damage, DamageKind, Fork, Pass, Replica};
+use crate::records::local::{Damage, DamageKind, Fork, Head, Pass, Replica};
 use crate::records::{Blob, Bucket, Layout, Records, StoreUsage, Usage};
 use crate::storage::Storage;
 use crate::store::{Health, StoreError, Stores};
@@ -60,6 +60,7 @@ fn add_stores(
     status: &mut Status,
 ) -> S3Result {
     let health_of = |name| stores.get(name).map_or(Health::Unknown, |store| store.health());
+    let new_stores = view.get_or_default(&Head::new_stores_key())?;
     for (name, entry) in &layout.stores {
         let health = health_of(name);
         let StoreUsage { blobs, bytes } = view.get_or_default(&StoreUsage::key(name))?;
@@ -75,6 +76,7 @@ fn add_stores(
             url: entry.url.clone(),
             state,
             is_draining: entry.is_draining,
+            lacks_journal: new_stores.contains(name),
             blobs,
             bytes,
             free_bytes,
@@ -137,6 +139,7 @@ fn read(view: &mut dyn View, stores: &Stores, id: String) -> S3Result<Status> {
         } else {
             Vec::new()
         },
+        is_forked: view.get(&Fork::key())?.is_some(),
         problems: Vec::new(),
     };
     add_stores(view, stores, &layout, &mut status)?;
@@ -146,10 +149,10 @@ fn read(view: &mut dyn View, stores: &Stores, id: String) -> S3Result<Status> {
             "upload the lost objects again, or delete them",
         ));
     }
-    if view.get(&Fork::key())?.is_some() {
+    if status.is_forked {
         status.problems.push(problem(
             "another index has written to this service's journal, so no space is freed and nothing is repaired",
-            "stop the other service that has this master key, and run: towline s3 keep-index",
+            "stop the other service that has this master key, copy what you need from it, and see: towline s3 keep-index --help",
         ));
     }
     Ok(status)

@@ -1,5 +1,7 @@
 //! Creating, changing and deleting buckets, and holding them to their quotas.
 
+use std::collections::HashSet;
+
 use http::StatusCode;
 use s3s::{S3Error, S3Result, s3_error};
 
@@ -8,7 +10,7 @@ use crate::database::View;
 use crate::index::Transaction;
 use crate::limits;
 use crate::names::{BucketName, ClassName, Time};
-use crate::records::{Bucket, Records, Upload, Usage, Version, object_key_in};
+use crate::records::{Bucket, Records, Upload, Usage, Version, Versioning, object_key_in};
 use crate::size::Size;
 
 /// How many versions or uploads one step of erasing a bucket deletes.
@@ -67,6 +69,24 @@ pub(crate) fn create(
     }
     transaction.put(Bucket::count_key(), &(count + 1));
     Ok(Bucket::new(transaction.unique_time(), name, class))
+}
+
+/// Makes a bucket for each set of objects whose bucket's record has been lost, and returns the new names.
+pub(crate) fn recover(transaction: &mut Transaction<'_>) -> S3Result<Vec<BucketName>> {
+    let known =
+        HashSet::<Time>::from_iter(transaction.all(&Bucket::all())?.iter().map(|one| one.id));
+    let mut names = Vec::new();
+    for (rest, _) in transaction.list(&Usage::all(), limits::BUCKETS)? {
+        let Ok(id) = rest[..].try_into().map(u64::from_be_bytes).map(Time) else { continue };
+        if !known.contains(&id) {
+            let name = format!("recovered-{id}").parse().expect("an id makes a valid name");
+            let bucket = create(transaction, name, ClassName::default())?;
+            // With versioning, no write replaces what has been recovered.
+            save(transaction, &Bucket { id, versioning: Versioning::Enabled, ..bucket.clone() });
+            names.push(bucket.name);
+        }
+    }
+    Ok(names)
 }
 
 /// Deletes a bucket that has no versions. Returns `false` if it has first had to abort some uploads, and

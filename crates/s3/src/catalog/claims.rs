@@ -96,8 +96,15 @@ pub(crate) fn bind(
         (Wanted::New { quota, .. }, Some(bucket)) if claim.made(&bucket) => {
             (Bucket { quota, ..bucket }, Access::Manage)
         }
-        (Wanted::New { name, class, quota }, _) => {
+        (Wanted::New { name, .. }, Some(_)) => {
+            return Err(s3_error!(
+                BucketAlreadyExists,
+                "The bucket {name} already exists. A claim reaches it only through a StorageClass that names it in bucketName."
+            ));
+        }
+        (Wanted::New { name, class, quota }, None) => {
             let bucket = buckets::create(transaction, name, class)?;
+            tracing::info!("creating the bucket {} for the claim {claim}", bucket.name);
             (Bucket { quota, claim: Some(claim.clone()), ..bucket }, Access::Manage)
         }
     };
@@ -113,8 +120,8 @@ pub(crate) fn bind(
     Ok(key)
 }
 
-/// Revokes a claim's key, and takes one step in erasing the bucket if `erases` and the claim made it. Returns
-/// whether nothing is left to do.
+/// Revokes a claim's key, and takes one step in erasing the bucket if `erases`, the claim made it, and no
+/// other claim uses it. Returns whether nothing is left to do.
 pub(crate) fn release(
     transaction: &mut Transaction<'_>,
     claim: &ClaimRef,
@@ -133,8 +140,30 @@ pub(crate) fn release(
         // The key goes in a step of its own, so that it stays revoked even if the bucket cannot be erased.
         return keys::delete(transaction, &key, candidates).map(|()| !erases);
     }
-    match read(transaction)?.filter(|bucket| erases && claim.made(bucket)) {
-        Some(bucket) => buckets::erase(transaction, bucket),
-        None => Ok(true),
+    let Some(bucket) = read(transaction)?.filter(|bucket| erases && claim.made(bucket)) else {
+        return Ok(true);
+    };
+    if !bucket.is_erasing {
+        if let Some(other) = other_claim(transaction, &bucket)? {
+            tracing::warn!(
+                "the bucket {} outlives its claim {claim}, since the claim {other} uses it",
+                bucket.name
+            );
+            return Ok(true);
+        }
+        tracing::info!(
+            "erasing the bucket {}, since its claim {claim} is being deleted",
+            bucket.name
+        );
     }
+    buckets::erase(transaction, bucket)
+}
+
+/// Returns a claim whose key has a grant to the bucket.
+fn other_claim(transaction: &mut Transaction<'_>, bucket: &Bucket) -> S3Result<Option<ClaimRef>> {
+    if bucket.grants.is_empty() {
+        return Ok(None);
+    }
+    let keys = transaction.all(&AccessKey::all())?.into_iter();
+    Ok(keys.filter(|key| bucket.grants.contains_key(&key.id)).find_map(|key| key.claim))
 }

@@ -4,8 +4,8 @@ use s3s::{S3Result, s3_error};
 
 use crate::index::Transaction;
 use crate::limits;
-use crate::names::{ClassName, StoreName};
-use crate::records::local::{Checkpoint, Pass};
+use crate::names::{ClassName, StoreName, Time};
+use crate::records::local::{Checkpoint, Head, Pass};
 use crate::records::{Blob, Bucket, Class, Layout, Placement, Records, StoreEntry, StoreUsage};
 use crate::store_url::StoreUrl;
 
@@ -47,6 +47,13 @@ fn save(transaction: &mut Transaction<'_>, mut layout: Layout) -> S3Result {
     Ok(())
 }
 
+/// Returns the origin of a service that has no store yet, and chooses it if no replica has.
+pub(crate) fn origin(transaction: &mut Transaction<'_>) -> S3Result<Time> {
+    let origin = transaction.get(&Head::origin_key())?.unwrap_or(transaction.now());
+    transaction.put(Head::origin_key(), &origin);
+    Ok(origin)
+}
+
 /// Adds a store that has been marked, or gives it a new URL. A store that is being drained is put back into use.
 pub(crate) fn add_store(
     transaction: &mut Transaction<'_>,
@@ -54,6 +61,12 @@ pub(crate) fn add_store(
     url: StoreUrl,
 ) -> S3Result {
     let mut layout = transaction.layout()?;
+    if layout.stores.is_empty() {
+        layout.origin = origin(transaction)?;
+    }
+    let mut new_stores = transaction.get_or_default(&Head::new_stores_key())?;
+    new_stores.insert(name.clone());
+    transaction.put(Head::new_stores_key(), &new_stores);
     layout.removed.remove(&name);
     layout.stores.insert(name, StoreEntry { url, is_draining: false });
     layout.classes.entry(ClassName::default()).or_default();

@@ -17,7 +17,7 @@ use towline_kube::{
 use self::binding::{Binder, BindingError};
 use super::objects::{Claim, LABEL, ObjectBucket, StorageClass};
 use super::{Claims, Notice, definitions};
-use crate::records::{AccessKey, ClaimRef, Records};
+use crate::records::{AccessKey, Bucket, ClaimRef, Records};
 
 /// How often the claims are compared with the service, whose keys and classes no watch reports.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
@@ -111,14 +111,17 @@ struct Controller<'a> {
 }
 
 impl Controller<'_> {
-    /// Adds the id of each claim's credential to its versions, so that a rotation reaches its Secret.
+    /// Adds the id of each claim's credential to its versions, if that still reaches its bucket. A rotation then
+    /// reaches the claim's Secret, and the loss of the bucket its status.
     async fn add_credentials(&self, mut tasks: Vec<Task>) -> s3s::S3Result<Vec<Task>> {
         let read = move |view: &mut dyn crate::database::View| {
             for task in &mut tasks {
-                task.versions.extend(
-                    view.get(&AccessKey::key(&task.identity.key_name()))?
-                        .map(|key| key.newest_id().to_owned()),
-                );
+                let key = view.get(&AccessKey::key(&task.identity.key_name()))?;
+                let name = task.bucket.as_ref().map(|bucket| &bucket.spec.endpoint.bucket_name);
+                let bucket = name.map(|name| view.get(&Bucket::key(name))).transpose()?.flatten();
+                let key = key
+                    .filter(|key| bucket.is_some_and(|bucket| bucket.grants.contains_key(&key.id)));
+                task.versions.extend(key.map(|key| key.newest_id().to_owned()));
             }
             Ok(tasks)
         };

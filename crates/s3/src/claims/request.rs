@@ -24,8 +24,14 @@ pub(super) enum RequestError {
     Invalid(&'static str, ParseError),
     #[error("give bucketName or generateBucketName")]
     NoName,
-    #[error("{0} is above the limit of the StorageClass")]
-    AboveClass(&'static str),
+    #[error("{0} is above the limit of the StorageClass, which is {1}")]
+    AboveClass(&'static str, u64),
+    #[error("{} and {} mean the same, so give only one", .0[0], .0[1])]
+    Both([&'static str; 2]),
+    #[error(
+        "storageClassName cannot change from {0}; until it is set back, deleting the claim keeps its bucket"
+    )]
+    ChangedClass(String),
     #[error("the StorageClass names an existing bucket, so the claim cannot set {0}")]
     SetsExisting(String),
 }
@@ -57,7 +63,12 @@ fn quota(
     class: &Settings,
 ) -> Result<Option<u64>, RequestError> {
     let read = |settings| {
-        let text = names.iter().find_map(|name| value(settings, name));
+        let text = match names.map(|name| value(settings, name)) {
+            [Some(first), Some(second)] if first != second => {
+                return Err(RequestError::Both(names));
+            }
+            [first, second] => first.or(second),
+        };
         text.map(|text| {
             text.parse()
                 .map(|Size(number)| number)
@@ -68,7 +79,7 @@ fn quota(
     // Zero means no limit to NooBaa.
     let positive = |number: Option<u64>| number.filter(|number| *number > 0);
     match (positive(read(claim)?), positive(read(class)?)) {
-        (Some(asked), Some(most)) if asked > most => Err(RequestError::AboveClass(names[0])),
+        (Some(asked), Some(most)) if asked > most => Err(RequestError::AboveClass(names[0], most)),
         (asked, most) => Ok(asked.or(most)),
     }
 }
@@ -159,7 +170,7 @@ mod tests {
         );
         assert_eq!(
             ask(spec(json!({"maxSize": "3G"})), class),
-            Err(RequestError::AboveClass("maxSize"))
+            Err(RequestError::AboveClass("maxSize", 2 << 30))
         );
     }
 

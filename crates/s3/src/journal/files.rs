@@ -69,6 +69,10 @@ pub(crate) struct Listing(pub(crate) BTreeSet<FileName>);
 impl Listing {
     /// Lists a store's checkpoints, and its segments from the number `first` on.
     pub(crate) async fn of(store: &Store, first: u64) -> Result<Self, StoreError> {
+        // The store's health may be older than the layout, or than a disk that has just been mounted.
+        if let Err(error @ StoreError::OtherOrigin) = store.verify_marker().await {
+            return Err(error);
+        }
         let names = store.list(FOLDER, &format!("{first:016x}")).await?;
         Ok(Self(names.iter().filter_map(|name| FileName::parse(name)).collect()))
     }

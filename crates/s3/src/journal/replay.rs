@@ -30,6 +30,10 @@ pub(crate) enum ReplayError {
     MissingPage(FileName),
     #[error("the latest changes may be only on stores that cannot be read: {}", list(.0))]
     Unreadable(Vec<StoreName>),
+    #[error(
+        "two indexes have written to the journal, and only the changes of the one that wrote last can be kept"
+    )]
+    Forked,
 }
 
 fn list(names: &[StoreName]) -> String {
@@ -203,6 +207,9 @@ pub(crate) fn catch_up(
     let unread: Vec<_> = layout.stores.keys().filter(|name| !was_read(name)).cloned().collect();
     if before.number == 0 && unread.len() >= layout.least_copies() {
         replay.tolerate(ReplayError::Unreadable(unread))?;
+    }
+    if before.number == 0 && survey.files.0.contains(&FileName::Fork) {
+        replay.tolerate(ReplayError::Forked)?;
     }
     Ok(())
 }

@@ -101,6 +101,17 @@ struct Copies {
     is_lost: bool,
 }
 
+/// Returns whether every store that holds a blob and cannot be read is being drained, and so is not expected back.
+fn is_given_up(storage: &Storage, blob: &Blob) -> bool {
+    let layout = storage.stores.layout();
+    let is_down = |name: &&StoreName| {
+        storage.stores.get(name).is_none_or(|store| !store.health().is_readable())
+    };
+    let mut down = blob.stores.iter().filter(is_down).peekable();
+    down.peek().is_some()
+        && down.all(|name| layout.stores.get(name).is_none_or(|entry| entry.is_draining))
+}
+
 async fn make_copies(
     storage: &Storage,
     blob: &Blob,
@@ -126,7 +137,11 @@ async fn make_copies(
         }
         let content =
             fetch_sealed(storage, blob, &Frames::of_chunk(blob.size, chunk)).await.map(Bytes::from);
-        copies.is_lost |= matches!(content, Err(ReadError::Lost(_)));
+        copies.is_lost |= match content {
+            Ok(_) => false,
+            Err(ReadError::Lost(_)) => true,
+            Err(ReadError::Unreachable(_)) => is_given_up(storage, blob),
+        };
         for store in lacking {
             let is_written = match &content {
                 Ok(content) => {

@@ -37,6 +37,7 @@ struct Own {
     chain: BTreeMap<u64, SegmentId>,
     fork: Option<Fork>,
     wants_checkpoint: bool,
+    new_stores: BTreeSet<StoreName>,
 }
 
 impl Own {
@@ -130,7 +131,15 @@ impl<'a> Upkeep<'a> {
             let wants_checkpoint = grown > checkpoint.map_or(0, |last| last.bytes).max(least_bytes)
                 || requested > checkpoint.map(|last| last.id.written);
             let chain = chain.into_iter().map(|id| (id.position.number, id)).collect();
-            Ok(Own { head, checkpoint, chain, fork: view.get(&Fork::key())?, wants_checkpoint })
+            let new_stores = view.get_or_default(&Head::new_stores_key())?;
+            Ok(Own {
+                head,
+                checkpoint,
+                chain,
+                fork: view.get(&Fork::key())?,
+                wants_checkpoint,
+                new_stores,
+            })
         };
         self.storage.index.read(read).await
     }
@@ -215,7 +224,9 @@ impl<'a> Upkeep<'a> {
             self.last_full_listing = Instant::now();
         }
         let layout = self.storage.stores.layout();
-        let before = self.own(u64::MAX).await?.head.position;
+        let Own { head: Head { position: before, .. }, mut new_stores, .. } =
+            self.own(u64::MAX).await?;
+        self.first_unknown.retain(|name, _| !new_stores.contains(name));
         let mut stores = Vec::new();
         let mut firsts = HashMap::new();
         for store in self.storage.stores.writable(layout.stores.keys()).await {
@@ -259,6 +270,15 @@ impl<'a> Upkeep<'a> {
                 Err(_) => {}
             }
         }
+        new_stores.retain(|name| self.first_unknown.contains_key(name));
+        if !new_stores.is_empty() {
+            let record = move |transaction: &mut Transaction<'_>| {
+                let all = transaction.get_or_default(&Head::new_stores_key())?;
+                transaction.put(Head::new_stores_key(), &(&all - &new_stores));
+                Ok(())
+            };
+            self.storage.index.write(record).await?;
+        }
         let mut staying = layout.stores.iter().filter(|(_, entry)| !entry.is_draining);
         Ok(Verdict {
             is_sole_writer: !stores.is_empty(),
@@ -296,9 +316,11 @@ impl<'a> Upkeep<'a> {
         let oldest = storage.index.read(|view| Ok(view.first(&Blob::garbage())?)).await?;
         let has_garbage = oldest.is_some_and(|(since, _)| since <= due);
         let writable = storage.stores.writable(storage.stores.layout().stores.keys()).await;
-        let state = (own.head.position, writable.iter().map(|store| store.name.clone()).collect());
+        let state: (_, BTreeSet<_>) =
+            (own.head.position, writable.iter().map(|store| store.name.clone()).collect());
         let wants_checkpoint = own.wants_checkpoint || self.lacks_source;
         let is_settled = self.settled.as_ref() == Some(&state)
+            && own.new_stores.is_disjoint(&state.1)
             && self.last_full_listing.elapsed() < FULL_LISTING_INTERVAL;
         if is_settled && !has_garbage && !wants_checkpoint {
             return Ok(());

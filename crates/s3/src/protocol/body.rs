@@ -57,6 +57,12 @@ impl Guard {
         if let Some(expected) = state.expected_document.take() {
             self.document = Some((expected.hasher(), expected));
         }
+        if self.document.is_some() && state.received_bytes > limits::DOCUMENT_BYTES as u64 {
+            return Err(s3_error!(
+                MaxMessageLengthExceeded,
+                "A request's XML holds at most 4 MiB."
+            ));
+        }
         Ok(data)
     }
 

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, Key, is_default};
-use crate::names::{BlobId, ClassName, StoreName};
+use crate::names::{BlobId, ClassName, StoreName, Time};
 use crate::store_url::StoreUrl;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Layout {
+    /// The time of the service's first start, which tells it from another service with the same master key.
+    pub(crate) origin: Time,
     /// Counts the changes after which blobs may have to be copied or moved.
     pub(crate) generation: u64,
     pub(crate) stores: BTreeMap<StoreName, StoreEntry>,

@@ -1,10 +1,12 @@
 //! The records that describe the index itself and the work on it. They are not in the journal, and a rebuild
 //! starts without them.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Span};
-use crate::names::{BlobId, Time};
+use crate::names::{BlobId, StoreName, Time};
 
 const PREFIX: u8 = b'!';
 /// The range of the keys that are in the journal.
@@ -73,6 +75,16 @@ pub(crate) struct Head {
 impl Head {
     pub(crate) fn key() -> Key<Self> {
         Key::new(&[b"!head"])
+    }
+
+    /// Returns the key under which new replicas agree on the service's origin, before it has a store.
+    pub(crate) fn origin_key() -> Key<Time> {
+        Key::new(&[b"!origin"])
+    }
+
+    /// Returns the key of the stores that have been added, and have not yet been given the whole journal.
+    pub(crate) fn new_stores_key() -> Key<BTreeSet<StoreName>> {
+        Key::new(&[b"!new"])
     }
 }
 

@@ -3,6 +3,7 @@
 //! A service starts empty only if nothing shows that it has ever had data. An index that is missing or old is
 //! made good from the stores, at an ordinary start as well as by [`rebuild`].
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use towline_runtime::files::{self, DataDir};
 
 use super::master_key;
 use crate::admin::{self, Notices};
-use crate::catalog::{keys, layout};
+use crate::catalog::{buckets, keys, layout};
 use crate::crypto::MasterKey;
 use crate::database::{Database, DatabaseError, Location};
 use crate::index::{CommitError, Committer, Index, Transaction};
@@ -153,6 +154,17 @@ async fn open_stores(
             named.push(store);
         }
     }
+    if !has_index {
+        let mut origins = BTreeSet::new();
+        for store in &named {
+            origins.extend(store.read_marker().await.ok().map(|(_, origin)| origin));
+        }
+        if origins.len() > 1 {
+            return Err(Failure::input(
+                "these stores belong to different services that have the same master key; name the stores of only one, and use an empty data directory",
+            ));
+        }
+    }
     named.iter().cloned().for_each(|store| stores.insert(store));
     Ok(named)
 }
@@ -175,6 +187,9 @@ async fn adopt_stores(
     given: &[StoreSpec],
 ) -> Result<(), Failure> {
     let known = storage.stores.layout();
+    if known.stores.is_empty() {
+        storage.stores.set_origin(storage.index.write(layout::origin).await.map_err(failure)?);
+    }
     let mut added = Vec::new();
     let mut moved = Vec::new();
     for store in named {
@@ -265,6 +280,11 @@ async fn open_in(
     if changes == 0 && (has_served || mode != Mode::Serve) {
         return Err(no_journal(&stores.all()).await);
     }
+    if changes == 0 {
+        tracing::warn!(
+            "this is a new service, with no buckets; to recover an earlier one, stop it, and run `towline s3 rebuild` with an empty data directory"
+        );
+    }
     let storage = Arc::new(Storage {
         key,
         stores,
@@ -276,7 +296,11 @@ async fn open_in(
     adopt_stores(&storage, &named, &options.stores).await?;
     storage.stores.follow_layout_alone();
     for store in storage.stores.all() {
-        if let Some(cause) = store.known_health().await.problem() {
+        // The first check may have ended before the service's origin was known.
+        if store.known_health().await.is_readable() {
+            store.check(false).await;
+        }
+        if let Some(cause) = store.health().problem() {
             tracing::error!("cannot use the store {} at {}: {cause}", store.name, store.url);
         }
     }
@@ -299,6 +323,13 @@ pub fn rebuild(
     Box::pin(async move {
         let data_dir = DataDir::open(&options.data_dir)?;
         let storage = open_in(options, &data_dir, Mode::Rebuild { allows_missing }).await?;
+        if allows_missing {
+            for name in storage.index.write(buckets::recover).await.map_err(failure)? {
+                tracing::warn!(
+                    "a bucket's name and settings are lost, and its objects are now in {name}"
+                );
+            }
+        }
         let status = admin::status(&storage, &Notices::default()).await.map_err(failure)?;
         storage.index.close().await;
         Ok(Rebuilt { buckets: status.buckets, objects: status.objects, bytes: status.bytes })

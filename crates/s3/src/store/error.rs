@@ -17,10 +17,18 @@ pub(crate) enum StoreError {
     Full,
     #[error("it did not answer in time")]
     TimedOut,
-    #[error("it holds nothing of this service, so it is not mounted or has been emptied")]
+    #[error(
+        "it holds nothing under this master key, so it is not mounted, has been emptied, or belongs to another key"
+    )]
     Unmarked,
-    #[error("it is the same place as the store {0}")]
+    #[error("it is the store {0}, and can be used only under that name")]
     OtherStore(String),
+    #[error(
+        "it holds another service that has the same master key; to recover that one, run `towline s3 rebuild` with this store and an empty data directory"
+    )]
+    OtherOrigin,
+    #[error("the folder {} does not exist", .0.display())]
+    NoParent(std::path::PathBuf),
     #[error("its file \"store\" cannot be read: {0}")]
     BadMarker(OpenError),
     #[error(transparent)]

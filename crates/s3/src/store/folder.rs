@@ -62,10 +62,14 @@ impl Folder {
         task.await.map_err(|error| StoreError::Io(error.into()))?
     }
 
-    /// Makes the service's directory, with any missing directories above it.
+    /// Makes the service's directory, and the store's own above it. Any more that is missing is likely to be
+    /// a typing error, or a disk that is not mounted.
     pub(super) async fn create(self: &Arc<Self>) -> Result<()> {
         let work = |folder: &Self, _: &Path| {
             let missing: Vec<_> = folder.root.ancestors().take_while(|up| !up.exists()).collect();
+            if let Some(parent) = missing.get(2) {
+                return Err(StoreError::NoParent(parent.into()));
+            }
             missing.into_iter().rev().try_for_each(create_directory)?;
             ["blobs", "journal"].iter().try_for_each(|dir| create_directory(&folder.root.join(dir)))
         };

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::{Backend, Result, Store, StoreError};
+use crate::names::Time;
 
 const MARKER: &str = "store";
 const PROBE: &str = "probe";
@@ -67,31 +68,49 @@ impl Store {
         self.health()
     }
 
-    /// Fails unless the place has been marked as this store.
-    pub(crate) async fn verify_marker(&self) -> Result<()> {
+    /// Returns the name and the origin with which the place has been marked.
+    pub(crate) async fn read_marker(&self) -> Result<(String, Option<Time>)> {
         let sealed = self.read(MARKER, None).await.map_err(|error| match error {
             StoreError::NotFound => StoreError::Unmarked,
             error => error,
         })?;
-        let name = self.key.open(MARKER, &sealed).map_err(StoreError::BadMarker)?;
-        if name == self.name.as_str().as_bytes() {
-            Ok(())
+        let content = self.key.open(MARKER, &sealed).map_err(StoreError::BadMarker)?;
+        let text = String::from_utf8_lossy(&content);
+        let (name, origin) = text.split_once('\n').unwrap_or((&text, ""));
+        Ok((name.to_owned(), Time::from_id(origin)))
+    }
+
+    /// Fails unless the place has been marked as this store.
+    pub(crate) async fn verify_marker(&self) -> Result<()> {
+        let (name, origin) = self.read_marker().await?;
+        if self.origin.lock().is_some_and(|own| origin != Some(own)) {
+            Err(StoreError::OtherOrigin)
+        } else if name != self.name.as_str() {
+            Err(StoreError::OtherStore(name))
         } else {
-            Err(StoreError::OtherStore(String::from_utf8_lossy(&name).into_owned()))
+            Ok(())
         }
     }
 
-    /// Marks the place as this store, unless it is another of the service's stores.
+    /// Writes the marker, unless the service's origin is not known yet.
+    async fn write_marker(&self) -> Result<()> {
+        let Some(origin) = *self.origin.lock() else { return Ok(()) };
+        let sealed = self.key.seal(MARKER, format!("{}\n{origin}", self.name).as_bytes());
+        self.put(MARKER, sealed.into(), true).await
+    }
+
+    /// Marks the place as this store, unless it is another of the service's stores or has another's journal.
     pub(crate) async fn mark(&self) -> Result<()> {
         match self.verify_marker().await {
             Ok(()) | Err(StoreError::Unmarked | StoreError::BadMarker(_)) => {}
+            // A first start that failed has left only its marker.
+            Err(StoreError::OtherOrigin) if self.list("journal", "").await?.is_empty() => {}
             Err(error) => return Err(error),
         }
         if let Backend::Folder(folder) = self.backend()? {
             self.call(folder.create()).await?;
         }
-        let sealed = self.key.seal(MARKER, self.name.as_str().as_bytes());
-        self.put(MARKER, sealed.into(), true).await?;
+        self.write_marker().await?;
         self.check(false).await;
         Ok(())
     }
@@ -100,10 +119,7 @@ impl Store {
         match self.verify_marker().await {
             // The service's folder is there, so the disk is mounted. A flipped bit must not put all of its
             // data out of reach.
-            Err(StoreError::BadMarker(_)) => {
-                let sealed = self.key.seal(MARKER, self.name.as_str().as_bytes());
-                let _ = self.put(MARKER, sealed.into(), true).await;
-            }
+            Err(StoreError::BadMarker(_)) => drop(self.write_marker().await),
             other => other?,
         }
         if tries_writing {
@@ -119,7 +135,7 @@ impl Store {
         Ok(Health::Online { free_bytes })
     }
 
-    async fn check(&self, tries_writing: bool) {
+    pub(crate) async fn check(&self, tries_writing: bool) {
         let found = timeout(CHECK_TIME, self.examine(tries_writing)).await;
         let health = found
             .unwrap_or(Err(StoreError::TimedOut))

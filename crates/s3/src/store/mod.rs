@@ -4,7 +4,7 @@
 //!
 //! | file | content |
 //! |---|---|
-//! | `store` | The store's name. A store without this file is not mounted, and is never written to |
+//! | `store` | The store's name, and on a second line the service's origin. A store without this file is not mounted, and is never written to |
 //! | `blobs/XX/BLOB.N` | A chunk of a blob |
 //! | `journal/...` | The segments and checkpoints from which the index can be rebuilt |
 
@@ -35,12 +35,15 @@ use crate::store_url::{Place, StoreUrl};
 /// How many chunks may be on their way to a store at once. Each chunk for a cloud is held in memory.
 const CHUNKS_IN_FLIGHT: (usize, usize) = (256, 8);
 
+/// The origin of the service, which is `None` until its layout has been read.
+type Origin = Arc<parking_lot::Mutex<Option<Time>>>;
 type Result<T> = std::result::Result<T, StoreError>;
 
 pub(crate) struct Store {
     pub(crate) name: StoreName,
     pub(crate) url: StoreUrl,
     key: Arc<MasterKey>,
+    origin: Origin,
     /// The error says why a cloud's settings are unusable.
     backend: std::result::Result<Backend, Arc<StoreError>>,
     health: watch::Sender<Health>,
@@ -70,7 +73,7 @@ pub(crate) enum Draft {
 }
 
 impl Store {
-    pub(crate) fn new(name: StoreName, url: StoreUrl, key: Arc<MasterKey>) -> Self {
+    fn new(name: StoreName, url: StoreUrl, key: Arc<MasterKey>, origin: Origin) -> Self {
         let own = format!("towline-s3-{}", key.service_id());
         let (for_folder, for_cloud) = CHUNKS_IN_FLIGHT;
         let in_flight = if url.is_folder() { for_folder } else { for_cloud };
@@ -82,6 +85,7 @@ impl Store {
             name,
             url,
             key,
+            origin,
             backend: backend.map_err(Arc::new),
             health: watch::Sender::new(Health::Unknown),
             suspicion: Arc::default(),

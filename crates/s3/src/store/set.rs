@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::Store;
+use super::{Origin, Store};
 use crate::crypto::MasterKey;
-use crate::names::StoreName;
+use crate::names::{StoreName, Time};
 use crate::records::Layout;
 use crate::store_url::StoreUrl;
 
 pub(crate) struct Stores {
     key: Arc<MasterKey>,
+    origin: Origin,
     state: RwLock<State>,
 }
 
@@ -27,12 +28,17 @@ struct State {
 
 impl Stores {
     pub(crate) fn new(key: Arc<MasterKey>) -> Self {
-        Self { key, state: RwLock::new(State { keeps_urls: true, ..State::default() }) }
+        Self {
+            key,
+            origin: Origin::default(),
+            state: RwLock::new(State { keeps_urls: true, ..State::default() }),
+        }
     }
 
     /// Opens a store that is not in the set, and starts to monitor it.
     pub(crate) fn open(&self, name: &StoreName, url: &StoreUrl) -> Arc<Store> {
-        let store = Arc::new(Store::new(name.clone(), url.clone(), self.key.clone()));
+        let store =
+            Arc::new(Store::new(name.clone(), url.clone(), self.key.clone(), self.origin.clone()));
         tokio::spawn(Store::monitor(Arc::downgrade(&store)));
         store
     }
@@ -49,9 +55,17 @@ impl Stores {
         self.align(&mut state);
     }
 
+    /// From now on, a store that has been marked with another origin is not used.
+    pub(crate) fn set_origin(&self, origin: Time) {
+        *self.origin.lock() = Some(origin);
+    }
+
     /// Takes up a layout that has been read from the index.
     pub(crate) fn follow(&self, layout: &Layout) {
         if *self.state.read().layout != *layout {
+            if !layout.stores.is_empty() {
+                self.set_origin(layout.origin);
+            }
             let mut state = self.state.write();
             state.layout = Arc::new(layout.clone());
             self.align(&mut state);

@@ -3,6 +3,7 @@
 mod bucket;
 mod class;
 mod doctor;
+mod keep_index;
 mod key;
 mod serve;
 mod status;
@@ -46,13 +47,7 @@ pub(crate) enum Command {
     Store(store::Args),
     Class(class::Args),
     Scrub(status::ScrubArgs),
-    /// Go on with this service's index, after `status` has reported that another wrote to the same stores
-    #[command(after_help = "\
-Example:
-  towline s3 keep-index
-
-Stop the other service first. Whatever was written only through it is given up.")]
-    KeepIndex(Service),
+    KeepIndex(keep_index::Args),
 }
 
 /// The flags that say which service to call.
@@ -109,6 +104,9 @@ impl Waiting {
             loop {
                 let status = client.ask(&Call::Status).await?;
                 let Some(line) = progress(&status)? else { return Ok(Some(status)) };
+                if status.is_forked {
+                    status::check_problems(&status)?;
+                }
                 if line != shown {
                     output::note(&line);
                     shown = line;
@@ -146,9 +144,6 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
         Command::Store(args) => on_one_thread(store::run(args)),
         Command::Class(args) => on_one_thread(class::run(args)),
         Command::Scrub(args) => on_one_thread(status::scrub(args)),
-        Command::KeepIndex(service) => on_one_thread(async {
-            service.client()?.change(&Call::ResolveFork).await?;
-            say("This index is kept. The other's changes are removed from the journal.")
-        }),
+        Command::KeepIndex(args) => on_one_thread(keep_index::run(args)),
     }
 }

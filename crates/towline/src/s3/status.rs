@@ -39,7 +39,7 @@ fn progress(pass: &PassInfo, status: &Status) -> String {
     format!("{} of {} blobs checked", pass.checked.min(status.blobs), status.blobs)
 }
 
-/// Describes the copying and moving of blobs that is not finished.
+/// Describes the copying and moving that is not finished.
 pub(super) fn copying(status: &Status) -> Option<String> {
     let waiting = status.damaged_blobs - status.lost_blobs;
     match &status.rebalance {
@@ -48,7 +48,12 @@ pub(super) fn copying(status: &Status) -> Option<String> {
             progress(pass, status),
             pass.changed
         )),
-        None => (waiting > 0).then(|| format!("{waiting} blobs wait for a copy or a repair")),
+        None if waiting > 0 => Some(format!("{waiting} blobs wait for a copy or a repair")),
+        None => {
+            let new =
+                status.stores.iter().find(|store| store.lacks_journal && !store.is_draining)?;
+            Some(format!("copying the journal to {}", new.name))
+        }
     }
 }
 

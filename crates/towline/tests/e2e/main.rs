@@ -168,6 +168,7 @@ const SUITES: &[&[harness::Test]] = &[
     formats::hubs::TESTS,
     formats::planes::TESTS,
     formats::addons::TESTS,
+    formats::buckets::TESTS,
     rotation::TESTS,
     observability::TESTS,
     monitoring::TESTS,

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use s3s::S3Error;
+use s3s::{S3Error, S3ErrorCode};
 use serde::Serialize;
 use serde_json::json;
 use towline_kube::{Api, Client, Error, Event, EventPacer, EventRecorder, object_meta};
@@ -201,6 +201,9 @@ impl<'a> Binder<'a> {
                     parameters: json!(class.parameters).to_string(),
                 },
             });
+        if spec.storage_class_name != claim.spec.storage_class_name {
+            return Err(RequestError::ChangedClass(spec.storage_class_name));
+        }
         let parameters: Settings =
             serde_json::from_str(&spec.additional_state.parameters).unwrap_or_default();
         let bound_to = task.bucket.as_ref().map(|bucket| bucket.spec.endpoint.bucket_name.as_str());
@@ -287,10 +290,11 @@ impl<'a> Binder<'a> {
         let name: Option<BucketName> =
             spec.as_ref().and_then(|spec| spec.endpoint.bucket_name.parse().ok());
         // Data is erased only for a claim that is seen being deleted. A claim can also vanish by accident.
-        let erases = task.claim.is_some()
-            && bucket
-                .as_ref()
-                .is_some_and(|bucket| bucket.spec.reclaim_policy == ReclaimPolicy::Delete);
+        // Whoever has edited its StorageClass may believe that it now has another policy.
+        let erases = task.claim.as_ref().zip(bucket.as_ref()).is_some_and(|(claim, bucket)| {
+            bucket.spec.reclaim_policy == ReclaimPolicy::Delete
+                && bucket.spec.storage_class_name == claim.spec.storage_class_name
+        });
         for step in 1.. {
             let identity = task.identity.clone();
             let name = name.clone();
@@ -344,13 +348,18 @@ impl<'a> Binder<'a> {
             Some(_) => self.release(task, &claim.reference()).await,
             None => self.bind(task, claim).await,
         };
-        let message = match outcome {
-            Err(error) if error.is_claims_own() => error.to_string(),
+        let error = match outcome {
+            Err(error) if error.is_claims_own() => error,
             other => return other,
         };
+        let message = error.to_string();
+        let has_bucket = !matches!(&error, BindingError::Service(cause) if *cause.code() == S3ErrorCode::NoSuchBucket);
         // A bad edit takes nothing away from a claim that is bound.
-        let phase =
-            if claim.status.phase == Some(Phase::Bound) { Phase::Bound } else { Phase::Failed };
+        let phase = if has_bucket && claim.status.phase == Some(Phase::Bound) {
+            Phase::Bound
+        } else {
+            Phase::Failed
+        };
         self.set_status(claim, phase, Some(message.clone())).await?;
         let ClaimRef { namespace, name, uid, .. } = task.identity.clone();
         self.warnings.push(Warning { namespace, name, uid, message });

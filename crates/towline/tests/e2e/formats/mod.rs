@@ -2,6 +2,7 @@
 //! release's binary wrote under `cargo xtask samples`, and every test runs over all of them.
 
 pub(crate) mod addons;
+pub(crate) mod buckets;
 pub(crate) mod hubs;
 mod installations;
 pub(crate) mod planes;

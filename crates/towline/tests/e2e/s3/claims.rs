@@ -120,6 +120,20 @@ fn claims_get_their_own_bucket_and_nobody_elses(world: &World) -> Result<()> {
     assert_eq!(guest.get("/retained/a")?, b"text");
     other.kubectl("delete obc guest").ok()?;
 
+    // A bucket stays while another claim uses it, and if its claim's StorageClass has been edited.
+    shop.claim("live", named("towline", "live"))?;
+    shop.claim("edited", named("towline", "edited"))?;
+    shop.class("live", "Retain", json!({"bucketName": "live"}))?;
+    let (user, _) = other.claim("user", json!({"storageClassName": "live"}))?;
+    shop.kubectl(r#"patch obc edited --type merge -p {"spec":{"storageClassName":"kept"}}"#)
+        .ok()?;
+    shop.kubectl("delete obc live edited").ok()?;
+    user.ask("GET /live")?.ok()?;
+    admin.ask("GET /edited")?.ok()?;
+    service.cli("bucket delete live").ok()?;
+    other.kubectl("wait obc/user --for jsonpath={.status.phase}=Failed --timeout 120s").ok()?;
+    other.kubectl("delete obc user").ok()?;
+
     // Editing the claim does not turn its deletion on another bucket.
     shop.kubectl(r#"patch obc logs --type merge -p {"spec":{"bucketName":"retained"}}"#).ok()?;
     shop.kubectl("delete obc logs data").ok()?;

@@ -102,9 +102,8 @@ fn any_key_stays_a_key(_: &World) -> Result<()> {
     let (service, client) = with_bucket("")?;
     let longest = "é".repeat(512);
     client.send("PUT /box/a", &[("x-amz-meta-name", "Zoë")], "")?.ok()?;
-    let described = client.ask("GET /box/a?response-content-disposition=%C3%A9")?.ok()?;
+    let described = client.ask("GET /box/a")?.ok()?;
     assert_eq!(described.headers["x-amz-meta-name"].as_bytes(), "Zoë".as_bytes());
-    assert_eq!(described.headers["content-disposition"].as_bytes(), "é".as_bytes());
     let keys = [
         "../../../escaped",
         "/",

@@ -19,6 +19,9 @@ suite! {
         an_old_index_catches_up_before_anything_is_deleted,
         a_database_restored_under_a_running_replica_catches_up,
         two_services_share_a_store,
+        a_new_service_with_the_same_key_leaves_the_old_store_alone,
+        an_added_store_can_be_rebuilt_from_once_the_wait_ends,
+        objects_outlive_the_record_of_their_bucket,
         a_copy_of_a_service_stops_all_deleting,
     ],
 }
@@ -185,8 +188,10 @@ fn a_copy_of_a_service_stops_all_deleting(_: &World) -> Result<()> {
     assert_eq!(copy.client()?.get("/box/both")?, b"in both indexes");
 
     copy.stop()?;
-    original.cli("keep-index").ok()?;
-    eventually("all is well", || original.cli("status").ok())?;
+    assert_fails(copy.cli("rebuild").run()?, 1, "two indexes have written");
+    assert_fails(original.cli("keep-index").run()?, 2, "give --yes");
+    original.cli("keep-index --yes").ok()?;
+    original.cli("status").ok()?;
     has_chunks(&original.path("a"), 2)?;
     original.kill();
     original.cli("rebuild").ok()?;
@@ -195,5 +200,68 @@ fn a_copy_of_a_service_stops_all_deleting(_: &World) -> Result<()> {
         ["own", "other", "both"].map(|key| client.ask(&format!("GET /box/{key}")).unwrap().status),
         [200, 404, 404]
     );
+    Ok(())
+}
+
+fn a_new_service_with_the_same_key_leaves_the_old_store_alone(_: &World) -> Result<()> {
+    let (mut service, client) = with_bucket("--store a=file://{}/a")?;
+    client.put("/box/one", "kept")?;
+    service.stop()?;
+    let dir = service.path("");
+    let swap = |from: &str, to: &str| fs::rename(dir.join(from), dir.join(to));
+    swap("data/master.key", "saved.key")?;
+    fs::remove_dir_all(service.path("data"))?;
+    let before = files(&service.path("a"), "/journal/").len();
+
+    // The disk is not mounted at the first start on a new machine, and is mounted afterwards.
+    swap("a", "disk")?;
+    service.flags.push("--master-key-file {}/saved.key".to_owned());
+    service.restart()?;
+    assert_says(&service.log(), "this is a new service");
+    assert_fails(service.cli("store add old=file://{}/disk").run()?, 2, "holds another service");
+    service.stop()?;
+    swap("a", "empty")?;
+    swap("disk", "a")?;
+    service.restart()?;
+    assert_fails(service.cli("status").run()?, 1, "holds another service");
+    service.stop()?;
+    assert_eq!(files(&service.path("a"), "/journal/").len(), before);
+
+    fs::remove_dir_all(service.path("data"))?;
+    let both = format!("rebuild {} --store b=file://{{}}/empty", service.flags.join(" "));
+    assert_fails(service.cli(&both).run()?, 2, "different services");
+    service.restart()?;
+    assert_eq!(client.get("/box/one")?, b"kept");
+    Ok(())
+}
+
+fn an_added_store_can_be_rebuilt_from_once_the_wait_ends(_: &World) -> Result<()> {
+    let (mut service, client) = with_bucket("")?;
+    client.put("/box/one", "kept")?;
+    service.cli("store add b=file://{}/b --wait").ok()?;
+    service.kill();
+    delete_index(&service)?;
+    fs::remove_dir_all(service.path("data/store"))?;
+    assert_says(&service.cli("rebuild --store b=file://{}/b").ok()?, "Buckets: 1. Objects: 1,");
+    Ok(())
+}
+
+fn objects_outlive_the_record_of_their_bucket(_: &World) -> Result<()> {
+    let mut service = S3Service::start(binary(), "")?;
+    let store = service.path("data/store");
+    eventually("the first checkpoint is written", || {
+        ensure!(!files(&store, "-end").is_empty());
+        Ok(())
+    })?;
+    let client = service.client()?;
+    client.put("/box", "")?;
+    let creation = files(&store, "/journal/0").pop().unwrap();
+    client.put("/box/one", "kept")?;
+    service.kill();
+    flip(&creation, 30)?;
+    assert_says(&service.cli("rebuild --allow-missing").run()?.stderr, "are now in recovered-");
+    service.restart()?;
+    let buckets: serde_json::Value = service.cli("bucket list -o json").ok()?.parse()?;
+    assert_eq!(client.get(&format!("/{}/one", buckets[0]["name"].as_str().unwrap()))?, b"kept");
     Ok(())
 }

@@ -15,6 +15,7 @@ suite! {
         the_only_copy_is_never_served_damaged,
         a_mirror_writes_only_with_as_many_stores_as_it_asks,
         stores_are_added_and_drained_while_serving,
+        draining_the_dead_store_of_an_only_copy_names_the_object,
     ],
 }
 
@@ -93,11 +94,7 @@ fn stores_are_added_and_drained_while_serving(_: &World) -> Result<()> {
     let (mut service, client) = with_bucket("--store a=file://{}/a")?;
     let mut objects = fill(&client, "/box/")?;
     assert_fails(service.cli("store drain a").run()?, 2, "would have 0 stores");
-    assert_fails(
-        service.cli("store add twin=file://{}/a/").run()?,
-        2,
-        "the same place as the store a",
-    );
+    assert_fails(service.cli("store add twin=file://{}/a/").run()?, 2, "it is the store a");
     for name in ["b", "c"] {
         service.cli(&format!("store add {name}=file://{{}}/{name} --wait")).ok()?;
         assert_eq!(files(&service.path(name), "/blobs/").len(), 8);
@@ -124,4 +121,23 @@ fn stores_are_added_and_drained_while_serving(_: &World) -> Result<()> {
     assert_says(&service.log(), "the store a has been drained");
     assert_says(&service.cli("doctor").ok()?, "bulk stores and returns an object");
     check_all(&client, &objects)
+}
+
+fn draining_the_dead_store_of_an_only_copy_names_the_object(_: &World) -> Result<()> {
+    let (service, client) = with_bucket(MIRRORED)?;
+    service.cli("class set single --spread a").ok()?;
+    service.cli("bucket create lonely --class single").ok()?;
+    client.put("/lonely/one", "only on a")?;
+    fs::remove_dir_all(service.path("a"))?;
+    reaches(&service, 0, "offline")?;
+    assert_fails(service.cli("store drain a").run()?, 2, "the class single would have 0 stores");
+    assert_fails(service.cli("store add c=file://{}/typo/c").run()?, 2, "typo does not exist");
+    service.cli("class set single --spread a,b").ok()?;
+    assert_fails(service.cli("store drain a --wait").run()?, 1, "lonely/one");
+    assert_fails(service.cli("status").run()?, 1, "Lost: lonely/one");
+    client.ask("DELETE /lonely/one")?.ok()?;
+    eventually("the store has gone", || {
+        ensure!(service.status()?["stores"][0]["name"] == "b");
+        Ok(())
+    })
 }
