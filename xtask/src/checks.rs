@@ -63,6 +63,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     );
     fetch_what_tests_need()?;
     if suite != Some(PACKAGES) {
+        programs::azurite()?;
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
         show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;

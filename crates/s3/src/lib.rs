@@ -16,6 +16,7 @@
 
 pub mod admin;
 mod blob;
+mod buffers;
 mod catalog;
 mod checksum;
 mod claims;

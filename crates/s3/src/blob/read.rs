@@ -9,6 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use s3s::{S3Error, S3Result, s3_error};
 
 use super::{CHUNK_FRAMES, FRAME_BYTES, Frames, SEALED_FRAME_BYTES, chunk_name};
+use crate::buffers;
 use crate::crypto::{BlobCipher, CustomerKey, TAG_BYTES};
 use crate::index::Transaction;
 use crate::names::BlobId;
@@ -191,7 +192,7 @@ impl Reader {
         if has_bad_copy {
             report(storage, blob.id);
         }
-        let content = Bytes::from(result?);
+        let content = buffers::share(result?);
         let wanted =
             content.chunks(SEALED_FRAME_BYTES).zip(frames.numbers).map(|(frame, number)| {
                 let plain = &frame[..frame.len() - TAG_BYTES];

@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{CHUNK_FRAMES, FRAME_BYTES, SEALED_FRAME_BYTES, chunk_name};
+use crate::buffers;
 use crate::checksum::{Digests, Hasher};
 use crate::crypto::{BlobCipher, CustomerKey, TAG_BYTES};
 use crate::journal::WriteError;
@@ -84,14 +85,14 @@ async fn receive(
 ) -> S3Result<u64> {
     let first_capacity =
         expected.and_then(|size| usize::try_from(size).ok()?.checked_add(TAG_BYTES));
-    let mut buffer = Vec::with_capacity(first_capacity.unwrap_or(0).min(PIECE_BYTES));
+    let mut buffer = buffers::take(first_capacity.unwrap_or(0).min(PIECE_BYTES));
     let mut size = 0;
     while let Some(data) = body.try_next().await? {
         size += data.len() as u64;
         let mut rest = &data[..];
         while !rest.is_empty() {
             if buffer.len() == PIECE_BYTES {
-                let full = std::mem::replace(&mut buffer, Vec::with_capacity(PIECE_BYTES));
+                let full = std::mem::replace(&mut buffer, buffers::take(PIECE_BYTES));
                 let _ = pieces.send(Piece { buffer: full, is_last: false }).await;
             }
             let room = FRAME_BYTES - buffer.len() % SEALED_FRAME_BYTES;
@@ -218,7 +219,7 @@ async fn distribute(
             (false, 0) => End::Chunk,
             (false, _) => End::Nothing,
         };
-        let piece = Bytes::from(buffer);
+        let piece = buffers::share(buffer);
         let writes = copies.iter_mut().map(|copy| copy.append(&name, piece.clone(), ends));
         for (index, outcome) in join_all(writes).await.into_iter().enumerate().rev() {
             let Err(cause) = outcome else { continue };

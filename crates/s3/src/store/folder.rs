@@ -15,6 +15,7 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
 use super::{FileInfo, Result, StoreError};
+use crate::buffers;
 
 /// A disk that hangs can block no more threads than this.
 const THREADS: usize = 64;
@@ -171,8 +172,10 @@ impl Folder {
                 file.seek(SeekFrom::Start(range.start))?;
             }
             let length = range.end - range.start;
-            let mut content = Vec::with_capacity(length.try_into().unwrap_or(0));
+            let wanted = length.try_into().unwrap_or(0);
+            let mut content = buffers::take(wanted);
             let _ = rustix::io::read(&file, rustix::buffer::spare_capacity(&mut content));
+            content.truncate(wanted);
             // One call nearly always reads everything. The loop takes the rest, and reports any error.
             file.take(length - content.len() as u64).read_to_end(&mut content)?;
             Ok(content)
