@@ -22,7 +22,11 @@ suite! {
 fn reads_pass_over_bad_copies_and_a_scrub_repairs_them(_: &World) -> Result<()> {
     let (service, client) = with_bucket(MIRRORED)?;
     let objects = fill(&client, "/box/")?;
-    let [a, b] = ["a", "b"].map(|name| files(&service.path(name), "/blobs/"));
+    let [a, b] = ["a", "b"].map(|name| {
+        let mut chunks = files(&service.path(name), "/blobs/");
+        chunks.sort_by_cached_key(|path| fs::metadata(path).unwrap().len());
+        chunks
+    });
     let harm = || {
         fs::remove_file(&a[0])?;
         fs::write(&b[1], "short")?;
@@ -115,7 +119,8 @@ fn stores_are_added_and_drained_while_serving(_: &World) -> Result<()> {
     let draining = service.cli("store drain a --wait").start()?;
     check_all(&client, &objects)?;
     assert_says(&draining.finish()?.ok()?, "is drained");
-    assert_eq!([chunks("a"), chunks("b") + chunks("c")], [0, 2 * 8 + 60]);
+    assert_eq!(chunks("b") + chunks("c"), 2 * 8 + 60);
+    has_chunks(&service.path("a"), 0)?;
     fs::remove_dir_all(service.path("a"))?;
     service.restart()?;
     assert_says(&service.log(), "the store a has been drained");
