@@ -104,7 +104,7 @@ async fn receive(
             rest = later;
         }
     }
-    if buffer.len() % SEALED_FRAME_BYTES != 0 {
+    if !buffer.len().is_multiple_of(SEALED_FRAME_BYTES) {
         buffer.extend([0; TAG_BYTES]);
     }
     if !buffer.is_empty() {
