@@ -10,10 +10,10 @@ use std::ops::Range;
 
 pub(crate) use self::read::{Extent, ReadError, fetch_sealed, read, verify_copy};
 pub(crate) use self::write::{NewBlob, Written, write};
+use crate::buffers::FRAME_BYTES;
 use crate::crypto::TAG_BYTES;
 use crate::names::BlobId;
 
-const FRAME_BYTES: usize = 64 << 10;
 const SEALED_FRAME_BYTES: usize = FRAME_BYTES + TAG_BYTES;
 const CHUNK_FRAMES: u64 = 64;
 

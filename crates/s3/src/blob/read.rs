@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use s3s::{S3Error, S3Result, s3_error};
 
 use super::{CHUNK_FRAMES, FRAME_BYTES, Frames, SEALED_FRAME_BYTES, chunk_name};
-use crate::buffers;
+use crate::buffers::{self, FOLDER_FRAMES};
 use crate::crypto::{BlobCipher, CustomerKey, TAG_BYTES};
 use crate::index::Transaction;
 use crate::names::BlobId;
@@ -18,8 +18,6 @@ use crate::records::{Blob, Records};
 use crate::storage::Storage;
 use crate::store::{Store, StoreError};
 
-/// How many frames are read from a folder at once. From a cloud, a whole chunk is.
-const FOLDER_FRAMES: u64 = 8;
 /// How many reads of one response are under way at once.
 const READ_AHEAD: usize = 2;
 

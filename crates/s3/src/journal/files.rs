@@ -15,9 +15,8 @@ use std::collections::BTreeSet;
 use crate::database::Changes;
 use crate::names::Time;
 use crate::records::local::{CheckpointId, Position, SegmentId};
+pub(crate) use crate::store::JOURNAL_FOLDER as FOLDER;
 use crate::store::{Store, StoreError};
-
-pub(crate) const FOLDER: &str = "journal";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum FileName {

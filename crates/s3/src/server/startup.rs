@@ -157,7 +157,7 @@ async fn open_stores(
     if !has_index {
         let mut origins = BTreeSet::new();
         for store in &named {
-            origins.extend(store.read_marker().await.ok().map(|(_, origin)| origin));
+            origins.extend(store.read_origin().await.ok());
         }
         if origins.len() > 1 {
             return Err(Failure::input(
@@ -298,7 +298,7 @@ async fn open_in(
     for store in storage.stores.all() {
         // The first check may have ended before the service's origin was known.
         if store.known_health().await.is_readable() {
-            store.check(false).await;
+            store.check(true).await;
         }
         if let Some(cause) = store.health().problem() {
             tracing::error!("cannot use the store {} at {}: {cause}", store.name, store.url);

@@ -72,7 +72,9 @@ impl Folder {
                 return Err(StoreError::NoParent(parent.into()));
             }
             missing.into_iter().rev().try_for_each(create_directory)?;
-            ["blobs", "journal"].iter().try_for_each(|dir| create_directory(&folder.root.join(dir)))
+            ["blobs", super::JOURNAL_FOLDER]
+                .iter()
+                .try_for_each(|dir| create_directory(&folder.root.join(dir)))
         };
         self.run("", work).await
     }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
-use super::{Backend, Result, Store, StoreError};
+use super::{Backend, JOURNAL_FOLDER, Result, Store, StoreError};
 use crate::names::Time;
 
 const MARKER: &str = "store";
-const PROBE: &str = "probe";
+/// The folder of an empty file that is named for the origin. A name outlives damage to the marker's content.
+const ORIGIN: &str = "origin";
 const CHECK_TIME: Duration = Duration::from_secs(10);
 /// The least time between two checks, which is also how often an unusable store is checked.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -69,7 +70,7 @@ impl Store {
     }
 
     /// Returns the name and the origin with which the place has been marked.
-    pub(crate) async fn read_marker(&self) -> Result<(String, Option<Time>)> {
+    async fn read_marker(&self) -> Result<(String, Option<Time>)> {
         let sealed = self.read(MARKER, None).await.map_err(|error| match error {
             StoreError::NotFound => StoreError::Unmarked,
             error => error,
@@ -80,16 +81,32 @@ impl Store {
         Ok((name.to_owned(), Time::from_id(origin)))
     }
 
-    /// Fails unless the place has been marked as this store.
-    pub(crate) async fn verify_marker(&self) -> Result<()> {
-        let (name, origin) = self.read_marker().await?;
-        if self.origin.lock().is_some_and(|own| origin != Some(own)) {
-            Err(StoreError::OtherOrigin)
-        } else if name != self.name.as_str() {
-            Err(StoreError::OtherStore(name))
-        } else {
-            Ok(())
+    /// Returns the origin with which the place has been marked, also if the marker is damaged.
+    pub(crate) async fn read_origin(&self) -> Result<Option<Time>> {
+        match self.read_marker().await {
+            Err(StoreError::BadMarker(_)) => self.named_origin().await,
+            marker => marker.map(|(_, origin)| origin),
         }
+    }
+
+    async fn named_origin(&self) -> Result<Option<Time>> {
+        Ok(self.list(ORIGIN, "").await?.iter().find_map(|name| Time::from_id(name)))
+    }
+
+    /// Fails unless the place has been marked as this store. A damaged marker is reported as such only if the
+    /// place is this service's.
+    pub(crate) async fn verify_marker(&self) -> Result<()> {
+        let marker = self.read_marker().await;
+        let origin = match marker {
+            Ok((_, origin)) => origin,
+            Err(StoreError::BadMarker(_)) => self.named_origin().await?,
+            Err(error) => return Err(error),
+        };
+        if self.origin.lock().is_some_and(|own| origin != Some(own)) {
+            return Err(StoreError::OtherOrigin);
+        }
+        let (name, _) = marker?;
+        if name == self.name.as_str() { Ok(()) } else { Err(StoreError::OtherStore(name)) }
     }
 
     /// Writes the marker, unless the service's origin is not known yet.
@@ -99,20 +116,38 @@ impl Store {
         self.put(MARKER, sealed.into(), true).await
     }
 
+    /// Writes the file that is named for the origin, unless that is not known yet.
+    async fn name_origin(&self) -> Result<()> {
+        let Some(origin) = *self.origin.lock() else { return Ok(()) };
+        self.put(&format!("{ORIGIN}/{origin}"), Bytes::new(), true).await
+    }
+
     /// Marks the place as this store, unless it is another of the service's stores or has another's journal.
     pub(crate) async fn mark(&self) -> Result<()> {
         match self.verify_marker().await {
-            Ok(()) | Err(StoreError::Unmarked | StoreError::BadMarker(_)) => {}
+            Ok(()) | Err(StoreError::BadMarker(_)) => {}
+            Err(StoreError::Unmarked) if self.is_own_or_unused().await => {}
+            Err(StoreError::Unmarked) => return Err(StoreError::OtherOrigin),
             // A first start that failed has left only its marker.
-            Err(StoreError::OtherOrigin) if self.list("journal", "").await?.is_empty() => {}
+            Err(StoreError::OtherOrigin) if self.list(JOURNAL_FOLDER, "").await?.is_empty() => {}
             Err(error) => return Err(error),
         }
         if let Backend::Folder(folder) = self.backend()? {
             self.call(folder.create()).await?;
         }
+        for name in self.list(ORIGIN, "").await? {
+            self.delete(&format!("{ORIGIN}/{name}")).await?;
+        }
         self.write_marker().await?;
+        self.name_origin().await?;
         self.check(false).await;
         Ok(())
+    }
+
+    /// Returns whether a place that has lost its marker, or has never had one, holds no other service's journal.
+    async fn is_own_or_unused(&self) -> bool {
+        let has_journal = self.list(JOURNAL_FOLDER, "").await.is_ok_and(|files| !files.is_empty());
+        !has_journal || self.named_origin().await.ok() == Some(*self.origin.lock())
     }
 
     async fn examine(&self, tries_writing: bool) -> Result<Health> {
@@ -123,7 +158,7 @@ impl Store {
             other => other?,
         }
         if tries_writing {
-            match self.put(PROBE, Bytes::new(), true).await {
+            match self.name_origin().await {
                 Ok(()) | Err(StoreError::Full) => {}
                 Err(cause) => return Ok(Health::ReadOnly(Arc::new(cause))),
             }

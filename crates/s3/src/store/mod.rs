@@ -5,6 +5,7 @@
 //! | file | content |
 //! |---|---|
 //! | `store` | The store's name, and on a second line the service's origin. A store without this file is not mounted, and is never written to |
+//! | `origin/ORIGIN` | Nothing. It says whose the store is if `store` is damaged |
 //! | `blobs/XX/BLOB.N` | A chunk of a blob |
 //! | `journal/...` | The segments and checkpoints from which the index can be rebuilt |
 
@@ -32,6 +33,7 @@ use crate::limits;
 use crate::names::{StoreName, Time};
 use crate::store_url::{Place, StoreUrl};
 
+pub(crate) const JOURNAL_FOLDER: &str = "journal";
 /// How many chunks may be on their way to a store at once. Each chunk for a cloud is held in memory.
 const CHUNKS_IN_FLIGHT: (usize, usize) = (256, 8);
 

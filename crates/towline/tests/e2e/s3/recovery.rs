@@ -225,6 +225,25 @@ fn a_new_service_with_the_same_key_leaves_the_old_store_alone(_: &World) -> Resu
     service.restart()?;
     assert_fails(service.cli("status").run()?, 1, "holds another service");
     service.stop()?;
+
+    // A damaged or missing marker does not make the store the new service's.
+    let marker = files(&service.path("a"), "/store").remove(0);
+    flip(&marker, 20)?;
+    service.restart()?;
+    assert_fails(service.cli("status").run()?, 1, "holds another service");
+    service.stop()?;
+    swap("a", "disk")?;
+    swap("empty", "a")?;
+    service.restart()?;
+    let add = || service.cli("store add old=file://{}/disk").run();
+    assert_fails(add()?, 2, "holds another service");
+    let marker = files(&service.path("disk"), "/store").remove(0);
+    fs::rename(&marker, dir.join("marker"))?;
+    assert_fails(add()?, 2, "holds another service");
+    fs::rename(dir.join("marker"), &marker)?;
+    service.stop()?;
+    swap("a", "empty")?;
+    swap("disk", "a")?;
     assert_eq!(files(&service.path("a"), "/journal/").len(), before);
 
     fs::remove_dir_all(service.path("data"))?;
