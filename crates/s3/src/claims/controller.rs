@@ -2,7 +2,7 @@
 
 mod binding;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,6 +156,15 @@ impl Controller<'_> {
         outcome
     }
 
+    /// Returns a name under which claims of this cluster were bound, and under which it is no longer served.
+    fn former_name(&self) -> Option<String> {
+        let objects = self.mirror.lock();
+        let names = objects.buckets.values().filter_map(|bucket| self.binder.other_name(bucket));
+        let names: BTreeSet<String> = names.map(str::to_owned).collect();
+        drop(objects);
+        names.into_iter().find(|name| !self.binder.claims.serves(name))
+    }
+
     async fn run(&mut self, reader: &RetryingReader, notice: &Notice<'_>) -> Infallible {
         self.mirror.synced().await;
         let mut passes =
@@ -168,7 +177,17 @@ impl Controller<'_> {
             ) {
                 (Err(error), _) => notice.raise(error),
                 (_, Some(outage)) => notice.raise(outage.cause),
-                _ => notice.clear(),
+                _ => match self.former_name().as_deref() {
+                    Some("") => notice.raise_with(
+                        "some were bound as those of the service's own cluster",
+                        "serve that cluster with --claims".to_owned(),
+                    ),
+                    Some(name) => notice.raise_with(
+                        format_args!("some were bound under the cluster name {name}"),
+                        format!("give the cluster's context in --fleet-kubeconfig the name {name}"),
+                    ),
+                    None => notice.clear(),
+                },
             }
             passes.wait(outcome.unwrap_or(Reconciled::Requeue)).await;
         }

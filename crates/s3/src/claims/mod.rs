@@ -58,8 +58,12 @@ struct Notice<'a> {
 
 impl Notice<'_> {
     fn raise(&self, cause: impl std::fmt::Display) {
+        let fix = "check that the kubeconfig works, and that its user has the rights that the manual lists";
+        self.raise_with(cause, fix.to_owned());
+    }
+
+    fn raise_with(&self, cause: impl std::fmt::Display, fix: String) {
         let message = format!("cannot serve {}: {cause}", self.subject);
-        let fix = "check that the kubeconfig works, and that its user has the rights that the manual lists".to_owned();
         if self
             .notices
             .lock()
@@ -82,6 +86,17 @@ impl Drop for Notice<'_> {
 }
 
 impl Claims {
+    /// Returns whether the claims of the cluster with this name are served. The own cluster's name is empty.
+    fn serves(&self, cluster: &str) -> bool {
+        let has = |source: &ConfigSource| {
+            source.contexts().is_ok_and(|names| names.iter().any(|name| name == cluster))
+        };
+        match cluster {
+            "" => self.options.own.is_some(),
+            _ => self.options.fleet.as_ref().is_some_and(has),
+        }
+    }
+
     fn notice(&self, subject: String) -> Notice<'_> {
         Notice { notices: &self.notices, subject }
     }

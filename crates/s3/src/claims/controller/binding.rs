@@ -116,6 +116,12 @@ impl<'a> Binder<'a> {
         state.service == self.service && state.cluster == self.cluster.unwrap_or_default()
     }
 
+    /// Returns the cluster's name under which this service made a binding, if that is not its present name.
+    pub(super) fn other_name<'b>(&self, bucket: &'b ObjectBucket) -> Option<&'b str> {
+        let state = &bucket.spec.additional_state;
+        (state.service == self.service && !self.owns(bucket)).then_some(&state.cluster)
+    }
+
     pub(super) fn identity(&self, claim: &Reference) -> ClaimRef {
         let Reference { namespace, name, uid, .. } = claim.clone();
         ClaimRef { cluster: self.cluster.map(str::to_owned), namespace, name, uid }

@@ -175,6 +175,18 @@ fn one_service_serves_two_clusters_through_a_hub(_: &World) -> Result<()> {
     assert_eq!(guest.get("/of-east/a")?, b"text");
     assert_says(&service.cli("bucket list").ok()?, &format!("east/{}/data", east.namespace));
 
+    let contexts = std::fs::read_to_string(service.path("fleet.yaml"))?;
+    let rename = format!(
+        "config rename-context west renamed --kubeconfig {}",
+        service.path("fleet.yaml").display()
+    );
+    clusters[1].direct.kubectl(&rename).ok()?;
+    eventually("the status names the former context", || {
+        ensure!(service.cli("status").run()?.stdout.contains("bound under the cluster name west"));
+        Ok(())
+    })?;
+    std::fs::write(service.path("fleet.yaml"), contexts)?;
+
     // A claim that vanishes without its finalizer's consent loses its key, and its bucket stays.
     service.kill();
     let kubectl =
