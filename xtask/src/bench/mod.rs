@@ -74,8 +74,10 @@ enum Part {
     Firewall,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
-    /// The S3 service beside MinIO, SeaweedFS and Garage, and its listings as a bucket grows; needs root
+    /// The S3 service beside MinIO, SeaweedFS and Garage; needs root
     S3,
+    /// A page of the S3 service's listing in a large bucket, and in one ten times as large
+    Listing,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -142,6 +144,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         debian::install(debian::NODE)?;
         programs::fetch(programs::ALL)?;
         rollout::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Listing) {
+        s3::listings(&towline, args.rounds, duration)?;
     }
     if wants(Part::S3) && !is_root() {
         println!("\nThe S3 service was not measured: it needs root.");

@@ -11,6 +11,7 @@ use towline_testkit::{Netns, Run, S3Service, peak_resident_kib};
 
 use self::load::{LARGE_BYTES, SMALL_BYTES};
 use self::servers::{BUCKET, Server};
+use super::paths::cpu_seconds;
 use super::{median, table_head, target};
 
 const MIB: f64 = 1_048_576.0;
@@ -19,6 +20,7 @@ const LARGE_CONNECTIONS: u32 = 4;
 /// How many different keys a measurement of small objects writes and reads.
 const WRITTEN_KEYS: usize = 20_000;
 const READ_KEYS: usize = 500;
+const IDLE_TIME: Duration = Duration::from_secs(15);
 const TITLES: [&str; 5] =
     ["server", "4 KiB PUT /s", "4 KiB GET /s", "64 MiB PUT MiB/s", "64 MiB GET MiB/s"];
 
@@ -27,8 +29,7 @@ pub(super) fn run(towline: &Path, rounds: u8, duration: Duration) -> Result<()> 
     // SeaweedFS takes many fixed ports.
     Netns::new()?.enter(|| {
         rates(towline, rounds, duration)?;
-        memory(towline)?;
-        listings(towline, rounds, duration)
+        memory(towline)
     })
 }
 
@@ -93,7 +94,8 @@ fn memory(towline: &Path) -> Result<()> {
     Ok(())
 }
 
-fn listings(towline: &Path, rounds: u8, duration: Duration) -> Result<()> {
+/// Starts a service whose bucket holds at least `wanted` objects, and returns their number too.
+fn filled(towline: &Path, wanted: u64) -> Result<(S3Service, u64)> {
     let service = S3Service::start(towline, "--plain-http")?;
     let client = service.client()?;
     client.put(&format!("/{BUCKET}"), "")?;
@@ -104,25 +106,46 @@ fn listings(towline: &Path, rounds: u8, duration: Duration) -> Result<()> {
         &format!("/{BUCKET}?policy"),
         serde_json::json!({"Statement": [statement]}).to_string(),
     )?;
-    let count = || {
+    loop {
         let buckets: serde_json::Value = service.cli("bucket list -o json").ok()?.parse()?;
-        buckets[0]["objects"].as_u64().context("there is no count of objects")
-    };
+        let count = buckets[0]["objects"].as_u64().context("there is no count of objects")?;
+        if count >= wanted {
+            return Ok((service, count));
+        }
+        load::fill(&client, BUCKET, Duration::from_secs(1 + (wanted - count) / 100_000))?;
+    }
+}
+
+/// Waits until a service has written the checkpoint that its filling made due.
+fn wait_until_idle(service: &S3Service) -> Result<()> {
+    loop {
+        let before = cpu_seconds(&[service.id()?])?;
+        std::thread::sleep(IDLE_TIME);
+        if cpu_seconds(&[service.id()?])? - before < IDLE_TIME.as_secs_f64() / 50.0 {
+            return Ok(());
+        }
+    }
+}
+
+/// Lists two buckets in turns, so that a change in the machine's speed affects both.
+pub(super) fn listings(towline: &Path, rounds: u8, duration: Duration) -> Result<()> {
+    let services = [filled(towline, 100_000)?, filled(towline, 1_000_000)?];
+    services.iter().try_for_each(|(service, _)| wait_until_idle(service))?;
+    rustix::fs::sync();
     let pages = (0..90).map(|start| format!("GET /{BUCKET}?list-type=2&start-after={start:02}"));
     let pages = Vec::from_iter(pages);
-
-    table_head(&["objects", "ms for a page of 1,000 keys"]);
-    let mut times = Vec::new();
-    for (wanted, step) in [(100_000, 1), (1_000_000, 5)] {
-        while count()? < wanted {
-            load::fill(&client, BUCKET, Duration::from_secs(step))?;
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..rounds * 3 {
+        for ((service, _), times) in services.iter().zip(&mut times) {
+            times.push(load::repeat(&service.client()?, &pages, 0, 1, duration)?.p50_ms);
         }
-        let round = |_| Ok(load::repeat(&client, &pages, 0, 1, duration)?.p50_ms);
-        let time = median((0..rounds).map(round).collect::<Result<Vec<_>>>()?);
-        println!("| {} | {time:.1} |", count()?);
-        times.push(time);
     }
-    let ratio = times[1] / times[0];
+    table_head(&["objects", "ms for a page of 1,000 keys", "each round"]);
+    for ((_, count), times) in services.iter().zip(&times) {
+        println!("| {count} | {:.2} | {times:.2?} |", median(times.iter().copied()));
+    }
+    let [small, large] = times.map(median);
+    let ratio = large / small;
     target(
         ratio <= 1.1,
         &format!("a page takes {ratio:.2} times as long at ten times the objects"),

@@ -80,7 +80,7 @@ fn a_mirror_writes_only_with_as_many_stores_as_it_asks(_: &World) -> Result<()> 
         ensure!(service.status()?["damagedBlobs"] == 0);
         Ok(())
     })?;
-    fs::remove_dir_all(service.path("a"))?;
+    fs::rename(service.path("a"), service.path("broken"))?;
     reaches(&service, 0, "offline")?;
     service.cli("store add a=file://{}/a --wait").ok()?;
     eventually("the new disk has the journal", || {
@@ -133,7 +133,7 @@ fn draining_the_dead_store_of_an_only_copy_names_the_object(_: &World) -> Result
     service.cli("class set single --spread a").ok()?;
     service.cli("bucket create lonely --class single").ok()?;
     client.put("/lonely/one", "only on a")?;
-    fs::remove_dir_all(service.path("a"))?;
+    fs::rename(service.path("a"), service.path("broken"))?;
     reaches(&service, 0, "offline")?;
     assert_fails(service.cli("store drain a").run()?, 2, "the class single would have 0 stores");
     assert_fails(service.cli("store add c=file://{}/typo/c").run()?, 2, "typo does not exist");
