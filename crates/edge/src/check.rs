@@ -1,28 +1,24 @@
 //! Reports the findings that an edge would raise, without running an edge.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use towline_kube::manifest::Document;
-use towline_kube::{Client, ObjectKey};
-use towline_runtime::Failure;
+use towline_kube::ObjectKey;
 
 use crate::finding::Finding;
 use crate::firewall::InstalledRules;
 use crate::ingress::{ContestedHosts, Translation};
+use crate::inventory::Inventory;
 use crate::report;
-use crate::snapshot::{Selection, Snapshot};
-use crate::watches::Watches;
 
 /// One object that was checked, with its findings.
 #[derive(Debug, Serialize)]
 pub struct CheckedObject {
-    /// The object's kind: `Ingress`, or `ConfigMap` for ingress-nginx's ConfigMap.
+    /// The object's kind. A `ConfigMap` is ingress-nginx's.
     pub kind: &'static str,
-    /// The object's namespace.
+    /// The object's namespace, which is empty for a GatewayClass.
     pub namespace: Arc<str>,
     /// The object's name.
     pub name: Arc<str>,
@@ -30,109 +26,46 @@ pub struct CheckedObject {
     pub findings: Vec<Finding>,
 }
 
-fn checked(snapshot: &mut Snapshot, installed: Option<InstalledRules>) -> Vec<CheckedObject> {
-    if let Some(installed) = installed {
-        snapshot.set_rules(installed.rules);
+impl CheckedObject {
+    pub(crate) fn new(
+        kind: &'static str,
+        ObjectKey { namespace, name }: ObjectKey,
+        findings: Vec<Finding>,
+    ) -> Self {
+        Self { kind, namespace, name, findings }
     }
-    let table = snapshot.table(&ContestedHosts::new(), &Translation::default());
-    let mut all: std::collections::BTreeMap<_, Vec<_>> =
-        snapshot.served().map(|(key, ..)| (key.clone(), Vec::new())).collect();
-    for (key, finding) in report::findings(snapshot, &table, Timestamp::now()) {
-        all.entry(key).or_default().push(finding);
-    }
-    let checked = |kind, ObjectKey { namespace, name }, findings| CheckedObject {
-        kind,
-        namespace,
-        name,
-        findings,
-    };
-    let configmap = snapshot.nginx.in_use();
-    let configmap = configmap
-        .map(|(key, read)| checked("ConfigMap", key.clone(), read.findings().cloned().collect()));
-    let unused = snapshot
-        .nginx
-        .unused()
-        .map(|(key, finding)| checked("ConfigMap", key.clone(), vec![finding]));
-    configmap
-        .or(unused)
-        .into_iter()
-        .chain(all.into_iter().map(|(key, findings)| checked("Ingress", key, findings)))
-        .collect()
 }
 
-fn decode<T: DeserializeOwned>(document: &Document) -> Result<Option<T>, Failure> {
-    serde_path_to_error::deserialize(&document.value).map(Some).map_err(|error| {
-        let step = |segment: &serde_path_to_error::Segment| {
-            segment.to_string().trim_matches(['[', ']']).to_owned()
-        };
-        let path: Vec<_> = error.path().iter().map(step).collect();
-        let cause = match path.get(1).map(String::as_str) {
-            Some("annotations") => {
-                "an annotation's value must be text: put it in quotes".to_owned()
-            }
-            _ if document.value["kind"] == "Secret" => "it must be text".to_owned(),
-            _ => error.inner().to_string(),
-        };
-        Failure::input(format!("{}: {}: {cause}", document.location(&path), error.path()))
-    })
-}
-
-pub(crate) fn snapshot_of(
-    documents: &[Document],
-    namespace: &str,
-    selection: Selection,
-) -> Result<Snapshot, Failure> {
-    let mut snapshot = Snapshot::new(selection);
-    for document in documents {
-        let text = |key: &str| document.value["metadata"][key].as_str();
-        let key = ObjectKey::new(
-            text("namespace").unwrap_or(namespace),
-            text("name").unwrap_or_default(),
-        );
-        let version = document.value["apiVersion"].as_str().unwrap_or_default();
-        match (version, document.value["kind"].as_str().unwrap_or_default()) {
-            ("networking.k8s.io/v1", "Ingress") => snapshot.set_ingress(key, decode(document)?),
-            ("networking.k8s.io/v1", "IngressClass") => snapshot.set_class(&key, decode(document)?),
-            ("v1", "Service") => snapshot.cluster.set_service(key, decode(document)?),
-            ("v1", "Secret") => snapshot.set_secret(key, decode(document)?),
-            ("v1", "ConfigMap") => snapshot.set_config_map(key, decode(document)?),
-            (_, "Ingress") => {
-                let place = document.location(&["apiVersion"]);
-                return Err(Failure::input(format!(
-                    "{place}: an Ingress is networking.k8s.io/v1, not {version:?}"
-                )));
-            }
-            _ => {}
+impl Inventory {
+    /// Checks every object, for an edge that has the `installed` rules.
+    pub fn check(self, installed: Option<InstalledRules>) -> Vec<CheckedObject> {
+        let Self { mut snapshot, unknown_fields, .. } = self;
+        if let Some(installed) = installed {
+            snapshot.set_rules(installed.rules);
         }
-    }
-    Ok(snapshot)
-}
-
-/// Checks the Ingresses in manifests. `namespace` is for objects that name none. A Service, Secret or
-/// ConfigMap that is not among `documents` is assumed to exist and be valid.
-pub fn check_files(
-    documents: &[Document],
-    namespace: &str,
-    selection: Selection,
-    installed: Option<InstalledRules>,
-) -> Result<Vec<CheckedObject>, Failure> {
-    let mut snapshot = snapshot_of(documents, namespace, selection)?;
-    snapshot.cluster.is_partial = true;
-    Ok(checked(&mut snapshot, installed))
-}
-
-/// Checks the Ingresses in a cluster. It only reads from the API server.
-pub fn check_cluster(
-    client: Client,
-    selection: Selection,
-    installed: Option<InstalledRules>,
-) -> LocalBoxFuture<'static, Result<Vec<CheckedObject>, Failure>> {
-    Box::pin(async move {
-        client.get("/version").await?;
-        let watches = Watches::new(Arc::new(client), selection);
-        tokio::select! {
-            Err(failure) = watches.follow() => Err(failure),
-            () = watches.snapshot.synced() => Ok(checked(&mut watches.snapshot.lock(), installed)),
+        let table = snapshot.table(&ContestedHosts::new(), &Translation::default());
+        let mut ingresses: BTreeMap<_, Vec<_>> =
+            snapshot.served().map(|(key, ..)| (key.clone(), Vec::new())).collect();
+        for (key, finding) in report::findings(&snapshot, &table, Timestamp::now()) {
+            ingresses.entry(key).or_default().push(finding);
         }
-    })
+        snapshot.translate_gateways();
+        let mut others = snapshot.gateways.findings(&snapshot.gateway_objects);
+        for (key, finding) in unknown_fields {
+            others.entry(key).or_default().push(finding);
+        }
+        let nginx = &snapshot.nginx;
+        let in_use = nginx.in_use().map(|(key, read)| (key, read.findings().cloned().collect()));
+        let configmap =
+            in_use.or_else(|| nginx.unused().map(|(key, finding)| (key, vec![finding])));
+        let configmap =
+            configmap.map(|(key, findings)| CheckedObject::new("ConfigMap", key.clone(), findings));
+        let ingresses = ingresses
+            .into_iter()
+            .map(|(key, findings)| CheckedObject::new("Ingress", key, findings));
+        let others = others
+            .into_iter()
+            .map(|((kind, key), findings)| CheckedObject::new(kind.name(), key, findings));
+        configmap.into_iter().chain(ingresses).chain(others).collect()
+    }
 }

@@ -1,4 +1,4 @@
-//! The objects that Ingresses refer to: Services, EndpointSlices, Secrets and rule ConfigMaps.
+//! The objects that Ingresses and routes refer to: Services, EndpointSlices, Secrets and rule ConfigMaps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -21,24 +21,30 @@ pub(crate) struct Cluster {
     slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
     slice_services: HashMap<ObjectKey, ObjectKey>,
     backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
-    pub(super) firewalls: Firewalls,
-    allow_external_names: bool,
+    pub(crate) firewalls: Firewalls,
+    pub(crate) allow_external_names: bool,
     /// Whether objects may be missing without that being an error, as in a check of files.
     pub(crate) is_partial: bool,
 }
 
 impl Cluster {
-    pub(super) fn new(firewalls: Firewalls, allow_external_names: bool) -> Self {
+    pub(crate) fn new(firewalls: Firewalls, allow_external_names: bool) -> Self {
         Self { firewalls, allow_external_names, ..Self::default() }
     }
 
     /// Forgets the firewalls and the backends that no route uses.
-    pub(super) fn sweep(&mut self) {
+    pub(crate) fn sweep(&mut self) {
         self.firewalls.sweep();
         self.backends.retain(|_, ports| {
             ports.retain(|(_, backend)| backend.strong_count() > 0);
             !ports.is_empty()
         });
+    }
+
+    /// Returns the Service and the port of each backend that is in use.
+    pub(crate) fn backends(&self) -> impl Iterator<Item = (&ObjectKey, &Port, &Weak<Backend>)> {
+        let all = self.backends.iter();
+        all.flat_map(|(key, ports)| ports.iter().map(move |(port, backend)| (key, port, backend)))
     }
 
     fn fill(&self, backend: &Backend, key: &ObjectKey, port: &Port) {

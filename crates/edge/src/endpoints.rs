@@ -7,11 +7,12 @@ use towline_proxy::{Backend, Protocol, Target};
 use crate::objects::{EndpointSlice, Port, Service, ServicePort};
 
 pub(crate) fn port_of<'a>(service: &'a Service, port: &Port) -> Option<&'a ServicePort> {
+    let protocol = if port.is_udp { "UDP" } else { "TCP" };
     service
         .spec
         .ports
         .iter()
-        .filter(|candidate| candidate.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+        .filter(|candidate| candidate.protocol.as_deref().unwrap_or("TCP") == protocol)
         .find(|candidate| {
             if port.name.is_empty() {
                 candidate.port == port.number

@@ -25,29 +25,38 @@ use towline_proxy::filter::redirect::{Redirect, RootRedirect};
 use towline_proxy::filter::rewrite::Rewrite;
 use towline_proxy::filter::security_headers::SecurityHeaders;
 use towline_proxy::filter::session_affinity::SessionAffinity;
-use towline_proxy::{FORWARDED_FOR, FORWARDED_HOST, LimitScope, Rate, path};
+use towline_proxy::{FORWARDED_FOR, FORWARDED_HOST, LimitScope, Passwords, Rate, WafPolicy, path};
 
-use super::route::IngressHost;
 use crate::settings::{AddressList, Limits, Product, Settings, exempt_paths};
 
-const CLOSED: DirectResponse = DirectResponse {
-    status: StatusCode::SERVICE_UNAVAILABLE,
-    cause: "this route is closed; the Events of its Ingress say why",
-};
+/// The settings of one route on one host, with what they refer to.
+pub(crate) struct Site<'a> {
+    pub(crate) settings: &'a Settings,
+    /// Whether every request is refused, because a setting that limits access cannot be applied.
+    pub(crate) is_closed: bool,
+    /// What a closed route tells its clients.
+    pub(crate) closed_cause: &'static str,
+    pub(crate) passwords: Option<Arc<Passwords>>,
+    pub(crate) firewall: Option<WafPolicy>,
+    /// Names the routes that share their rates.
+    pub(crate) rate_scope: String,
+    /// Names the routes that share their bans, and the firewall's memory.
+    pub(crate) host_scope: String,
+}
 
-/// How the filters of one path differ from those of the Ingress's other paths on the same host.
+/// How the filters of one path differ from those of the site's other paths.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct PathOptions {
-    pub(super) is_placeholder: bool,
-    pub(super) is_rewritten: bool,
+pub(crate) struct PathOptions {
+    pub(crate) is_placeholder: bool,
+    pub(crate) is_rewritten: bool,
     /// Whether the path needs no password and no auth server, as ACME's challenges do not.
-    pub(super) skips_auth: bool,
+    pub(crate) skips_auth: bool,
     /// The path's text, if it is not a pattern and [`depend_on_path`] holds.
-    pub(super) literal: Option<Arc<[u8]>>,
+    pub(crate) literal: Option<Arc<[u8]>>,
 }
 
 /// Returns whether the filters for these settings contain the text of their path.
-pub(super) fn depend_on_path(settings: &Settings) -> bool {
+pub(crate) fn depend_on_path(settings: &Settings) -> bool {
     settings.written_for == Some(Product::BunkerWeb)
         || settings.is_for_nginx() && settings.sticky.is_on
 }
@@ -79,9 +88,9 @@ impl Chain<'_> {
     }
 }
 
-/// Returns the filters that are turned on for one path of `ingress_host`.
-pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Arc<dyn Filter>]> {
-    let settings = &ingress_host.settings;
+/// Returns the filters that are turned on for one path of `site`.
+pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter>> {
+    let settings = site.settings;
     let Settings { access, headers, .. } = settings;
     let bypassed = access.whitelist_passes;
     let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt };
@@ -94,14 +103,16 @@ pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Ar
     chain.add((!headers.response.is_empty()).then(|| ResponseHeaders(headers.response.clone())));
     chain.add(compression(settings));
 
-    chain.add((ingress_host.is_closed || path.is_placeholder).then_some(CLOSED));
+    let closed =
+        DirectResponse { status: StatusCode::SERVICE_UNAVAILABLE, cause: site.closed_cause };
+    chain.add((site.is_closed || path.is_placeholder).then_some(closed));
     // nginx answers preflights and redirects before it looks at the client.
     if settings.is_for_nginx() {
         chain.add(preflight(settings));
         chain.add_redirects(settings);
     }
     chain.add_guard(ip_access(settings), bypassed.lists);
-    chain.add_guard(rate_limit(ingress_host), true);
+    chain.add_guard(rate_limit(site), true);
     if !settings.is_for_nginx() {
         chain.add_redirects(settings);
     }
@@ -112,12 +123,12 @@ pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Ar
     }
     let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
     chain.add_guard(methods, bypassed.methods);
-    chain.add_guard(basic_auth(ingress_host).filter(|_| !path.skips_auth), bypassed.basic_auth);
+    chain.add_guard(basic_auth(site).filter(|_| !path.skips_auth), bypassed.basic_auth);
     chain.add(Some(BodyLimit {
         max_bytes: settings.max_body_bytes,
         timeout: settings.client_timeout,
     }));
-    chain.add_guard(firewall(ingress_host), bypassed.firewall);
+    chain.add_guard(firewall(site), bypassed.firewall);
 
     chain.add(Some(forwarded_headers(settings, path)));
     match external_auth(settings, path) {
@@ -126,7 +137,7 @@ pub(super) fn filters(ingress_host: &IngressHost, path: &PathOptions) -> Arc<[Ar
     }
     chain.add((!headers.request.is_empty()).then(|| RequestHeaders(headers.request.clone())));
     chain.add(session_affinity(settings, path));
-    chain.filters.into()
+    chain.filters
 }
 
 fn client_address(settings: &Settings) -> Option<ClientAddress> {
@@ -167,7 +178,7 @@ fn cors(settings: &Settings) -> Option<Cors> {
 fn preflight(settings: &Settings) -> Option<Preflight> {
     let cors = &settings.cors;
     cors.is_on.then(|| Preflight {
-        methods: cors.methods.clone(),
+        methods: Some(cors.methods.clone()),
         headers: cors.headers.clone(),
         max_age: cors.max_age,
         answers_all_options: cors.answers_all_options,
@@ -208,54 +219,39 @@ fn redirect(settings: &Settings) -> Option<Redirect> {
     Some(Redirect { location, status: redirects.code, keeps_path: redirects.keeps_path })
 }
 
-fn ip_access(settings: &Settings) -> Option<IpAccess> {
+pub(crate) fn ip_access(settings: &Settings) -> Option<IpAccess> {
     let networks = |list: &AddressList| list.is_on.then(|| list.networks.clone());
     let allow = networks(&settings.access.allow);
     let deny = networks(&settings.access.deny);
     (allow.is_some() || deny.is_some()).then_some(IpAccess { allow, deny })
 }
 
-/// The Ingresses of one namespace share the bans of a host, and the firewall's memory for it.
-fn host_scope(ingress_host: &IngressHost) -> LimitScope {
-    LimitScope::of(&format!(
-        "{} {}",
-        ingress_host.ingress.namespace,
-        ingress_host.primary_host.as_str()
-    ))
-}
-
-fn rate_limit(ingress_host: &IngressHost) -> Option<RateLimit> {
-    let limits = &ingress_host.settings.limits;
+fn rate_limit(site: &Site<'_>) -> Option<RateLimit> {
+    let limits = &site.settings.limits;
     let rate = |(count, window)| {
         (limits.has_rates && count > 0).then_some(Rate { count, window, burst: limits.burst })
     };
     let [max_open_http1, max_open_http2] =
         if limits.has_concurrency { limits.concurrency } else { [0; 2] };
     (limits.has_rates || limits.has_concurrency || limits.has_bans).then(|| RateLimit {
-        scope: LimitScope::of(&format!(
-            "{} {}",
-            ingress_host.ingress,
-            ingress_host.primary_host.as_str()
-        )),
+        scope: LimitScope::of(&site.rate_scope),
         rates: limits.rates.into_iter().zip(Limits::WINDOWS).filter_map(rate).collect(),
         max_open_http1,
         max_open_http2,
         bans: limits.has_bans.then(|| limits.bans.clone()),
-        ban_scope: host_scope(ingress_host),
+        ban_scope: LimitScope::of(&site.host_scope),
     })
 }
 
-fn basic_auth(ingress_host: &IngressHost) -> Option<BasicAuth> {
-    let basic = &ingress_host.settings.access.basic;
+fn basic_auth(site: &Site<'_>) -> Option<BasicAuth> {
+    let basic = &site.settings.access.basic;
     let realm = basic.realm.as_deref().unwrap_or("Restricted");
-    basic
-        .is_on
-        .then(|| BasicAuth { passwords: ingress_host.passwords.clone(), realm: realm.to_owned() })
+    basic.is_on.then(|| BasicAuth { passwords: site.passwords.clone(), realm: realm.to_owned() })
 }
 
-fn firewall(ingress_host: &IngressHost) -> Option<Firewall> {
-    let policy = ingress_host.route.protection.firewall.clone()?;
-    Some(Firewall { policy, memory_scope: host_scope(ingress_host) })
+fn firewall(site: &Site<'_>) -> Option<Firewall> {
+    let policy = site.firewall.clone()?;
+    Some(Firewall { policy, memory_scope: LimitScope::of(&site.host_scope) })
 }
 
 /// Builds the filter that also adds the headers which the Ingress's original product would send.

@@ -1,6 +1,10 @@
-//! The problems of an Ingress, which Events and `edge check` report.
+//! The problems of an object, which Events and `edge check` report.
+
+use std::fmt;
 
 use serde::Serialize;
+
+use crate::condition::ConditionReason;
 
 /// The kind of a finding. The variant's name is the Event's `reason`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -39,9 +43,23 @@ pub enum Reason {
     NginxConfigMap,
     /// The auth URL leads to a route that asks the same URL.
     AuthLoop,
+    /// `edge convert` cannot carry something over.
+    NotConverted,
+    /// A condition in the status of a Gateway API object reports a problem, with this reason.
+    #[serde(untagged)]
+    Condition(ConditionReason),
 }
 
-/// One problem of an Ingress or of ingress-nginx's ConfigMap.
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Condition(reason) => fmt::Debug::fmt(reason, f),
+            other => fmt::Debug::fmt(other, f),
+        }
+    }
+}
+
+/// One problem of an object.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Finding {
     /// The kind of problem.

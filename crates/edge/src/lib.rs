@@ -1,18 +1,27 @@
-//! The ingress controller.
+//! The controller for Ingresses and Gateways.
 //!
-//! Annotations become settings, and Ingresses a route table for `towline-proxy`, with no I/O. [`run()`]
-//! keeps that table up to date and has the proxy serve it. [`check_files`] and [`check_cluster`] return
-//! its [`Finding`]s without serving. This crate does not know the hub, and handles no request.
+//! Two translators turn Ingresses and Gateway API's objects into tables for `towline-proxy`, with no I/O.
+//! [`run()`] keeps those tables up to date and has the proxy serve them. An [`Inventory`] gives their
+//! [`Finding`]s without serving, and converts Ingresses to routes.
+//!
+//! This crate does not know the hub, and handles no request.
 
 mod check;
+mod cluster;
+mod condition;
 mod controller;
+mod convert;
 mod endpoints;
+mod filters;
 mod finding;
 mod firewall;
+mod gateway;
 mod ingress;
+mod inventory;
 mod metrics;
 mod nginx_defaults;
 mod objects;
+mod order;
 mod report;
 mod run;
 mod secret;
@@ -25,14 +34,20 @@ mod watches;
 pub use towline_proxy::path::resolved_target;
 pub use towline_proxy::{Networks, ProxyOptions, RedisUrl};
 
-pub use crate::check::{CheckedObject, check_cluster, check_files};
+pub use crate::check::CheckedObject;
+pub use crate::condition::ConditionReason;
 pub use crate::controller::{AcmeOptions, Publish};
+pub use crate::convert::{Conversion, ConvertOptions};
 pub use crate::finding::{Finding, Reason};
 pub use crate::firewall::{InstalledRules, rules_failure};
+pub use crate::gateway::policy::{
+    DEFINITION_NAME as POLICY_DEFINITION, definition as policy_definition,
+};
+pub use crate::inventory::Inventory;
 pub use crate::nginx_defaults::{
     InvalidNginxChoice, NginxConfigMapChoice, nginx_configmap_queries, undecided_nginx_configmap,
 };
-pub use crate::objects::{Address, InvalidAddress};
+pub use crate::objects::{Address, CONTROLLER, InvalidAddress};
 pub use crate::run::{Options, lease_and_secret_name, run};
 pub use crate::settings::{ValueError, email};
-pub use crate::snapshot::{CONTROLLER, DEFAULT_CLASS_ANNOTATION, Selection};
+pub use crate::snapshot::{DEFAULT_CLASS_ANNOTATION, Selection};

@@ -7,9 +7,12 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::exemplar::Exemplar;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use towline_proxy::RouteStats;
 
+use crate::gateway::{KindKey, Translator};
 use crate::ingress::Translation;
 
 #[derive(Debug, Default)]
@@ -23,7 +26,7 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn text(&self, table: Arc<Translation>) -> String {
+    pub(crate) fn text(&self, table: Arc<Translation>, gateways: GatewayCounts) -> String {
         let mut registry = Registry::with_prefix("towline_edge");
         self.proxy.register(&mut registry);
         for (name, help, counter) in [
@@ -44,9 +47,73 @@ impl Metrics {
             self.has_bad_rules.clone(),
         );
         registry.register_collector(Box::new(ByIngress(self.proxy.clone(), table)));
+        registry.register_collector(Box::new(gateways));
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
+    }
+}
+
+const NO_EXEMPLAR: Option<&Exemplar<Vec<(String, String)>, u64>> = None;
+
+/// Returns the number of responses in each status class that has any.
+fn responses(stats: &RouteStats) -> impl Iterator<Item = (u64, &'static str)> {
+    let counts = stats.responses().into_iter().zip(["1xx", "2xx", "3xx", "4xx", "5xx"]);
+    counts.filter(|(count, _)| *count > 0)
+}
+
+/// The number of Gateways, and the counters of their routes.
+#[derive(Debug)]
+pub(crate) struct GatewayCounts {
+    gateways: usize,
+    routes: Vec<(KindKey, Arc<RouteStats>)>,
+}
+
+impl GatewayCounts {
+    pub(crate) fn of(translator: &Translator) -> Self {
+        Self { gateways: translator.served.len(), routes: translator.stats() }
+    }
+}
+
+impl Collector for GatewayCounts {
+    fn encode(&self, mut to: DescriptorEncoder<'_>) -> fmt::Result {
+        let routes = self.routes.iter().map(|((kind, key), stats)| {
+            (
+                [("kind", kind.name()), ("namespace", &*key.namespace), ("route", &*key.name)],
+                &**stats,
+            )
+        });
+        let help = "Requests of HTTPRoutes and GRPCRoutes that have ended";
+        let mut requests =
+            to.encode_descriptor("route_requests", help, None, MetricType::Counter)?;
+        for ([kind, namespace, name], stats) in routes.clone() {
+            for (count, code) in responses(stats) {
+                requests
+                    .encode_family(&[kind, namespace, name, ("code", code)])?
+                    .encode_counter(&count, NO_EXEMPLAR)?;
+            }
+        }
+        for (name, help, read) in [
+            (
+                "route_streams",
+                "Connections and UDP sessions of TCP, TLS and UDP routes that have ended",
+                RouteStats::streams as fn(_) -> _,
+            ),
+            ("route_response_bytes", "Bytes that routes have sent to clients", RouteStats::bytes),
+        ] {
+            let mut counters = to.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (labels, stats) in routes.clone().filter(|(_, stats)| read(stats) > 0) {
+                counters.encode_family(&labels)?.encode_counter(&read(stats), NO_EXEMPLAR)?;
+            }
+        }
+        for (name, help, count) in [
+            ("gateways", "Gateways served", self.gateways),
+            ("routes", "Routes attached to them", self.routes.len()),
+        ] {
+            to.encode_descriptor(name, help, None, MetricType::Gauge)?
+                .encode_gauge(&(count as u64))?;
+        }
+        Ok(())
     }
 }
 
@@ -61,8 +128,6 @@ impl fmt::Debug for ByIngress {
 impl Collector for ByIngress {
     fn encode(&self, mut to: DescriptorEncoder<'_>) -> fmt::Result {
         let Self(metrics, table) = self;
-        let none =
-            None::<&prometheus_client::metrics::exemplar::Exemplar<Vec<(String, String)>, u64>>;
         let named = table.stats.iter().map(|(key, stats)| (&*key.namespace, &*key.name, &**stats));
         let all = named.chain([("", "", &metrics.unrouted)]);
         let mut requests = to.encode_descriptor(
@@ -72,15 +137,14 @@ impl Collector for ByIngress {
             MetricType::Counter,
         )?;
         for (namespace, ingress, stats) in all.clone() {
-            let counts = stats.responses().into_iter().zip(["1xx", "2xx", "3xx", "4xx", "5xx"]);
-            for (count, code) in counts.filter(|(count, _)| *count > 0) {
+            for (count, code) in responses(stats) {
                 requests
                     .encode_family(&[
                         ("namespace", namespace),
                         ("ingress", ingress),
                         ("code", code),
                     ])?
-                    .encode_counter(&count, none)?;
+                    .encode_counter(&count, NO_EXEMPLAR)?;
             }
         }
         let mut bytes = to.encode_descriptor(
@@ -92,7 +156,7 @@ impl Collector for ByIngress {
         for (namespace, ingress, stats) in all.filter(|(.., stats)| stats.bytes() > 0) {
             bytes
                 .encode_family(&[("namespace", namespace), ("ingress", ingress)])?
-                .encode_counter(&stats.bytes(), none)?;
+                .encode_counter(&stats.bytes(), NO_EXEMPLAR)?;
         }
         for (name, help, count) in [
             ("ingresses", "Ingresses served", table.stats.len()),

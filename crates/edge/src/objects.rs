@@ -8,6 +8,9 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// The controller's name in the edge's IngressClass and GatewayClasses.
+pub const CONTROLLER: &str = "towline.dev/edge";
+
 /// Defines structs in which every field may be missing or null.
 macro_rules! lenient {
     ($($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
@@ -17,6 +20,7 @@ macro_rules! lenient {
         pub(crate) struct $name { $($(#[$inner])* #[serde(deserialize_with = "towline_kube::null_as_default")] pub(crate) $field: $kind),* }
     )*};
 }
+pub(crate) use lenient;
 
 lenient! {
     struct Metadata { uid: String, creation_timestamp: Option<Timestamp>, annotations: BTreeMap<String, String> }
@@ -30,7 +34,7 @@ lenient! {
     struct Backend { service: Option<ServiceBackend> }
     struct ServiceBackend { name: String, port: Port }
     #[derive(Eq, Hash)]
-    struct Port { name: String, number: u16 }
+    struct Port { name: String, number: u16, #[serde(skip)] is_udp: bool }
     struct Status { load_balancer: Addresses }
     struct Addresses { ingress: Vec<Address> }
 
@@ -65,7 +69,9 @@ lenient! {
     struct SecretData {
         #[serde(rename = "tls.crt")] certificate: Option<String>,
         #[serde(rename = "tls.key")] key: Option<String>,
+        #[serde(rename = "ca.crt")] ca: Option<String>,
         auth: Option<String>,
+        #[serde(rename = "ports.json")] ports: Option<String>,
         #[serde(rename = "acme-account.key")] account: Option<String>,
         #[serde(rename = "hosts.json")] hosts: Option<String>,
     }

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use tokio::time::sleep;
-use towline_api::{Namespace, Period};
+use towline_api::{Namespace, ObjectName, Period};
 use towline_kube::{Client, LeaderElection, ObjectKey};
 use towline_proxy::{AccessLog, Listener, PortPair, Proxy, ProxyOptions};
 use towline_runtime::{Failure, HealthSource, ProbeServer, bind};
 
-use crate::controller::{AcmeOptions, Controller, Publish};
+use crate::controller::{AcmeOptions, Controller, Gateways, Publish};
 use crate::firewall::InstalledRules;
+use crate::metrics::GatewayCounts;
 use crate::objects::Address;
 use crate::snapshot::Selection;
 use crate::watches::Watches;
@@ -38,6 +39,9 @@ pub struct Options {
     pub health_listen: Option<SocketAddr>,
     /// The addresses for the status of Ingresses. With `None`, the edge's own address is used.
     pub publish: Option<Publish>,
+    /// The name of the edge's own Deployment and Service, to whose pods each Gateway's Service leads. With
+    /// `None`, each listener is bound at its Gateway's addresses.
+    pub gateway_pods: Option<ObjectName>,
     /// The TLS Secret for hosts that have no certificate.
     pub default_certificate: Option<ObjectKey>,
     /// The threads and the limits on connections.
@@ -77,11 +81,13 @@ impl HealthSource for Health {
                 .outage()
                 .map_or("it has not yet read the cluster".to_owned(), |outage| outage.cause)
         };
-        (!*self.controller.settled.borrow()).then(cause)
+        (!self.controller.gateways.is_served()).then(cause)
     }
 
     fn metrics(&self) -> Option<String> {
-        Some(self.controller.metrics.text(self.controller.table.load_full()))
+        let Controller { metrics, table, watches, .. } = &*self.controller;
+        let gateways = GatewayCounts::of(&watches.snapshot.lock().gateways);
+        Some(metrics.text(table.load_full(), gateways))
     }
 }
 
@@ -136,7 +142,11 @@ pub fn run(
         };
         let name =
             lease_and_secret_name(selection.class.as_ref().map_or("", |class| class.as_str()));
+        let may_lead = selection.only_gateway.is_none();
+        let own_pods =
+            options.gateway_pods.map(|name| ObjectKey::new(namespace.as_str(), name.as_str()));
         let controller = Arc::new(Controller {
+            gateways: Gateways::new(own_pods),
             watches: Watches::new(Arc::new(client), selection),
             table: Default::default(),
             routes: Arc::default(),
@@ -166,6 +176,9 @@ pub fn run(
         let lead = async {
             let lead = async {
                 settled().await;
+                if !may_lead {
+                    std::future::pending::<()>().await;
+                }
                 election.lead(async || controller.lead(&publish, &acme).await).await
             };
             tokio::select! {
@@ -187,6 +200,7 @@ pub fn run(
             tokio::select! {
             never = proxy.serve(http_listener) => never,
             never = proxy.serve(https_listener) => never,
+            never = controller.serve_gateways(&proxy) => never,
             }
         };
         let serve = pin!(async {

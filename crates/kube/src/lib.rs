@@ -51,4 +51,4 @@ pub use resource::{Resource, Scope, split_api_version};
 pub use retry::{Attempts, RetryPolicy, retry_after};
 pub use secret::{SecretData, SecretRef};
 pub use service::ServiceAddresses;
-pub use watch::{DefinitionWatch, InformerEvent, Reflector, WatchEvent, inform};
+pub use watch::{DefinitionWatch, InformerEvent, Reflector, WatchEvent, inform, inform_versions};

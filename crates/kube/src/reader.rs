@@ -93,7 +93,7 @@ impl RetryingReader {
     }
 
     /// Returns a reader with the same client, whose failures this reader does not see.
-    pub(crate) fn with_own_health(&self) -> Self {
+    pub fn with_own_health(&self) -> Self {
         Self::new(self.client.clone())
     }
 

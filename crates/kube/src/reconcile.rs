@@ -76,8 +76,8 @@ impl<S> Mirror<S> {
             let has_changed = match event {
                 InformerEvent::Applied(key, object) => store(&mut self.lock(), key, Some(object)),
                 InformerEvent::Deleted(key) => store(&mut self.lock(), key, None),
-                InformerEvent::Synced if is_listed => false,
-                InformerEvent::Synced => {
+                InformerEvent::Synced { .. } if is_listed => false,
+                InformerEvent::Synced { .. } => {
                     is_listed = true;
                     self.unlisted.fetch_sub(1, Ordering::AcqRel);
                     true

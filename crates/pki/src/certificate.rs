@@ -57,17 +57,32 @@ impl Certificate {
         Ok(Self::all_from_pem(pem)?.swap_remove(0))
     }
 
-    /// Returns the DNS names among the subject alternative names.
-    pub fn dns_names(&self) -> Vec<String> {
+    fn alternative_names(
+        &self,
+        text: for<'a> fn(&GeneralName<'a>) -> Option<&'a str>,
+    ) -> Vec<String> {
         let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&self.der) else {
             return Vec::new();
         };
         let names = parsed.subject_alternative_name().ok().flatten();
         let each = names.iter().flat_map(|names| &names.value.general_names);
-        each.filter_map(|name| {
-            if let GeneralName::DNSName(name) = name { Some((*name).to_owned()) } else { None }
+        each.filter_map(text).map(str::to_owned).collect()
+    }
+
+    /// Returns the DNS names among the subject alternative names.
+    pub fn dns_names(&self) -> Vec<String> {
+        self.alternative_names(|name| match name {
+            GeneralName::DNSName(name) => Some(name),
+            _ => None,
         })
-        .collect()
+    }
+
+    /// Returns the URIs among the subject alternative names.
+    pub(crate) fn uris(&self) -> Vec<String> {
+        self.alternative_names(|name| match name {
+            GeneralName::URI(uri) => Some(uri),
+            _ => None,
+        })
     }
 
     /// Encodes the certificate as PEM.

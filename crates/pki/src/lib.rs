@@ -24,5 +24,5 @@ pub use key::{Credentials, Key, PublicKey};
 pub use provider::{install_default_provider, provider};
 pub use random::{DigestCache, digest, fingerprint, matches_digest, random};
 pub use seal::{ChunkCipher, DecryptError, Passphrase, is_sealed};
-pub use server::{CertificateSlot, mutual_server_config, server_config};
-pub use trust::{Trust, UntrustedCertificate};
+pub use server::{CertificateSlot, client_verifier, mutual_server_config, server_config};
+pub use trust::{AlternativeName, Trust, UntrustedCertificate};

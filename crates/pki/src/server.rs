@@ -78,12 +78,7 @@ pub fn mutual_server_config(
     own: Arc<CertificateSlot>,
     cas: &[Certificate],
 ) -> Result<ServerConfig, Error> {
-    let verifier = WebPkiClientVerifier::builder_with_provider(
-        Arc::new(store_of(cas.iter().map(Certificate::der))),
-        provider(),
-    )
-    .build()
-    .map_err(|_| Error::BadCertificate)?;
+    let verifier = client_verifier(cas)?;
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")
@@ -92,6 +87,13 @@ pub fn mutual_server_config(
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(config)
+}
+
+/// Returns a verifier that requires a client certificate from one of `cas`.
+pub fn client_verifier(cas: &[Certificate]) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+    let roots = Arc::new(store_of(cas.iter().map(Certificate::der)));
+    let builder = WebPkiClientVerifier::builder_with_provider(roots, provider());
+    builder.build().map_err(|_| Error::BadCertificate)
 }
 
 #[derive(Debug)]

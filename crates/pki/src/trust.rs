@@ -25,6 +25,25 @@ pub struct Trust {
     hub: Option<Digest>,
     skip_verify: bool,
     any_name: bool,
+    alternative_names: Vec<AlternativeName>,
+}
+
+/// A subject alternative name that a server's certificate may have.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum AlternativeName {
+    /// A DNS name. A wildcard matches only the same wildcard.
+    Dns(String),
+    /// A URI, such as a SPIFFE id.
+    Uri(String),
+}
+
+impl AlternativeName {
+    fn is_in(&self, certificate: &Certificate) -> bool {
+        match self {
+            Self::Dns(name) => certificate.covers(name) || certificate.dns_names().contains(name),
+            Self::Uri(uri) => certificate.uris().contains(uri),
+        }
+    }
 }
 
 impl Trust {
@@ -52,6 +71,13 @@ impl Trust {
     #[must_use]
     pub fn without_name_check(self) -> Self {
         Self { any_name: true, ..self }
+    }
+
+    /// Requires one of `names` in the certificate, in place of the name that the client has asked for. An empty
+    /// list changes nothing.
+    #[must_use]
+    pub fn with_alternative_names(self, names: Vec<AlternativeName>) -> Self {
+        Self { alternative_names: names, ..self }
     }
 
     /// **Accepts any certificate**, so the connection is encrypted but not authenticated.
@@ -162,7 +188,12 @@ impl ServerCertVerifier for Trust {
             }
         }
         self.check_chain(leaf, rest, now)?;
-        if !self.any_name {
+        if !self.alternative_names.is_empty() {
+            let leaf = Certificate::from_der(leaf).map_err(|_| CertificateError::BadEncoding)?;
+            if !self.alternative_names.iter().any(|name| name.is_in(&leaf)) {
+                return Err(CertificateError::NotValidForName.into());
+            }
+        } else if !self.any_name {
             verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         }
         Ok(ServerCertVerified::assertion())

@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use towline_runtime::Failure;
 
+use crate::route::RouteId;
+
 const MAX_WAITING_BYTES: usize = 8 << 20;
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -31,14 +33,60 @@ pub(crate) struct AccessLogLine<'a> {
     pub(crate) status: u16,
     pub(crate) bytes: u64,
     pub(crate) seconds: f64,
-    pub(crate) namespace: Option<&'a str>,
-    pub(crate) ingress: Option<&'a str>,
+    #[serde(flatten)]
+    pub(crate) route: LoggedRoute<'a>,
     pub(crate) backend: Option<String>,
     pub(crate) request_id: Option<&'a str>,
     pub(crate) user_agent: Option<&'a str>,
     pub(crate) cause: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) firewall: Option<&'a towline_waf::Report>,
+}
+
+/// The line of a relayed connection or of a UDP session.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StreamLogLine<'a> {
+    pub(crate) time: jiff::Timestamp,
+    pub(crate) client: IpAddr,
+    pub(crate) host: Option<&'a str>,
+    pub(crate) protocol: &'a str,
+    pub(crate) bytes: u64,
+    pub(crate) received_bytes: u64,
+    pub(crate) seconds: f64,
+    #[serde(flatten)]
+    pub(crate) route: LoggedRoute<'a>,
+    pub(crate) backend: Option<String>,
+    pub(crate) cause: Option<&'a str>,
+}
+
+/// The fields that name the object which has served a client.
+#[derive(Serialize)]
+pub(crate) struct LoggedRoute<'a> {
+    namespace: Option<&'a str>,
+    ingress: Option<&'a str>,
+    #[serde(flatten)]
+    attached: Option<AttachedRoute<'a>>,
+}
+
+#[derive(Serialize)]
+struct AttachedRoute<'a> {
+    gateway: &'a str,
+    kind: &'a str,
+    route: &'a str,
+}
+
+impl<'a> LoggedRoute<'a> {
+    pub(crate) fn of(id: Option<&'a RouteId>) -> Self {
+        let attached = id.and_then(|id| {
+            Some(AttachedRoute { gateway: id.gateway.as_deref()?, kind: id.kind, route: &id.name })
+        });
+        Self {
+            namespace: id.map(|id| &*id.namespace),
+            ingress: id.filter(|_| attached.is_none()).map(|id| &*id.name),
+            attached,
+        }
+    }
 }
 
 enum Sink {
@@ -88,7 +136,7 @@ impl AccessLog {
     }
 
     /// Queues a line. Returns false if the buffer is full and the line was dropped.
-    pub(crate) fn write(&self, line: &AccessLogLine<'_>) -> bool {
+    pub(crate) fn write(&self, line: &impl Serialize) -> bool {
         let mut waiting = self.waiting.lock();
         let has_room = waiting.len() < MAX_WAITING_BYTES;
         if has_room && serde_json::to_writer(&mut *waiting, line).is_ok() {

@@ -12,6 +12,7 @@ use crate::limits::ConcurrencyPermit;
 use crate::matcher::PathMatch;
 use crate::request::{PortPair, RequestInfo};
 use crate::route::Route;
+use crate::termination::ClientValidation;
 use crate::upstream::UpstreamRequest;
 use crate::waf::WafTransaction;
 use crate::worker::Worker;
@@ -23,6 +24,27 @@ pub(crate) struct Downstream {
     pub(crate) peer_header: HeaderValue,
     pub(crate) is_tls: bool,
     pub(crate) ports: Option<PortPair>,
+    /// Set if the connection came to a port that has a [`PortTable`](crate::PortTable).
+    pub(crate) port: Option<Box<PortConnection>>,
+}
+
+/// How a connection was opened on a port that has a [`PortTable`](crate::PortTable).
+#[derive(Default)]
+pub(crate) struct PortConnection {
+    /// The port that clients connect to.
+    pub(crate) number: u16,
+    /// The name that the client has sent by SNI, or else an empty name.
+    pub(crate) server_name: String,
+    /// The validation that the client has passed in its handshake.
+    pub(crate) validation: Option<Arc<ClientValidation>>,
+    /// Describes the client's certificate to backends, if it has been verified.
+    pub(crate) client_certificate: Option<HeaderValue>,
+}
+
+impl Downstream {
+    pub(crate) fn client_certificate(&self) -> Option<&HeaderValue> {
+        self.port.as_ref()?.client_certificate.as_ref()
+    }
 }
 
 /// The part of an exchange that lasts until the response's body has ended, and is then logged.
@@ -44,7 +66,7 @@ pub struct Exchange<'a> {
     pub(crate) info: RequestInfo,
     pub(crate) stream: &'a mut StreamInfo,
     pub(crate) downstream: &'a Downstream,
-    pub(crate) worker: &'a Worker,
+    pub(crate) worker: &'a Arc<Worker>,
     pub(crate) route: &'a Route,
     pub(crate) path_match: &'a PathMatch,
     /// The decoded path, if that may differ from the path in the request's URI.

@@ -13,6 +13,8 @@ pub type HeaderEdits = Vec<(HeaderName, Option<HeaderValue>)>;
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// The header `X-Forwarded-Host`.
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub(crate) const CLIENT_CERTIFICATE: HeaderName =
+    HeaderName::from_static("x-forwarded-client-cert");
 pub(crate) const FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub(crate) const ORIGINAL_URL: HeaderName = HeaderName::from_static("x-original-url");

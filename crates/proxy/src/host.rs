@@ -35,6 +35,16 @@ impl Host {
     pub fn covers(&self, other: &Self) -> bool {
         self == other || Self::wildcard_for(&other.0).is_some_and(|wildcard| wildcard == *self.0)
     }
+
+    /// Returns the narrower of two hosts if the other includes it, where `*` stands for any number of labels.
+    pub fn intersection<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
+        let includes = |wide: &Self, narrow: &Self| {
+            wide == narrow
+                || wide.0.is_empty()
+                || wide.0.strip_prefix('*').is_some_and(|suffix| narrow.0.ends_with(suffix))
+        };
+        includes(self, other).then_some(other).or(includes(other, self).then_some(self))
+    }
 }
 
 /// The text is not a host name.

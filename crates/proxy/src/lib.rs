@@ -1,8 +1,12 @@
-//! An HTTP reverse proxy, which is the edge's data plane.
+//! A reverse proxy, which is the edge's data plane.
 //!
 //! A [`Listener`] serves a [`RouteTable`] of [`VirtualHost`]s. Each host has an ordered list of
 //! [`Rule`]s, and a rule has a [`RequestMatch`], an ordered list of [`filter`]s and weighted
 //! [`Backends`]. A translator builds the table and swaps it in whole, and a [`Proxy`] serves it.
+//!
+//! A listener may instead serve a [`PortTable`], which divides a port by host name. Each part has its own
+//! route table, or [`StreamRule`]s that relay TCP, TLS or UDP.
+//!
 //! This crate does not know Kubernetes or annotations.
 
 mod access_log;
@@ -24,6 +28,7 @@ mod route;
 mod server;
 mod table;
 mod template;
+mod termination;
 mod upstream;
 mod waf;
 mod worker;
@@ -41,10 +46,12 @@ pub use crate::request::PortPair;
 pub use crate::route::{Protection, Route, RouteId};
 pub use crate::server::{Listener, Proxy};
 pub use crate::table::{
-    Backends, CanarySelector, HostRules, RouteTable, Rule, RuleKind, ServerCertificate,
+    BackendOptions, Backends, CanarySelector, HostMap, HostRules, ListenerRoutes, PortListener,
+    PortProtocol, PortTable, RouteTable, Rule, RuleKind, ServerCertificate, StreamRule,
     VirtualHost, WeightedBackend,
 };
 pub use crate::template::{TemplateError, UrlTemplate};
-pub use crate::upstream::UpstreamOptions;
+pub use crate::termination::{ClientValidation, TlsTermination};
+pub use crate::upstream::{BackendTls, CallPolicy, RetryPolicy, UpstreamOptions};
 pub use crate::waf::WafPolicy;
 pub use crate::worker::ProxyOptions;

@@ -18,6 +18,7 @@ pub struct RouteStats {
     /// The number of responses in each status class, from 1xx to 5xx.
     by_class: [AtomicU64; 5],
     bytes: AtomicU64,
+    streams: AtomicU64,
 }
 
 impl RouteStats {
@@ -29,6 +30,16 @@ impl RouteStats {
     /// Returns the total size of all response bodies, in bytes.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
+    }
+
+    /// Returns how many relayed connections and UDP sessions have ended.
+    pub fn streams(&self) -> u64 {
+        self.streams.load(Relaxed)
+    }
+
+    pub(crate) fn count_stream(&self, bytes: u64) {
+        self.streams.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
     }
 
     pub(crate) fn count(&self, status: u16, bytes: u64) {
@@ -49,6 +60,8 @@ pub(crate) enum Refusal {
     RequestRate,
     Concurrency,
     FirewallMemory,
+    NoRoute,
+    UdpSessions,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EncodeLabelValue)]
@@ -77,6 +90,8 @@ pub struct Metrics {
     pub unrouted: RouteStats,
     /// The number of open client connections.
     pub connections: Gauge,
+    pub(crate) udp_sessions: Gauge,
+    pub(crate) skipped_mirrors: Counter,
     pub(crate) failed_tries: Counter,
     pub(crate) bans: Counter,
     pub(crate) redis_failures: Counter,
@@ -91,6 +106,8 @@ impl Default for Metrics {
         Self {
             unrouted: RouteStats::default(),
             connections: Gauge::default(),
+            udp_sessions: Gauge::default(),
+            skipped_mirrors: Counter::default(),
             failed_tries: Counter::default(),
             bans: Counter::default(),
             redis_failures: Counter::default(),
@@ -123,12 +140,18 @@ impl Metrics {
                 "Tries that an endpoint failed, after which the request could go to another",
                 &self.failed_tries,
             ),
+            (
+                "skipped_mirrors",
+                "Requests that a limit kept from their mirror",
+                &self.skipped_mirrors,
+            ),
             ("bans", "Bans begun", &self.bans),
             ("redis_failures", "Times that Redis could not be used", &self.redis_failures),
             ("lost_log_lines", "Lines for which the access log had no room", &self.lost_lines),
         ] {
             registry.register(name, help, counter.clone());
         }
+        registry.register("udp_sessions", "Open UDP sessions", self.udp_sessions.clone());
         registry.register("connections", "Open connections of clients", self.connections.clone());
         registry.register(
             "firewall_requests",

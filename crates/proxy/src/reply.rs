@@ -64,6 +64,10 @@ impl LocalReply {
         self
     }
 
+    pub(crate) fn status(&self) -> StatusCode {
+        self.0.0.status()
+    }
+
     pub(crate) fn into_parts(self) -> (Response<Bytes>, &'static str) {
         *self.0
     }

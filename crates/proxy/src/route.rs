@@ -18,6 +18,8 @@ pub struct RouteId {
     pub namespace: Arc<str>,
     /// The object's name.
     pub name: Arc<str>,
+    /// The Gateway that the object is attached to, as `NAMESPACE/NAME`. An Ingress has none.
+    pub gateway: Option<Arc<str>>,
 }
 
 impl fmt::Display for RouteId {

@@ -3,6 +3,7 @@
 use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use towline_runtime::Drain;
 
 use crate::access_log::AccessLog;
@@ -41,6 +42,8 @@ pub(crate) struct SharedState {
     pub(crate) inspectors: Inspectors,
     pub(crate) log: Option<AccessLog>,
     pub(crate) drain: Drain,
+    /// Has a permit for each further mirrored request that may be under way.
+    pub(crate) mirrors: Arc<Semaphore>,
 }
 
 /// The state of one worker thread, which has its own connections to backends and to Redis.

@@ -21,7 +21,7 @@ pub use backoff::Backoff;
 pub use dial::{DialError, Dialer, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind, causes};
-pub use listen::{BindError, bind};
+pub use listen::{BindError, bind, bind_tcp, bind_udp};
 pub use probes::{HealthSource, ProbeServer};
 pub use process::{
     Signals, env_var, limit_memory, raise_malloc_trim_threshold, raise_open_file_limit,

@@ -1,10 +1,10 @@
-//! Opening a TCP port to serve on.
+//! Opening a TCP or UDP port to serve on.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use socket2::{Domain, Socket, Type};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UdpSocket};
 
 use crate::failure::Failure;
 
@@ -45,25 +45,38 @@ impl From<BindError> for Failure {
 ///
 /// An error names `flag` as the way to choose another address.
 pub fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), BindError> {
-    let lacks_ipv6 = address.is_ipv6()
-        && address.ip().is_unspecified()
-        && Socket::new(Domain::IPV6, Type::STREAM, None).is_err();
-    let usable = if lacks_ipv6 { SocketAddr::from(([0; 4], address.port())) } else { address };
-    listen(usable).map_err(|source| BindError { address, flag: flag.to_owned(), source })
+    let bound = bind_tcp(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    let (bound, socket) =
+        bound.map_err(|source| BindError { address, flag: flag.to_owned(), source })?;
+    Ok((socket, bound))
 }
 
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let lacks_ipv6 = address.is_ipv6()
+        && address.ip().is_unspecified()
+        && Socket::new(Domain::IPV6, kind, None).is_err();
+    let address = if lacks_ipv6 { SocketAddr::from(([0; 4], address.port())) } else { address };
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
-    socket.set_reuse_address(true)?;
+    // For UDP, this option would let two programs share the port.
+    socket.set_reuse_address(kind == Type::STREAM)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+/// Like [`bind`], for an address that no flag has named.
+pub fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = open(address, Type::STREAM)?;
     socket.listen(BACKLOG)?;
-    let listener = TcpListener::from_std(socket.into())?;
-    let bound = listener.local_addr()?;
-    Ok((listener, bound))
+    TcpListener::from_std(socket.into())
+}
+
+/// Like [`bind_tcp`], for UDP.
+pub fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    UdpSocket::from_std(open(address, Type::DGRAM)?.into())
 }
 
 #[cfg(test)]

@@ -35,6 +35,14 @@ pub(crate) fn protect_secrets_in(objects: &[serde_json::Value]) {
     }
 }
 
+/// Prints objects as YAML that kubectl can apply.
+pub(crate) fn manifests(objects: &[serde_json::Value]) -> Result<(), Failure> {
+    protect_secrets_in(objects);
+    result(
+        &Vec::from_iter(objects.iter().map(towline_runtime::yaml::write_for_kubectl)).join("---\n"),
+    )
+}
+
 fn protect_stdout() {
     let protect = || {
         let file = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);

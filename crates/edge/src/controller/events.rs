@@ -7,6 +7,7 @@ use towline_kube::{EventPacer, ObjectKey, Reconciled};
 
 use super::Controller;
 use crate::finding::Finding;
+use crate::order::Owner;
 use crate::report;
 
 /// The limit on Events for one Ingress. `edge check` lists all findings.
@@ -43,8 +44,11 @@ pub(super) async fn record_findings(controller: &Controller) -> Infallible {
         let outcome = if due.len() > MAX_IN_A_PASS { Reconciled::Partly } else { Reconciled::Done };
         for warning in due.into_iter().take(MAX_IN_A_PASS) {
             let Warning { ingress, finding, .. } = &warning;
-            let reason = format!("{:?}", finding.reason);
-            match controller.record_event(ingress, true, &reason, &finding.message).await {
+            let reason = finding.reason.to_string();
+            match controller
+                .record_event(&Owner::Ingress(ingress.clone()), true, &reason, &finding.message)
+                .await
+            {
                 true => pacer.recorded(warning),
                 false => pacer.failed(warning),
             }

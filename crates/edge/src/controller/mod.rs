@@ -2,6 +2,7 @@
 
 mod acme;
 mod events;
+mod gateways;
 mod status;
 
 use std::convert::Infallible;
@@ -9,19 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use k8s_openapi::api::networking::v1::Ingress;
 use tokio::sync::watch;
-use towline_kube::{
-    Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Reconciled, Resource, SecretRef,
-};
+use towline_kube::{Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Reconciled, SecretRef};
 use towline_proxy::RouteTable;
 use towline_waf::Diagnostics;
 
 pub use self::acme::AcmeOptions;
+pub(crate) use self::gateways::Gateways;
 pub use self::status::Publish;
 use crate::firewall::InstalledRules;
 use crate::ingress::{ContestedHosts, Translation};
 use crate::metrics::Metrics;
+use crate::order::Owner;
 use crate::watches::Watches;
 
 const COMPONENT: &str = "towline-edge";
@@ -36,8 +36,10 @@ pub(crate) struct Controller {
     pub(crate) table: ArcSwap<Translation>,
     /// The part of `table` that the proxy serves.
     pub(crate) routes: Arc<ArcSwap<RouteTable>>,
+    pub(crate) gateways: Gateways,
     pub(crate) metrics: Metrics,
-    /// The Secret with the ACME account's key and the owners of hosts. The Lease has its name too.
+    /// The Secret with the ACME account's key, the owners of hosts and the ports of Gateways.
+    /// The Lease has its name too.
     pub(crate) own_secret: ObjectKey,
     pub(crate) default_certificate: Option<ObjectKey>,
     /// Signals each time that the table has caught up with a change. It is false until the first table.
@@ -148,32 +150,34 @@ impl Controller {
         installed.follow(report).await
     }
 
-    /// Logs `message` and records it as an Event on the Ingress. It returns false if that failed.
+    /// Logs `message` and records it as an Event on `owner`. It returns false if that failed.
     async fn record_event(
         &self,
-        ingress: &ObjectKey,
+        owner: &Owner,
         is_warning: bool,
         reason: &str,
         message: &str,
     ) -> bool {
-        let uid = self
-            .watches
-            .snapshot
-            .lock()
-            .ingresses
-            .get(ingress)
-            .map(|known| known.ingress.metadata.uid.clone());
+        let key = owner.key();
+        let uid = match owner {
+            Owner::Other { uid, .. } => Some(uid.clone()),
+            Owner::Ingress(_) => {
+                let snapshot = self.watches.snapshot.lock();
+                snapshot.ingresses.get(key).map(|known| known.ingress.metadata.uid.clone())
+            }
+        };
         let Some(uid) = uid else { return true };
-        let resource = Resource::of::<Ingress>();
+        let resource = owner.resource();
+        let kind = &resource.kind;
         let line = towline_api::printable(message, 1000);
         match is_warning {
-            true => tracing::warn!("Ingress {ingress}: {line}"),
-            false => tracing::info!("Ingress {ingress}: {line}"),
+            true => tracing::warn!("{kind} {key}: {line}"),
+            false => tracing::info!("{kind} {key}: {line}"),
         }
         let event = Event {
             resource: &resource,
-            namespace: Some(&ingress.namespace),
-            name: &ingress.name,
+            namespace: Some(&key.namespace),
+            name: &key.name,
             uid: &uid,
             is_warning,
             reason,
@@ -183,7 +187,7 @@ impl Controller {
             .record(&event)
             .await
             .inspect_err(|error| {
-                tracing::warn!("cannot raise an Event on the Ingress {ingress}: {error}")
+                tracing::warn!("cannot raise an Event on the {kind} {key}: {error}")
             })
             .is_ok()
     }
@@ -216,6 +220,7 @@ impl Controller {
             never = events::record_findings(self) => never,
             never = status::publish_addresses(self, publish) => never,
             never = self.store_host_owners() => never,
+            never = gateways::lead(self) => never,
             never = acme::reconcile_certificates(self, acme) => never,
         }
     }

@@ -39,7 +39,8 @@ enum BuildError {
 /// The input from which one host's firewall is chosen.
 pub(crate) struct FirewallRequest<'a> {
     pub(crate) namespace: &'a Arc<str>,
-    pub(crate) host: &'a Host,
+    /// The host for which BunkerWeb's marked ConfigMaps are chosen. With `None`, none of them applies.
+    pub(crate) host: Option<&'a Host>,
     pub(crate) settings: &'a Settings,
     /// The firewall that the host ran before.
     pub(crate) last_good: Option<&'a Arc<Firewall>>,
@@ -107,10 +108,10 @@ impl Firewalls {
             let from = self.maps.range(ObjectKey::new(namespace, "")..);
             from.take_while(move |(key, _)| key.namespace == *namespace)
         });
-        maps.filter(|(_, map)| map.is_meant_for(request.host))
+        maps.filter(|(_, map)| request.host.is_some_and(|host| map.is_meant_for(host)))
     }
 
-    fn config_maps(&self, request: &FirewallRequest<'_>) -> Vec<ObjectKey> {
+    pub(crate) fn config_maps(&self, request: &FirewallRequest<'_>) -> Vec<ObjectKey> {
         let named = &request.settings.access.firewall.config_maps;
         let marked =
             self.meant_for(request).filter(|(key, map)| map.is_marked() && !named.contains(key));

@@ -43,7 +43,7 @@ fn policy_for(
     let (waf_policy, findings) = firewalls.waf_policy(
         &FirewallRequest {
             namespace: &namespace.into(),
-            host: &host,
+            host: Some(&host),
             settings: &settings,
             last_good: None,
         },

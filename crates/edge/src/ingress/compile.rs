@@ -43,6 +43,10 @@ pub(crate) struct HostClaim {
 }
 
 impl HostClaim {
+    pub(crate) fn has_paths(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
     pub(super) fn routes(&self, of_host: PathMode) -> &IngressPaths {
         let mode = if paths::follows_nginx(&self.ingress_host.settings) {
             of_host
@@ -96,6 +100,7 @@ pub(crate) struct CompileInput<'a> {
     pub(crate) neighbours: &'a BTreeMap<Host, Vec<(ObjectKey, Annotations)>>,
     /// Whether the Ingress is in the settings namespace, and so may have settings for any host.
     pub(crate) is_default: bool,
+    pub(crate) keeps_values: bool,
     pub(crate) stats: &'a Arc<RouteStats>,
     /// The firewalls that the Ingress's hosts ran before.
     pub(crate) firewalls: &'a BTreeMap<Host, Arc<Firewall>>,
@@ -213,7 +218,8 @@ impl<S: References> Compiler<'_, S> {
         let written_for = if is_neutral { Some(Product::Towline) } else { written_for };
         let neighbours = neighbours.get(primary).filter(|_| !is_solver).map_or(&[][..], |all| all);
         let nginx_configmap = nginx.in_use().map(|(_, read)| read);
-        let layers = Layers { nginx_configmap, defaults, neighbours };
+        let layers =
+            Layers { nginx_configmap, defaults, neighbours, keeps_values: self.input.keeps_values };
         let (settings, findings) = layers.settings(annotations, written_for, primary);
         let inherited = || layers.settings(&Annotations::default(), written_for, primary).0.access;
         let inherited_access = settings.canary.is_on.then(inherited);
@@ -245,7 +251,7 @@ impl<S: References> Compiler<'_, S> {
         });
         let (waf_policy, findings) = self.references.waf_policy(&FirewallRequest {
             namespace: &key.namespace,
-            host: primary,
+            host: Some(primary),
             settings: &settings,
             last_good: self.input.firewalls.get(primary),
         });
@@ -277,6 +283,7 @@ impl<S: References> Compiler<'_, S> {
                 kind: "Ingress",
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
+                gateway: None,
             },
             host: host.clone(),
             upstream: settings.upstream.clone(),

@@ -45,7 +45,7 @@ pub(crate) struct Matcher {
 const PATTERN_SIGNS: &str = "\\*+?()|[]{}^$";
 
 /// Returns the literal text with which every match of this pattern starts.
-fn literal_start(written: &str) -> &str {
+pub(crate) fn literal_start(written: &str) -> &str {
     let mut depth = 0_usize;
     let has_choice = written.chars().any(|sign| {
         depth = (depth + usize::from(sign == '(')).saturating_sub(usize::from(sign == ')'));

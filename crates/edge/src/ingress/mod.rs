@@ -5,7 +5,6 @@
 
 mod canary;
 mod compile;
-mod filters;
 mod host_routing;
 mod matcher;
 mod nginx_host;
@@ -23,10 +22,12 @@ use towline_proxy::{Host, RouteStats, RouteTable, Rule, VirtualHost};
 
 pub(crate) use self::compile::{CompileInput, CompiledIngress, HostClaim, References, compile};
 use self::host_routing::{HostRouting, Namespaces};
+pub(crate) use self::matcher::literal_start;
 use self::ownership::HostOwnership;
 use crate::finding::Finding;
+use crate::order::{Order, Owner};
 use crate::secret::ParsedSecret;
-use crate::settings::{Acme, Product};
+use crate::settings::Product;
 
 /// Adds the other Ingresses of a host to its aliases. In ingress-nginx and BunkerWeb, an alias serves
 /// the whole host and not only one Ingress's paths. Without the others, a request for a guarded path
@@ -48,14 +49,6 @@ fn extend_aliases(by_host: &mut foldhash::HashMap<&Host, Vec<&HostClaim>>) {
             }
         }
     }
-}
-
-/// A certificate that is to be kept fresh by ACME.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Order {
-    pub(crate) ingress: ObjectKey,
-    pub(crate) hosts: BTreeSet<Host>,
-    pub(crate) acme: Acme,
 }
 
 /// The route table, with all that the controller has learnt in building it.
@@ -113,12 +106,12 @@ impl Translation {
                 .find(|claim| claim.ingress_host.settings.acme.is_on && host.is_exact());
             if let Some(HostClaim { ingress_host, secret: Some(secret), .. }) = ordering {
                 let own = || Order {
-                    ingress: ingress_host.ingress.clone(),
+                    owner: Owner::Ingress(ingress_host.ingress.clone()),
                     hosts: BTreeSet::new(),
                     acme: ingress_host.settings.acme.clone(),
                 };
                 let order = table.orders.entry(secret.clone()).or_insert_with(own);
-                if ingress_host.ingress < order.ingress {
+                if ingress_host.ingress < *order.owner.key() {
                     *order = Order { hosts: std::mem::take(&mut order.hosts), ..own() };
                 }
                 order.hosts.insert(host.clone());

@@ -8,6 +8,7 @@ use towline_proxy::{
 };
 
 use super::matcher::Matcher;
+use crate::filters::Site;
 use crate::settings::{Access, CopyOnWrite, Settings};
 
 /// One Ingress on one host.
@@ -15,18 +16,31 @@ pub(crate) struct IngressHost {
     pub(crate) ingress: ObjectKey,
     pub(crate) host: Host,
     /// The host whose rules and settings apply, which is `host` unless that is an alias.
-    pub(super) primary_host: Host,
+    pub(crate) primary_host: Host,
     pub(crate) settings: Settings,
     /// For a canary, the access settings that it would have without its own annotations.
     pub(super) inherited_access: Option<CopyOnWrite<Access>>,
     /// Whether the paths answer 503, because a setting that limits access cannot be applied.
-    pub(super) is_closed: bool,
+    pub(crate) is_closed: bool,
     pub(super) passwords: Option<Arc<Passwords>>,
     /// What the proxy's rules for these paths share.
-    pub(super) route: Arc<Route>,
+    pub(crate) route: Arc<Route>,
 }
 
 impl IngressHost {
+    pub(super) fn site(&self) -> Site<'_> {
+        let host = self.primary_host.as_str();
+        Site {
+            settings: &self.settings,
+            is_closed: self.is_closed,
+            closed_cause: "this route is closed; the Events of its Ingress say why",
+            passwords: self.passwords.clone(),
+            firewall: self.route.protection.firewall.clone(),
+            rate_scope: format!("{} {host}", self.ingress),
+            host_scope: format!("{} {host}", self.ingress.namespace),
+        }
+    }
+
     pub(super) fn is_guarded(&self) -> bool {
         self.route.protection.is_restricted
     }
@@ -83,7 +97,7 @@ impl RankedPath {
         };
         let weighted = |rule: &Rule, weight, canary| {
             let backend = rule.backends.weighted.first().and_then(|only| only.backend.clone());
-            WeightedBackend { backend, weight, canary }
+            WeightedBackend { canary, ..WeightedBackend::new(backend, weight) }
         };
         let weighted = [
             weighted(main, settings.total.saturating_sub(settings.weight), None),

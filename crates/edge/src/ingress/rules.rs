@@ -6,9 +6,9 @@ use std::sync::Arc;
 use towline_proxy::filter::Filter;
 use towline_proxy::{Backend, Backends, Rule, RuleKind, WeightedBackend};
 
-use super::filters::{PathOptions, depend_on_path, filters};
 use super::matcher::Matcher;
 use super::route::{IngressHost, IngressPath, Role};
+use crate::filters::{PathOptions, depend_on_path, filters};
 
 /// Makes the proxy's rules for one [`IngressHost`]. Paths that need the same filters share them.
 pub(super) struct PathBuilder<'a> {
@@ -48,15 +48,17 @@ impl<'a> PathBuilder<'a> {
             skips_auth,
             literal: has_literal.then(|| matcher.text.clone()),
         };
-        let chain =
-            self.chains.entry(options).or_insert_with_key(|options| filters(ingress_host, options));
+        let chain = self
+            .chains
+            .entry(options)
+            .or_insert_with_key(|options| filters(&ingress_host.site(), options).into());
         let sticky = &ingress_host.settings.sticky;
         let rule = Rule {
             route: ingress_host.route.clone(),
             matches: matcher.test.clone().into(),
             filters: chain.clone(),
             backends: Backends {
-                weighted: [WeightedBackend { backend, weight: 1, canary: None }].into(),
+                weighted: [WeightedBackend::new(backend, 1)].into(),
                 affinity_cookie: sticky.is_on.then(|| sticky.cookie.as_str().into()),
             },
             kind,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towline_api::closest_match;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
-use super::catalogue::{self, BASIC_AUTH_SECRET, FIREWALL_RULES, Impact, REQUEST_HEADER, SETTINGS};
+use super::catalogue::{self, Impact, REQUEST_HEADER, SETTINGS};
 use super::dialect::{Dialect, Mapping, OFF};
 use super::nginx::{HOST_WIDE, NEVER_EMPTY, NGINX};
 use super::nginx_configmap::CONFIGMAP;
@@ -347,23 +347,7 @@ impl<'a> RawAnnotation<'a> {
             "redirect" if self.prefix != OWN_PREFIX => Impact::Access,
             _ => catalogue::find(name).map_or(Impact::Behaviour, |(_, impact)| impact),
         };
-        let invalid =
-            |cause: &str| self.finding(Reason::InvalidSetting, impact, &format!(": {cause}"));
-        let in_namespace = |kind: &str, name: &str| match name.split_once('/') {
-            None => Ok(format!("{namespace}/{name}")),
-            Some((other, _)) if other == namespace => Ok(name.to_owned()),
-            Some(_) => Err(invalid(&format!("the {kind} must be in the Ingress's own namespace"))),
-        };
-        let value = match name {
-            BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
-            FIREWALL_RULES => {
-                let names = items(&value).map(|name| in_namespace("ConfigMap", name));
-                names.collect::<Result<Vec<_>, _>>()?.join(",")
-            }
-            _ => value,
-        };
-        catalogue::apply(&mut Settings::default(), name, &value)
-            .map_err(|cause| invalid(&cause.to_string()))?;
-        Ok(value)
+        catalogue::check(name, value, namespace)
+            .map_err(|cause| self.finding(Reason::InvalidSetting, impact, &format!(": {cause}")))
     }
 }

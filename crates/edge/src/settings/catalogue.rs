@@ -10,7 +10,7 @@ use super::{AddressList, Firewall, Settings, Snippet};
 
 /// What a setting affects, which decides what happens if it cannot be applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Impact {
+pub(crate) enum Impact {
     Behaviour,
     /// The setting limits access, so a route to which it cannot be applied is closed.
     Access,
@@ -266,11 +266,26 @@ pub(super) fn agree(name: &str, one: &str, other: &str) -> bool {
 }
 
 /// Returns a setting's position in [`SETTINGS`] and its impact.
-pub(super) fn find(name: &str) -> Option<(usize, Impact)> {
+pub(crate) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
         return Some((SETTINGS.len(), Impact::Behaviour));
     }
     SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
+}
+
+/// Validates a value of an object in `namespace`, and returns it with that namespace in its references.
+pub(crate) fn check(name: &str, value: String, namespace: &str) -> Parsed<String> {
+    let in_namespace = |kind: &'static str, name: &str| match name.split_once('/') {
+        None => Ok(format!("{namespace}/{name}")),
+        Some((other, _)) if other == namespace => Ok(name.to_owned()),
+        Some(_) => Err(ValueError::OtherNamespace { kind }),
+    };
+    let value = match name {
+        BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
+        FIREWALL_RULES => list(&value, |name| in_namespace("ConfigMap", name))?.join(","),
+        _ => value,
+    };
+    apply(&mut Settings::default(), name, &value).map(|()| value)
 }
 
 pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Outcome {

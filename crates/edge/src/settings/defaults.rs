@@ -106,6 +106,7 @@ impl Settings {
             }
             .into(),
             acme: Acme::default(),
+            values: Box::default(),
         }
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Layers<'a> {
     pub(crate) defaults: &'a [&'a Annotations],
     /// The other Ingresses of the same namespace that have settings for the whole host.
     pub(crate) neighbours: &'a [(ObjectKey, Annotations)],
+    /// Whether [`Settings::values`] is filled in.
+    pub(crate) keeps_values: bool,
 }
 
 /// The settings by which BunkerWeb keeps clients from a whole host.
@@ -58,6 +60,24 @@ fn passed_by_whitelist(all: &[&Assignment]) -> BypassedGuards {
 fn apply<'a>(settings: &mut Settings, pairs: impl Iterator<Item = (&'a str, &'a str)>) {
     // Each value was validated when it was read.
     pairs.for_each(|(name, value)| _ = catalogue::apply(settings, name, value));
+}
+
+/// Gives a rate to rate limits that are on, if none of the settings with these names has.
+fn default_rate<'a>(settings: &mut Settings, mut names: impl Iterator<Item = &'a str>) {
+    if settings.limits.has_rates && !names.any(|name| name.starts_with("requests-per-")) {
+        settings.limits.rates[0] = 2;
+    }
+}
+
+impl Settings {
+    /// Applies valid values by towline's own names, in order, and before them any profile that they name.
+    pub(crate) fn with_values(mut self, values: &[(&str, &str)]) -> Self {
+        let profile = values.iter().rfind(|(name, _)| *name == PROFILE);
+        let profile = profile.and_then(|(_, value)| catalogue::profile(value).ok());
+        apply(&mut self, profile.into_iter().flatten().chain(values).copied());
+        default_rate(&mut self, values.iter().map(|(name, _)| *name));
+        self
+    }
 }
 
 impl Layers<'_> {
@@ -142,10 +162,12 @@ impl Layers<'_> {
             let given = all.iter().filter(|assignment| assignment.is_implied == is_implied);
             apply(&mut settings, given.map(|assignment| (&*assignment.name, &*assignment.value)));
         }
-        if settings.limits.has_rates
-            && !all.iter().any(|assignment| assignment.name.starts_with("requests-per-"))
-        {
-            settings.limits.rates[0] = 2;
+        default_rate(&mut settings, all.iter().map(|assignment| &*assignment.name));
+        if self.keeps_values {
+            let (implied, written): (Vec<&Assignment>, _) =
+                all.iter().partition(|one| one.is_implied);
+            let values = implied.into_iter().chain(written);
+            settings.values = values.map(|one| (one.name.clone(), one.value.clone())).collect();
         }
         // The global auth server is used whole, or not at all.
         if let Some(global) = self.nginx_configmap.and_then(|map| map.global_auth.as_ref())

@@ -28,11 +28,12 @@ pub(crate) use self::access::{
 };
 pub(crate) use self::annotation::is_setting;
 pub(crate) use self::assignments::Annotations;
+pub(crate) use self::catalogue::{Impact, check, find};
 pub(crate) use self::copy_on_write::CopyOnWrite;
 pub(crate) use self::layers::Layers;
 pub(crate) use self::nginx_configmap::NginxConfigMap;
-pub(crate) use self::value::pattern;
 pub use self::value::{ValueError, email};
+pub(crate) use self::value::{items, pattern, switch};
 
 /// Where an ACME server looks for the answer to its challenge.
 pub(crate) const ACME_CHALLENGES: &str = "/.well-known/acme-challenge";
@@ -81,6 +82,8 @@ pub(crate) struct Settings {
     pub(crate) compression: CopyOnWrite<Compression>,
     pub(crate) limits: CopyOnWrite<Limits>,
     pub(crate) acme: Acme,
+    /// The names and values that have been applied, in order. They are kept only for `edge convert`.
+    pub(crate) values: Box<[(String, String)]>,
 }
 
 #[derive(Debug, Clone)]

@@ -135,7 +135,7 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
         ("n/whitelist-source-range", " ", InvalidSetting, "is empty", true),
         ("n/denylist-source-range", "", InvalidSetting, "is empty", true),
         ("n/auth-type", "digest", InvalidSetting, "only basic", true),
-        ("n/auth-secret", "other/users", InvalidSetting, "own namespace", true),
+        ("n/auth-secret", "other/users", InvalidSetting, "same namespace", true),
         ("t/allow-from", "10.0.0.0/33", InvalidSetting, "\"10.0.0.0/33\" is neither", true),
         ("t/read-timeout", "soon", InvalidSetting, "such as 500ms", false),
         ("t/response-header.content-length", "1", InvalidSetting, "the edge sets", false),

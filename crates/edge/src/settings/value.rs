@@ -14,6 +14,12 @@ use towline_proxy::{
 /// Why a setting does not take a value. The text follows the annotation's name and a colon.
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
+    /// The value names an object of another namespace.
+    #[error("the {kind} must be in the same namespace")]
+    OtherNamespace {
+        /// The object's kind.
+        kind: &'static str,
+    },
     /// The value has the wrong form.
     #[error("write {expected}, not {found:?}")]
     Unexpected {
@@ -104,12 +110,12 @@ pub(super) fn not_a(kind: &'static str, found: &str) -> ValueError {
     ValueError::NotA { kind, found: found.to_owned() }
 }
 
-pub(super) type Parsed<T> = Result<T, ValueError>;
+pub(crate) type Parsed<T> = Result<T, ValueError>;
 
 const MAX_PATTERN_BYTES: usize = 256 << 10;
 const MAX_TIME: Duration = Duration::from_secs(400 * 86_400);
 
-pub(super) fn switch(text: &str) -> Parsed<bool> {
+pub(crate) fn switch(text: &str) -> Parsed<bool> {
     match &*text.to_ascii_lowercase() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -148,7 +154,7 @@ pub(super) fn size(text: &str) -> Parsed<u64> {
         .ok_or_else(|| expected("a size such as 512k, 10m or 1g", text))
 }
 
-pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
 }
 

@@ -1,27 +1,26 @@
 //! What the cluster holds, kept ready for building a route table. It does no I/O.
 
-mod cluster;
 mod tracked;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use towline_api::{Namespace, ObjectName};
 use towline_kube::ObjectKey;
 use towline_proxy::Host;
 use towline_waf::RuleSet;
 
-use self::cluster::Cluster;
 use self::tracked::{CLASS_ANNOTATION, TrackedIngress};
+use crate::cluster::Cluster;
 use crate::firewall::Firewalls;
+use crate::gateway::{ClassSelection, Exposures, GatewayObjects, StatusWrite, Translator};
 use crate::ingress::{CompileInput, CompiledIngress, ContestedHosts, Translation, compile};
 use crate::nginx_defaults::{NginxConfigMapChoice, NginxDefaults};
-use crate::objects::{ConfigMap, Ingress, IngressClass, Secret};
+use crate::objects::{CONTROLLER, ConfigMap, Ingress, IngressClass, Secret, Service};
 use crate::secret::ParsedSecret;
 use crate::settings::{Annotations, is_setting};
 
-/// The `spec.controller` of the edge's IngressClass.
-pub const CONTROLLER: &str = "towline.dev/edge";
 /// The annotation that makes an IngressClass the cluster's default.
 pub const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 
@@ -40,6 +39,8 @@ pub struct Selection {
     pub allow_external_names: bool,
     /// Whether the class counts even if it is another controller's, as before a migration.
     pub takes_any_class: bool,
+    /// If set, this one Gateway is served, and no Ingress.
+    pub only_gateway: Option<ObjectKey>,
 }
 
 #[derive(Default)]
@@ -48,6 +49,10 @@ pub(crate) struct Snapshot {
     pub(crate) ingresses: BTreeMap<ObjectKey, TrackedIngress>,
     pub(crate) cluster: Cluster,
     pub(crate) nginx: NginxDefaults,
+    pub(crate) gateway_objects: GatewayObjects,
+    pub(crate) gateways: Translator,
+    /// Whether the settings of Ingresses keep the values that they were made of.
+    pub(crate) keeps_values: bool,
     /// The hosts, each with a namespace, whose host-wide settings have changed since the last table.
     changed_hosts: HashSet<(Arc<str>, Host)>,
     class: Option<IngressClass>,
@@ -79,6 +84,9 @@ impl Snapshot {
     }
 
     pub(crate) fn set_ingress(&mut self, key: ObjectKey, ingress: Option<Ingress>) {
+        if self.selection.only_gateway.is_some() {
+            return;
+        }
         let earlier = self.ingresses.remove(&key);
         let hosts_before =
             Vec::from_iter(earlier.iter().flat_map(TrackedIngress::hosts_with_settings));
@@ -119,6 +127,8 @@ impl Snapshot {
     }
 
     pub(crate) fn set_class(&mut self, key: &ObjectKey, class: Option<IngressClass>) {
+        let own = class.as_ref().filter(|class| class.spec.controller == CONTROLLER);
+        self.gateway_objects.set_edge(key, own.map(|class| class.metadata.clone()));
         if self.selection.class.as_ref().is_some_and(|own| own.as_str() == &*key.name)
             && self.class != class
         {
@@ -131,6 +141,36 @@ impl Snapshot {
     pub(crate) fn class_holder(&self) -> Option<&str> {
         let class = self.class.as_ref().filter(|_| !self.selection.takes_any_class)?;
         Some(&*class.spec.controller).filter(|controller| *controller != CONTROLLER)
+    }
+
+    pub(crate) fn set_service(&mut self, key: ObjectKey, service: Option<Service>) {
+        if self.cluster.services.get(&key).map(|known| &known.spec)
+            != service.as_ref().map(|new| &new.spec)
+        {
+            self.gateway_objects.note_service(&key);
+        }
+        self.cluster.set_service(key, service);
+    }
+
+    /// Brings the translation of Gateways up to date, and returns whether it has changed.
+    pub(crate) fn translate_gateways(&mut self) -> bool {
+        let Selection { class, takes_any_class, only_gateway, .. } = &self.selection;
+        let classes = ClassSelection {
+            own: class.as_ref().map(ObjectName::as_str),
+            takes_any_controller: *takes_any_class,
+            only_gateway: only_gateway.as_ref(),
+        };
+        self.gateways.update(&mut self.gateway_objects, &mut self.cluster, classes)
+    }
+
+    /// Returns the status writes that are due. See [`Translator::status_writes`].
+    pub(crate) fn status_writes(
+        &mut self,
+        exposures: &Exposures,
+        limit: usize,
+        now: Timestamp,
+    ) -> Vec<StatusWrite> {
+        self.gateways.status_writes(&mut self.gateway_objects, exposures, limit, now)
     }
 
     pub(crate) fn set_secret(&mut self, key: ObjectKey, secret: Option<Secret>) {
@@ -147,6 +187,7 @@ impl Snapshot {
             (secret, earlier) => secret.map(|secret| ParsedSecret::new(secret, earlier.as_ref())),
         };
         self.cluster.secrets.extend(parsed.map(|parsed| (key.clone(), parsed)));
+        self.gateway_objects.note_secret(&key);
         self.forget(|compiled| compiled.password_secrets.contains(&key));
     }
 
@@ -156,7 +197,9 @@ impl Snapshot {
         if self.nginx.set(&key, map.as_ref()) {
             self.forget(|_| true);
         }
-        if self.cluster.firewalls.set_map(key, map) {
+        self.gateway_objects.set_ca_bundle(&key, map.as_ref());
+        if self.cluster.firewalls.set_map(key.clone(), map) {
+            self.gateway_objects.note_config_map(&key);
             self.forget(|compiled| {
                 is_for_all
                     || compiled
@@ -169,6 +212,7 @@ impl Snapshot {
 
     pub(crate) fn set_rules(&mut self, rules: Arc<RuleSet>) {
         self.cluster.firewalls.install(rules);
+        self.gateway_objects.note_everything();
         self.forget(|_| true);
     }
 
@@ -255,6 +299,7 @@ impl Snapshot {
                 defaults: &defaults,
                 neighbours: &neighbours,
                 is_default: *is_default,
+                keeps_values: self.keeps_values,
                 stats,
                 firewalls,
             };

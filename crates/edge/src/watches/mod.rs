@@ -1,13 +1,17 @@
 //! Watches the kinds that the edge reads, and keeps a snapshot of them up to date.
 
+mod gateways;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use k8s_openapi::api::{core, discovery, networking};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use towline_kube::{Client, Collection, Error, Mirror, ObjectKey, Resource, RetryingReader};
 use towline_runtime::Failure;
 
+pub(crate) use self::gateways::{GatewayWatch, Listing};
 use crate::snapshot::{Selection, Snapshot};
 
 const KINDS: usize = 6;
@@ -17,6 +21,7 @@ const SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-acco
 pub(crate) struct Watches {
     pub(crate) reader: RetryingReader,
     pub(crate) snapshot: Mirror<Snapshot>,
+    pub(crate) gateways: watch::Sender<GatewayWatch>,
 }
 
 impl Watches {
@@ -24,6 +29,7 @@ impl Watches {
         Self {
             reader: RetryingReader::new(client),
             snapshot: Mirror::new(Snapshot::new(selection), KINDS),
+            gateways: watch::Sender::default(),
         }
     }
 
@@ -43,14 +49,15 @@ impl Watches {
         self.snapshot.follow(&self.reader, collection, store).await
     }
 
-    /// Runs all watches. It fails only if a kind's first list is refused.
+    /// Runs all watches. It fails only if the first list of a kind that Ingresses need is refused.
     pub(crate) async fn follow(&self) -> Result<Infallible, Failure> {
         let Err(error) = tokio::select! {
+            never = self.follow_gateways() => match never {},
             ended = self.follow_kind(Resource::of::<networking::v1::Ingress>(), Snapshot::set_ingress) => ended,
             ended = self.follow_kind(Resource::of::<networking::v1::IngressClass>(), |snapshot, key, class| snapshot.set_class(&key, class)) => ended,
             ended = self.follow_kind(Resource::of::<core::v1::Secret>(), Snapshot::set_secret) => ended,
             ended = self.follow_kind(Resource::of::<core::v1::ConfigMap>(), Snapshot::set_config_map) => ended,
-            ended = self.follow_kind(Resource::of::<core::v1::Service>(), |snapshot, key, service| snapshot.cluster.set_service(key, service)) => ended,
+            ended = self.follow_kind(Resource::of::<core::v1::Service>(), Snapshot::set_service) => ended,
             ended = self.follow_kind(Resource::of::<discovery::v1::EndpointSlice>(), |snapshot, key, slice| snapshot.cluster.set_slice(key, slice)) => ended,
         };
         Err(error.into())

@@ -2,10 +2,13 @@
 
 use k8s_openapi::api::core::v1::{Container, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::networking::v1::{IngressClass, IngressClassSpec};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use towline_api::Namespace;
-use towline_edge::{CONTROLLER, DEFAULT_CLASS_ANNOTATION, lease_and_secret_name};
+use towline_edge::{
+    CONTROLLER, DEFAULT_CLASS_ANNOTATION, POLICY_DEFINITION, lease_and_secret_name,
+};
 
 use super::builder::{
     Builder, COORDINATION_GROUP, annotated, config_map, named, rule, string_map, to_json,
@@ -19,9 +22,46 @@ use crate::part::Part;
 
 const PART: Part = Part::Edge;
 const NETWORKING_GROUP: &str = "networking.k8s.io";
+const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+const POLICY_GROUP: &str = "edge.towline.dev";
+const DEFINITIONS_GROUP: &str = "apiextensions.k8s.io";
 const DEFAULT_REPLICAS: u8 = 2;
 const RULES_DIR: &str = "/etc/towline/rules";
 pub(crate) const REDIS_KEY: &str = "url";
+
+/// The verbs for the objects that the edge makes for Gateways.
+const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+
+/// Returns what the edge needs for Gateways. A rule may name a kind whose CRD comes later.
+fn gateway_rules() -> Vec<PolicyRule> {
+    let with_status = [
+        "gatewayclasses",
+        "gateways",
+        "listenersets",
+        "httproutes",
+        "grpcroutes",
+        "tlsroutes",
+        "tcproutes",
+        "udproutes",
+        "backendtlspolicies",
+    ];
+    let statuses = with_status.map(|plural| format!("{plural}/status"));
+    vec![
+        rule(GATEWAY_GROUP, &[&with_status[..], &["referencegrants"]].concat(), &["list", "watch"]),
+        rule(GATEWAY_GROUP, &statuses.each_ref().map(String::as_str), &["patch"]),
+        rule(GATEWAY_GROUP, &["gatewayclasses"], &["create"]),
+        rule(POLICY_GROUP, &["edgepolicies"], &["list", "watch"]),
+        rule(POLICY_GROUP, &["edgepolicies/status"], &["patch"]),
+        // With these, the edge learns of a new CRD without polling.
+        rule(DEFINITIONS_GROUP, &["customresourcedefinitions"], &["list", "watch"]),
+        rule("apiregistration.k8s.io", &["apiservices"], &["list", "watch"]),
+        // A server-side apply has the name in its path, so RBAC can limit even its `create`.
+        named(
+            [POLICY_DEFINITION],
+            rule(DEFINITIONS_GROUP, &["customresourcedefinitions"], &["create", "patch"]),
+        ),
+    ]
+}
 
 fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
     let object_name = lease_and_secret_name(options.class());
@@ -29,17 +69,20 @@ fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = V
         named([&object_name], rule("", &["secrets"], &["get", "patch"])),
         named([&object_name], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
         rule(COORDINATION_GROUP, &["leases"], &["create"]),
+        rule("apps", &["deployments"], MANAGE),
     ]);
-    let cluster_role = builder.cluster_role(vec![
+    let mut rules = vec![
         rule(NETWORKING_GROUP, &["ingresses", "ingressclasses"], &["list", "watch"]),
         rule(NETWORKING_GROUP, &["ingresses/status"], &["patch"]),
-        rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
-        rule("", &["services", "configmaps"], &["list", "watch"]),
+        rule("discovery.k8s.io", &["endpointslices"], MANAGE),
+        rule("", &["services"], MANAGE),
+        rule("", &["configmaps", "namespaces"], &["list", "watch"]),
         // The edge writes the certificates that it gets by ACME.
         rule("", &["secrets"], &["list", "watch", "create", "update"]),
         rule("", &["events"], &["create", "patch"]),
-    ]);
-    role.into_iter().chain(cluster_role)
+    ];
+    rules.extend(gateway_rules());
+    role.into_iter().chain(builder.cluster_role(rules))
 }
 
 fn ingress_class(builder: &Builder<'_>, options: &EdgeOptions) -> Value {
@@ -80,6 +123,7 @@ fn env(namespace: &Namespace, options: &EdgeOptions) -> Env {
     env.set_if_some("TOWLINE_DEFAULT_CLASS", options.default_class.then_some(true));
     env.set("TOWLINE_HTTP", "[::]:8080");
     env.set("TOWLINE_HTTPS", "[::]:8443");
+    env.set("TOWLINE_GATEWAY_PODS", PART.name());
     env.set("TOWLINE_HEALTH_LISTEN", ":9090");
     // kube-proxy and load balancers need a moment to stop sending to a pod.
     env.set("TOWLINE_DRAIN_DELAY", "5s");

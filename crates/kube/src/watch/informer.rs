@@ -26,7 +26,10 @@ pub enum InformerEvent<T> {
     /// An object was deleted, is no longer selected, or can no longer be decoded.
     Deleted(ObjectKey),
     /// A list is complete, so every object of the collection has been reported.
-    Synced,
+    Synced {
+        /// Whether the cluster serves the kind. If it does not, the collection is empty.
+        is_served: bool,
+    },
 }
 
 /// Passes every change of `collection` to `report`. It fails only if it is refused before its first list.
@@ -34,6 +37,17 @@ pub enum InformerEvent<T> {
 pub async fn inform<T: DeserializeOwned>(
     reader: &RetryingReader,
     collection: Collection,
+    report: impl FnMut(InformerEvent<T>),
+) -> Result<Infallible, Error> {
+    inform_versions(reader, collection, &[], report).await
+}
+
+/// Like [`inform`], for a kind whose CRD may serve any of `versions`, and may move between them. The first
+/// version is the collection's.
+pub async fn inform_versions<T: DeserializeOwned>(
+    reader: &RetryingReader,
+    collection: Collection,
+    versions: &'static [&'static str],
     mut report: impl FnMut(InformerEvent<T>),
 ) -> Result<Infallible, Error> {
     #[derive(Deserialize)]
@@ -43,7 +57,8 @@ pub async fn inform<T: DeserializeOwned>(
     let key_of = |text: &str| serde_json::from_str::<Named>(text).ok().map(|named| named.metadata);
     let plural = &collection.resource.plural;
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
-    let mut reflector = Reflector::new(reader.clone(), collection.clone());
+    let start = || Reflector::new(reader.clone(), collection.clone()).with_versions(versions);
+    let mut reflector = start();
     let mut known = HashSet::new();
     let mut unseen = HashSet::new();
     let began = Instant::now();
@@ -57,7 +72,7 @@ pub async fn inform<T: DeserializeOwned>(
                     tracing::warn!("cannot follow {plural}: {error}");
                 }
                 backoff.wait().await;
-                reflector = Reflector::new(reader.clone(), collection.clone());
+                reflector = start();
                 continue;
             }
         };
@@ -95,7 +110,7 @@ pub async fn inform<T: DeserializeOwned>(
                         .for_each(|key| report(InformerEvent::Deleted(key)));
                     has_synced = true;
                     backoff.reset();
-                    report(InformerEvent::Synced);
+                    report(InformerEvent::Synced { is_served: reflector.is_served() });
                 }
             }
         }

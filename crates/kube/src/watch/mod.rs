@@ -6,5 +6,5 @@ mod reflector;
 mod upstream;
 
 pub use definitions::DefinitionWatch;
-pub use informer::{InformerEvent, inform};
+pub use informer::{InformerEvent, inform, inform_versions};
 pub use reflector::{Reflector, WatchEvent};

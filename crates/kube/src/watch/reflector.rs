@@ -50,7 +50,10 @@ enum State {
 pub struct Reflector {
     reader: RetryingReader,
     collection: Collection,
+    /// The versions that are tried, in order, if the collection's own is not served.
+    versions: &'static [&'static str],
     state: State,
+    was_served: bool,
     backoff: Backoff,
     /// The watch for the resource's definition, which is kept for as long as the resource is not served.
     definitions: Option<DefinitionWatch>,
@@ -69,10 +72,27 @@ impl Reflector {
         Self {
             reader,
             collection,
+            versions: &[],
             state: State::Listing(Pager::new(PAGE_SIZE)),
+            was_served: false,
             backoff,
             definitions: None,
         }
+    }
+
+    /// Lists the first of `versions` that the cluster serves. The collection must have the first of them.
+    pub(super) fn with_versions(self, versions: &'static [&'static str]) -> Self {
+        Self { versions, ..self }
+    }
+
+    /// Moves on to the next version. After the last, it returns to the first and returns false.
+    fn try_next_version(&mut self) -> bool {
+        let version = &mut self.collection.resource.version;
+        let next = self.versions.iter().skip_while(|one| *one != version).nth(1);
+        if let Some(chosen) = next.or(self.versions.first()) {
+            (*chosen).clone_into(version);
+        }
+        next.is_some()
     }
 
     /// Returns whether the last list found the resource to be served.
@@ -121,12 +141,20 @@ impl Reflector {
                 // A wrong address answers 404 too, and must not pass for an empty collection.
                 self.reader.check_is_api_server().await?;
                 self.backoff.reset();
+                if self.try_next_version() {
+                    return Ok(Vec::new());
+                }
+                // A CRD may have just moved to a version that was tried before the one that it left.
+                if std::mem::take(&mut self.was_served) && !self.versions.is_empty() {
+                    return Ok(Vec::new());
+                }
                 self.state = State::Unserved;
                 return Ok(vec![WatchEvent::ListStarted, WatchEvent::ListDone]);
             }
             body => body?,
         };
         self.definitions = None;
+        self.was_served = true;
         let Page { metadata, items } = serde_json::from_slice(&body)
             .map_err(|_| Error::not_an_api_server(&self.reader.client().server()))?;
         let mut events = Vec::from_iter(is_first_page.then_some(WatchEvent::ListStarted));

@@ -136,8 +136,8 @@ impl Filter for OriginCheck {
 
 /// Answers preflight requests.
 pub struct Preflight {
-    /// The value of `Access-Control-Allow-Methods`.
-    pub methods: HeaderValue,
+    /// The value of `Access-Control-Allow-Methods`. If this is unset, the requested method is allowed.
+    pub methods: Option<HeaderValue>,
     /// The value of `Access-Control-Allow-Headers`. If this is unset, the requested headers are allowed.
     pub headers: Option<HeaderValue>,
     /// How long a browser may cache the answer.
@@ -161,13 +161,24 @@ impl Filter for Preflight {
         if !is_allowed(exchange) {
             return Step::Respond(reply);
         }
-        let reply = reply
-            .with(header::ACCESS_CONTROL_ALLOW_METHODS, self.methods.clone())
-            .with(header::ACCESS_CONTROL_MAX_AGE, self.max_age.as_secs().into());
-        let asked = head.headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
-        Step::Respond(match self.headers.as_ref().or(asked) {
-            Some(allowed) => reply.with(header::ACCESS_CONTROL_ALLOW_HEADERS, allowed.clone()),
-            None => reply,
-        })
+        let mut reply = reply.with(header::ACCESS_CONTROL_MAX_AGE, self.max_age.as_secs().into());
+        for (name, allowed, asked) in [
+            (
+                header::ACCESS_CONTROL_ALLOW_METHODS,
+                &self.methods,
+                header::ACCESS_CONTROL_REQUEST_METHOD,
+            ),
+            (
+                header::ACCESS_CONTROL_ALLOW_HEADERS,
+                &self.headers,
+                header::ACCESS_CONTROL_REQUEST_HEADERS,
+            ),
+        ] {
+            let value = allowed.as_ref().or(head.headers.get(asked));
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                reply = reply.with(name, value.clone());
+            }
+        }
+        Step::Respond(reply)
     }
 }

@@ -13,7 +13,7 @@ use crate::request::RequestInfo;
 use crate::template::UrlTemplate;
 use crate::upstream::{
     Destination, Pool, RequestBody, UpstreamBody, UpstreamOptions, UpstreamRequest,
-    UpstreamResponse, forward,
+    UpstreamResponse, Verification, forward,
 };
 
 /// How much of an auth server's body is read. The body is read only so that the connection can be
@@ -144,7 +144,7 @@ async fn send_auth_request(
         options,
         protocol,
         wanted: None,
-        verifies_certificate: true,
+        verification: &Verification::SystemRoots,
     };
     let UpstreamResponse { response, upstream, timeouts } =
         forward(pool, to, &mut auth_request.request(&url)?, &mut None).await.ok()?;

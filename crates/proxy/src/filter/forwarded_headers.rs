@@ -4,8 +4,8 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::{Exchange, Filter, Step};
 use crate::headers::{
-    self, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PORT, FORWARDED_PROTO, REAL_IP, REQUEST_ID,
-    address_value,
+    self, CLIENT_CERTIFICATE, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PORT, FORWARDED_PROTO,
+    REAL_IP, REQUEST_ID, address_value,
 };
 
 /// Where the value of an extra header comes from. A header that gets no value is removed.
@@ -104,6 +104,9 @@ impl Filter for ForwardedHeaders {
         }
         headers.insert(FORWARDED_PORT, port);
         headers.insert(REQUEST_ID, id);
+        if let Some(certificate) = downstream.client_certificate() {
+            headers.insert(CLIENT_CERTIFICATE, certificate.clone());
+        }
         Step::Continue
     }
 }

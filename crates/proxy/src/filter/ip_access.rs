@@ -1,5 +1,7 @@
 //! Allows and denies clients by their address.
 
+use std::net::IpAddr;
+
 use http::StatusCode;
 
 use super::{Exchange, Filter, LocalReply, Step};
@@ -13,11 +15,16 @@ pub struct IpAccess {
     pub deny: Option<Networks>,
 }
 
+impl IpAccess {
+    pub(crate) fn admits(&self, client: IpAddr) -> bool {
+        let has_client = |networks: &Networks| networks.contains(client);
+        !self.deny.as_ref().is_some_and(has_client) && self.allow.as_ref().is_none_or(has_client)
+    }
+}
+
 impl Filter for IpAccess {
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
-        let has_client = |networks: &Networks| networks.contains(exchange.stream.client);
-        if self.deny.as_ref().is_some_and(has_client) || !self.allow.as_ref().is_none_or(has_client)
-        {
+        if !self.admits(exchange.stream.client) {
             return Step::Respond(LocalReply::new(
                 StatusCode::FORBIDDEN,
                 "this address is not allowed",

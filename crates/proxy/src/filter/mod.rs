@@ -21,11 +21,13 @@ pub mod header_modifier;
 pub mod https_redirect;
 pub mod ip_access;
 pub mod methods;
+pub mod mirror;
 pub mod rate_limit;
 pub mod redirect;
 pub mod rewrite;
 pub mod security_headers;
 pub mod session_affinity;
+pub mod url_change;
 
 use std::any::Any;
 

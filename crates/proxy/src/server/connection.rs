@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 
-use arc_swap::ArcSwap;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
@@ -16,17 +15,18 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use towline_http1::MAX_HEAD_BYTES;
-use towline_runtime::{DrainGuard, Io, Socket};
+use towline_runtime::{DrainGuard, Socket};
 
+use super::port::{self, Opened};
+use super::routing::Routes;
 use super::streams::StreamExecutor;
 use super::watchdog::{Activity, ConnectionState, HEAD_TIME, MonitoredIo, TICK};
-use super::{handler, proxy_protocol};
+use super::{handler, proxy_protocol, relay};
 use crate::exchange::Downstream;
 use crate::headers::address_value;
 use crate::limits::{ConcurrencyPermit, LimitScope, Rate};
 use crate::metrics::Refusal;
 use crate::request::PortPair;
-use crate::table::RouteTable;
 use crate::upstream::STREAM_WINDOW_BYTES;
 use crate::worker::{SharedState, Worker};
 
@@ -62,7 +62,7 @@ pub(super) struct AcceptedConnection {
     pub(super) stream: std::net::TcpStream,
     pub(super) peer: IpAddr,
     pub(super) tls: Option<TlsAcceptor>,
-    pub(super) routes: Arc<ArcSwap<RouteTable>>,
+    pub(super) routes: Routes,
     pub(super) ports: Option<PortPair>,
     pub(super) guard: ConnectionGuard,
 }
@@ -70,7 +70,7 @@ pub(super) struct AcceptedConnection {
 /// The state that a connection's requests share. An upgraded connection keeps it alive too.
 pub(super) struct Connection {
     pub(super) worker: Arc<Worker>,
-    pub(super) routes: Arc<ArcSwap<RouteTable>>,
+    pub(super) routes: Routes,
     pub(super) downstream: Downstream,
     pub(super) activity: Arc<Mutex<Activity>>,
     _held: (ConnectionGuard, Option<ConcurrencyPermit>),
@@ -101,7 +101,6 @@ async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit
 pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
     let AcceptedConnection { stream, mut peer, tls, routes, ports, guard } = accepted;
     let shared = worker.shared.clone();
-    let is_tls = tls.is_some();
     let open = async {
         let mut socket =
             TcpStream::from_std(stream).and_then(Socket::new).map_err(|_| Refusal::Handshake)?;
@@ -112,23 +111,33 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
                 .unwrap_or(peer);
         }
         let permit = admit(&worker, peer).await?;
-        let io: Box<dyn Io> = match tls {
-            Some(tls) => Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?),
-            None => Box::new(socket),
+        let opened = match (&routes, tls) {
+            (Routes::Port(table), _) => port::open(socket, table).await?,
+            (Routes::Hosts(_), Some(tls)) => {
+                let io = Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?);
+                Opened::Http { io, is_tls: true, port: None }
+            }
+            (Routes::Hosts(_), None) => {
+                Opened::Http { io: Box::new(socket), is_tls: false, port: None }
+            }
         };
-        Ok((io, permit))
+        Ok((opened, permit))
     };
     // The future is boxed, or every connection would keep the handshake's memory for its whole life.
-    let (io, permit) = match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow))
-    {
-        Ok(opened) => opened,
-        Err(refusal) => return shared.metrics.refuse(refusal),
+    let (opened, permit) =
+        match Box::pin(timeout(HEAD_TIME, open)).await.unwrap_or(Err(Refusal::Slow)) {
+            Ok(opened) => opened,
+            Err(refusal) => return shared.metrics.refuse(refusal),
+        };
+    let (io, is_tls, port) = match opened {
+        Opened::Http { io, is_tls, port } => (io, is_tls, port),
+        Opened::Stream(stream) => return Box::pin(relay::serve(shared, peer, *stream)).await,
     };
     let activity = Activity::new();
     let connection = Arc::new(Connection {
         worker,
         routes,
-        downstream: Downstream { peer, peer_header: address_value(peer), is_tls, ports },
+        downstream: Downstream { peer, peer_header: address_value(peer), is_tls, ports, port },
         activity: activity.clone(),
         _held: (guard, permit),
     });

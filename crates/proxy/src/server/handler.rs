@@ -13,18 +13,18 @@ use hyper::upgrade::OnUpgrade;
 use super::connection::Connection;
 use super::record::RequestRecord;
 use super::response_body::ResponseBody;
-use super::routing::{self, Routed, bad, not_found};
+use super::routing::{Routed, bad, not_found};
 use super::streams::{WaitingFor, set_waiting_for};
 use crate::backend::Protocol;
 use crate::exchange::{Exchange, StreamInfo};
-use crate::filter::Step;
+use crate::filter::{Filter, Step};
 use crate::headers;
 use crate::reply::LocalReply;
 use crate::request::RequestInfo;
-use crate::table::{Rule, RuleKind};
+use crate::table::{BackendOptions, Rule, RuleKind};
 use crate::upstream::{
     self, Destination, LingeringBody, RequestBody, ResponseContent, UpstreamBody,
-    UpstreamConnection, UpstreamRequest, UpstreamResponse,
+    UpstreamConnection, UpstreamRequest, UpstreamResponse, Verification,
 };
 
 /// The two ends of a connection that has switched protocols.
@@ -45,27 +45,44 @@ fn requested_upgrade(head: &Parts) -> Option<HeaderValue> {
         .then(|| protocol.clone())
 }
 
+/// A request's rule, with the options of the backend that has been selected for it.
+#[derive(Clone, Copy)]
+struct Selected<'a> {
+    rule: &'a Rule,
+    options: Option<&'a BackendOptions>,
+}
+
+impl<'a> Selected<'a> {
+    fn filters(self) -> impl Iterator<Item = &'a Arc<dyn Filter>> {
+        self.rule.filters.iter().chain(self.options.map_or(&[][..], |options| &options.filters))
+    }
+}
+
 /// Checks and routes a request, and selects its backend. The rule is left in `matched`.
 fn begin<'a>(
     request: Request<Incoming>,
     connection: &'a Connection,
     matched: &'a mut Option<Arc<Rule>>,
     stream: &'a mut StreamInfo,
-) -> Result<(&'a Rule, Exchange<'a>), LocalReply> {
+) -> Result<(Selected<'a>, Exchange<'a>), LocalReply> {
     let (mut head, body) = request.into_parts();
     let body = LingeringBody::new(body, &head);
     let downstream = &connection.downstream;
     let is_ambiguous = || connection.activity.lock().framing.is_ambiguous;
     let mut info = RequestInfo::read(&mut head, downstream.is_tls, is_ambiguous)?;
     let Routed { rule, host_has_tls, decoded_path, original_uri } =
-        routing::route(&connection.routes.load(), &mut info, &mut head)?;
+        connection.routes.route(downstream, &mut info, &mut head)?;
     let rule = &**matched.insert(rule);
-    let backend = rule.backends.select(&head.headers);
+    let weighted = rule.backends.select(&head.headers);
+    let backend = weighted.and_then(|weighted| weighted.backend.as_deref());
+    let selected =
+        Selected { rule, options: weighted.and_then(|weighted| weighted.options.as_deref()) };
     let preferred_endpoint =
         backend.and_then(|backend| rule.backends.preferred_endpoint(backend, &head.headers));
     let options = &rule.route.upstream;
     let mut protocol = options.protocol.or_else(|| backend?.protocol()).unwrap_or(Protocol::HTTP);
     protocol.is_tls |= options.follows_scheme && downstream.is_tls;
+    protocol.is_tls |= selected.options.is_some_and(|options| options.tls.is_some());
     let exchange = Exchange {
         request: UpstreamRequest { head, body: RequestBody::new(body) },
         info,
@@ -85,7 +102,7 @@ fn begin<'a>(
         is_sanitized: false,
         state: Extensions::new(),
     };
-    Ok((rule, exchange))
+    Ok((selected, exchange))
 }
 
 /// What the client's hop-by-hop headers ask for. It is read before they are removed.
@@ -132,12 +149,13 @@ fn prepare(exchange: &mut Exchange<'_>, hop_by_hop: &HopByHop) -> Result<(), Loc
 
 /// Runs the request steps, and gets the backend's response.
 async fn respond(
-    rule: &Rule,
+    selected: Selected<'_>,
     exchange: &mut Exchange<'_>,
     tunnel: &mut Option<Tunnel>,
 ) -> Result<Response<ResponseContent>, LocalReply> {
+    let rule = selected.rule;
     let hop_by_hop = HopByHop::read(exchange);
-    for filter in &*rule.filters {
+    for filter in selected.filters() {
         match filter.on_request(exchange) {
             Step::Continue => {}
             Step::Respond(reply) => return Err(reply),
@@ -149,16 +167,20 @@ async fn respond(
         _ => LocalReply::new(StatusCode::SERVICE_UNAVAILABLE, "the backend is no Service"),
     })?;
     prepare(exchange, &hop_by_hop)?;
+    let verification = Verification::of(selected.options.and_then(|options| options.tls.as_ref()));
     let to = Destination {
         backend,
         options: &rule.route.upstream,
         protocol: exchange.protocol,
         wanted: exchange.preferred_endpoint,
-        verifies_certificate: false,
+        verification: &verification,
     };
     let pool = &exchange.worker.pool;
-    let UpstreamResponse { response, upstream, timeouts } =
-        upstream::forward(pool, to, &mut exchange.request, &mut exchange.stream.endpoint).await?;
+    let (request, used) = (&mut exchange.request, &mut exchange.stream.endpoint);
+    let UpstreamResponse { response, upstream, timeouts } = match &to.options.call {
+        None => upstream::forward(pool, to, request, used).await?,
+        Some(policy) => Box::pin(upstream::call(policy, pool, to, request, used)).await?,
+    };
     exchange.has_backend_answered = true;
     let mut body = None;
     let mut switched = None;
@@ -208,11 +230,11 @@ pub(super) async fn handle(
     let mut tunnel = None;
     let RequestRecord { connection, rule, stream, cause, .. } = &mut *record;
     let response = match begin(request, connection, rule, stream) {
-        Ok((rule, ref mut exchange)) => {
-            let mut response = respond(rule, exchange, &mut tunnel)
+        Ok((selected, ref mut exchange)) => {
+            let mut response = respond(selected, exchange, &mut tunnel)
                 .await
                 .unwrap_or_else(|reply| local_response(reply, is_head, cause));
-            for filter in &*rule.filters {
+            for filter in selected.filters() {
                 if let Some(waiting) = filter.on_response(exchange, &mut response) {
                     waiting.await;
                 }

@@ -8,20 +8,24 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 use towline_runtime::{Drain, Failure};
 
 use super::connection::{self, AcceptedConnection, ConnectionGuard};
-use super::tls;
+use super::routing::Routes;
+use super::{tls, udp};
 use crate::access_log::AccessLog;
 use crate::clock;
+use crate::filter::mirror;
 use crate::metrics::{Metrics, Refusal};
 use crate::request::PortPair;
-use crate::table::RouteTable;
+use crate::table::{PortTable, RouteTable};
 use crate::waf::Inspectors;
 use crate::worker::{ProxyOptions, SharedState, Worker};
 
@@ -32,7 +36,7 @@ const LAST_FLUSH_TIME: Duration = Duration::from_secs(2);
 /// A port, and the route table that is served on it. Several listeners may share one table.
 pub struct Listener {
     socket: TcpListener,
-    routes: Arc<ArcSwap<RouteTable>>,
+    routes: Routes,
     tls: Option<TlsAcceptor>,
     ports: Option<PortPair>,
 }
@@ -40,7 +44,12 @@ pub struct Listener {
 impl Listener {
     /// Creates a listener for plain HTTP.
     pub fn http(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Self {
-        Self { socket, routes, tls: None, ports: None }
+        Self { socket, routes: Routes::Hosts(routes), tls: None, ports: None }
+    }
+
+    /// Creates a listener whose protocol, certificates and routes all come from `table`.
+    pub fn port(socket: TcpListener, table: Arc<ArcSwap<PortTable>>) -> Self {
+        Self { socket, routes: Routes::Port(table), tls: None, ports: None }
     }
 
     /// Creates a listener that terminates TLS with the certificates in `routes`.
@@ -105,6 +114,7 @@ impl Proxy {
             counters: Arc::default(),
             log,
             drain: Drain::default(),
+            mirrors: Arc::new(Semaphore::new(mirror::MAX_IN_FLIGHT)),
         });
         let stop = CancellationToken::new();
         let threads = (0..shared.options.threads.get())
@@ -152,6 +162,28 @@ impl Proxy {
                 };
                 thread.runtime.spawn(connection::serve(thread.worker.clone(), accepted));
             }
+        })
+    }
+
+    /// Relays the datagrams of `socket`. Dropping the future closes the port, and ends its sessions.
+    pub fn serve_udp(
+        &self,
+        socket: UdpSocket,
+        table: Arc<ArcSwap<PortTable>>,
+    ) -> BoxFuture<'_, Infallible> {
+        Box::pin(async move {
+            let thread = &self.threads[fastrand::usize(..self.threads.len())];
+            let shared = self.shared.clone();
+            // The socket moves to the worker's own reactor.
+            let moved = socket.into_std();
+            let serving = async move {
+                match moved.and_then(UdpSocket::from_std) {
+                    Ok(socket) => match udp::serve(shared, socket, table).await {},
+                    Err(error) => tracing::warn!("cannot serve a UDP port: {error}"),
+                }
+            };
+            let _task = AbortOnDropHandle::new(thread.runtime.spawn(serving));
+            std::future::pending().await
         })
     }
 

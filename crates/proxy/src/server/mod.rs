@@ -3,14 +3,18 @@
 mod connection;
 mod handler;
 mod listener;
+mod port;
 mod proxy_protocol;
 mod record;
+mod relay;
 mod response_body;
 mod routing;
+mod stream_record;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod udp;
 mod watchdog;
 
 pub use self::listener::{Listener, Proxy};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use http::{HeaderValue, Method, Request, StatusCode, Uri, Version, header};
 
 use super::connection::Connection;
-use crate::access_log::AccessLogLine;
+use crate::access_log::{AccessLogLine, LoggedRoute};
 use crate::exchange::StreamInfo;
 use crate::table::Rule;
 
@@ -106,8 +106,7 @@ impl Drop for RequestRecord {
             status,
             bytes: self.bytes,
             seconds: crate::clock::in_micros(self.began.elapsed()) as f64 / 1e6,
-            namespace: route.map(|route| &*route.id.namespace),
-            ingress: route.map(|route| &*route.id.name),
+            route: LoggedRoute::of(route.map(|route| &route.id)),
             backend: endpoint.as_ref().map(|endpoint| endpoint.target.to_string()),
             request_id: text(id),
             user_agent: text(&logged.user_agent),

@@ -3,17 +3,26 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use http::request::Parts;
 use http::{StatusCode, Uri};
 
+use crate::exchange::Downstream;
 use crate::headers::ORIGINAL_URL;
 use crate::path::{self, Path, with_query};
 use crate::reply::LocalReply;
 use crate::request::RequestInfo;
 use crate::route::Route;
-use crate::table::{RouteTable, Rule, RuleKind};
+use crate::table::{ListenerRoutes, PortProtocol, PortTable, RouteTable, Rule, RuleKind};
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
+
+/// The table in which a listener's requests find their rules.
+#[derive(Clone)]
+pub(super) enum Routes {
+    Hosts(Arc<ArcSwap<RouteTable>>),
+    Port(Arc<ArcSwap<PortTable>>),
+}
 
 /// The result of routing. It does not refer to the table, which a request must not keep alive.
 pub(super) struct Routed {
@@ -33,16 +42,20 @@ pub(super) fn not_found() -> LocalReply {
     LocalReply::new(StatusCode::NOT_FOUND, "no Ingress has this host and path")
 }
 
+fn no_route() -> LocalReply {
+    LocalReply::new(StatusCode::NOT_FOUND, "no route matches this request")
+}
+
 /// Answers an ACME challenge. The answer follows from the token and the account's key alone, so every
 /// replica knows it.
-fn challenge(table: &RouteTable, name: &str, path: &[u8]) -> Option<LocalReply> {
+fn challenge<'a>(
+    path: &[u8],
+    thumbprint: impl FnOnce() -> Option<&'a String>,
+) -> Option<LocalReply> {
     let token = str::from_utf8(path.strip_prefix(CHALLENGES)?).ok()?;
     let is_token = (1..=256).contains(&token.len())
         && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    let thumbprint = table
-        .acme_thumbprint
-        .as_ref()
-        .filter(|_| is_token && table.host(name).is_some_and(|host| host.answers_challenges))?;
+    let thumbprint = thumbprint().filter(|_| is_token)?;
     Some(LocalReply::with_text(
         StatusCode::OK,
         "an ACME challenge",
@@ -74,8 +87,59 @@ fn may_name_original_url(
     )
 }
 
-/// Finds the request's rule, and resolves the dot segments in its URI.
-pub(super) fn route(
+/// Returns the route table of the one listener that a request's host belongs to.
+fn listener_routes<'a>(
+    table: &'a PortTable,
+    downstream: &Downstream,
+    name: &str,
+) -> Result<&'a RouteTable, LocalReply> {
+    let misdirected = |cause| LocalReply::new(StatusCode::MISDIRECTED_REQUEST, cause);
+    let changed = || {
+        LocalReply::closing(
+            StatusCode::MISDIRECTED_REQUEST,
+            "the listener has changed since this connection was made",
+        )
+    };
+    let listener = table.listener(name).ok_or_else(no_route)?;
+    if downstream.is_tls != (table.protocol == PortProtocol::Tls) {
+        return Err(changed());
+    }
+    if let Some(connection) = downstream.port.as_ref().filter(|_| downstream.is_tls) {
+        let greeted = table.listener(&connection.server_name);
+        if !greeted.is_some_and(|greeted| std::ptr::eq(greeted, listener)) {
+            return Err(misdirected("this host needs a TLS connection of its own"));
+        }
+        if listener.tls.as_ref().map(|tls| &tls.validation) != Some(&connection.validation) {
+            return Err(changed());
+        }
+    }
+    match &listener.routes {
+        ListenerRoutes::Http(routes) => Ok(routes),
+        ListenerRoutes::Stream(_) => Err(changed()),
+    }
+}
+
+impl Routes {
+    /// Finds the request's rule, and resolves the dot segments in its URI.
+    pub(super) fn route(
+        &self,
+        downstream: &Downstream,
+        info: &mut RequestInfo,
+        head: &mut Parts,
+    ) -> Result<Routed, LocalReply> {
+        let table = match self {
+            Self::Hosts(table) => return route(&table.load(), info, head),
+            Self::Port(table) => table.load(),
+        };
+        let name = info.normalized_name();
+        let thumbprint =
+            || table.acme_thumbprint.as_ref().filter(|_| table.challenges.contains(&*name));
+        challenge(head.uri.path().as_bytes(), thumbprint).map_or(Ok(()), Err)?;
+        route(listener_routes(&table, downstream, &name)?, info, head)
+    }
+}
+
+fn route(
     table: &RouteTable,
     info: &mut RequestInfo,
     head: &mut Parts,
@@ -85,7 +149,10 @@ pub(super) fn route(
         || table.hosts_for(&name).next().is_some_and(|host| host.rules.merges_slashes);
     let path =
         Path::read_for(head.uri.path(), merges_slashes).map_err(|error| bad(error.as_str()))?;
-    challenge(table, &name, &path.decoded).map_or(Ok(()), Err)?;
+    let answers = |_: &&String| table.host(&name).is_some_and(|host| host.answers_challenges);
+    challenge(&path.decoded, || table.acme_thumbprint.as_ref().filter(answers))
+        .map_or(Ok(()), Err)?;
+    let not_found = if table.is_listeners { no_route } else { not_found };
     let found = table.find(&name, &path.decoded, head);
     let host = found.map(|(host, _)| host).or_else(|| table.hosts_for(&name).next());
     let rules = &host.ok_or_else(not_found)?.rules;

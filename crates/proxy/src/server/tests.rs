@@ -34,7 +34,7 @@ async fn backend(name: &'static str, weight: u32) -> WeightedBackend {
             stream.write_all(&answer).await.unwrap();
         }
     });
-    WeightedBackend { backend: Some(backend), weight, canary: None }
+    WeightedBackend::new(Some(backend), weight)
 }
 
 fn any_path() -> RequestMatch {
@@ -43,7 +43,7 @@ fn any_path() -> RequestMatch {
 
 fn rule(matches: RequestMatch, backends: Vec<WeightedBackend>) -> Rule {
     let route = Route {
-        id: RouteId { kind: "Test", namespace: "a".into(), name: "b".into() },
+        id: RouteId { kind: "Test", namespace: "a".into(), name: "b".into(), gateway: None },
         host: Default::default(),
         upstream: Default::default(),
         protection: Default::default(),

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName};
 
 use crate::backend::Backend;
+use crate::filter::Filter;
 use crate::filter::session_affinity::endpoints_in;
 use crate::headers::cookies;
 use crate::matcher::ValueMatch;
+use crate::upstream::BackendTls;
 
 /// How a request asks for a canary, or for the rule's first backend instead.
 #[derive(Debug, Clone, Default)]
@@ -38,8 +40,17 @@ impl CanarySelector {
     }
 }
 
+/// What applies to only one of a rule's backends.
+#[derive(Clone, Default)]
+pub struct BackendOptions {
+    /// The filters that run after the rule's own.
+    pub filters: Box<[Arc<dyn Filter>]>,
+    /// If set, the backend is spoken to over TLS, and its certificate is verified.
+    pub tls: Option<Arc<BackendTls>>,
+}
+
 /// One of a rule's backends, with its share of the requests.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct WeightedBackend {
     /// The backend. With `None`, this share of the requests is answered with 503.
     pub backend: Option<Arc<Backend>>,
@@ -48,9 +59,20 @@ pub struct WeightedBackend {
     /// If set, this is a canary: a request can ask for it, and it gets no request while it has no
     /// endpoint.
     pub canary: Option<Box<CanarySelector>>,
+    /// The backend's own filters and TLS settings, if it has any.
+    pub options: Option<Box<BackendOptions>>,
 }
 
 impl WeightedBackend {
+    /// Creates a backend that is no canary, and has no options.
+    pub fn new(backend: Option<Arc<Backend>>, weight: u32) -> Self {
+        Self { backend, weight, canary: None, options: None }
+    }
+
+    pub(crate) fn tls(&self) -> Option<&Arc<BackendTls>> {
+        self.options.as_ref()?.tls.as_ref()
+    }
+
     fn has(&self, endpoint: u64) -> bool {
         self.backend.as_deref().is_some_and(|backend| backend.has(endpoint))
     }
@@ -61,7 +83,7 @@ impl WeightedBackend {
 }
 
 /// The backends of one rule.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Backends {
     /// The backends with their weights. The first also gets the requests that no weight assigns.
     pub weighted: Box<[WeightedBackend]>,
@@ -70,13 +92,12 @@ pub struct Backends {
 }
 
 impl Backends {
-    pub(crate) fn select(&self, request: &HeaderMap) -> Option<&Backend> {
-        let chosen = match &*self.weighted {
-            [] => return None,
-            [only] => only,
-            [first, ..] => self.by_request(request).or_else(|| self.by_weight()).unwrap_or(first),
-        };
-        chosen.backend.as_deref()
+    pub(crate) fn select(&self, request: &HeaderMap) -> Option<&WeightedBackend> {
+        match &*self.weighted {
+            [] => None,
+            [only] => Some(only),
+            [first, ..] => self.by_request(request).or_else(|| self.by_weight()).or(Some(first)),
+        }
     }
 
     /// Returns the endpoint of `backend` that the request's affinity cookie names.
@@ -103,7 +124,7 @@ impl Backends {
         by_selector.or(by_affinity)
     }
 
-    fn by_weight(&self) -> Option<&WeightedBackend> {
+    pub(crate) fn by_weight(&self) -> Option<&WeightedBackend> {
         let total: u64 = self.eligible().map(|backend| u64::from(backend.weight)).sum();
         self.at(fastrand::u64(..total.max(1)))
     }
@@ -125,15 +146,13 @@ mod tests {
 
     fn weighted(port: u16, weight: u32) -> WeightedBackend {
         let backend = Backend::of(Target::Address(([127, 0, 0, 1], port).into()));
-        WeightedBackend { backend: Some(Arc::new(backend)), weight, canary: None }
+        WeightedBackend::new(Some(Arc::new(backend)), weight)
     }
 
     fn selected(backends: &Backends, headers: &[(&str, &str)]) -> usize {
         let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
         let chosen = backends.select(&headers.iter().map(parse).collect()).unwrap();
-        let is_chosen =
-            |one: &WeightedBackend| std::ptr::eq(one.backend.as_deref().unwrap(), chosen);
-        backends.weighted.iter().position(is_chosen).unwrap()
+        backends.weighted.iter().position(|one| std::ptr::eq(one, chosen)).unwrap()
     }
 
     #[test]

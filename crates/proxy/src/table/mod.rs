@@ -1,6 +1,8 @@
 //! The route table: virtual hosts and their rules. It is built whole and swapped in, and does no I/O.
 
 mod backends;
+mod host_map;
+mod port;
 mod rule;
 
 use std::sync::Arc;
@@ -9,7 +11,9 @@ use http::request::Parts;
 use rustls::sign::CertifiedKey;
 use towline_pki::Certificate;
 
-pub use self::backends::{Backends, CanarySelector, WeightedBackend};
+pub use self::backends::{BackendOptions, Backends, CanarySelector, WeightedBackend};
+pub use self::host_map::HostMap;
+pub use self::port::{ListenerRoutes, PortListener, PortProtocol, PortTable, StreamRule};
 pub use self::rule::{Rule, RuleKind};
 use crate::filter::redirect::RootRedirect;
 use crate::host::Host;
@@ -68,8 +72,9 @@ pub struct VirtualHost {
 /// The virtual hosts of a listener.
 #[derive(Clone, Default)]
 pub struct RouteTable {
-    hosts: foldhash::HashMap<Host, VirtualHost>,
-    has_wildcards: bool,
+    hosts: HostMap<VirtualHost>,
+    /// Whether the table is a [`PortListener`]'s, in which a wildcard stands for any number of labels.
+    pub(crate) is_listeners: bool,
     /// The certificate for hosts that have none.
     pub default_certificate: Option<ServerCertificate>,
     /// The thumbprint of the ACME account's key, by which any replica answers a challenge.
@@ -79,14 +84,16 @@ pub struct RouteTable {
 impl RouteTable {
     /// Creates an empty table with capacity for this many hosts.
     pub fn with_capacity(hosts: usize) -> Self {
-        let mut table = Self::default();
-        table.hosts.reserve(hosts);
-        table
+        Self { hosts: HostMap::with_capacity(hosts), ..Self::default() }
+    }
+
+    /// Creates the table of a [`PortListener`].
+    pub fn of_listener(hosts: HostMap<VirtualHost>) -> Self {
+        Self { hosts, is_listeners: true, ..Self::default() }
     }
 
     /// Adds a virtual host. The empty name stands for every host.
     pub fn insert(&mut self, name: Host, host: VirtualHost) {
-        self.has_wildcards |= name.as_str().starts_with('*');
         self.hosts.insert(name, host);
     }
 
@@ -101,16 +108,12 @@ impl RouteTable {
     }
 
     fn wildcard(&self, name: &str) -> Option<&VirtualHost> {
-        self.has_wildcards.then(|| self.hosts.get(&*Host::wildcard_for(name)?))?
+        self.hosts.wildcards_for(name, 1).next()
     }
 
     /// Returns the virtual hosts to try for `name`: its own, its wildcard's, and the one for every host.
     pub(crate) fn hosts_for<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a VirtualHost> {
-        (0..3).filter_map(move |step| match step {
-            0 => self.host(name),
-            1 => self.wildcard(name),
-            _ => self.host(""),
-        })
+        self.hosts.matches(name, if self.is_listeners { usize::MAX } else { 1 })
     }
 
     /// Finds the rule for a request. `name` is in lower case, and `path` is decoded.

@@ -19,6 +19,7 @@ use super::UpstreamOptions;
 use super::pool::{Pool, PoolKey, Transport, UpstreamConnection};
 use super::request_body::{RequestBody, UploadProgress};
 use super::response_body::ResponseTimeouts;
+use super::tls::Verification;
 use crate::backend::{Backend, Endpoint, Protocol, SelectedEndpoint};
 use crate::reply::LocalReply;
 
@@ -194,13 +195,14 @@ async fn attempt(
 }
 
 /// Where a request may go.
+#[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub(crate) backend: &'a Backend,
     pub(crate) options: &'a UpstreamOptions,
     pub(crate) protocol: Protocol,
     /// The endpoint that a sticky cookie names.
     pub(crate) wanted: Option<u64>,
-    pub(crate) verifies_certificate: bool,
+    pub(crate) verification: &'a Verification,
 }
 
 /// Sends the request to the backend's endpoints until one answers. `used` gets the endpoint tried last.
@@ -210,11 +212,11 @@ pub(crate) async fn forward(
     request: &mut UpstreamRequest,
     used: &mut Option<Arc<Endpoint>>,
 ) -> Result<UpstreamResponse, LocalReply> {
-    let Destination { backend, options, protocol, wanted, verifies_certificate } = to;
+    let Destination { backend, options, protocol, wanted, verification } = to;
     let name = options
         .host
         .as_ref()
-        .filter(|_| protocol.is_tls && !verifies_certificate)
+        .filter(|_| protocol.is_tls && *verification == Verification::None)
         .and_then(|host| host.to_str().ok()?.split(':').next());
     let mut tried = Vec::new();
     let mut stale = 0;
@@ -229,7 +231,7 @@ pub(crate) async fn forward(
             target: endpoint.target.clone(),
             protocol,
             tls_name: name.map(Arc::from),
-            verifies_certificate,
+            verification: verification.clone(),
         };
         let endpoint = used.insert(endpoint);
         let (reply, retry) = match attempt(pool, &key, options, request).await {

@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 16 << 20;
 
+#[derive(Default)]
 pub(crate) struct LingeringBody {
     /// The body, or `None` once nothing more will arrive.
     body: Option<Incoming>,

@@ -1,21 +1,29 @@
 //! The upstream side of the proxy: pooled connections, retries, and the bodies that go each way.
 
+mod call;
 mod forward;
 mod linger;
 mod pool;
+mod recording;
 mod request_body;
 mod response_body;
+mod tls;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
 
+pub(crate) use self::call::call;
+pub use self::call::{CallPolicy, RetryPolicy};
 pub(crate) use self::forward::{Destination, UpstreamRequest, UpstreamResponse, forward, splice};
 pub(crate) use self::linger::LingeringBody;
-pub(crate) use self::pool::{Pool, STREAM_WINDOW_BYTES, UpstreamConnection};
+pub(crate) use self::pool::{Pool, STREAM_WINDOW_BYTES, UpstreamConnection, connect_tcp};
 pub(crate) use self::request_body::{BodyError, RequestBody};
 pub use self::response_body::ResponseContent;
 pub(crate) use self::response_body::{BodyTransform, PolledFrame, UpstreamBody};
+pub use self::tls::BackendTls;
+pub(crate) use self::tls::Verification;
 use crate::backend::Protocol;
 
 /// How a route talks to its backends.
@@ -35,6 +43,8 @@ pub struct UpstreamOptions {
     pub send_timeout: Duration,
     /// How many endpoints are tried. If this is unset, three are, not counting those that are dead.
     pub tries: Option<u32>,
+    /// The deadlines and retries of each request, if it has any.
+    pub call: Option<Arc<CallPolicy>>,
 }
 
 impl Default for UpstreamOptions {
@@ -47,6 +57,7 @@ impl Default for UpstreamOptions {
             read_timeout: Duration::from_secs(60),
             send_timeout: Duration::from_secs(60),
             tries: None,
+            call: None,
         }
     }
 }

@@ -25,6 +25,7 @@ use towline_pki::Trust;
 use towline_runtime::{Io, Socket};
 
 use super::request_body::RequestBody;
+use super::tls::Verification;
 use crate::backend::{Protocol, Target};
 
 /// The flow-control window of one HTTP/2 stream, towards clients and backends alike.
@@ -45,7 +46,7 @@ pub(crate) struct PoolKey {
     pub(crate) protocol: Protocol,
     /// The name to send by SNI, if that is not the target's.
     pub(crate) tls_name: Option<Arc<str>>,
-    pub(crate) verifies_certificate: bool,
+    pub(crate) verification: Verification,
 }
 
 pub(crate) enum Transport {
@@ -141,27 +142,40 @@ fn auth_server_connector() -> TlsConnector {
     CONFIG.clone().into()
 }
 
-async fn dial(key: &PoolKey) -> io::Result<Box<dyn Io>> {
-    let (stream, name) = match &key.target {
-        Target::Address(address) => (TcpStream::connect(address).await?, address.ip().to_string()),
+pub(crate) async fn connect_tcp(target: &Target) -> io::Result<Socket> {
+    Socket::new(match target {
+        Target::Address(address) => TcpStream::connect(address).await?,
         Target::Name(name, port) => {
             let addresses = Vec::from_iter(
                 lookup_host((&**name, *port)).await?.filter(|address| !is_link_local(address)),
             );
-            (TcpStream::connect(&addresses[..]).await?, name.to_string())
+            TcpStream::connect(&addresses[..]).await?
         }
-    };
-    let socket = Socket::new(stream)?;
+    })
+}
+
+async fn dial(key: &PoolKey) -> io::Result<Box<dyn Io>> {
+    let socket = connect_tcp(&key.target).await?;
     if !key.protocol.is_tls {
         return Ok(Box::new(socket));
     }
-    let name = key.tls_name.as_deref().map_or(name, str::to_owned);
-    if !key.verifies_certificate {
-        let connecting = towline_backend_tls::connect(socket, &name, key.protocol.is_http2);
-        return connecting.await.map_err(io::Error::other);
+    let name = match (&key.tls_name, &key.target) {
+        (Some(name), _) | (None, Target::Name(name, _)) => name.to_string(),
+        (None, Target::Address(address)) => address.ip().to_string(),
+    };
+    match &key.verification {
+        Verification::None => {
+            let connecting = towline_backend_tls::connect(socket, &name, key.protocol.is_http2);
+            connecting.await.map_err(io::Error::other)
+        }
+        Verification::SystemRoots => {
+            let name = ServerName::try_from(name).map_err(io::Error::other)?;
+            Ok(Box::new(auth_server_connector().connect(name, socket).await?))
+        }
+        Verification::Own(tls) => {
+            tls.connect(socket, Some(if key.protocol.is_http2 { "h2" } else { "http/1.1" })).await
+        }
     }
-    let name = ServerName::try_from(name).map_err(io::Error::other)?;
-    Ok(Box::new(auth_server_connector().connect(name, socket).await?))
 }
 
 #[expect(clippy::vec_box, reason = "a connection is large, and goes in and out for each request")]

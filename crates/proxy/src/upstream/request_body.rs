@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::linger::LingeringBody;
+use super::recording::{RecordedBody, Recorder, Recording};
 use crate::reply::LocalReply;
 
 /// Each byte buys this much more time, so a client must keep up 500 bytes a second.
@@ -63,6 +64,7 @@ struct ActiveBody {
     time_budget: Option<(Duration, Duration)>,
     waiting: Option<Pin<Box<Sleep>>>,
     progress: SharedProgress,
+    recorder: Option<Recorder>,
 }
 
 /// A request's body, which is empty by default.
@@ -72,17 +74,35 @@ pub(crate) struct RequestBody(Option<Box<ActiveBody>>);
 impl RequestBody {
     /// Wraps the client's body, which has no limits until [`Self::limit`] is called.
     pub(crate) fn new(body: LingeringBody) -> Self {
-        Self((!body.is_end_stream()).then(|| {
+        Self::of(VecDeque::new(), body)
+    }
+
+    fn of(ahead: VecDeque<Frame<Bytes>>, body: LingeringBody) -> Self {
+        Self((!ahead.is_empty() || !body.is_end_stream()).then(|| {
             let progress = Arc::new(Mutex::new(UploadProgress::WithBackend(Instant::now())));
             Box::new(ActiveBody {
-                ahead: VecDeque::new(),
+                ahead,
                 body,
                 bytes_left: u64::MAX,
                 time_budget: None,
                 waiting: None,
                 progress,
+                recorder: None,
             })
         }))
+    }
+
+    /// Returns a body that sends a recorded body again.
+    pub(crate) fn replay(recorded: &RecordedBody) -> Self {
+        Self::of(recorded.frames().collect(), LingeringBody::default())
+    }
+
+    /// Keeps a copy of the body as it goes to the backend, so that nothing waits for the copy.
+    pub(crate) fn record(&mut self) -> Recording {
+        match self.0.as_mut().filter(|active| !active.has_ended()) {
+            Some(active) => active.recorder.get_or_insert_default().recording(),
+            None => Recording::Empty,
+        }
     }
 
     /// Limits the body's size, and the time for which the client may keep the proxy waiting.
@@ -163,6 +183,11 @@ impl Body for RequestBody {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Some(active) = &mut self.0 else { return Poll::Ready(None) };
         let polled = active.poll(cx);
+        if let Poll::Ready(Ok(frame)) = &polled
+            && let Some(recorder) = active.recorder.take()
+        {
+            active.recorder = recorder.add(frame.as_ref(), active.has_ended());
+        }
         *active.progress.lock() = match &polled {
             Poll::Pending => UploadProgress::WithClient,
             Poll::Ready(Err(error)) => UploadProgress::Failed(*error),

@@ -17,18 +17,24 @@ pub(crate) type PolledFrame = Poll<Option<io::Result<Frame<Bytes>>>>;
 /// How long a backend may keep the proxy waiting.
 pub(crate) struct ResponseTimeouts {
     pub(crate) upload: Option<SharedProgress>,
+    /// When the whole response must have come, however steadily it comes.
+    pub(crate) deadline: Option<Instant>,
     read: Duration,
     send: Duration,
 }
 
 impl ResponseTimeouts {
     pub(crate) fn new(upload: Option<SharedProgress>, options: &UpstreamOptions) -> Self {
-        Self { upload, read: options.read_timeout, send: options.send_timeout }
+        Self { upload, deadline: None, read: options.read_timeout, send: options.send_timeout }
     }
 
     pub(crate) fn start(&self, upstream: &mut UpstreamConnection) {
         let time = if self.upload.is_some() { self.read.min(self.send) } else { self.read };
-        upstream.timer.as_mut().reset(Instant::now() + time);
+        upstream.timer.as_mut().reset(self.within_deadline(Instant::now() + time));
+    }
+
+    fn within_deadline(&self, time: Instant) -> Instant {
+        self.deadline.map_or(time, |deadline| deadline.min(time))
     }
 
     /// Resolves when the backend's time is up. Time spent waiting for the client does not count.
@@ -45,6 +51,7 @@ impl ResponseTimeouts {
                 Some(UploadProgress::Done(since)) => since + self.read,
                 Some(UploadProgress::Failed(_)) | None => return Poll::Ready(()),
             };
+            let deadline = self.within_deadline(deadline);
             if deadline <= Instant::now() {
                 return Poll::Ready(());
             }

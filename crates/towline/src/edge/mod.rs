@@ -1,6 +1,8 @@
 //! `towline edge`
 
 mod check;
+mod convert;
+mod source;
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroU32};
@@ -32,7 +34,7 @@ Examples:
   towline edge --rules /usr/share/modsecurity-crs/owasp-crs.load
   towline edge check -f k8s/";
 
-/// Run the edge, an ingress controller
+/// Run the edge, which serves Ingresses and Gateways
 #[derive(clap::Args)]
 #[command(after_help = HELP, args_conflicts_with_subcommands = true)]
 pub(crate) struct Command {
@@ -45,11 +47,12 @@ pub(crate) struct Command {
 #[derive(clap::Subcommand)]
 enum EdgeSubcommand {
     Check(check::Args),
+    Convert(convert::Args),
 }
 
 #[derive(clap::Args)]
 struct Args {
-    /// Serve the Ingresses that have this ingress class
+    /// Serve the Ingresses and the Gateways that have this class
     #[arg(long, env = "TOWLINE_CLASS", value_name = "NAME", default_value = "towline")]
     class: ObjectName,
     /// Also serve the Ingresses that have no class
@@ -63,7 +66,7 @@ struct Args {
     /// ConfigMap
     #[arg(long, env = "TOWLINE_NGINX_CONFIGMAP", value_name = "NS/NAME")]
     nginx_configmap: Option<NginxConfigMapChoice>,
-    /// Allow an ExternalName Service as a backend, which lets an Ingress lead to any host that the edge
+    /// Allow an ExternalName Service as a backend, which lets a route lead to any host that the edge
     /// can reach
     #[arg(long, env = "TOWLINE_ALLOW_EXTERNAL_NAMES", value_parser = BoolishValueParser::new())]
     allow_external_names: bool,
@@ -89,6 +92,13 @@ struct Args {
         conflicts_with = "publish_service"
     )]
     publish_address: Vec<Address>,
+    /// Give each Gateway a Service that leads to the pods of this Deployment and Service, in the edge's
+    /// namespace [default: listen at each Gateway's spec.addresses]
+    #[arg(long, env = "TOWLINE_GATEWAY_PODS", value_name = "NAME")]
+    gateway_pods: Option<ObjectName>,
+    /// Serve only this Gateway and no Ingress, and leave all writing to other replicas
+    #[arg(long, env = "TOWLINE_ONLY_GATEWAY", value_name = "NS/NAME")]
+    only_gateway: Option<ObjectKey>,
     /// The TLS Secret to serve for hosts that have no certificate [default: a certificate that no client
     /// trusts]
     #[arg(long, env = "TOWLINE_DEFAULT_CERTIFICATE", value_name = "NS/NAME")]
@@ -233,12 +243,14 @@ impl Args {
                 nginx_configmap: self.nginx_configmap.clone(),
                 allow_external_names: self.allow_external_names,
                 takes_any_class: false,
+                only_gateway: self.only_gateway.clone(),
             },
             namespace: self.namespace.clone().map_or_else(|| namespace_of(client), Ok)?,
             http: self.http,
             https: self.https,
             health_listen: self.health_listen,
             publish: self.publish_service.clone().map(Publish::Service).or(addresses),
+            gateway_pods: self.gateway_pods.clone(),
             default_certificate: self.default_certificate.clone(),
             proxy: self.proxy()?,
             acme: self.acme()?,
@@ -252,8 +264,10 @@ impl Args {
 
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let Command { subcommand, args } = command;
-    if let Some(EdgeSubcommand::Check(args)) = subcommand {
-        return on_one_thread(check::run(args));
+    match subcommand {
+        Some(EdgeSubcommand::Check(args)) => return on_one_thread(check::run(args)),
+        Some(EdgeSubcommand::Convert(args)) => return on_one_thread(convert::run(args)),
+        None => {}
     }
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {
         let rules = InstalledRules::load_if_given(&args.rules)?;

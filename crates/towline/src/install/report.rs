@@ -39,12 +39,10 @@ pub(super) async fn dry_run<R: Installer>(
     let objects = installer
         .render(location.namespace.clone(), location.find_installation(R::PART).await?.as_ref())
         .await?;
-    let texts = Vec::from_iter(objects.iter().map(yaml::write_for_kubectl));
-    if texts.iter().any(|text| text.len() > MAX_CLIENT_SIDE_BYTES) {
+    if objects.iter().any(|object| yaml::write_for_kubectl(object).len() > MAX_CLIENT_SIDE_BYTES) {
         output::warning("an object is too large for a plain kubectl apply; add --server-side");
     }
-    output::protect_secrets_in(&objects);
-    output::result(&texts.join("---\n"))
+    output::manifests(&objects)
 }
 
 pub(super) fn domain_line(domain: Option<&towline_kube::ClusterDomain>) -> Option<String> {

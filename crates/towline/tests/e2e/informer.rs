@@ -43,7 +43,7 @@ fn an_update_that_cannot_be_read_ends_the_earlier_version(world: &World) -> Resu
     assert!(
         matches!(next()?, InformerEvent::Applied(_, guard) if guard.data.address.to_string() == "192.0.2.1")
     );
-    assert!(matches!(next()?, InformerEvent::Synced));
+    assert!(matches!(next()?, InformerEvent::Synced { is_served: true }));
     space.kubectl(r#"patch configmap guard -p {"data":{"address":"nobody"}}"#).ok()?;
     assert!(matches!(next()?, InformerEvent::Deleted(key) if &*key.name == "guard"));
     Ok(())

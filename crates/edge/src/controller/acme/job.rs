@@ -13,7 +13,7 @@ use towline_pki::{Certificate, Key};
 
 use super::{AcmeOptions, order};
 use crate::controller::Controller;
-use crate::ingress::Order;
+use crate::order::Order;
 
 /// The time limit for one job.
 pub(super) const ORDER_TIMEOUT: Duration = Duration::from_secs(180);

@@ -3,7 +3,7 @@
 mod job;
 mod order;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 
 use futures_util::StreamExt;
@@ -18,7 +18,7 @@ use towline_runtime::Backoff;
 use self::job::{Job, JobError, ORDER_TIMEOUT};
 pub(super) use self::order::thumbprint;
 use super::Controller;
-use crate::ingress::Order;
+use crate::order::Order;
 use crate::secret::ParsedSecret;
 
 const CONCURRENCY: usize = 4;
@@ -78,7 +78,9 @@ fn jobs(
     let table = controller.table.load();
     let snapshot = controller.watches.snapshot.lock();
     let now = Timestamp::now();
-    tried.retain(|secret, tries| tries.not_before.is_none() || table.orders.contains_key(secret));
+    // If an Ingress and a Gateway name one Secret, as during a migration, the Ingress's order holds.
+    let orders = BTreeMap::from_iter(snapshot.gateways.orders().iter().chain(&table.orders));
+    tried.retain(|secret, tries| tries.not_before.is_none() || orders.contains_key(secret));
     let job = |(secret, order): (&ObjectKey, &Order)| {
         let parsed = snapshot.cluster.secrets.get(secret);
         if due(parsed, order, options.directory_for(order)) > now {
@@ -111,7 +113,7 @@ fn jobs(
         let is_foreign = metadata.is_some_and(|metadata| metadata.annotations.issued_by.is_none());
         Some(Job { secret: secret.clone(), order: about.0, version: about.1, is_foreign })
     };
-    table.orders.iter().filter_map(job).take(limit).collect()
+    orders.into_iter().filter_map(job).take(limit).collect()
 }
 
 pub(crate) async fn reconcile_certificates(
@@ -142,7 +144,7 @@ pub(crate) async fn reconcile_certificates(
             ),
         };
         counter.inc();
-        controller.record_event(&job.order.ingress, is_warning, reason, &message).await;
+        controller.record_event(&job.order.owner, is_warning, reason, &message).await;
         job.secret
     };
     loop {

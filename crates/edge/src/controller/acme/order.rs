@@ -19,7 +19,7 @@ use towline_api::WebUrl;
 use towline_runtime::web::WebClient;
 
 use super::AcmeOptions;
-use crate::ingress::Order;
+use crate::order::Order;
 
 const POLLING: RetryPolicy = RetryPolicy::new()
     .initial_delay(Duration::from_millis(250))

@@ -1,0 +1,136 @@
+//! Writes the Gateway, and a ListenerSet for each host that has TLS, beside that host's Secret.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use towline_kube::ObjectKey;
+use towline_proxy::Host;
+
+use super::Source;
+use super::output::Output;
+use super::routes::SourceHost;
+use crate::gateway::{GROUP, Kind};
+
+/// The limit of the CRD on a route's parentRefs.
+const MAX_PARENTS: usize = 32;
+
+/// Admits only the namespaces that have Ingresses, since any that is admitted can add paths to any host.
+fn only<'a>(namespaces: impl Iterator<Item = &'a str>) -> Value {
+    let names = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": BTreeSet::from_iter(namespaces)});
+    json!({"namespaces": {"from": "Selector", "selector": {"matchExpressions": [names]}}})
+}
+
+/// Returns the host as part of an object's name.
+pub(super) fn name_of(host: &Host) -> String {
+    if host.as_str().is_empty() {
+        "any-host".to_owned()
+    } else {
+        host.as_str().replace('*', "wildcard")
+    }
+}
+
+/// Returns whether requests for `host` that match none of its rules go on to the rules of `other`.
+fn falls_to(host: &SourceHost<'_>, other: &SourceHost<'_>) -> bool {
+    host.name != other.name
+        && !host.has_catch_all
+        && host.name.intersection(other.name) == Some(host.name)
+}
+
+fn listener_set(
+    source: &Source<'_>,
+    host: &SourceHost<'_>,
+    hosts: &[SourceHost<'_>],
+    output: &mut Output,
+) -> Option<ObjectKey> {
+    let claims = || host.rules.iter().map(|(claim, _)| *claim);
+    let Some((claim, secret)) = claims().find_map(|claim| Some((claim, claim.secret.as_ref()?)))
+    else {
+        if let Some(claim) = claims().find(|_| host.has_tls) {
+            let text = format!(
+                "{} has TLS and names no Secret, so it gets no HTTPS listener; add one with a certificate",
+                host.name
+            );
+            output.omit(&claim.ingress_host.ingress, text);
+        }
+        return None;
+    };
+    let attached = hosts.iter().filter(|other| other.name == host.name || falls_to(host, other));
+    let mut listener = json!({
+        "name": "https", "protocol": "HTTPS", "port": 443, "tls": {"certificateRefs": [{"name": secret.name}]},
+        "allowedRoutes": only(attached.flat_map(SourceHost::namespaces)),
+    });
+    if !host.name.as_str().is_empty() {
+        listener["hostname"] = json!(host.name);
+    }
+    let spec = json!({"parentRef": source.options.gateway, "listeners": [listener]});
+    let name = output.add(Kind::ListenerSet, &secret.namespace, &name_of(host.name), spec);
+    let acme = &claim.ingress_host.settings.acme;
+    if acme.is_on && host.name.is_exact() {
+        let mut spec = json!({"targetRefs": [{"group": GROUP, "kind": Kind::ListenerSet.name(), "name": name}], "acme": true});
+        for (field, value) in [
+            ("acmeEmail", json!(acme.email)),
+            ("acmeStaging", json!(acme.is_staging.then_some(true))),
+        ] {
+            if !value.is_null() {
+                spec[field] = value;
+            }
+        }
+        output.add(Kind::EdgePolicy, &secret.namespace, &format!("{name}-acme"), spec);
+    }
+    Some(ObjectKey::new(&secret.namespace, &name))
+}
+
+/// Adds the Gateway and the ListenerSets, and returns the parentRefs of each host's routes.
+pub(super) fn convert(
+    source: &Source<'_>,
+    hosts: &[SourceHost<'_>],
+    output: &mut Output,
+) -> Vec<Vec<Value>> {
+    let gateway = &source.options.gateway;
+    let sets = Vec::from_iter(hosts.iter().map(|host| listener_set(source, host, hosts, output)));
+    if !hosts.is_empty() {
+        let listener = json!({"name": "http", "protocol": "HTTP", "port": 80, "allowedRoutes": only(hosts.iter().flat_map(SourceHost::namespaces))});
+        let mut spec =
+            json!({"gatewayClassName": source.options.gateway_class, "listeners": [listener]});
+        if sets.iter().any(Option::is_some) {
+            spec["allowedListeners"] = only(sets.iter().flatten().map(|set| &*set.namespace));
+        }
+        output.add(Kind::Gateway, &gateway.namespace, &gateway.name, spec);
+    }
+    let wide = Vec::from_iter(hosts.iter().filter(|host| !host.name.is_exact()));
+    let mut parents_of = |(host, own): (&SourceHost<'_>, &Option<ObjectKey>)| {
+        let ingress = &host.rules[0].0.ingress_host.ingress;
+        let narrower = hosts
+            .iter()
+            .zip(&sets)
+            .filter(|(other, _)| !host.name.is_exact() && falls_to(other, host));
+        let all = own.iter().chain(narrower.filter_map(|(_, set)| set.as_ref()));
+        let all = all.map(|set| json!({"kind": Kind::ListenerSet.name(), "namespace": set.namespace, "name": set.name}));
+        let mut parents = Vec::from_iter([json!(gateway)].into_iter().chain(all));
+        if parents.len() > MAX_PARENTS {
+            parents.truncate(MAX_PARENTS);
+            output.omit(
+                ingress,
+                format!(
+                    "over HTTPS, the rules for {} reach only the first {} other hosts",
+                    host.name,
+                    MAX_PARENTS - 1
+                ),
+            );
+        }
+        if host.name.as_str().starts_with('*') {
+            output.omit(
+                ingress,
+                format!(
+                    "in a route, the * of {} stands for any number of labels, and not for one",
+                    host.name
+                ),
+            );
+        }
+        if let Some(other) = wide.iter().find(|other| host.is_exclusive && falls_to(host, other)) {
+            output.omit(ingress, format!("a request for {} that matches none of its paths now goes on to the rules for {}", host.name, other.name));
+        }
+        parents
+    };
+    hosts.iter().zip(&sets).map(&mut parents_of).collect()
+}

@@ -1,0 +1,208 @@
+//! Writes the settings of one Ingress on one host as the spec of an EdgePolicy.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+use towline_kube::ObjectKey;
+use towline_waf::EngineMode;
+
+use super::Source;
+use super::output::Output;
+use crate::firewall::FirewallRequest;
+use crate::gateway::policy::fields::{FIELDS, FieldType};
+use crate::ingress::HostClaim;
+use crate::settings::{BypassedGuards, Product, Settings};
+
+/// The values by their settings' names.
+struct Values(BTreeMap<String, String>);
+
+impl Values {
+    /// Sets a value, or with `None` removes it.
+    fn set(&mut self, name: &str, value: Option<impl ToString>) {
+        match value {
+            Some(value) => self.0.insert(name.to_owned(), value.to_string()),
+            None => self.0.remove(name),
+        };
+    }
+
+    fn pairs(&self) -> Vec<(&str, &str)> {
+        let mut pairs = Vec::from_iter(self.0.iter().map(|(name, value)| (&**name, &**value)));
+        pairs.sort_by_cached_key(|(name, _)| {
+            crate::settings::find(name).map(|(position, _)| position)
+        });
+        pairs
+    }
+
+    /// Keeps only the switches that are needed. In one policy they apply in another order than across layers.
+    fn settle_switches(&mut self, wanted: &Settings) {
+        type Switch = (&'static str, fn(&Settings) -> bool);
+        const SWITCHES: [Switch; 7] = [
+            ("allow-list", |settings| settings.access.allow.is_on),
+            ("deny-list", |settings| settings.access.deny.is_on),
+            ("basic-auth", |settings| settings.access.basic.is_on),
+            ("rate-limits", |settings| settings.limits.has_rates),
+            ("concurrency-limit", |settings| settings.limits.has_concurrency),
+            ("exempt-list", |settings| settings.limits.exempt.is_on),
+            ("bans", |settings| settings.limits.has_bans),
+        ];
+        self.0.retain(|name, _| SWITCHES.iter().all(|(switch, _)| switch != name));
+        let implied = Settings::default().with_values(&self.pairs());
+        for (name, is_on) in SWITCHES {
+            self.set(name, (is_on(&implied) != is_on(wanted)).then(|| is_on(wanted)));
+        }
+    }
+
+    fn into_spec(self) -> Map<String, Value> {
+        let mut spec = Map::new();
+        for (name, text) in self.0 {
+            let (setting, header) = name.split_once('.').unwrap_or((&name, ""));
+            match FIELDS.iter().find(|field| field.setting == setting) {
+                Some(field) if field.kind == FieldType::Headers => {
+                    spec.entry(field.name()).or_insert(Value::Null)[header] = text.into()
+                }
+                Some(field)
+                    if text.is_empty()
+                        && !matches!(field.kind, FieldType::Text | FieldType::List) => {}
+                Some(field) => _ = spec.insert(field.name(), field.value(&text)),
+                None => {}
+            }
+        }
+        spec
+    }
+}
+
+struct Converter<'a> {
+    ingress: &'a ObjectKey,
+    settings: &'a Settings,
+    values: Values,
+    output: &'a mut Output,
+}
+
+impl Converter<'_> {
+    /// Returns an object's name. A policy can name only objects of its own namespace.
+    fn local(&mut self, kind: &str, key: &ObjectKey) -> String {
+        if key.namespace != self.ingress.namespace {
+            self.output.omit(
+                self.ingress,
+                format!("copy the {kind} {key} to this namespace; until then the route is closed"),
+            );
+        }
+        key.name.to_string()
+    }
+
+    fn auth(&mut self) {
+        let access = &self.settings.access;
+        let mut secret = access.basic.secret.as_ref().map(|key| self.local("Secret", key));
+        if access.basic.is_on && secret.is_none() {
+            let name = secret.insert(format!("{}-users", self.ingress.name));
+            let text = format!(
+                "a policy holds no password; put the user in the key auth of a new Secret {name}, as htpasswd writes it; until then the route is closed"
+            );
+            self.output.omit(self.ingress, text);
+        }
+        self.values.set("basic-auth-secret", secret);
+        let external = &access.external;
+        let headers =
+            Vec::from_iter(external.response_headers.iter().map(|name| name.as_str())).join(",");
+        self.values.set("auth-url", external.url.as_ref().map(|url| url.as_str()));
+        self.values.set("auth-sign-in", external.sign_in.as_ref().map(|url| url.as_str()));
+        self.values.set(
+            "auth-method",
+            Some(&external.method).filter(|method| *method != http::Method::GET),
+        );
+        self.values.set("auth-response-headers", Some(headers).filter(|all| !all.is_empty()));
+        if access.whitelist_passes != BypassedGuards::default() {
+            self.output.omit(
+                self.ingress,
+                "the addresses of BunkerWeb's whitelist skip only the limits, and no other guard",
+            );
+        }
+    }
+
+    fn firewall(&mut self, config_maps: &[ObjectKey]) {
+        let firewall = &self.settings.access.firewall;
+        let names =
+            Vec::from_iter(config_maps.iter().map(|key| self.local("ConfigMap", key))).join(",");
+        let snippets =
+            Vec::from_iter(firewall.snippets.iter().map(|snippet| &*snippet.0)).join("\n");
+        let mode = firewall.mode.map(|mode| match mode {
+            EngineMode::Block => "block",
+            EngineMode::Detect => "detect",
+            EngineMode::Off => "off",
+        });
+        self.values.set("firewall", firewall.is_on);
+        self.values.set("firewall-mode", mode);
+        self.values.set("firewall-crs", firewall.uses_installed);
+        self.values.set("firewall-rules", Some(names).filter(|all| !all.is_empty()));
+        self.values.set("firewall-snippet", Some(snippets).filter(|all| !all.is_empty()));
+    }
+
+    /// Carries over what ingress-nginx and BunkerWeb do unasked, or names it.
+    fn habits(&mut self) {
+        let settings = self.settings;
+        self.values.set(
+            "underscore-headers",
+            settings.headers.passes_underscores.filter(|passes| !passes),
+        );
+        if settings.sticky.is_on && settings.sticky.same_site.is_none() {
+            self.values.set("sticky-same-site", Some(""));
+        }
+        if let Some(bare) = settings
+            .rewrite
+            .as_ref()
+            .filter(|_| settings.is_for_nginx())
+            .and_then(|text| text.strip_suffix('?'))
+        {
+            self.values.set("rewrite", Some(bare));
+            self.output.omit(
+                self.ingress,
+                "the rewrite ends in ?, and the client's query is no longer dropped",
+            );
+        }
+        let text = match settings.written_for {
+            Some(Product::Nginx) => {
+                "as under ingress-nginx, the edge merged // in paths, sent X-Scheme, X-Forwarded-Scheme and X-Original-Forwarded-For, and redirected before it checked access; a route does none of this"
+            }
+            Some(Product::BunkerWeb) => {
+                "as under BunkerWeb, the edge sent X-Forwarded-Prefix and X-Forwarded-Protocol; a route does not"
+            }
+            Some(Product::Towline) | None => return,
+        };
+        self.output.omit(self.ingress, text);
+    }
+}
+
+/// Returns the spec, which is empty if the Ingress needs no policy. `has_tls` says whether its host has TLS.
+pub(super) fn spec(
+    source: &Source<'_>,
+    claim: &HostClaim,
+    has_tls: bool,
+    output: &mut Output,
+) -> Map<String, Value> {
+    let site = &claim.ingress_host;
+    let settings = &site.settings;
+    let mut values = Values(settings.values.iter().cloned().collect());
+    // ACME belongs to the listener.
+    values.0.retain(|name, _| {
+        !name.starts_with("acme") && !["basic-auth-user", "basic-auth-password"].contains(&&**name)
+    });
+    let redirects = &settings.redirects;
+    let skips_https = settings.is_for_nginx() && redirects.target.is_some();
+    values.set(
+        "force-https-redirect",
+        (!skips_https && (redirects.force_https || redirects.to_https && has_tls)).then_some(true),
+    );
+
+    let mut converter = Converter { ingress: &site.ingress, settings, values, output };
+    converter.auth();
+    let request = FirewallRequest {
+        namespace: &site.ingress.namespace,
+        host: Some(&site.primary_host),
+        settings,
+        last_good: None,
+    };
+    converter.firewall(&source.snapshot.cluster.firewalls.config_maps(&request));
+    converter.habits();
+    converter.values.settle_switches(settings);
+    converter.values.into_spec()
+}

@@ -1,0 +1,275 @@
+//! Writes the rules of each host as HTTPRoutes, one for each Ingress that has paths there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use towline_kube::ObjectKey;
+use towline_proxy::filter::rewrite::Rewrite;
+use towline_proxy::{
+    CanarySelector, Host, HostRules, PathMatch, Rule, RuleKind, ValueMatch, WeightedBackend, path,
+};
+
+use super::listeners::name_of;
+use super::output::Output;
+use super::paths::{ConvertedPath, matches_everything, overlap};
+use super::{Source, policy};
+use crate::endpoints::port_of;
+use crate::gateway::Kind;
+use crate::ingress::HostClaim;
+
+/// The limit of the CRD on the rules of one HTTPRoute.
+const MAX_RULES: usize = 16;
+
+/// One host of the route table.
+pub(super) struct SourceHost<'a> {
+    pub(super) name: &'a Host,
+    /// The rules that a request can reach, in the order in which they are tried. There is at least one.
+    pub(super) rules: Vec<(&'a HostClaim, &'a Rule)>,
+    pub(super) has_tls: bool,
+    pub(super) has_catch_all: bool,
+    pub(super) is_exclusive: bool,
+    whole: &'a HostRules,
+}
+
+impl SourceHost<'_> {
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().map(|(claim, _)| &*claim.ingress_host.ingress.namespace)
+    }
+}
+
+pub(super) fn hosts<'a>(source: &Source<'a>) -> Vec<SourceHost<'a>> {
+    let mut all = Vec::from_iter(source.table.routes.hosts().map(|(name, host)| {
+        let served = host.rules.rules.iter().filter(|rule| rule.kind != RuleKind::NotFound);
+        let mut rules =
+            Vec::from_iter(served.filter_map(|rule| {
+                Some((*source.claims.get(&Arc::as_ptr(&rule.route))?, &**rule))
+            }));
+        let catch_all = rules.iter().position(|(_, rule)| matches_everything(&rule.matches.path));
+        rules.truncate(catch_all.map_or(usize::MAX, |last| last + 1));
+        SourceHost {
+            name,
+            rules,
+            has_tls: host.has_tls,
+            has_catch_all: catch_all.is_some(),
+            is_exclusive: host.rules.is_exclusive,
+            whole: &host.rules,
+        }
+    }));
+    all.retain(|host| !host.rules.is_empty());
+    all.sort_by_key(|host| host.name);
+    all
+}
+
+/// Returns the header matches by which a request asks for the canary, or for the main backend instead.
+fn canary_matches(selector: &CanarySelector) -> Vec<(Value, bool)> {
+    let words = [("always", true), ("never", false)];
+    let pattern = |name: &str, value: String| json!({"type": "RegularExpression", "name": name, "value": value});
+    let mut all = match (&selector.header, &selector.header_value) {
+        (None, _) => Vec::new(),
+        (Some(name), None) => words
+            .map(|(word, is_canary)| (json!({"name": name.as_str(), "value": word}), is_canary))
+            .into(),
+        (Some(name), Some(ValueMatch::Exact(value))) => {
+            vec![(json!({"name": name.as_str(), "value": String::from_utf8_lossy(value)}), true)]
+        }
+        (Some(name), Some(ValueMatch::Regex(regex))) => {
+            vec![(
+                pattern(
+                    name.as_str(),
+                    format!(".*(?:{}).*", regex.as_str().trim_start_matches("(?-i)")),
+                ),
+                true,
+            )]
+        }
+    };
+    if let Some(cookie) = selector.cookie.as_deref().map(regex::escape) {
+        all.extend(words.map(|(word, is_canary)| {
+            (pattern("cookie", format!("(.*[;,] *)?{cookie}={word}([;,].*)?")), is_canary)
+        }));
+    }
+    all
+}
+
+fn redirect(from: &ConvertedPath, to: &str, status: u16) -> Value {
+    let change =
+        json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": to}, "statusCode": status});
+    json!({"matches": [{"path": from.to_json()}], "filters": [{"type": "RequestRedirect", "requestRedirect": change}]})
+}
+
+/// Converts the rules that one Ingress has on one host.
+struct RouteBuilder<'a> {
+    source: &'a Source<'a>,
+    ingress: &'a ObjectKey,
+    name: String,
+    policy: Map<String, Value>,
+    output: &'a mut Output,
+}
+
+impl RouteBuilder<'_> {
+    fn backend(&mut self, weighted: &WeightedBackend) -> Option<Value> {
+        let (service, port) =
+            *self.source.backends.get(&Arc::as_ptr(weighted.backend.as_ref()?))?;
+        let known = self
+            .source
+            .snapshot
+            .cluster
+            .services
+            .get(service)
+            .and_then(|service| port_of(service, port));
+        let number = known.map(|known| known.port).or(port.name.is_empty().then_some(port.number));
+        if number.is_none() {
+            let text = format!(
+                "a route needs the number of the port {port} of the Service {}; add that Service to the input, since its paths answer 500 without it",
+                service.name
+            );
+            self.output.omit(self.ingress, text);
+        }
+        Some(json!({"name": service.name, "port": number?}))
+    }
+
+    /// Returns the filter that names the policy. The rule stays closed for as long as that policy is missing.
+    fn policy_filter(&mut self, rule: &Rule) -> Option<Value> {
+        let mut spec = self.policy.clone();
+        spec.retain(|field, _| field != "rewrite" || rule.filter::<Rewrite>().is_some());
+        let spec = Some(spec).filter(|spec| !spec.is_empty())?;
+        let name =
+            self.output.add(Kind::EdgePolicy, &self.ingress.namespace, &self.name, spec.into());
+        let reference = json!({"group": Kind::EdgePolicy.group(), "kind": Kind::EdgePolicy.name(), "name": name});
+        Some(json!({"type": "ExtensionRef", "extensionRef": reference}))
+    }
+
+    /// Returns the rules for one path, which must stay together in one route.
+    fn rules(&mut self, claim: &HostClaim, rule: &Rule, path: &ConvertedPath) -> Vec<Value> {
+        if claim.ingress_host.is_closed || rule.kind == RuleKind::Placeholder {
+            self.output.omit(
+                self.ingress,
+                "its closed paths have no backend in the route, so that they stay closed",
+            );
+            return vec![json!({"matches": [{"path": path.to_json()}]})];
+        }
+        let filter = self.policy_filter(rule);
+        let build = |header: Option<Value>, backends: Vec<Value>| {
+            let mut rule = json!({"matches": [{"path": path.to_json()}], "backendRefs": backends});
+            if let Some(header) = header {
+                rule["matches"][0]["headers"] = json!([header]);
+            }
+            if let Some(filter) = &filter {
+                rule["filters"] = json!([filter]);
+            }
+            rule
+        };
+        let weighted = &rule.backends.weighted;
+        let backends = Vec::from_iter(weighted.iter().map(|one| self.backend(one)));
+        let Some(selector) = weighted.get(1).and_then(|canary| canary.canary.as_ref()) else {
+            return vec![build(None, backends.into_iter().flatten().collect())];
+        };
+        self.output.omit(self.ingress, "while its canary has no endpoint, the canary's share gets 503 and no longer the main backend");
+        let chosen = canary_matches(selector).into_iter();
+        let chosen = chosen.map(|(header, is_canary)| {
+            build(Some(header), Vec::from_iter(backends[usize::from(is_canary)].clone()))
+        });
+        let shares = backends.iter().zip(weighted).filter_map(|(backend, one)| {
+            let mut backend = backend.clone()?;
+            backend["weight"] = one.weight.into();
+            Some(backend)
+        });
+        chosen.chain([build(None, shares.collect())]).collect()
+    }
+
+    /// Returns the redirects that ingress-nginx makes for a whole host.
+    fn host_redirects(&mut self, host: &HostRules) -> Vec<Vec<Value>> {
+        let exact = |text: &[u8]| ConvertedPath::new(&PathMatch::Exact(text.into()));
+        let root = host.root_redirect.as_ref().and_then(|root| root.0.to_str().ok());
+        if let Some(root) = root.filter(|root| root.contains('?')) {
+            self.output.omit(self.ingress, format!("the redirect to {root} loses its query"));
+        }
+        let root =
+            root.and_then(|root| Some(redirect(&exact(b"/")?, root.split('?').next()?, 302)));
+        let folders = host.slash_redirects.iter().filter_map(|folder| {
+            Some(redirect(&exact(folder)?, &format!("{}/", path::encode(folder, false)), 301))
+        });
+        root.into_iter().chain(folders).map(|rule| vec![rule]).collect()
+    }
+}
+
+/// Names the paths that a route would try in another order than the Ingresses did.
+fn check_order(host: &SourceHost<'_>, paths: &[Option<ConvertedPath>], output: &mut Output) {
+    let all = Vec::from_iter(host.rules.iter().zip(paths).filter_map(|((claim, rule), path)| {
+        Some((&claim.ingress_host.ingress, *rule, path.as_ref()?))
+    }));
+    for (position, (ingress, rule, path)) in all.iter().enumerate() {
+        let overtakes = all[position + 1..].iter().find(|(other_ingress, other, other_path)| {
+            (other_path.rank < path.rank
+                || other_path.rank == path.rank && other_ingress != ingress)
+                && overlap(&rule.matches.path, &other.matches.path)
+        });
+        if let Some((.., other)) = overtakes {
+            output.omit(
+                ingress,
+                format!(
+                    "on {}, the path {} may now be tried before {}",
+                    host.name, other.value, path.value
+                ),
+            );
+        }
+    }
+}
+
+pub(super) fn convert(
+    source: &Source<'_>,
+    host: &SourceHost<'_>,
+    parents: &[Value],
+    output: &mut Output,
+) {
+    let paths =
+        Vec::from_iter(host.rules.iter().map(|(_, rule)| ConvertedPath::new(&rule.matches.path)));
+    check_order(host, &paths, output);
+    let mut by_ingress: BTreeMap<&ObjectKey, Vec<_>> = BTreeMap::new();
+    for ((claim, rule), path) in host.rules.iter().zip(&paths) {
+        let ingress = &claim.ingress_host.ingress;
+        match path {
+            Some(path) => by_ingress.entry(ingress).or_default().push((*claim, *rule, path)),
+            None => output.omit(
+                ingress,
+                format!("a path of {} is too long for an HTTPRoute, and is left out", host.name),
+            ),
+        }
+    }
+    let owner = &host.rules[0].0.ingress_host.ingress;
+    for (ingress, rules) in by_ingress {
+        let claims = source
+            .snapshot
+            .ingresses
+            .get(ingress)
+            .and_then(|known| known.compiled.as_ref())
+            .map_or(&[][..], |compiled| &compiled.claims);
+        let has_one_host =
+            claims.iter().all(|claim| claim.ingress_host.host == *host.name || !claim.has_paths());
+        let name = if has_one_host {
+            ingress.name.to_string()
+        } else {
+            format!("{}-{}", ingress.name, name_of(host.name))
+        };
+        let policy = policy::spec(source, rules[0].0, host.has_tls, output);
+        let mut builder = RouteBuilder { source, ingress, name, policy, output };
+        let mut groups =
+            if ingress == owner { builder.host_redirects(host.whole) } else { Vec::new() };
+        groups
+            .extend(rules.into_iter().map(|(claim, rule, path)| builder.rules(claim, rule, path)));
+        let mut routes: Vec<Vec<Value>> = Vec::new();
+        for group in groups {
+            match routes.last_mut().filter(|last| last.len() + group.len() <= MAX_RULES) {
+                Some(last) => last.extend(group),
+                None => routes.push(group),
+            }
+        }
+        for rules in routes {
+            let mut spec = json!({"parentRefs": parents, "rules": rules});
+            if !host.name.as_str().is_empty() {
+                spec["hostnames"] = json!([host.name]);
+            }
+            builder.output.add(Kind::HttpRoute, &ingress.namespace, &builder.name, spec);
+        }
+    }
+}

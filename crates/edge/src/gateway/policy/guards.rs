@@ -1,0 +1,240 @@
+//! Merges the policies of a listener or a rule into settings. A guard that cannot be applied closes the rule.
+
+use std::sync::{Arc, LazyLock};
+
+use towline_kube::ObjectKey;
+use towline_proxy::{Passwords, WafPolicy};
+use towline_waf::Firewall;
+
+use super::fields::Group;
+use super::{Assignment, Layer};
+use crate::condition::ConditionReason::{self, Conflicted, Invalid, TargetNotFound};
+use crate::finding::Finding;
+use crate::firewall::FirewallRequest;
+use crate::gateway::kinds::Kind;
+use crate::gateway::resolver::{PolicyReport, Resolver};
+use crate::ingress::References;
+use crate::settings::{Product, Settings};
+
+/// A firewall, with the names of the policies that it was built for.
+pub(in crate::gateway) type KnownFirewall = (String, Arc<Firewall>);
+
+/// What the policies are merged for.
+#[derive(Clone, Copy)]
+pub(in crate::gateway) struct Subject<'a> {
+    pub(in crate::gateway) gateway: &'a ObjectKey,
+    pub(in crate::gateway) is_http: bool,
+    /// The firewalls that ran before. One stays in use if its rules become invalid.
+    pub(in crate::gateway) earlier: &'a [KnownFirewall],
+}
+
+pub(in crate::gateway) struct Guards {
+    pub(in crate::gateway) settings: Settings,
+    /// Why every request is refused.
+    pub(in crate::gateway) closed: Option<String>,
+    pub(in crate::gateway) passwords: Option<Arc<Passwords>>,
+    pub(in crate::gateway) firewall: Option<WafPolicy>,
+    pub(in crate::gateway) has_read_timeout: bool,
+    pub(in crate::gateway) policy_names: String,
+}
+
+/// The settings of a route that has no policy.
+static BASE: LazyLock<Settings> = LazyLock::new(|| {
+    let settings = Settings { written_for: Some(Product::Towline), ..Settings::default() };
+    settings.with_values(&[("https-redirect", "false")])
+});
+
+fn report(
+    resolver: &mut Resolver<'_>,
+    layer: &Layer,
+    gateway: &ObjectKey,
+    problem: Option<(ConditionReason, &str)>,
+) {
+    resolver.report(PolicyReport {
+        policy: (Kind::EdgePolicy, layer.policy.key.clone()),
+        gateway: gateway.clone(),
+        rejected: problem.map(|(reason, text)| reason.because(text)),
+        unresolved: None,
+    });
+}
+
+/// Returns the last layer that has a setting whose name begins with `start`.
+fn last_with<'a>(layers: &'a [Layer], start: &str) -> Option<&'a Layer> {
+    layers
+        .iter()
+        .rfind(|layer| layer.policy.assignments.iter().any(|one| one.name.starts_with(start)))
+}
+
+/// Reports a problem in the status of the policy that has a setting.
+pub(in crate::gateway) fn report_about(
+    resolver: &mut Resolver<'_>,
+    layers: &[Layer],
+    setting: &str,
+    gateway: &ObjectKey,
+    text: String,
+) {
+    if let Some(layer) = last_with(layers, setting) {
+        report(resolver, layer, gateway, Some((Invalid, &text)));
+    }
+}
+
+struct Merger<'a, 'r> {
+    resolver: &'a mut Resolver<'r>,
+    layers: &'a [Layer],
+    subject: Subject<'a>,
+    taken: Vec<(&'a Layer, &'a Assignment)>,
+    closed: Option<String>,
+}
+
+impl<'a> Merger<'a, '_> {
+    fn note(&mut self, layer: Option<&Layer>, reason: ConditionReason, finding: &Finding) {
+        if let Some(layer) = layer {
+            report(self.resolver, layer, self.subject.gateway, Some((reason, &finding.message)));
+        }
+        if finding.closes {
+            let place = layer.map(|layer| format!("the EdgePolicy {}: ", layer.policy.key));
+            self.closed.get_or_insert(place.unwrap_or_default() + &finding.message);
+        }
+    }
+
+    fn refuse(
+        &mut self,
+        layer: Option<&Layer>,
+        reason: ConditionReason,
+        text: String,
+        closes: bool,
+    ) {
+        self.note(
+            layer,
+            reason,
+            &Finding::new(crate::finding::Reason::InvalidSetting, text).closing(closes),
+        );
+    }
+
+    /// Returns why a value cannot be applied over those of earlier layers.
+    fn objection(
+        &self,
+        layer: &Layer,
+        assignment: &Assignment,
+    ) -> Option<(ConditionReason, String)> {
+        let Assignment { field, name, value } = assignment;
+        if field.group == Group::Acme && !matches!(layer.level.0, Kind::Gateway | Kind::ListenerSet)
+        {
+            return Some((
+                Invalid,
+                "works only on a Gateway or a ListenerSet, whose listeners have the certificates"
+                    .to_owned(),
+            ));
+        }
+        // What is set for a whole Gateway is meant for those of its listeners that it can apply to.
+        let is_inherited = matches!(layer.level, (Kind::Gateway | Kind::ListenerSet, false));
+        if !self.subject.is_http && !is_inherited && !field.works_on_streams() {
+            return Some((Invalid, "works only for HTTP and gRPC".to_owned()));
+        }
+        self.taken.iter().find_map(|(earlier, theirs)| {
+            let other = &earlier.policy.key;
+            let text = if earlier.level == layer.level && theirs.name == *name && theirs.value != *value {
+                format!("has another value in the EdgePolicy {other}, which comes first")
+            } else if other.namespace != layer.policy.key.namespace && theirs.field.group.is_undone_by(field.group) {
+                format!("could undo spec.{} of the EdgePolicy {other}, which only that namespace may do", theirs.field.name())
+            } else {
+                return None;
+            };
+            Some((Conflicted, text))
+        })
+    }
+
+    fn add(&mut self, layer: &'a Layer) {
+        let policy = &*layer.policy;
+        report(self.resolver, layer, self.subject.gateway, None);
+        if let Some(text) = &layer.dangling {
+            return self.refuse(Some(layer), TargetNotFound, text.clone(), policy.limits_access());
+        }
+        policy.findings.iter().for_each(|finding| self.note(Some(layer), Invalid, finding));
+        for assignment in &policy.assignments {
+            match self.objection(layer, assignment) {
+                None => self.taken.push((layer, assignment)),
+                Some((reason, text)) => {
+                    let text = format!("spec.{} {text}", assignment.field.name());
+                    self.refuse(Some(layer), reason, text, assignment.limits_access());
+                }
+            }
+        }
+    }
+
+    fn passwords(&mut self, settings: &Settings) -> Option<Arc<Passwords>> {
+        let basic = Some(&settings.access.basic).filter(|basic| basic.is_on)?;
+        let text = match &basic.secret {
+            None => "basic auth needs spec.basicAuthSecret".to_owned(),
+            Some(secret) => {
+                self.resolver.depend_on("Secret", &secret.namespace, &secret.name);
+                match self.resolver.cluster.passwords(secret) {
+                    Ok(passwords) => return passwords,
+                    Err(cause) => format!("the Secret {secret}: {cause}"),
+                }
+            }
+        };
+        self.refuse(last_with(self.layers, "basic-auth"), Invalid, text, true);
+        None
+    }
+
+    fn firewall(&mut self, settings: &Settings, policy_names: &str) -> Option<WafPolicy> {
+        for key in &settings.access.firewall.config_maps {
+            self.resolver.depend_on("ConfigMap", &key.namespace, &key.name);
+        }
+        let layer = last_with(self.layers, "firewall");
+        let last_good = self.subject.earlier.iter().find(|(names, _)| names == policy_names);
+        let (firewall, findings) = self.resolver.cluster.waf_policy(&FirewallRequest {
+            namespace: &layer.map_or(self.subject.gateway, |layer| &layer.policy.key).namespace,
+            host: None,
+            settings,
+            last_good: last_good.map(|(_, firewall)| firewall),
+        });
+        findings.iter().for_each(|finding| self.note(layer, Invalid, finding));
+        firewall
+    }
+
+    /// Refuses an auth URL whose host is a variable, since a client could then choose the auth server.
+    fn check_auth_url(&mut self, settings: &Settings) {
+        let authority =
+            settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
+        if authority.is_some_and(|authority| authority.contains('$')) {
+            let text = "the host in spec.authUrl cannot be a variable".to_owned();
+            self.refuse(last_with(self.layers, "auth-url"), Invalid, text, true);
+        }
+    }
+}
+
+impl Guards {
+    pub(in crate::gateway) fn new(
+        resolver: &mut Resolver<'_>,
+        layers: &[Layer],
+        subject: Subject<'_>,
+    ) -> Self {
+        let mut merger = Merger { resolver, layers, subject, taken: Vec::new(), closed: None };
+        layers.iter().for_each(|layer| merger.add(layer));
+        let values = Vec::from_iter(merger.taken.iter().map(|(_, one)| (&*one.name, &*one.value)));
+        let settings = BASE.clone().with_values(&values);
+        let has_read_timeout = values.iter().any(|(name, _)| *name == "read-timeout");
+        let policy_names =
+            Vec::from_iter(layers.iter().map(|layer| layer.policy.key.to_string())).join(" ");
+        let mut guards = Self {
+            settings,
+            closed: None,
+            passwords: None,
+            firewall: None,
+            has_read_timeout,
+            policy_names,
+        };
+        if subject.is_http {
+            guards.passwords = merger.passwords(&guards.settings);
+            guards.firewall = merger.firewall(&guards.settings, &guards.policy_names);
+            merger.check_auth_url(&guards.settings);
+        }
+        Self { closed: merger.closed, ..guards }
+    }
+
+    pub(in crate::gateway) fn known_firewall(&self) -> Option<KnownFirewall> {
+        Some((self.policy_names.clone(), self.firewall.as_ref()?.firewall.clone()))
+    }
+}
