@@ -9,6 +9,7 @@ mod cluster;
 mod control_plane;
 mod fake_api_server;
 mod fault_proxy;
+pub mod gateway_api;
 mod http;
 mod image;
 mod issuer;

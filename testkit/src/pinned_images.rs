@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use crate::{Image, programs};
 
-const OFFICIAL: &str = "registry.k8s.io";
+pub(crate) const OFFICIAL: &str = "registry.k8s.io";
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const VERSION: &str = "v1.34.3";
 
-fn cached(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
+pub(crate) fn cached(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
     let folder = programs::pinned_folder(
         "images",
         [include_str!("pinned_images.rs"), include_str!("image.rs")].into_iter(),
@@ -24,7 +24,7 @@ fn cached(name: &str, pack: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf>
     Ok(folder.join(name))
 }
 
-fn with_programs(mut image: Image, names: &[&str]) -> Result<Image> {
+pub(crate) fn with_programs(mut image: Image, names: &[&str]) -> Result<Image> {
     // Kubernetes' programs need the dynamic loader, though ldd lists nothing for them.
     image.layer.program(LOADER, LOADER.as_ref())?;
     for name in names {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use towline_testkit::{OidcProvider, Postgres, Valkey, is_root, programs};
+use towline_testkit::{OidcProvider, Postgres, Valkey, gateway_api, is_root, programs};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
@@ -31,6 +31,8 @@ fn fetch_what_tests_need() -> Result<()> {
         debian::install_npm()?;
         programs::python()?;
         programs::oauth2_proxy()?;
+        gateway_api::suite()?;
+        gateway_api::images()?;
         OidcProvider::folder()?;
     }
     Ok(())
@@ -108,6 +110,13 @@ pub(crate) fn lint() -> Result<()> {
         python.join("mypy"),
         &format!("--strict --cache-dir /dev/null {PYTHON_SCRIPTS}"),
     ))?;
+    let unformatted = tool("gofmt", "-d").arg(gateway_api::DRIVER).output()?;
+    ensure!(
+        unformatted.status.success() && unformatted.stdout.is_empty(),
+        "run gofmt -w on {}",
+        gateway_api::DRIVER
+    );
+    show(&mut gateway_api::go("vet ."))?;
     debian::install_npm()?;
     let scripts = OidcProvider::folder()?;
     for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {

@@ -32,7 +32,7 @@ enum Task {
     },
     /// Write the files that are generated from the code: the schemas and the manual's reference
     Generate,
-    /// Run rustfmt, clippy, shellcheck, ruff, mypy, biome and tsc
+    /// Run rustfmt, clippy, shellcheck, gofmt, go vet, ruff, mypy, biome and tsc
     Lint,
     /// Write an OCI image of a static binary, with no Docker
     Image {

@@ -28,6 +28,7 @@ mod edge;
 mod enrolment;
 mod faults;
 mod formats;
+mod gateway;
 mod grants;
 mod harness;
 mod hostile;
@@ -121,6 +122,7 @@ const SUITES: &[&[harness::Test]] = &[
     s3::clouds::TESTS,
     s3::access::TESTS,
     s3::input::TESTS,
+    gateway::official::TESTS,
     doctor::TESTS,
     page::TESTS,
     wait::causes::TESTS,

@@ -1,0 +1,3 @@
+//! Gateway API: the official suite against an installed edge, and what that suite does not cover.
+
+pub(crate) mod official;
