@@ -1,6 +1,6 @@
 apiVersion: v2
 name: towline
-description: A towline hub or agent, with the same objects as towline install
+description: A towline hub, agent, edge or balancer, with the same objects as towline install
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -1,18 +1,27 @@
 # Each value is the flag of `towline install` that has its name. See docs/guides/install.md.
 
-# hub or agent. One release holds one part.
+# hub, agent, edge or balancer. One release holds one part.
 part: ""
 
-# Both parts
+# Every part
 image: "" # by default towline:VERSION
 imagePullSecret: ""
-replicas: 1
-clusterDomain: ""
-outerCa: "" # PEM; use --set-file
+replicas: null # by default 2 for the edge, and otherwise 1; the balancer runs on every node
 env: {}
 envSecret: ""
 nodeSelector: {}
 restartedAt: "" # any change replaces the pods
+
+# The hub and the agent
+clusterDomain: ""
+outerCa: "" # PEM; use --set-file
+
+# The hub and the edge
+serviceAnnotations: {}
+
+# The edge and the balancer
+class: "" # for the edge, by default towline
+defaultClass: false
 
 # The hub
 url: ""
@@ -20,7 +29,6 @@ tlsSecret: ""
 ingressHost: ""
 ingressClass: ""
 ingressAnnotations: {}
-serviceAnnotations: {}
 disableLoadBalancer: false
 nodePort: 0
 dbVolumeSize: "" # by default 5Gi
@@ -33,3 +41,23 @@ joinToken: "" # from `towline cluster add`; use --set-file
 hub: ""
 noAdminBinding: false
 allowGroups: null # a list
+
+# The edge
+settingsNamespace: ""
+nginxConfigmap: ""
+defaultCertificate: ""
+acmeDirectory: ""
+acmeEmail: ""
+trustedProxies: []
+proxyProtocol: false
+accessLog: false
+rules: {} # the text of each SecLang file, by its name; use --set-file 'rules.NAME\.conf=FILE'
+redisSecret: ""
+loadBalancerClass: ""
+nodePorts: null # a list of two: HTTP and HTTPS
+publishAddress: []
+
+# The balancer
+pool: [] # each item is [NAME=]RANGE,...
+interface: []
+healthPort: 0 # by default 9472

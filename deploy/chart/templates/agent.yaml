@@ -3,6 +3,7 @@
 {{- if eq .Values.part "agent" }}
 {{- $image := .Values.image | default (print "towline:" .Chart.AppVersion) }}
 {{- $clusterScopedName := ternary "towline-agent" (print "towline-agent." .Release.Namespace) (eq .Release.Namespace "towline") }}
+{{- $replicas := .Values.replicas | default 1 | int }}
 {{- $groups := list }}
 {{- range .Values.allowGroups }}{{ $groups = append $groups (print "towline:" (trimPrefix "towline:" .)) }}{{ end }}
 ---
@@ -177,7 +178,7 @@ metadata:
     app.kubernetes.io/name: towline-agent
     app.kubernetes.io/part-of: towline
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $replicas }}
   selector:
     matchLabels:
       app.kubernetes.io/name: towline-agent
@@ -323,7 +324,7 @@ spec:
           configMap:
             name: towline-agent-outer-ca
       {{- end }}
-{{- if gt (int .Values.replicas) 1 }}
+{{- if gt $replicas 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,4 +1,7 @@
-{{- /* This template makes no object. It refuses values with which a hub could not work. */}}
+{{- /* This template makes no object. It refuses values with which a part could not work. */}}
+{{- if and (has .Values.part (list "hub" "agent")) (gt (int .Values.replicas) 7) }}
+{{- fail "a hub or an agent has at most 7 replicas" }}
+{{- end }}
 {{- if eq .Values.part "hub" }}
 {{- $hasDatabase := or .Values.database .Values.databaseSecret }}
 {{- if and (gt (int .Values.replicas) 1) (not $hasDatabase) }}
@@ -11,4 +14,18 @@
 {{- if and $hasDatabase (lookup "v1" "PersistentVolumeClaim" $namespace "towline-hub") (not (lookup "v1" "Secret" $namespace "towline-hub-seal")) (lookup "apps/v1" "Deployment" $namespace "towline-hub") }}
 {{- fail "on a database this hub would start empty; back it up, uninstall it, restore into the database, and install again" }}
 {{- end }}
+{{- end }}
+{{- if eq .Values.part "edge" }}
+{{- if and .Values.nodePorts (not .Values.publishAddress) }}
+{{- fail "nodePorts needs publishAddress" }}
+{{- end }}
+{{- if and .Values.nodePorts .Values.loadBalancerClass }}
+{{- fail "with nodePorts there is no load balancer, so leave out loadBalancerClass" }}
+{{- end }}
+{{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
+{{- fail "proxyProtocol needs trustedProxies" }}
+{{- end }}
+{{- end }}
+{{- if and (eq .Values.part "balancer") (not .Values.pool) }}
+{{- fail "the balancer needs a pool, such as --set 'pool={192.168.1.240-192.168.1.250}'" }}
 {{- end }}

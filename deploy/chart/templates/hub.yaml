@@ -2,6 +2,7 @@
        cargo xtask generate */}}
 {{- if eq .Values.part "hub" }}
 {{- $image := .Values.image | default (print "towline:" .Chart.AppVersion) }}
+{{- $replicas := .Values.replicas | default 1 | int }}
 {{- $databaseSecret := ternary .Values.databaseSecret "towline-hub-database" (empty .Values.database) }}
 ---
 apiVersion: v1
@@ -218,7 +219,7 @@ metadata:
     app.kubernetes.io/name: towline-hub
     app.kubernetes.io/part-of: towline
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $replicas }}
   selector:
     matchLabels:
       app.kubernetes.io/name: towline-hub
@@ -457,7 +458,7 @@ spec:
           configMap:
             name: towline-hub-outer-ca
         {{- end }}
-{{- if gt (int .Values.replicas) 1 }}
+{{- if gt $replicas 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -19,7 +19,7 @@ use crate::options::BalancerOptions;
 use crate::part::Part;
 
 const PART: Part = Part::Balancer;
-const DEFAULT_HEALTH_PORT: u16 = 9472;
+pub(super) const DEFAULT_HEALTH_PORT: u16 = 9472;
 
 fn roles(builder: &Builder<'_>, options: &BalancerOptions) -> impl Iterator<Item = Value> {
     let object_name = options.classes().record_name();

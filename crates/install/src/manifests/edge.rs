@@ -25,7 +25,7 @@ const NETWORKING_GROUP: &str = "networking.k8s.io";
 const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 const POLICY_GROUP: &str = "edge.towline.dev";
 const DEFINITIONS_GROUP: &str = "apiextensions.k8s.io";
-const DEFAULT_REPLICAS: u8 = 2;
+pub(super) const DEFAULT_REPLICAS: u8 = 2;
 const RULES_DIR: &str = "/etc/towline/rules";
 pub(crate) const REDIS_KEY: &str = "url";
 

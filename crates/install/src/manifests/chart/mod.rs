@@ -1,172 +1,24 @@
-//! Generates the chart's `hub.yaml` and `agent.yaml`, and checks that the committed ones are current.
+//! Generates the chart's template for each part, and checks that the committed ones are current.
 //!
 //! The builders run on sample values, with many combinations of them set. A [`Template`] merges the
 //! results, and puts a Helm expression in the place of each sample. To give the chart a new option,
-//! add it here, to `values.yaml` and to `values.schema.json`.
+//! add it to [`Values`], to `values.yaml` and to `values.schema.json`.
 
 mod template;
+mod values;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD as BASE64;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use towline_api::{Group, Namespace};
 
-use self::template::{Placeholder, Template};
-use super::hub::{DEFAULT_VOLUME_SIZE, Database, database_secret};
-use super::{OPTIONS_LABEL, agent, hub};
-use crate::options::AgentOptions;
+use self::template::Template;
+use self::values::{Values, sample};
+use super::hub::Database;
+use super::{OPTIONS_LABEL, agent, balancer, edge, hub};
+use crate::options::{AgentOptions, EdgeOptions, RuleFiles};
 use crate::part::Part;
 
 const TEMPLATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/templates");
 const REGENERATE: &str = "cargo xtask generate";
-const MAP_ENTRY: &str = "{{ quote $key }}: {{ quote $value }}";
-const ENV_ENTRY: &str =
-    "- name: {{ quote $key }}\n  value: {{ replace \"$\" \"$$\" $value | quote }}";
-
-/// Returns a text that is valid for most options, and occurs nowhere else in the objects.
-fn sample(name: &str) -> String {
-    format!("sample-{}-value", name.to_lowercase())
-}
-
-/// A value that changes which lines the objects have.
-struct Switch {
-    name: String,
-    sample: Value,
-    condition: String,
-}
-
-/// Describes how a part's Helm values become its options.
-#[derive(Default)]
-struct Values {
-    /// The lines that define the template's variables.
-    variables: Vec<String>,
-    /// The samples of the values that have a default, and so are always set.
-    always: Map<String, Value>,
-    switches: Vec<Switch>,
-    placeholders: Vec<Placeholder>,
-}
-
-impl Values {
-    fn replace(&mut self, sample: impl Into<String>, expression: impl Into<String>) {
-        let placeholder =
-            Placeholder::Text { sample: sample.into(), expression: expression.into() };
-        self.placeholders.push(placeholder);
-    }
-
-    fn replace_whole(&mut self, sample: Value, expression: &str) {
-        self.placeholders.push(Placeholder::Whole { sample, expression: expression.to_owned() });
-    }
-
-    fn switch(&mut self, name: &str, sample: Value, condition: impl Into<String>) {
-        self.switches.push(Switch { name: name.to_owned(), sample, condition: condition.into() });
-    }
-
-    fn optional(&mut self, name: &str, sample: Value) {
-        self.switch(name, sample, format!(".Values.{name}"));
-    }
-
-    fn text(&mut self, name: &str) {
-        self.optional(name, sample(name).into());
-        self.replace(sample(name), format!(".Values.{name}"));
-    }
-
-    fn url(&mut self, name: &str) {
-        let url = format!("https://{}", sample(name));
-        self.optional(name, url.as_str().into());
-        self.replace(url, format!("trimSuffix \"/\" .Values.{name}"));
-    }
-
-    /// Adds a value that goes into a Secret.
-    fn secret(&mut self, name: &str) {
-        self.optional(name, sample(name).into());
-        self.replace(BASE64.encode(sample(name)), format!("trim .Values.{name} | b64enc"));
-    }
-
-    fn map(&mut self, name: &str, entry: &'static str) {
-        let key = sample(name).replace('-', "_");
-        self.optional(name, json!({&key: "any"}));
-        let map = format!(".Values.{name}");
-        self.placeholders.push(Placeholder::Entries { sample: key, map, entry });
-    }
-
-    fn of_every_part() -> Self {
-        let mut values = Self::default();
-        values.variables.push(
-            "$image := .Values.image | default (print \"towline:\" .Chart.AppVersion)".into(),
-        );
-        values.always.insert("image".to_owned(), sample("image").into());
-        values.replace(sample("image"), "$image");
-        values.replace(sample("namespace"), ".Release.Namespace");
-        values.switch("replicas", 2.into(), "gt (int .Values.replicas) 1");
-        values.replace_whole(sample("replicas").into(), ".Values.replicas");
-        for name in ["imagePullSecret", "clusterDomain", "outerCa", "envSecret", "restartedAt"] {
-            values.text(name);
-        }
-        values.map("env", ENV_ENTRY);
-        values.map("nodeSelector", MAP_ENTRY);
-        values.replace(
-            sample("checksum"),
-            "list .Values.outerCa .Values.database .Values.joinToken | toJson | sha256sum | trunc 12",
-        );
-        values.switch(
-            "openShift",
-            true.into(),
-            ".Capabilities.APIVersions.Has \"security.openshift.io/v1\"",
-        );
-        values
-    }
-
-    fn of_hub() -> Self {
-        let mut values = Self::of_every_part();
-        values.url("url");
-        for name in ["tlsSecret", "ingressHost", "ingressClass", "storageClass"] {
-            values.text(name);
-        }
-        values.map("ingressAnnotations", MAP_ENTRY);
-        values.map("serviceAnnotations", MAP_ENTRY);
-        values.optional("disableLoadBalancer", true.into());
-        values.optional("nodePort", 32123.into());
-        values.replace_whole(32123.into(), ".Values.nodePort");
-        values.always.insert("dbVolumeSize".to_owned(), "123Gi".into());
-        values
-            .replace("123Gi", format!(".Values.dbVolumeSize | default \"{DEFAULT_VOLUME_SIZE}\""));
-        values.secret("database");
-        values.variables.push(format!(
-            "$databaseSecret := ternary .Values.databaseSecret \"{}\" (empty .Values.database)",
-            database_secret()
-        ));
-        values.switch("databaseSecret", sample("databaseSecret").into(), "$databaseSecret");
-        values.replace(sample("databaseSecret"), "$databaseSecret");
-        values
-    }
-
-    fn of_agent() -> Self {
-        let mut values = Self::of_every_part();
-        values.url("hub");
-        values.secret("joinToken");
-        values.optional("noAdminBinding", true.into());
-        let name = Part::Agent.name();
-        values.variables.extend([
-            format!(
-                "$clusterScopedName := ternary \"{name}\" (print \"{name}.\" .Release.Namespace) (eq .Release.Namespace \"{}\")",
-                Part::Agent.default_namespace()
-            ),
-            "$groups := list".to_owned(),
-            "range .Values.allowGroups }}{{ $groups = append $groups (print \"towline:\" (trimPrefix \"towline:\" .)) }}{{ end".to_owned(),
-        ]);
-        values.replace(format!("{name}.{}", sample("namespace")), "$clusterScopedName");
-        // The cluster-scoped name contains the namespace's sample, so its placeholder must be tried first.
-        values.placeholders.rotate_right(1);
-        let group = format!("towline:{}", sample("allowGroups"));
-        values.switch("allowGroups", json!([group]), "$groups");
-        values.replace_whole(json!([group]), "toJson $groups");
-        values.replace(group, "join \",\" $groups");
-        for group in [Group::admins(), Group::addons()] {
-            values.switch(group.as_str(), true.into(), format!("has \"{group}\" $groups"));
-        }
-        values
-    }
-}
 
 fn hub_objects(namespace: &Namespace, values: &Value) -> Vec<Value> {
     let url = values["database"].as_str();
@@ -191,6 +43,20 @@ fn agent_objects(namespace: &Namespace, values: &Value) -> Vec<Value> {
         agent::build(namespace, &options, token).into_iter().filter(is_binding),
     );
     objects
+}
+
+fn edge_objects(namespace: &Namespace, values: &Value) -> Vec<Value> {
+    let mut values = values.clone();
+    // The stored options hold the rules packed, and the chart takes them as they are.
+    let rules = values.as_object_mut().unwrap().remove("rules");
+    let mut options: EdgeOptions = serde_json::from_value(values).unwrap();
+    options.rules = rules.map(|files| RuleFiles(serde_json::from_value(files).unwrap()));
+    options.pod.replicas.get_or_insert(1);
+    edge::build(namespace, &options)
+}
+
+fn balancer_objects(namespace: &Namespace, values: &Value) -> Vec<Value> {
+    balancer::build(namespace, &serde_json::from_value(values.clone()).unwrap())
 }
 
 /// Makes the changes in which a Helm release differs from `towline install`.
@@ -255,4 +121,14 @@ fn the_hubs_template_is_the_generated_one() {
 #[test]
 fn the_agents_template_is_the_generated_one() {
     assert_current(Part::Agent, &Values::of_agent(), agent_objects);
+}
+
+#[test]
+fn the_edges_template_is_the_generated_one() {
+    assert_current(Part::Edge, &Values::of_edge(), edge_objects);
+}
+
+#[test]
+fn the_balancers_template_is_the_generated_one() {
+    assert_current(Part::Balancer, &Values::of_balancer(), balancer_objects);
 }

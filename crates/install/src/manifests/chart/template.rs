@@ -171,8 +171,8 @@ impl<'a> Template<'a> {
             let id = match (item["name"].as_str(), item["kind"].as_str()) {
                 (Some(name), _) => name.to_owned(),
                 (None, Some(kind)) => format!("{kind} {}", item["metadata"]["name"]),
-                // A rule of RBAC is known by its resources. Other nameless items are alone in their lists.
-                (None, None) => item["resources"].to_string(),
+                // A rule of RBAC is known by its resources and verbs. Other nameless items are alone in their lists.
+                (None, None) => format!("{} {}", item["resources"], item["verbs"]),
             };
             match self.range(&id) {
                 Some(range) => node(range, Vec::new()),

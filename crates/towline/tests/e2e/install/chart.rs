@@ -57,6 +57,15 @@ fn install(kube_env: &KubeEnv, values: &Value) -> Result<std::process::Command> 
                 std::fs::write(kube_env.home().join("ca.crt"), text(value))?;
                 cli.args([&flag, "ca.crt"])
             }
+            ("rules", Value::Object(files)) => {
+                let folder = kube_env.home().join("rules");
+                std::fs::create_dir_all(&folder)?;
+                for (name, rules) in files {
+                    std::fs::write(folder.join(name.trim_start_matches("0000-")), text(rules))?;
+                }
+                cli.args([&flag, "rules"])
+            }
+            ("nodePorts", ports) => cli.arg(format!("{flag}={},{}", ports[0], ports[1])),
             (_, Value::Bool(_)) => cli.arg(flag),
             (_, Value::Array(all)) => {
                 cli.args(all.iter().map(|one| format!("{flag}={}", text(one))))
@@ -75,7 +84,7 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
     let hub = Hub::start(binary(), &[])?;
     let ca = std::fs::read_to_string(ServerCertificate::new("hub.test")?.ca())?;
     let every_pods = json!({
-        "image": "registry.test:5000/towline:1", "imagePullSecret": "pull", "clusterDomain": "corp.example", "outerCa": ca,
+        "image": "registry.test:5000/towline:1", "imagePullSecret": "pull",
         "env": {"NO_PROXY": "on: $(HOME) \"é\"", "TOWLINE_LOG_LEVEL": "debug"}, "envSecret": "123", "nodeSelector": {"pool": "true"},
     });
     let url = "https://hub.test:8443/";
@@ -89,6 +98,7 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
         .ok()?;
     for own in [
         json!({"part": "hub"}),
+        json!({"part": "hub", "clusterDomain": "corp.example", "outerCa": ca}),
         json!({"part": "hub", "url": url, "tlsSecret": "tls", "dbVolumeSize": "20Gi", "storageClass": "fast", "serviceAnnotations": {"a.test/b": "60"}}),
         json!({"part": "hub", "ingressHost": "hub.test"}),
         json!({"part": "hub", "ingressHost": "hub.test", "ingressClass": "edge", "tlsSecret": "tls", "ingressAnnotations": {"nginx.ingress.kubernetes.io/proxy-read-timeout": "9"}}),
@@ -96,7 +106,16 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
         json!({"part": "hub", "disableLoadBalancer": true, "replicas": 3, "database": "postgres://db.test/hub"}),
         json!({"part": "agent"}),
         json!({"part": "agent", "joinToken": hub.add("one")?, "hub": url, "replicas": 2, "noAdminBinding": true}),
-        json!({"part": "agent", "allowGroups": ["deployers", "towline:addons"]}),
+        json!({"part": "agent", "allowGroups": ["deployers", "towline:addons"], "clusterDomain": "corp.example", "outerCa": ca}),
+        json!({"part": "edge"}),
+        json!({
+            "part": "edge", "class": "inner", "defaultClass": true, "settingsNamespace": "ops", "nginxConfigmap": "none", "defaultCertificate": "ops/all",
+            "acmeDirectory": "https://ca.test/dir", "acmeEmail": "ops@example.com", "redisSecret": "redis", "loadBalancerClass": "a.test/b", "replicas": 9,
+            "serviceAnnotations": {"a.test/b": "60"}, "accessLog": true, "rules": {"0000-own.conf": "SecRule ARGS \"@rx {{ x }}\" \"id:1,deny\"\n"},
+        }),
+        json!({"part": "edge", "replicas": 1, "nodePorts": [30080, 30444], "publishAddress": ["192.0.2.1", "edge.test"], "proxyProtocol": true, "trustedProxies": ["10.0.0.7", "fd00::/8"]}),
+        json!({"part": "balancer", "pool": ["lan=192.0.2.10-192.0.2.20"]}),
+        json!({"part": "balancer", "pool": ["a=192.0.2.10-192.0.2.20", "b=192.0.2.30-192.0.2.40"], "class": "a.test/b", "defaultClass": true, "interface": ["eth0", "eth1"], "healthPort": 9000}),
     ] {
         for (namespace, more) in [("towline", &json!({})), (&space.name, &every_pods)] {
             let mut values = own.clone();
@@ -122,8 +141,12 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
                 assert_eq!(&theirs[name], object, "{values}");
             }
             if namespace == space.name {
+                // The balancer needs the host's network, of which a restricted namespace warns.
+                let is_restricted = values["part"] != "balancer";
                 space
-                    .kubectl("apply --dry-run=server --warnings-as-errors -f -")
+                    .kubectl(&format!(
+                        "apply --dry-run=server --warnings-as-errors={is_restricted} -f -"
+                    ))
                     .run_with(&charts)?
                     .ok()?;
             }
