@@ -2,15 +2,19 @@
 
 mod cpu;
 mod firewall;
+mod gateway;
 mod peers;
 mod scale;
 
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Cluster, Netns, Nginx, Process, Run, free_port, listening, programs};
+use towline_testkit::{
+    Cluster, Netns, Nginx, Process, Run, free_port, gateway_api, listening, programs,
+};
 
 /// The backend's address. An EndpointSlice may not hold a loopback address.
 const BACKEND_IP: &str = "10.204.0.1";
@@ -20,7 +24,7 @@ const BODY_BYTES: usize = 1024;
 /// A proxy on two ports of loopback.
 struct Proxy {
     name: &'static str,
-    process: Process,
+    process: Rc<Process>,
     http: u16,
     https: u16,
 }
@@ -32,7 +36,7 @@ impl Proxy {
         [http, https]: [u16; 2],
     ) -> Result<Self> {
         [http, https].iter().try_for_each(|port| listening(&mut process, "127.0.0.1", *port))?;
-        Ok(Self { name, process, http, https })
+        Ok(Self { name, process: Rc::new(process), http, https })
     }
 }
 
@@ -106,6 +110,21 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration, ingresses: usiz
     with_cluster(|cluster| {
         cpu::run(binary, &traefik, cluster, rounds, duration)?;
         scale::run(binary, cluster, ingresses)
+    })
+}
+
+pub(super) fn run_gateway(
+    binary: &Path,
+    rounds: u8,
+    duration: Duration,
+    routes: usize,
+) -> Result<()> {
+    let traefik = programs::traefik()?;
+    let definitions = gateway_api::definitions("standard", None)?;
+    with_cluster(|cluster| {
+        gateway_api::install(&cluster.direct, &definitions)?;
+        gateway::cpu(binary, &traefik, cluster, rounds, duration)?;
+        gateway::scale(binary, cluster, routes)
     })
 }
 

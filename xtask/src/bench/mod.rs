@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// How many Ingresses the edge follows
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(1..))]
     ingresses: u16,
+    /// How many HTTPRoutes the edge follows
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u16).range(50..))]
+    routes: u16,
     /// Measure this binary, and build none
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -70,6 +73,8 @@ enum Part {
     Plane,
     /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
     Edge,
+    /// An HTTPRoute's CPU beside an Ingress and Traefik, and the edge's pace and memory with many; needs root
+    Gateway,
     /// The firewall's CPU beside nginx with libmodsecurity, and as bodies grow; needs root
     Firewall,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
@@ -125,7 +130,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         programs::fetch(programs::CONTROL_PLANE)?;
         plane::run(&towline, args.rounds)?;
     }
-    let wants_edge = wants(Part::Edge) || wants(Part::Firewall);
+    let wants_edge = [Part::Edge, Part::Gateway, Part::Firewall].into_iter().any(wants);
     if wants_edge && !is_root() {
         println!("\nThe edge was not measured: it needs root.");
     } else if wants_edge {
@@ -133,6 +138,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         programs::fetch(programs::CONTROL_PLANE)?;
         if wants(Part::Edge) {
             edge::run(&towline, args.rounds, duration, args.ingresses.into())?;
+        }
+        if wants(Part::Gateway) {
+            edge::run_gateway(&towline, args.rounds, duration, args.routes.into())?;
         }
         if wants(Part::Firewall) {
             edge::run_firewall(&towline, args.rounds, duration)?;

@@ -15,7 +15,7 @@ use crate::bench::{median, table_head, target, wrk};
 const CONNECTIONS: u32 = 32;
 const SCHEMES: [&str; 2] = ["http", "https"];
 
-fn route(cluster: &Cluster, tls: &ServerCertificate) -> Result<()> {
+pub(super) fn route(cluster: &Cluster, tls: &ServerCertificate) -> Result<()> {
     let mut secret = cluster.direct.kubectl("create secret tls front --cert");
     secret.arg(tls.certificate()).arg("--key").arg(tls.key()).ok()?;
     let mut objects = site("front", HOST);
@@ -55,24 +55,15 @@ fn measure(endpoint: &Endpoint, duration: Duration) -> Result<[f64; 2]> {
     Ok([(cpu_seconds(&endpoint.processes()?)? - before) * 1e6 / report.requests, report.per_second])
 }
 
-pub(super) fn run(
-    binary: &Path,
-    traefik: &Path,
-    cluster: &Cluster,
+/// Measures the proxies and prints their table. Returns each one's CPU for a plain request and for one over TLS.
+pub(super) fn compare<const N: usize>(
+    proxies: &[Proxy; N],
+    tls: &ServerCertificate,
     rounds: u8,
     duration: Duration,
-) -> Result<()> {
-    let dir = scratch("proxies")?;
-    let tls = ServerCertificate::new(HOST)?;
-    route(cluster, &tls)?;
-    let proxies = [
-        peers::nginx(dir.path(), &tls)?,
-        peers::haproxy(dir.path(), &tls)?,
-        peers::traefik(traefik, dir.path(), &tls)?,
-        edge(binary, cluster, &["--threads", "1"])?,
-    ];
+) -> Result<[(&'static str, [f64; N]); 2]> {
     let endpoints =
-        proxies.iter().flat_map(|proxy| SCHEMES.map(|scheme| endpoint(proxy, scheme, &tls)));
+        proxies.iter().flat_map(|proxy| SCHEMES.map(|scheme| endpoint(proxy, scheme, tls)));
     let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
     let mut samples = vec![Vec::new(); endpoints.len()];
     for round in 0..usize::from(rounds) {
@@ -99,8 +90,27 @@ pub(super) fn run(
         println!("| {name} | {plain} | {secure} |");
     }
     println!();
-    for (scheme, name) in ["plain", "over TLS"].into_iter().enumerate() {
-        let [nginx, _, traefik, towline] = [0, 1, 2, 3].map(|proxy| figure(proxy, scheme, 0));
+    let of_all = |scheme| std::array::from_fn(|proxy| figure(proxy, scheme, 0));
+    Ok([("plain", of_all(0)), ("over TLS", of_all(1))])
+}
+
+pub(super) fn run(
+    binary: &Path,
+    traefik: &Path,
+    cluster: &Cluster,
+    rounds: u8,
+    duration: Duration,
+) -> Result<()> {
+    let dir = scratch("proxies")?;
+    let tls = ServerCertificate::new(HOST)?;
+    route(cluster, &tls)?;
+    let proxies = [
+        peers::nginx(dir.path(), &tls)?,
+        peers::haproxy(dir.path(), &tls)?,
+        peers::traefik(traefik, dir.path(), &tls)?,
+        edge(binary, cluster, &["--threads", "1"])?,
+    ];
+    for (name, [nginx, _, traefik, towline]) in compare(&proxies, &tls, rounds, duration)? {
         let of_nginx = towline / nginx;
         let of_traefik = towline / traefik;
         target(

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
@@ -75,7 +76,6 @@ pub(super) fn haproxy(dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
 
 /// Starts Traefik, which sends the same forwarding headers by default.
 pub(super) fn traefik(program: &Path, dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
-    let ports @ [http, https] = two_ports()?;
     let rule = format!("Host(`{HOST}`)");
     let routes = json!({
         "http": {
@@ -88,13 +88,20 @@ pub(super) fn traefik(program: &Path, dir: &Path, tls: &ServerCertificate) -> Re
         "tls": {"certificates": [{"certFile": tls.certificate(), "keyFile": tls.key()}]},
     });
     fs::write(dir.join("routes.yaml"), routes.to_string())?;
-    let mut traefik = command(program);
+    start_traefik(command(program).arg("--providers.file.filename=routes.yaml"), dir, two_ports()?)
+}
+
+/// Starts a Traefik whose command already names its source of routes.
+pub(super) fn start_traefik(
+    traefik: &mut Command,
+    dir: &Path,
+    ports @ [http, https]: [u16; 2],
+) -> Result<Proxy> {
     traefik.env("GOMAXPROCS", "1").current_dir(dir).args([
         "--global.checkNewVersion=false",
         "--global.sendAnonymousUsage=false",
-        "--providers.file.filename=routes.yaml",
         &format!("--entryPoints.plain.address=127.0.0.1:{http}"),
         &format!("--entryPoints.secure.address=127.0.0.1:{https}"),
     ]);
-    Proxy::once_listening("Traefik", Process::start(&mut traefik, &dir.join("traefik.log"))?, ports)
+    Proxy::once_listening("Traefik", Process::start(traefik, &dir.join("traefik.log"))?, ports)
 }
