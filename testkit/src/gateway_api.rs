@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::pinned_images::{OFFICIAL, cached, with_programs};
-use crate::{Image, KubeEnv, Run, programs};
+use crate::{Cluster, Image, KubeEnv, Netns, Run, SingleNodeCluster, programs};
 
 /// The folder of the Go module that drives the suite.
 pub const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/gateway");
@@ -89,4 +89,30 @@ pub fn install(kube_env: &KubeEnv, definitions: &Path) -> Result<()> {
     }
     apply.ok()?;
     kube_env.kubectl("wait --for condition=Established --all crd").ok().map(drop)
+}
+
+/// A control plane in a network namespace of its own, where Gateways can take any port of any loopback address.
+pub struct GatewayCluster {
+    /// The control plane, whose client works from outside too.
+    pub cluster: Cluster,
+    /// The namespace. It also has [`SingleNodeCluster::NODE_IP`], since an endpoint may not be on loopback.
+    pub inside: Netns,
+}
+
+impl GatewayCluster {
+    /// Starts a cluster that has no CRD.
+    pub fn start() -> Result<Self> {
+        let inside = Netns::new()?;
+        inside.shell(&format!("ip address add {}/32 dev lo", SingleNodeCluster::NODE_IP))?;
+        let mut cluster = inside.enter(Cluster::start)?;
+        cluster.direct.move_into(&inside);
+        Ok(Self { cluster, inside })
+    }
+
+    /// Starts a cluster that has the CRDs of a channel, at the pinned version.
+    pub fn with_definitions(channel: &str) -> Result<Self> {
+        let started = Self::start()?;
+        install(&started.cluster.direct, &definitions(channel, None)?)?;
+        Ok(started)
+    }
 }

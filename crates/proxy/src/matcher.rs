@@ -84,7 +84,11 @@ pub struct HeaderMatch {
 impl HeaderMatch {
     fn matches(&self, head: &Parts) -> bool {
         let mut values = head.headers.get_all(&self.name).iter().map(|value| value.as_bytes());
-        let Some(first) = values.next() else { return false };
+        let Some(first) = values.next() else {
+            // HTTP/2 carries the host in the request's target.
+            let host = head.uri.authority().filter(|_| self.name == http::header::HOST);
+            return host.is_some_and(|host| self.value.matches(host.as_str().as_bytes()));
+        };
         let Some(second) = values.next() else { return self.value.matches(first) };
         self.value.matches(&Vec::from_iter([first, second].into_iter().chain(values)).join(&b','))
     }

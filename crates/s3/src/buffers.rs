@@ -11,7 +11,7 @@ use crate::crypto::TAG_BYTES;
 /// A blob is encrypted in frames of this size, which is part of its stored format.
 pub(crate) const FRAME_BYTES: usize = 64 << 10;
 /// How many frames one read from a folder fetches.
-pub(crate) const FOLDER_FRAMES: u64 = 8;
+pub(crate) const FOLDER_FRAMES: u8 = 8;
 /// A kept buffer holds the frames of one read from a folder, with their tags.
 const CAPACITY: usize = FOLDER_FRAMES as usize * (FRAME_BYTES + TAG_BYTES);
 const REUSED: RangeInclusive<usize> = 128 << 10..=CAPACITY;

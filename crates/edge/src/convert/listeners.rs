@@ -31,6 +31,11 @@ pub(super) fn name_of(host: &Host) -> String {
 
 /// Returns whether requests for `host` that match none of its rules go on to the rules of `other`.
 fn falls_to(host: &SourceHost<'_>, other: &SourceHost<'_>) -> bool {
+    !host.is_exclusive && would_fall_to(host, other)
+}
+
+/// Like [`falls_to`], for two hosts that share a listener.
+fn would_fall_to(host: &SourceHost<'_>, other: &SourceHost<'_>) -> bool {
     host.name != other.name
         && !host.has_catch_all
         && host.name.intersection(other.name) == Some(host.name)
@@ -80,6 +85,24 @@ fn listener_set(
     Some(ObjectKey::new(&secret.namespace, &name))
 }
 
+/// Gives a host a plain listener of its own, if its other requests must not go on to a wider host's rules.
+fn isolating_set(
+    source: &Source<'_>,
+    host: &SourceHost<'_>,
+    wide: &[&SourceHost<'_>],
+    output: &mut Output,
+) -> Option<ObjectKey> {
+    let namespace = host
+        .namespaces()
+        .next()
+        .filter(|_| host.is_exclusive && wide.iter().any(|other| would_fall_to(host, other)))?;
+    let listener = json!({"name": "http", "protocol": "HTTP", "port": 80, "hostname": host.name, "allowedRoutes": only(host.namespaces())});
+    let spec = json!({"parentRef": source.options.gateway, "listeners": [listener]});
+    let name =
+        output.add(Kind::ListenerSet, namespace, &format!("{}-http", name_of(host.name)), spec);
+    Some(ObjectKey::new(namespace, &name))
+}
+
 /// Adds the Gateway and the ListenerSets, and returns the parentRefs of each host's routes.
 pub(super) fn convert(
     source: &Source<'_>,
@@ -88,25 +111,34 @@ pub(super) fn convert(
 ) -> Vec<Vec<Value>> {
     let gateway = &source.options.gateway;
     let sets = Vec::from_iter(hosts.iter().map(|host| listener_set(source, host, hosts, output)));
+    let wide = Vec::from_iter(hosts.iter().filter(|host| !host.name.is_exact()));
+    // A wildcard's listener would also take the requests of narrower hosts, so only an exact host gets one.
+    let isolating =
+        Vec::from_iter(hosts.iter().map(|host| {
+            host.name.is_exact().then(|| isolating_set(source, host, &wide, output))?
+        }));
     if !hosts.is_empty() {
         let listener = json!({"name": "http", "protocol": "HTTP", "port": 80, "allowedRoutes": only(hosts.iter().flat_map(SourceHost::namespaces))});
         let mut spec =
             json!({"gatewayClassName": source.options.gateway_class, "listeners": [listener]});
-        if sets.iter().any(Option::is_some) {
-            spec["allowedListeners"] = only(sets.iter().flatten().map(|set| &*set.namespace));
+        let owners =
+            Vec::from_iter(sets.iter().chain(&isolating).flatten().map(|set| &*set.namespace));
+        if !owners.is_empty() {
+            spec["allowedListeners"] = only(owners.into_iter());
         }
         output.add(Kind::Gateway, &gateway.namespace, &gateway.name, spec);
     }
-    let wide = Vec::from_iter(hosts.iter().filter(|host| !host.name.is_exact()));
-    let mut parents_of = |(host, own): (&SourceHost<'_>, &Option<ObjectKey>)| {
+    let mut parents_of = |position: usize| {
+        let (host, own, plain) = (&hosts[position], &sets[position], &isolating[position]);
         let ingress = &host.rules[0].0.ingress_host.ingress;
         let narrower = hosts
             .iter()
             .zip(&sets)
             .filter(|(other, _)| !host.name.is_exact() && falls_to(other, host));
-        let all = own.iter().chain(narrower.filter_map(|(_, set)| set.as_ref()));
+        let all = plain.iter().chain(own).chain(narrower.filter_map(|(_, set)| set.as_ref()));
         let all = all.map(|set| json!({"kind": Kind::ListenerSet.name(), "namespace": set.namespace, "name": set.name}));
-        let mut parents = Vec::from_iter([json!(gateway)].into_iter().chain(all));
+        let mut parents =
+            Vec::from_iter(plain.is_none().then(|| json!(gateway)).into_iter().chain(all));
         if parents.len() > MAX_PARENTS {
             parents.truncate(MAX_PARENTS);
             output.omit(
@@ -118,19 +150,13 @@ pub(super) fn convert(
                 ),
             );
         }
-        if host.name.as_str().starts_with('*') {
-            output.omit(
-                ingress,
-                format!(
-                    "in a route, the * of {} stands for any number of labels, and not for one",
-                    host.name
-                ),
-            );
-        }
-        if let Some(other) = wide.iter().find(|other| host.is_exclusive && falls_to(host, other)) {
+        if let Some(other) = wide
+            .iter()
+            .find(|other| host.is_exclusive && plain.is_none() && would_fall_to(host, other))
+        {
             output.omit(ingress, format!("a request for {} that matches none of its paths now goes on to the rules for {}", host.name, other.name));
         }
         parents
     };
-    hosts.iter().zip(&sets).map(&mut parents_of).collect()
+    (0..hosts.len()).map(&mut parents_of).collect()
 }

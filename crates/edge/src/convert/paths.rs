@@ -10,6 +10,7 @@ use crate::ingress::literal_start;
 
 /// The limit of the CRD on a path.
 const MAX_BYTES: usize = 1024;
+const PATTERN: &str = "RegularExpression";
 
 pub(super) struct ConvertedPath {
     pub(super) kind: &'static str,
@@ -48,7 +49,7 @@ fn written(compiled: &str) -> &str {
 
 impl ConvertedPath {
     fn pattern(value: String) -> Self {
-        Self { kind: "RegularExpression", rank: pattern_rank(&value), value }
+        Self { kind: PATTERN, rank: pattern_rank(&value), value }
     }
 
     /// Converts a match, unless its text is too long for an HTTPRoute.
@@ -79,6 +80,10 @@ impl ConvertedPath {
             }),
         };
         Some(converted).filter(|converted| converted.value.len() <= MAX_BYTES)
+    }
+
+    pub(super) fn is_pattern(&self) -> bool {
+        self.kind == PATTERN
     }
 
     pub(super) fn to_json(&self) -> Value {

@@ -9,9 +9,9 @@ use towline_waf::EngineMode;
 use super::Source;
 use super::output::Output;
 use crate::firewall::FirewallRequest;
-use crate::gateway::policy::fields::{FIELDS, FieldType};
+use crate::gateway::policy::fields::{DIALECT, DIALECTS, FIELDS, FieldType};
 use crate::ingress::HostClaim;
-use crate::settings::{BypassedGuards, Product, Settings};
+use crate::settings::{BypassedGuards, Settings};
 
 /// The values by their settings' names.
 struct Values(BTreeMap<String, String>);
@@ -136,40 +136,6 @@ impl Converter<'_> {
         self.values.set("firewall-rules", Some(names).filter(|all| !all.is_empty()));
         self.values.set("firewall-snippet", Some(snippets).filter(|all| !all.is_empty()));
     }
-
-    /// Carries over what ingress-nginx and BunkerWeb do unasked, or names it.
-    fn habits(&mut self) {
-        let settings = self.settings;
-        self.values.set(
-            "underscore-headers",
-            settings.headers.passes_underscores.filter(|passes| !passes),
-        );
-        if settings.sticky.is_on && settings.sticky.same_site.is_none() {
-            self.values.set("sticky-same-site", Some(""));
-        }
-        if let Some(bare) = settings
-            .rewrite
-            .as_ref()
-            .filter(|_| settings.is_for_nginx())
-            .and_then(|text| text.strip_suffix('?'))
-        {
-            self.values.set("rewrite", Some(bare));
-            self.output.omit(
-                self.ingress,
-                "the rewrite ends in ?, and the client's query is no longer dropped",
-            );
-        }
-        let text = match settings.written_for {
-            Some(Product::Nginx) => {
-                "as under ingress-nginx, the edge merged // in paths, sent X-Scheme, X-Forwarded-Scheme and X-Original-Forwarded-For, and redirected before it checked access; a route does none of this"
-            }
-            Some(Product::BunkerWeb) => {
-                "as under BunkerWeb, the edge sent X-Forwarded-Prefix and X-Forwarded-Protocol; a route does not"
-            }
-            Some(Product::Towline) | None => return,
-        };
-        self.output.omit(self.ingress, text);
-    }
 }
 
 /// Returns the spec, which is empty if the Ingress needs no policy. `has_tls` says whether its host has TLS.
@@ -187,10 +153,9 @@ pub(super) fn spec(
         !name.starts_with("acme") && !["basic-auth-user", "basic-auth-password"].contains(&&**name)
     });
     let redirects = &settings.redirects;
-    let skips_https = settings.is_for_nginx() && redirects.target.is_some();
     values.set(
         "force-https-redirect",
-        (!skips_https && (redirects.force_https || redirects.to_https && has_tls)).then_some(true),
+        (redirects.force_https || redirects.to_https && has_tls).then_some(true),
     );
 
     let mut converter = Converter { ingress: &site.ingress, settings, values, output };
@@ -202,7 +167,8 @@ pub(super) fn spec(
         last_good: None,
     };
     converter.firewall(&source.snapshot.cluster.firewalls.config_maps(&request));
-    converter.habits();
+    let dialect = DIALECTS.iter().find(|(_, product)| settings.written_for == Some(*product));
+    converter.values.set(DIALECT, dialect.map(|(name, _)| name));
     converter.values.settle_switches(settings);
     converter.values.into_spec()
 }

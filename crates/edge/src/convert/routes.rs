@@ -15,6 +15,7 @@ use super::output::Output;
 use super::paths::{ConvertedPath, matches_everything, overlap};
 use super::{Source, policy};
 use crate::endpoints::port_of;
+use crate::filters::depend_on_path;
 use crate::gateway::Kind;
 use crate::ingress::HostClaim;
 
@@ -91,6 +92,17 @@ fn canary_matches(selector: &CanarySelector) -> Vec<(Value, bool)> {
     all
 }
 
+/// Adds a test of the host to a wildcard's match. In a route, `*` alone stands for any number of labels.
+fn limit_to_one_label(host: &Host, test: &mut Value) {
+    let Some(rest) = host.as_str().strip_prefix('*') else { return };
+    let value = format!(r"(?i)[^.]+{}\.?(:[0-9]*)?", regex::escape(rest));
+    let others = test["headers"].as_array().cloned().unwrap_or_default();
+    test["headers"] = others
+        .into_iter()
+        .chain([json!({"type": "RegularExpression", "name": "host", "value": value})])
+        .collect();
+}
+
 fn redirect(from: &ConvertedPath, to: &str, status: u16) -> Value {
     let change =
         json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": to}, "statusCode": status});
@@ -147,6 +159,16 @@ impl RouteBuilder<'_> {
                 "its closed paths have no backend in the route, so that they stay closed",
             );
             return vec![json!({"matches": [{"path": path.to_json()}]})];
+        }
+        if path.is_pattern()
+            && depend_on_path(&claim.ingress_host.settings)
+            && !matches!(rule.matches.path, PathMatch::Regex { .. })
+        {
+            let text = format!(
+                "the path {} is now a pattern, and so is no longer its sticky cookie's Path or BunkerWeb's X-Forwarded-Prefix",
+                path.value
+            );
+            self.output.omit(self.ingress, text);
         }
         let filter = self.policy_filter(rule);
         let build = |header: Option<Value>, backends: Vec<Value>| {
@@ -264,7 +286,10 @@ pub(super) fn convert(
                 None => routes.push(group),
             }
         }
-        for rules in routes {
+        for mut rules in routes {
+            rules
+                .iter_mut()
+                .for_each(|rule| limit_to_one_label(host.name, &mut rule["matches"][0]));
             let mut spec = json!({"parentRefs": parents, "rules": rules});
             if !host.name.as_str().is_empty() {
                 spec["hostnames"] = json!([host.name]);

@@ -56,6 +56,8 @@ pub(super) struct CompiledRoute {
     pub(super) attachments: Box<[Attachment]>,
     pub(super) parents: Box<[ParentOutcome]>,
     pub(super) stats: Arc<RouteStats>,
+    /// Whether the route's hosts read `//` and `%2F` in a path as one slash.
+    pub(super) merges_slashes: bool,
     firewalls: Vec<KnownFirewall>,
     pub(super) trace: Trace,
 }
@@ -84,6 +86,7 @@ impl CompiledRoute {
         let hostnames = parsed.unwrap_or_default();
         let stats = earlier.map(|earlier| earlier.stats.clone()).unwrap_or_default();
         let mut firewalls = Vec::new();
+        let mut merges_slashes = false;
         let mut attachments: Vec<Attachment> = Vec::with_capacity(1);
         let mut outcomes = Vec::with_capacity(parents.len());
         for parent in parents {
@@ -111,6 +114,7 @@ impl CompiledRoute {
                     earlier_firewalls: earlier.map_or(&[], |earlier| &earlier.firewalls),
                     firewalls: &mut firewalls,
                     problems: &mut problems,
+                    merges_slashes: &mut merges_slashes,
                 };
                 Arc::new(compiler.compile(layers))
             };
@@ -159,6 +163,7 @@ impl CompiledRoute {
             attachments: attachments.into(),
             parents: outcomes.into(),
             stats,
+            merges_slashes,
             firewalls,
             trace: resolver.take_trace(),
         })

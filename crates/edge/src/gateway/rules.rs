@@ -23,7 +23,7 @@ use super::route_filters::{self, RuleError};
 use super::store::KindKey;
 use crate::condition::ConditionReason::{InvalidKind, InvalidPolicy};
 use crate::condition::Problem;
-use crate::filters::{PathOptions, Site, filters, ip_access};
+use crate::filters::{PathOptions, Site, depend_on_path, filters, ip_access};
 use crate::settings::{Settings, exempt_paths};
 
 /// Stands for no limit on how long a backend may be silent.
@@ -59,6 +59,8 @@ pub(super) struct RuleCompiler<'a, 'r> {
     pub(super) earlier_firewalls: &'a [KnownFirewall],
     pub(super) firewalls: &'a mut Vec<KnownFirewall>,
     pub(super) problems: &'a mut RuleProblems,
+    /// Set if a rule reads paths as nginx does.
+    pub(super) merges_slashes: &'a mut bool,
 }
 
 /// The filters of a rule or of a backend, by when they run.
@@ -75,9 +77,15 @@ fn answer(status: StatusCode, cause: &'static str) -> Arc<dyn Filter> {
     Arc::new(DirectResponse { status, cause })
 }
 
+/// Returns a path's text, unless it is a pattern.
+fn literal(path: &PathMatch) -> Option<&[u8]> {
+    let (PathMatch::Exact(text) | PathMatch::Prefix(text)) = path else { return None };
+    Some(text)
+}
+
 /// Returns whether a path is one of those that need no password and no auth server.
 fn skips_auth(settings: &Settings, path: &PathMatch) -> bool {
-    let (PathMatch::Exact(text) | PathMatch::Prefix(text)) = path else { return false };
+    let Some(text) = literal(path) else { return false };
     let exempt = exempt_paths(settings.access.auth_exempt_paths.as_deref());
     exempt.iter().any(|start| text.starts_with(start.as_bytes()))
 }
@@ -311,6 +319,7 @@ impl RuleCompiler<'_, '_> {
             }
             None => self.proxy_route(guards, upstream),
         };
+        *self.merges_slashes |= guards.settings.is_for_nginx();
         let has_actions = error.is_none();
         let every_request = [RouteMatch::default()];
         let mut is_served = false;
@@ -328,7 +337,9 @@ impl RuleCompiler<'_, '_> {
                 is_placeholder,
                 is_rewritten: true,
                 skips_auth: skips_auth(&guards.settings, &test.path),
-                literal: None,
+                literal: literal(&test.path)
+                    .filter(|_| depend_on_path(&guards.settings))
+                    .map(Arc::from),
             };
             let chain = filters(&self.site(guards), &options);
             let filters =

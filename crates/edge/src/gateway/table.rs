@@ -45,8 +45,9 @@ fn virtual_host(oldest_first: &[Contender<'_>]) -> VirtualHost {
     // The sort is stable, so among equal matches the oldest route and its first rule win.
     rules.sort_by_key(|(rank, _)| *rank);
     let rules = rules.into_iter().map(|(_, rule)| rule.clone()).collect();
+    let merges_slashes = oldest_first.iter().any(|contender| contender.route.merges_slashes);
     VirtualHost {
-        rules: Arc::new(HostRules { rules, ..HostRules::default() }),
+        rules: Arc::new(HostRules { rules, merges_slashes, ..HostRules::default() }),
         certificate: None,
         has_tls: false,
         answers_challenges: false,

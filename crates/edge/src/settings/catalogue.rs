@@ -265,6 +265,11 @@ pub(super) fn agree(name: &str, one: &str, other: &str) -> bool {
     }
 }
 
+#[cfg(test)]
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    SETTINGS.iter().map(|row| row.0)
+}
+
 /// Returns a setting's position in [`SETTINGS`] and its impact.
 pub(crate) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {

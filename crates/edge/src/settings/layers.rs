@@ -70,6 +70,18 @@ fn default_rate<'a>(settings: &mut Settings, mut names: impl Iterator<Item = &'a
 }
 
 impl Settings {
+    /// Applies what a product does unasked.
+    pub(crate) fn in_dialect(mut self, product: Product) -> Self {
+        self.written_for = Some(product);
+        if product == Product::Nginx {
+            self.sticky.same_site = None;
+        }
+        if product != Product::Towline {
+            self.headers.passes_underscores = Some(false);
+        }
+        self
+    }
+
     /// Applies valid values by towline's own names, in order, and before them any profile that they name.
     pub(crate) fn with_values(mut self, values: &[(&str, &str)]) -> Self {
         let profile = values.iter().rfind(|(name, _)| *name == PROFILE);
@@ -148,13 +160,7 @@ impl Layers<'_> {
         let inherited = of_configmap.chain(defaults).filter(is_inherited);
         let all = Vec::from_iter(inherited.chain(host_wide).chain(own.iter().copied()));
 
-        let mut settings = Settings { written_for, ..Settings::default() };
-        if is_for_nginx {
-            settings.sticky.same_site = None;
-        }
-        if matches!(written_for, Some(Product::Nginx | Product::BunkerWeb)) {
-            settings.headers.passes_underscores = Some(false);
-        }
+        let mut settings = written_for.into_iter().fold(Settings::default(), Settings::in_dialect);
         let profile =
             last(&all, PROFILE).and_then(|assignment| catalogue::profile(&assignment.value).ok());
         apply(&mut settings, profile.into_iter().flatten().copied());

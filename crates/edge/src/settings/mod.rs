@@ -28,6 +28,8 @@ pub(crate) use self::access::{
 };
 pub(crate) use self::annotation::is_setting;
 pub(crate) use self::assignments::Annotations;
+#[cfg(test)]
+pub(crate) use self::catalogue::names;
 pub(crate) use self::catalogue::{Impact, check, find};
 pub(crate) use self::copy_on_write::CopyOnWrite;
 pub(crate) use self::layers::Layers;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::bunkerweb::BUNKERWEB;
-use super::catalogue::{self, SETTINGS};
+use super::catalogue::SETTINGS;
 use super::dialect::Mapping;
 use super::nginx::NGINX;
 use super::nginx_configmap::CONFIGMAP;
@@ -257,7 +257,7 @@ fn every_name_leads_to_a_setting_and_is_in_the_docs() {
     for (name, mapping) in BUNKERWEB.all().chain(NGINX.all()).chain(CONFIGMAP.all()) {
         assert!(docs.contains(&format!("`{name}`")), "{name}");
         if let Mapping::To(own) | Mapping::Implying(own, _) | Mapping::Via(own, _) = mapping {
-            assert!(catalogue::find(own).is_some(), "{own}");
+            assert!(find(own).is_some(), "{own}");
         }
     }
     SETTINGS.iter().for_each(|(name, ..)| assert!(docs.contains(&format!("`{name}`")), "{name}"));

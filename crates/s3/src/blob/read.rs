@@ -226,7 +226,7 @@ pub(crate) fn read(
             let runs = Frames::covering(
                 blob.size,
                 &bytes,
-                if is_near { FOLDER_FRAMES } else { CHUNK_FRAMES },
+                if is_near { u64::from(FOLDER_FRAMES) } else { CHUNK_FRAMES },
             );
             let reader = Arc::new(Reader { storage, blob, cipher, bytes });
             Ok::<_, S3Error>(stream::iter(

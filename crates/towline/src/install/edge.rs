@@ -139,7 +139,12 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
         false => format!("Point your hosts' DNS at {}.", addresses.join(" and ")),
     };
     output::lines(
-        [format!("The edge is ready in {namespace}, for Ingresses of the class {class}."), access]
-            .into_iter(),
+        [
+            format!(
+                "The edge is ready in {namespace}, for Ingresses and Gateways of the class {class}."
+            ),
+            access,
+        ]
+        .into_iter(),
     )
 }

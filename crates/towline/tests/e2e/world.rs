@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Result, anyhow};
+use towline_testkit::gateway_api::GatewayCluster;
 use towline_testkit::{Agent, Cluster, Hub, KubeEnv, Postgres, PrivateCluster, Run};
 
 use crate::binary;
@@ -16,6 +17,7 @@ pub(crate) struct World {
     cluster: OnceLock<Result<Cluster>>,
     site: OnceLock<Result<PrivateCluster>>,
     postgres: OnceLock<Result<Postgres>>,
+    gateways: OnceLock<Result<GatewayCluster>>,
 }
 
 fn shared<T>(cell: &OnceLock<Result<T>>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -36,6 +38,11 @@ impl World {
 
     pub(crate) fn site(&self) -> Result<&PrivateCluster> {
         shared(&self.site, || PrivateCluster::start(binary()))
+    }
+
+    /// Returns a control plane that has the experimental channel of Gateway API's CRDs.
+    pub(crate) fn gateways(&self) -> Result<&GatewayCluster> {
+        shared(&self.gateways, || GatewayCluster::with_definitions("experimental"))
     }
 
     pub(crate) fn postgres(&self) -> Result<&Postgres> {

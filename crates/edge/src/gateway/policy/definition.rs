@@ -32,9 +32,9 @@ fn targets() -> Value {
         .into_iter()
         .filter(|kind| kind.is_route() || matches!(kind, Kind::Gateway | Kind::ListenerSet));
     let properties = json!({
-        "group": {"type": "string", "enum": [GROUP], "default": GROUP},
-        "kind": {"type": "string", "enum": Vec::from_iter(kinds.map(Kind::name))},
-        "name": {"type": "string", "minLength": 1, "maxLength": 253},
+        "group": {"type": "string", "enum": [GROUP], "default": GROUP, "description": "The target's API group, which may be left out."},
+        "kind": {"type": "string", "enum": Vec::from_iter(kinds.map(Kind::name)), "description": "The target's kind."},
+        "name": {"type": "string", "minLength": 1, "maxLength": 253, "description": "The target's name."},
         "sectionName": {"type": "string", "minLength": 1, "maxLength": 253, "description": "One listener, or one named rule."},
     });
     json!({

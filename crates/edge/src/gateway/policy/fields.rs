@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::settings::{self, Impact};
+use crate::settings::{self, Impact, Product};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FieldType {
@@ -76,6 +76,13 @@ const fn field(
 ) -> Field {
     Field { setting, kind, group, description }
 }
+
+/// The one field that is no setting. An Ingress takes its dialect from its annotations and its class.
+pub(crate) const DIALECT: &str = "dialect";
+const NGINX: &str = "ingress-nginx";
+const BUNKERWEB: &str = "bunkerweb";
+pub(crate) const DIALECTS: [(&str, Product); 2] =
+    [(NGINX, Product::Nginx), (BUNKERWEB, Product::BunkerWeb)];
 
 #[rustfmt::skip]
 pub(crate) const FIELDS: &[Field] = {
@@ -170,6 +177,7 @@ pub(crate) const FIELDS: &[Field] = {
         field("response-header", Headers, Other, "Headers that the client gets. An empty value removes a header."),
         field("underscore-headers", Switch, Other, "If false, a header whose name has an underscore is removed."),
         field("access-log", Switch, Other, "Whether the route appears in the access log."),
+        field(DIALECT, Choice(&[NGINX, BUNKERWEB]), Other, "Treats requests as that product does, in its headers, its reading of paths and its order of redirects."),
         field("profile", Choice(&["none", "bunkerweb"]), Profile, "The value bunkerweb applies BunkerWeb's strict defaults."),
     ]
 };

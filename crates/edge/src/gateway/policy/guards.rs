@@ -6,7 +6,7 @@ use towline_kube::ObjectKey;
 use towline_proxy::{Passwords, WafPolicy};
 use towline_waf::Firewall;
 
-use super::fields::Group;
+use super::fields::{DIALECT, DIALECTS, Group};
 use super::{Assignment, Layer};
 use crate::condition::ConditionReason::{self, Conflicted, Invalid, TargetNotFound};
 use crate::finding::Finding;
@@ -214,7 +214,12 @@ impl Guards {
         let mut merger = Merger { resolver, layers, subject, taken: Vec::new(), closed: None };
         layers.iter().for_each(|layer| merger.add(layer));
         let values = Vec::from_iter(merger.taken.iter().map(|(_, one)| (&*one.name, &*one.value)));
-        let settings = BASE.clone().with_values(&values);
+        let dialect = values.iter().rfind(|(name, _)| *name == DIALECT);
+        let dialect =
+            DIALECTS.iter().find(|(known, _)| dialect.is_some_and(|(_, value)| value == known));
+        let base =
+            dialect.map_or_else(|| BASE.clone(), |(_, product)| BASE.clone().in_dialect(*product));
+        let settings = base.with_values(&values);
         let has_read_timeout = values.iter().any(|(name, _)| *name == "read-timeout");
         let policy_names =
             Vec::from_iter(layers.iter().map(|layer| layer.policy.key.to_string())).join(" ");

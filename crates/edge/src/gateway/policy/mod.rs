@@ -13,7 +13,7 @@ use towline_api::closest_match;
 use towline_kube::ObjectKey;
 
 pub use self::definition::{DEFINITION_NAME, definition};
-use self::fields::{FIELDS, Field};
+use self::fields::{DIALECT, DIALECTS, FIELDS, Field};
 pub(super) use self::guards::{Guards, KnownFirewall, Subject, report_about};
 use super::kinds::Kind;
 use super::objects::Reference;
@@ -76,8 +76,17 @@ impl Policy {
 
     fn read_field(&mut self, field: &'static Field, value: &Value) -> Result<(), String> {
         for (name, value) in field.settings(value)? {
-            let value = settings::check(&name, value, &self.key.namespace)
-                .map_err(|cause| cause.to_string())?;
+            let value = match field.setting {
+                DIALECT if DIALECTS.iter().any(|(known, _)| *known == value) => value,
+                DIALECT => {
+                    return Err(format!(
+                        "it must be {}",
+                        DIALECTS.map(|(name, _)| name).join(" or ")
+                    ));
+                }
+                _ => settings::check(&name, value, &self.key.namespace)
+                    .map_err(|cause| cause.to_string())?,
+            };
             self.assignments.push(Assignment { field, name, value });
         }
         Ok(())

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use towline_testkit::{FaultProxy, KubeEnv, Run, SingleNodeCluster, eventually};
 
 use super::protocols::Socket;
-use super::{Edge, EdgeFixture, rules};
+use super::{EdgeFixture, Front, rules};
 use crate::{World, binary};
 
 suite! {
@@ -17,7 +17,7 @@ suite! {
 }
 
 /// Sends requests on one connection until `is_over` is set, and returns how many it sent.
-fn load(edge: &Edge, is_over: &AtomicBool) -> Result<u32> {
+pub(super) fn load(edge: &Front, is_over: &AtomicBool) -> Result<u32> {
     let mut stream = BufReader::new(edge.connect()?);
     let mut count = 0;
     while !is_over.load(Ordering::Relaxed) {

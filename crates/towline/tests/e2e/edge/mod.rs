@@ -8,6 +8,8 @@ pub(crate) mod churn;
 pub(crate) mod echo;
 pub(crate) mod faults;
 pub(crate) mod firewall;
+mod front;
+pub(crate) mod gateways;
 pub(crate) mod input;
 pub(crate) mod migration;
 pub(crate) mod protocols;
@@ -15,112 +17,37 @@ pub(crate) mod settings;
 pub(crate) mod specification;
 
 use std::cell::{Cell, RefCell};
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::process::Command;
-use std::time::Duration;
+use std::net::Ipv4Addr;
+use std::ops::Deref;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{
-    Process, Run, ServerCertificate, SingleNodeCluster, command, eventually, free_port, scratch,
+    KubeEnv, Netns, Process, Run, ServerCertificate, SingleNodeCluster, command, eventually,
+    free_port, scratch,
 };
 
 use self::echo::Echo;
+use self::front::{Front, HttpResponse, exchange};
 use crate::space::Space;
 use crate::{World, binary};
 
 struct Edge {
     process: Process,
-    http: u16,
-    https: u16,
+    front: Front,
     health: u16,
     _dir: tempfile::TempDir,
 }
 
-#[derive(Debug)]
-struct HttpResponse {
-    status: u16,
-    /// The status line, and then each header with its name in lower case.
-    head: Vec<String>,
-    body: String,
-}
+impl Deref for Edge {
+    type Target = Front;
 
-impl HttpResponse {
-    fn parse(text: &str) -> Result<Self> {
-        let (head, body) = text
-            .trim_start_matches("HTTP/1.1 100 Continue\r\n\r\n")
-            .split_once("\r\n\r\n")
-            .with_context(|| format!("no response: {text:?}"))?;
-        let status = head.split(' ').nth(1).unwrap_or_default().trim().parse()?;
-        Ok(Self { status, head: head.lines().map(str::to_owned).collect(), body: body.to_owned() })
-    }
-
-    fn header(&self, name: &str) -> Option<&str> {
-        self.head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
-    }
-
-    /// Returns the echo backend's description of the request that it received.
-    #[track_caller]
-    fn seen(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("no backend answered: {self:?}"))
-    }
-
-    /// Returns the name of the backend that answered, or the status if no backend did.
-    fn by(&self) -> String {
-        let seen: Value = serde_json::from_str(&self.body).unwrap_or_default();
-        seen["name"].as_str().map_or_else(|| self.status.to_string(), str::to_owned)
+    fn deref(&self) -> &Front {
+        &self.front
     }
 }
 
 impl Edge {
-    /// Returns a curl command that sends ports 80 and 443 of any host to the edge's HTTP and HTTPS listeners.
-    fn curl(&self, url: &str, more: &[&str]) -> Command {
-        let mut curl = command("curl");
-        curl.args([
-            "--silent",
-            "--show-error",
-            "--include",
-            "--path-as-is",
-            "--globoff",
-            "--max-time",
-            "100",
-        ]);
-        for (from, to) in [(80, self.http), (443, self.https)] {
-            curl.arg("--connect-to").arg(format!(":{from}:127.0.0.1:{to}"));
-        }
-        curl.args(more).arg(url);
-        curl
-    }
-
-    fn ask(&self, url: &str, more: &[&str]) -> Result<HttpResponse> {
-        HttpResponse::parse(&self.curl(url, more).ok()?)
-    }
-
-    fn get(&self, url: &str) -> Result<HttpResponse> {
-        self.ask(url, &[])
-    }
-
-    /// Repeats a request until `by` answers it. `by` is a backend's name, or a status from the edge itself.
-    fn until(&self, url: &str, more: &[&str], by: &str) -> Result<HttpResponse> {
-        eventually(&format!("{url} is answered by {by}"), || {
-            let response = self.ask(url, more)?;
-            ensure!(response.by() == by, "{response:?}\n{}", self.process.log());
-            Ok(response)
-        })
-    }
-
-    fn connect(&self) -> Result<TcpStream> {
-        let stream = TcpStream::connect(("127.0.0.1", self.http))?;
-        stream.set_read_timeout(Some(Duration::from_secs(100)))?;
-        Ok(stream)
-    }
-
-    /// Sends raw text, and returns everything received until the edge closes the connection.
-    fn raw(&self, sent: &str) -> Result<String> {
-        exchange(self.http, sent.as_bytes())
-    }
-
     fn until_logged(&self, text: &str) -> Result<()> {
         eventually(&format!("it logs {text:?}"), || {
             let log = self.process.log();
@@ -137,19 +64,6 @@ impl Edge {
                 &format!("http://127.0.0.1:{}{path}", self.health),
             ])
             .ok()
-    }
-}
-
-/// Sends bytes to a loopback port, and returns everything received until the server closes the connection.
-fn exchange(port: u16, sent: &[u8]) -> Result<String> {
-    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
-    let mut all = Vec::new();
-    stream.set_read_timeout(Some(Duration::from_secs(100)))?;
-    // The server may refuse the request before all of it has been sent.
-    let _ = stream.write_all(sent);
-    match stream.read_to_end(&mut all) {
-        Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
-        _ => Ok(String::from_utf8_lossy(&all).into_owned()),
     }
 }
 
@@ -183,8 +97,16 @@ impl<'a> EdgeFixture<'a> {
         single_node: &'a SingleNodeCluster,
         test: impl FnOnce(&Self) -> Result<()> + Send,
     ) -> Result<()> {
-        single_node.inside.enter(|| {
-            let space = Space::new(&single_node.cluster.direct)?;
+        Self::inside(&single_node.inside, &single_node.cluster.direct, test)
+    }
+
+    fn inside(
+        netns: &Netns,
+        direct: &'a KubeEnv,
+        test: impl FnOnce(&Self) -> Result<()> + Send,
+    ) -> Result<()> {
+        netns.enter(|| {
+            let space = Space::new(direct)?;
             test(&Self {
                 class: space.name.clone(),
                 space,
@@ -232,10 +154,10 @@ impl<'a> EdgeFixture<'a> {
             edge.args([flag, &format!("127.0.0.1:{port}")]);
         }
         edge.env("KUBECONFIG", self.space.via.kubeconfig()).envs(variables.iter().copied());
+        let log = dir.path().join("log");
         let mut edge = Edge {
-            process: Process::start(&mut edge, &dir.path().join("log"))?,
-            http,
-            https,
+            process: Process::start(&mut edge, &log)?,
+            front: Front { address: Ipv4Addr::LOCALHOST, http, https, log },
             health,
             _dir: dir,
         };

@@ -10,7 +10,7 @@ use super::check_generated;
 use crate::{World, binary};
 
 suite! {
-    Unprivileged: [the_commands_are_the_generated_ones, the_objects_are_the_generated_ones],
+    Unprivileged: [the_commands_are_the_generated_ones, the_objects_are_the_generated_ones, the_edges_policy_is_the_generated_one],
 }
 
 const NOTICE: &str =
@@ -97,6 +97,9 @@ impl Schema {
                 _ => name,
             }));
         }
+        if node["x-kubernetes-int-or-string"] == true {
+            names.push("integer, string".to_owned());
+        }
         if names.is_empty() { "any".to_owned() } else { names.join(", ") }
     }
 
@@ -138,4 +141,17 @@ fn the_objects_are_the_generated_ones(_: &World) -> Result<()> {
         schema.write_fields("spec", &schema.0["properties"]["spec"], &mut page)?;
     }
     check_generated("docs/reference/objects.md", &page)
+}
+
+fn the_edges_policy_is_the_generated_one(_: &World) -> Result<()> {
+    let definition = towline_edge::policy_definition();
+    check_generated("deploy/crds/edgepolicies.json", &format!("{definition:#}\n"))?;
+    let mut page = format!(
+        "# EdgePolicy\n\n{NOTICE}\n\nThese are the fields of an `EdgePolicy`, whose `apiVersion` is `edge.towline.dev/v1`.\n\
+         [Gateways](gateways.md#policies) says how a policy attaches. Each field is one of [the edge's settings](edge-settings.md),\n\
+         and that page gives its default and its limits.\n\n| field | type | meaning |\n|---|---|---|\n"
+    );
+    let schema = Schema(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone());
+    schema.write_fields("spec", &schema.0["properties"]["spec"], &mut page)?;
+    check_generated("docs/reference/edge-policy.md", &page)
 }

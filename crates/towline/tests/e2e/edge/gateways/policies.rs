@@ -1,0 +1,182 @@
+//! EdgePolicies: the edge's own settings on Gateways and routes.
+
+use anyhow::Result;
+use serde_json::json;
+use towline_testkit::{DEBIAN_CRS, FaultProxy, Pebble, Run, command};
+
+use super::{listener, object, policy, secure_listener, to};
+use crate::edge::EdgeFixture;
+use crate::{World, assert_says};
+
+suite! {
+    Root: [
+        guards_apply_to_a_gateway_and_to_a_route,
+        a_guard_that_is_broken_or_dangling_closes_what_it_guards,
+        a_listener_gets_its_certificate_by_acme,
+    ],
+}
+
+const ATTACK: &str = "?q=%3Cscript%3Ealert(1)%3C/script%3E";
+
+fn guards_apply_to_a_gateway_and_to_a_route(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let edge = fixture.edge(&["--rules", DEBIAN_CRS])?;
+        let tenant = fixture.in_new_namespace()?;
+        fixture.echoes("web", &["web"])?;
+        tenant.echoes("web", &["web"])?;
+        let front = fixture.main_gateway(&edge, json!([listener("HTTP", 80)]))?;
+        fixture.until_policies_are_known()?;
+        fixture.secret(
+            "users",
+            json!({"auth": command("htpasswd").args(["-niB", "ada"]).run_with("sesame")?.ok()?}),
+        )?;
+        fixture.apply(&[
+            policy(
+                "all",
+                "Gateway/main",
+                json!({"denyFrom": ["127.0.0.9"], "compression": true, "compressionMinSize": 1}),
+            ),
+            policy("login", "HTTPRoute/admin", json!({"basicAuthSecret": "users"})),
+            policy("slow", "HTTPRoute/search", json!({"requestsPerHour": 1, "rateBurst": 1})),
+            policy("raw", "HTTPRoute/upload", json!({"firewall": false})),
+        ])?;
+        fixture.apply(
+            &["admin", "search", "upload", "shop"]
+                .map(|name| fixture.route("HTTPRoute", name, to("web"))),
+        )?;
+        tenant.apply(&[tenant.route("HTTPRoute", "tenant", to("web"))])?;
+        for name in ["all", "login", "slow", "raw"] {
+            fixture.until_status(&format!("edgepolicy/{name}"), &["Accepted=True"])?;
+        }
+        front.until("http://shop/", &[], "web")?;
+        front.until("http://tenant/", &[], "web")?;
+
+        assert_eq!(
+            front.ask("http://shop/", &["--compressed"])?.header("content-encoding"),
+            Some("gzip")
+        );
+        assert_eq!(front.ask("http://tenant/", &["--interface", "127.0.0.9"])?.status, 403);
+        assert_eq!(
+            [
+                front.get("http://admin/")?.by(),
+                front.ask("http://admin/", &["--user", "ada:sesame"])?.by()
+            ],
+            ["401", "web"]
+        );
+        assert_eq!(
+            [
+                front.get(&format!("http://shop/{ATTACK}"))?.by(),
+                front.get(&format!("http://upload/{ATTACK}"))?.by()
+            ],
+            ["403", "web"]
+        );
+        assert_eq!(front.get("http://search/")?.by(), "web");
+        assert!((0..2).any(|_| front.get("http://search/").unwrap().status == 429));
+
+        // A route's owner cannot lift what the Gateway's owner has set.
+        tenant.apply(&[policy("lift", "HTTPRoute/tenant", json!({"denyList": false}))])?;
+        tenant.until_status(
+            "edgepolicy/lift",
+            &["Accepted=False Conflicted", "could undo spec.denyFrom"],
+        )?;
+        assert_ne!(front.ask("http://tenant/", &["--interface", "127.0.0.9"])?.by(), "web");
+        Ok(())
+    })
+}
+
+fn a_guard_that_is_broken_or_dangling_closes_what_it_guards(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        let front = fixture.main_gateway(&edge, json!([listener("HTTP", 80)]))?;
+        fixture.until_policies_are_known()?;
+        let mut filtered = to("web");
+        filtered["filters"] = json!([{"type": "ExtensionRef", "extensionRef": {"group": "edge.towline.dev", "kind": "EdgePolicy", "name": "office"}}]);
+        let mut section =
+            policy("section", "HTTPRoute/renamed", json!({"allowFrom": ["10.0.0.0/8"]}));
+        section["spec"]["targetRefs"][0]["sectionName"] = "gone".into();
+        fixture.apply(&[
+            policy("typo", "HTTPRoute/typo", json!({"allowFrom": ["127.0.0.1/33"]})),
+            policy("secretless", "HTTPRoute/secretless", json!({"basicAuthSecret": "missing"})),
+            policy("ruleless", "HTTPRoute/ruleless", json!({"firewall": true})),
+            policy("harmless", "HTTPRoute/harmless", json!({"compressionLevel": 99})),
+            section,
+            fixture.route("HTTPRoute", "filtered", filtered),
+        ])?;
+        fixture.apply(
+            &["typo", "secretless", "ruleless", "renamed", "harmless"]
+                .map(|name| fixture.route("HTTPRoute", name, to("web"))),
+        )?;
+        for (route, cause) in [
+            ("typo", "127.0.0.1/33"),
+            ("secretless", "missing"),
+            ("ruleless", "rules"),
+            ("renamed", "gone"),
+            ("filtered", "office"),
+        ] {
+            fixture.until_status(&format!("httproute/{route}"), &["ResolvedRefs=False", cause])?;
+            assert!(front.get(&format!("http://{route}/"))?.status >= 500, "{route}");
+        }
+        fixture.until_status(
+            "edgepolicy/harmless",
+            &["Accepted=False Invalid", "spec.compressionLevel"],
+        )?;
+        front.until("http://harmless/", &[], "web")?;
+
+        fixture.apply(&[object("EdgePolicy", "office", json!({"allowFrom": ["127.0.0.1"]}))])?;
+        front.until("http://filtered/", &[], "web")?;
+        assert_eq!(front.ask("http://filtered/", &["--interface", "127.0.0.9"])?.status, 403);
+
+        let misspelt =
+            fixture.apply(&[policy("x", "Gateway/main", json!({"alowFrom": ["10.0.0.0/8"]}))]);
+        assert_says(&format!("{:#}", misspelt.unwrap_err()), "alowFrom");
+        Ok(())
+    })
+}
+
+fn a_listener_gets_its_certificate_by_acme(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let proxy = FaultProxy::to(&[])?;
+        let pebble = Pebble::start(proxy.port, 3600)?;
+        let ca = pebble.tls.ca().display().to_string();
+        let edge = fixture.edge(&[
+            "--acme-directory",
+            &pebble.directory(),
+            "--acme-ca",
+            &ca,
+            "--acme-retry",
+            "2s",
+        ])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.until_policies_are_known()?;
+
+        // The CA finds every host at 127.0.0.1.
+        let [http, https] = [towline_testkit::free_port()?, towline_testkit::free_port()?];
+        proxy.set_targets(&[http]);
+        let mut secure = secure_listener("shop.test", json!({"name": "shop"}));
+        secure["port"] = https.into();
+        let (mut gateway, mut front) =
+            fixture.gateway(&edge, "main", json!([listener("HTTP", http), secure]));
+        gateway["spec"]["addresses"][0]["value"] = "127.0.0.1".into();
+        (front.address, front.http, front.https) = (std::net::Ipv4Addr::LOCALHOST, http, https);
+        let fields = json!({"acme": true, "forceHttpsRedirect": true, "allowFrom": ["127.0.0.2"]});
+        fixture.apply(&[
+            gateway,
+            policy("acme", "Gateway/main", fields),
+            fixture.route("HTTPRoute", "shop.test", to("web")),
+        ])?;
+
+        let root = pebble.root()?.display().to_string();
+        front.until(
+            "https://shop.test/",
+            &["--cacert", &root, "--interface", "127.0.0.2"],
+            "web",
+        )?;
+        assert_eq!(front.ask("http://shop.test/", &["--interface", "127.0.0.2"])?.status, 308);
+        assert_eq!(
+            fixture.space.kubectl("get secret shop -o jsonpath={.type}").ok()?,
+            "kubernetes.io/tls"
+        );
+        Ok(())
+    })
+}
