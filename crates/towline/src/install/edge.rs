@@ -32,7 +32,7 @@ Examples:
   towline install edge --image IMAGE --node-ports 30080,30443 --publish-address 203.0.113.7 \\
     --proxy-protocol --trusted-proxies 10.0.0.7";
 
-/// Install the edge, an ingress controller, with its IngressClass and its Service
+/// Install the edge, which serves Ingresses and Gateways, with its class and its Service
 #[derive(clap::Args, Serialize)]
 #[command(after_help = HELP)]
 #[serde(rename_all = "camelCase")]
