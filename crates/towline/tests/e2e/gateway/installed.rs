@@ -113,8 +113,9 @@ fn gateways_get_addresses_and_pods_and_outlast_a_rollout(_: &World) -> Result<()
         until_prints(direct, "get deployments -n towline -o name", |names| names.lines().count() == 2)?;
         direct.command(binary()).args(["uninstall", "edge"]).ok()?;
         until_prints(direct, "get gatewayclasses,deployments -n towline -o name", str::is_empty)?;
-        until_prints(direct, "get services -o name", |names| !names.contains("second"))?;
-        assert_says(&direct.kubectl("get services,gateways -o name").ok()?, "service/taken-towline\ngateway");
+        until_prints(direct, endpoints, str::is_empty)?;
+        // The Service holds the Gateway's address for the next edge.
+        assert_says(&direct.kubectl("get services -o name").ok()?, "second-towline\nservice/taken-towline");
         Ok(())
     })
 }
