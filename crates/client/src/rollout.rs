@@ -1,12 +1,14 @@
-//! Waiting for Addons to reach their clusters.
+//! Waiting for Addons to reach their clusters, and steering their rollouts.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
-use towline_api::Period;
 use towline_api::link::addon::AddonState;
 use towline_api::objects::Kind;
-use towline_api::v1::{Change, Effect, Rollout};
+use towline_api::v1::{
+    Approval, ApprovalRequest, Call, Change, ChangeSet, Effect, History, RollbackRequest, Rollout,
+};
+use towline_api::{ObjectName, Period};
 use towline_runtime::{Backoff, Failure, FailureKind};
 
 use crate::{Client, Error};
@@ -15,6 +17,29 @@ use crate::{Client, Error};
 const AGENT_RETRY_INTERVAL: Duration = Duration::from_secs(70);
 
 impl Client {
+    /// Returns an Addon's revisions, and what became of each.
+    pub async fn addon_history(&self, name: &ObjectName) -> Result<History, Error> {
+        self.without_body(Call::AddonHistory, &[name.as_str()]).await
+    }
+
+    /// Returns an Addon to an earlier revision.
+    pub async fn roll_back(
+        &self,
+        name: &ObjectName,
+        request: &RollbackRequest,
+    ) -> Result<ChangeSet, Error> {
+        self.call(Call::RollBackAddon, &[name.as_str()], Some(request)).await
+    }
+
+    /// Approves the wave of an Addon that waits for it.
+    pub async fn approve(
+        &self,
+        name: &ObjectName,
+        request: &ApprovalRequest,
+    ) -> Result<Approval, Error> {
+        self.call(Call::ApproveWave, &[name.as_str()], Some(request)).await
+    }
+
     /// Waits until an applied Addon is ready on all its clusters, and calls `report` with each status that it
     /// reads. The wait outlasts an outage of the hub. It fails if the Addon fails, is suspended or is
     /// replaced.
@@ -46,14 +71,16 @@ impl Client {
                 Ok(answer) => {
                     let mut addon = answer?;
                     let now = addon["spec"]["source"]["revision"].take();
+                    let rollout: Rollout =
+                        serde_json::from_value(addon["status"].take()).map_err(Failure::failed)?;
                     if now != serde_json::json!(revision) {
+                        let why =
+                            rollout.rollback.map(|text| format!(": {text}")).unwrap_or_default();
                         return Err(Failure::failed(format!(
-                            "addon \"{name}\" has been replaced meanwhile, by revision {now}"
+                            "addon \"{name}\" has been replaced meanwhile, by revision {now}{why}"
                         ))
                         .into());
                     }
-                    let rollout: Rollout =
-                        serde_json::from_value(addon["status"].take()).map_err(Failure::failed)?;
                     report(&rollout);
                     match rollout.state {
                         AddonState::Ready => return Ok(()),

@@ -90,7 +90,7 @@ impl Store {
                 .read(CLUSTERS, "id", RecordKind::Cluster, since, ClusterRecord::read)
                 .await?,
             objects: self
-                .read("SELECT * FROM objects", "id", RecordKind::Object, since, ObjectRecord::read)
+                .read(crate::objects::OBJECTS, "id", RecordKind::Object, since, ObjectRecord::read)
                 .await?,
             reports: self
                 .read(

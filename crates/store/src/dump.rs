@@ -18,6 +18,8 @@ const TABLES: &[(&str, i64)] = &[
     ("planes", 6),
     ("cluster_identities", 7),
     ("token_clusters", 7),
+    ("addon_histories", 8),
+    ("addon_revisions", 8),
 ];
 /// Rows per statement. This needs few round trips, and is well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;

@@ -11,6 +11,7 @@ pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0005_agents_authority.sql"),
     include_str!("../migrations/0006_planes.sql"),
     include_str!("../migrations/0007_cluster_identities.sql"),
+    include_str!("../migrations/0008_addon_histories.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 
 use towline_api::ObjectName;
-use towline_api::objects::{self, Object, ValidationError};
-use towline_api::v1::ObjectReference;
+use towline_api::objects::{self, Addon, Object, ValidationError};
+use towline_api::v1::{History, ObjectReference};
 
 use crate::database::{Row, query};
 use crate::{Error, PlaneEdit, Store, rows};
 
 /// Rows per statement, so that a large file is applied well within a call's deadline.
 const BATCH_ROWS: usize = 200;
+
+pub(crate) const OBJECTS: &str = "SELECT * FROM objects LEFT JOIN addon_histories USING (id)";
 
 /// An object as it is stored.
 #[derive(Debug)]
@@ -19,6 +21,8 @@ pub struct ObjectRecord {
     pub id: String,
     /// The object, or why it is invalid. A newer replica may have stored an object that this replica cannot read.
     pub object: Result<Object, ValidationError>,
+    /// An Addon's history. For any other kind it is empty.
+    pub history: History,
 }
 
 impl ObjectRecord {
@@ -30,7 +34,13 @@ impl ObjectRecord {
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
         let body = serde_json::from_str(&rows::text::<String>(row, "body")?)
             .map_err(|problem| ValidationError::at(&[], problem));
-        Ok(Self { id: rows::text(row, "id")?, object: body.and_then(|body| Object::read(&body)) })
+        let object = body.and_then(|body| Object::read(&body));
+        let addon = object.as_ref().ok().and_then(Object::spec_as::<Addon>);
+        let history = match rows::optional_text::<String>(row, "history")? {
+            Some(_) => rows::json(row, "history")?,
+            None => History::default().ending_in(addon.and_then(|addon| addon.source.revision)),
+        };
+        Ok(Self { id: rows::text(row, "id")?, object, history })
     }
 }
 
@@ -41,6 +51,8 @@ pub struct ObjectEdit {
     pub put: Vec<Object>,
     /// The whole spec, encrypted, of each Addon in `put`.
     pub sources: Vec<(ObjectName, String)>,
+    /// The Addons' histories to replace. An earlier revision is kept for as long as its history names it.
+    pub histories: Vec<(ObjectName, History)>,
     /// The objects to delete. Deleting an Issuer also deletes its sessions.
     pub remove: Vec<ObjectReference>,
     /// The plane records to add or replace.
@@ -55,14 +67,15 @@ impl Store {
         decide: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> (ObjectEdit, T),
     ) -> Result<T, Error> {
         let mut change = self.change().await?;
-        let rows = query("SELECT * FROM objects").fetch_all(&mut change.transaction).await?;
+        let rows = query(OBJECTS).fetch_all(&mut change.transaction).await?;
         let records: Vec<_> = rows.iter().map(ObjectRecord::read).collect::<Result<_, _>>()?;
         let addons = records.iter().filter_map(|record| record.object.as_ref().ok()?.as_addon());
-        let sync_policies: HashMap<_, _> =
-            addons.map(|(name, addon)| (name.to_string(), addon.sync_policy())).collect();
-        let (ObjectEdit { put, sources, remove, planes }, decided) =
+        let before: HashMap<_, _> = addons
+            .map(|(name, addon)| (name.to_string(), (addon.source.revision, addon.sync_policy())))
+            .collect();
+        let (ObjectEdit { put, sources, histories, remove, planes }, decided) =
             decide(records, change.planes().await?);
-        if put.is_empty() && remove.is_empty() && planes.is_empty() {
+        if put.is_empty() && histories.is_empty() && remove.is_empty() && planes.is_empty() {
             return Ok(decided);
         }
         for plane in &planes {
@@ -103,14 +116,20 @@ impl Store {
             change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;
         }
         for (name, sealed) in &sources {
+            if let Some((Some(revision), _)) = before.get(name.as_str()) {
+                change.keep_revision(name, *revision).await?;
+            }
             change.put_source(name.as_str(), sealed, None).await?;
         }
-        for name in remove
-            .iter()
-            .filter(|gone| gone.kind == objects::Kind::Addon)
-            .map(|gone| gone.name.as_str())
+        for (name, history) in &histories {
+            change.put_history(name, history).await?;
+        }
+        for name in
+            remove.iter().filter(|gone| gone.kind == objects::Kind::Addon).map(|gone| &gone.name)
         {
-            change.put_source(name, "", sync_policies.get(name)).await?;
+            let policy = before.get(name.as_str()).map(|(_, policy)| policy);
+            change.put_source(name.as_str(), "", policy).await?;
+            change.put_history(name, &History::default()).await?;
         }
         change.commit().await.map(|()| decided)
     }

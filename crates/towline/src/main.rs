@@ -21,6 +21,7 @@ mod output;
 mod plane;
 mod ready;
 mod rolebinding;
+mod rollout;
 mod s3;
 mod server;
 mod status;
@@ -112,6 +113,12 @@ enum Command {
     Apply(objects::ApplyArgs),
     Get(objects::GetArgs),
     Delete(objects::DeleteArgs),
+    #[command(subcommand)]
+    History(rollout::HistoryCommand),
+    #[command(subcommand)]
+    Rollback(rollout::RollbackCommand),
+    #[command(subcommand)]
+    Approve(rollout::ApproveCommand),
     Rolebinding(rolebinding::Args),
     #[command(subcommand)]
     Token(token::Command),
@@ -206,6 +213,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Apply(args) => with_hub(async |hub| objects::apply(hub, args).await),
         Command::Get(args) => with_hub(async |hub| objects::get(hub, args).await),
         Command::Delete(args) => with_hub(async |hub| objects::delete(hub, args).await),
+        Command::History(command) => with_hub(async |hub| rollout::history(hub, command).await),
+        Command::Rollback(command) => with_hub(async |hub| rollout::roll_back(hub, command).await),
+        Command::Approve(command) => with_hub(async |hub| rollout::approve(hub, command).await),
         Command::Rolebinding(args) => with_hub(async |hub| rolebinding::run(hub, args).await),
         Command::Audit(args) => with_hub(async |hub| audit::run(hub, *args).await),
         Command::Credential(args) => on_one_thread(kubeconfig::credential(args)),

@@ -1,18 +1,17 @@
 //! The commands `apply`, `get`, `delete` and `schema`, which work on every kind of object.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
 use towline_addon::source::expand_addon;
 use towline_api::objects::Kind;
-use towline_api::v1::{self, ChangeSet, DeleteRequest, ObjectReference, Rollout};
+use towline_api::v1::{self, ChangeSet, DeleteRequest, ObjectReference};
 use towline_api::{ObjectName, ParseError, Period};
 use towline_client::{Client, Error};
 use towline_kube::manifest;
 use towline_runtime::{Failure, yaml};
 
-use crate::{output, plane};
+use crate::{output, plane, rollout};
 
 const DELETION_TIMEOUT: Period = Period::from_secs(900);
 
@@ -147,20 +146,7 @@ pub(crate) async fn apply(
         wait_for_planes(hub, &changed, timeout).await?;
     }
     for change in changed.changes.iter().filter(|change| wait && change.kind == Kind::Addon) {
-        let name = &change.name;
-        let mut shown = HashSet::new();
-        let show = |rollout: &Rollout| {
-            let lines: Vec<String> = rollout
-                .clusters
-                .iter()
-                .map(|entry| {
-                    format!("addon/{name} on {}: {}: {}", entry.name, entry.state, entry.message)
-                })
-                .collect();
-            lines.iter().filter(|line| !shown.contains(*line)).for_each(output::note);
-            shown = lines.into_iter().collect();
-        };
-        hub.wait_for_rollout(change, timeout, show).await?;
+        rollout::follow(hub, change, timeout).await?;
     }
     Ok(())
 }

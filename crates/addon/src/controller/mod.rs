@@ -159,6 +159,7 @@ impl Controller {
                         self.report(
                             &addon,
                             Some(AddonStatus {
+                                times: None,
                                 addon: addon.clone(),
                                 version: owner.version,
                                 sync_policy: None,

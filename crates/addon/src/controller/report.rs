@@ -50,6 +50,7 @@ impl<'a> Reporter<'a> {
             format!("{}: {}", change.object, change.reason.as_deref().unwrap_or_default())
         };
         let report = AddonStatus {
+            times: None,
             addon: self.addon.clone(),
             version: owner.version,
             sync_policy: Some(owner.sync_policy.clone()),

@@ -227,6 +227,18 @@ pub struct AddonStatus {
     /// The objects that someone has changed, and that the agent has not corrected.
     #[serde(default)]
     pub drifted: Vec<String>,
+    /// When the status came about. An agent leaves this out, and the hub sets it by its own clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub times: Option<StatusTimes>,
+}
+
+/// The times by which the hub orders clusters and measures a soak.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StatusTimes {
+    /// When the cluster first reported its revision.
+    pub received: jiff::Timestamp,
+    /// When it entered its state.
+    pub since: jiff::Timestamp,
 }
 
 impl AddonStatus {

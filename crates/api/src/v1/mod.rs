@@ -9,6 +9,7 @@ mod extensions;
 mod openapi;
 pub mod page;
 mod planes;
+mod rollouts;
 mod routes;
 
 use jiff::Timestamp;
@@ -30,8 +31,11 @@ pub use self::openapi::openapi;
 pub use self::planes::{
     NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest, WatchPlane, WorkerBootstrap,
 };
+pub use self::rollouts::{ApprovalRequest, RollbackRequest};
 pub use self::routes::{Call, PREFIX, RequiredAccess, Route};
-pub use crate::objects::kinds::addon::{ClusterRollout, Rollout};
+pub use crate::objects::kinds::addon::{
+    Approval, ClusterRollout, History, HistoryEntry, Rollout, RolloutOutcome,
+};
 pub use crate::objects::kinds::grant::{ClaimMismatch, Role, WITHHELD_CLAIM_ADVICE};
 pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Phase, PlaneStatus, Step};
 pub use crate::objects::{ObjectReference, StatusCause};

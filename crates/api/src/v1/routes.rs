@@ -9,6 +9,7 @@ use super::{
     Explanation, HubInfo, IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession,
     NewToken, ProbeRequest, PublicIssuer, RelabelRequest, Role, Token,
 };
+use super::{Approval, ApprovalRequest, History, RollbackRequest};
 use super::{
     ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
     RestoreRequest, WatchPlane, WorkerBootstrap,
@@ -103,6 +104,9 @@ routes! {
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
     Apply: POST "apply" (ApplyRequest) -> OK ChangeSet, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
+    AddonHistory: GET "addons/{name}/history" -> OK History, VIEWER, "List an Addon's revisions, oldest first";
+    RollBackAddon: POST "addons/{name}/rollback" (RollbackRequest) -> OK ChangeSet, ADMINISTRATOR, "Return an Addon to an earlier revision, on all its clusters at once";
+    ApproveWave: POST "addons/{name}/approvals" (ApprovalRequest) -> CREATED Approval, ADMINISTRATOR, "Approve the wave of an Addon that waits for it";
     Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
     Planes: GET "planes" -> OK Vec<PlaneStatus>, RequiredAccess::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
     CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to create a plane, as an administrator or under a grant";

@@ -104,6 +104,30 @@ impl AuditEntry {
         })))
     }
 
+    /// Records a change that the hub has made by itself.
+    pub(crate) fn record_own_change(
+        audit: &Arc<AuditLog>,
+        verb: &'static str,
+        path: String,
+        detail: impl ToString,
+    ) {
+        let event = audit.options.as_ref().map(|_| PendingEvent {
+            audit: audit.clone(),
+            began: Instant::now(),
+            actor: None,
+            is_unauthorized: false,
+            options_body: None,
+            line: EventLine {
+                verb: verb.into(),
+                path,
+                ..EventLine::new(Timestamp::now(), towline_pki::random())
+            },
+        });
+        let mut entry = Self::of(event.map(Box::new));
+        entry.set_detail(detail);
+        entry.answered(StatusCode::OK);
+    }
+
     fn of(event: Option<Box<PendingEvent>>) -> Self {
         Self { event, pending: None }
     }

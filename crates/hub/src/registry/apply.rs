@@ -34,6 +34,7 @@ impl Registry {
         &self,
         sent: &[Value],
         is_dry_run: bool,
+        author: &str,
     ) -> Result<Applied, ApplyError> {
         let mut objects = Vec::new();
         let mut admissions = Vec::new();
@@ -53,7 +54,7 @@ impl Registry {
         }
         let outcome = transact(&self.store, |records, planes| {
             let (edit, changes) =
-                self.plan_apply(&StoredState::new(records, planes), &objects, &admissions)?;
+                self.plan_apply(&StoredState::new(records, planes), &objects, &admissions, author)?;
             Ok((if is_dry_run { ObjectEdit::default() } else { edit }, changes))
         });
         let changes = outcome.await.map_err(ApplyError::Failed)?.map_err(ApplyError::Invalid)?;
@@ -72,6 +73,7 @@ impl Registry {
         stored: &StoredState,
         applied: &[Object],
         admissions: &[Admission],
+        author: &str,
     ) -> Result<(ObjectEdit, Vec<Change>), Vec<StatusCause>> {
         let causes = review(&stored.objects, applied);
         if !causes.is_empty() {
@@ -104,7 +106,7 @@ impl Registry {
             // A limit that the objects exceed together is blamed on the last of them.
             if let Some(last) = applied.iter().rposition(|object| object.kind() == *kind) {
                 handler
-                    .on_put(stored, &mut edit)
+                    .on_put(stored, &mut edit, author)
                     .map_err(|error| vec![StatusCause::new(last, error)])?;
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use towline_api::objects::{Kind, Object, Registered};
+use towline_api::v1::History;
 use towline_api::{ObjectName, Status, closest_match, printable};
 use towline_store::ObjectRecord;
 
@@ -12,12 +13,12 @@ use towline_store::ObjectRecord;
 #[derive(Default, Clone)]
 pub(crate) struct ObjectSet {
     /// The keys are the store's ids, so the order is by kind and then by name.
-    by_id: BTreeMap<String, Arc<Object>>,
+    by_id: BTreeMap<String, Arc<(Object, History)>>,
 }
 
 impl ObjectSet {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.by_id.values().map(Arc::as_ref)
+        self.by_id.values().map(|stored| &stored.0)
     }
 
     pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
@@ -32,7 +33,11 @@ impl ObjectSet {
     }
 
     pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&Object> {
-        self.by_id.get(&format!("{kind}/{name}")).map(Arc::as_ref)
+        self.by_id.get(&format!("{kind}/{name}")).map(|stored| &stored.0)
+    }
+
+    pub(crate) fn history(&self, addon: &str) -> Option<&History> {
+        self.by_id.get(&format!("{}/{addon}", Kind::Addon)).map(|stored| &stored.1)
     }
 
     pub(crate) fn spec<R: Registered>(&self, name: &str) -> Option<&R> {
@@ -81,9 +86,9 @@ impl ObjectCache {
         for id in changed_ids.iter().flatten() {
             by_id.remove(id);
         }
-        for ObjectRecord { id, object } in records {
+        for ObjectRecord { id, object, history } in records {
             match object {
-                Ok(object) => by_id.insert(id, Arc::new(object)),
+                Ok(object) => by_id.insert(id, Arc::new((object, history))),
                 Err(error) => {
                     tracing::error!(
                         "{} is left out, since this release cannot read it: {error}",

@@ -3,9 +3,12 @@
 //! A kind that the hub only stores needs nothing here. A kind with a controller, a status or checks
 //! that need the hub implements [`KindHandler`], and is listed in `startup::assemble`.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 use serde_json::Value;
 use towline_api::objects::{Kind, Object, ValidationError};
+use towline_api::v1::History;
 use towline_api::{Fingerprint, ObjectName, Status};
 use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit};
 
@@ -41,15 +44,26 @@ pub(crate) struct Admission {
 pub(crate) struct StoredState {
     /// The objects, without those that this release cannot read.
     pub(crate) objects: Vec<Object>,
+    /// The Addons' histories, by the Addons' names.
+    pub(crate) histories: HashMap<ObjectName, History>,
     pub(crate) planes: Vec<PlaneEdit>,
 }
 
 impl StoredState {
     pub(crate) fn new(records: Vec<ObjectRecord>, planes: Vec<PlaneEdit>) -> Self {
-        Self {
-            objects: records.into_iter().filter_map(|record| record.object.ok()).collect(),
-            planes,
+        let mut state = Self { objects: Vec::new(), histories: HashMap::new(), planes };
+        for ObjectRecord { object, history, .. } in records {
+            let Ok(object) = object else { continue };
+            if object.kind() == Kind::Addon {
+                state.histories.insert(object.name().clone(), history);
+            }
+            state.objects.push(object);
         }
+        state
+    }
+
+    pub(crate) fn get(&self, kind: Kind, name: &ObjectName) -> Option<&Object> {
+        self.objects.iter().find(|object| object.kind() == kind && object.name() == name)
     }
 }
 
@@ -63,8 +77,13 @@ pub(crate) trait KindHandler: Send + Sync {
         Ok(Admission::default())
     }
 
-    /// Adds to the transaction what must be stored with this kind's objects in `edit.put`.
-    fn on_put(&self, _stored: &StoredState, _edit: &mut ObjectEdit) -> Result<(), ValidationError> {
+    /// Adds to the transaction what must be stored with this kind's objects in `edit.put`, which `author` applies.
+    fn on_put(
+        &self,
+        _stored: &StoredState,
+        _edit: &mut ObjectEdit,
+        _author: &str,
+    ) -> Result<(), ValidationError> {
         Ok(())
     }
 

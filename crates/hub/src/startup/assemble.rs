@@ -145,6 +145,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         fleet: fleet.clone(),
         objects: objects.clone(),
         reports,
+        audit: audit.clone(),
         loopback: loopback.clone(),
         drain: shutdown.drain.clone(),
     };

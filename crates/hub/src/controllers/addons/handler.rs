@@ -3,13 +3,15 @@
 use async_trait::async_trait;
 use serde_json::Value;
 use towline_api::link::addon::DeletionPolicy;
-use towline_api::objects::{Addon, Kind, Object, Selector, Spec};
+use towline_api::objects::{Addon, Kind, Object, Selector, Spec, ValidationError};
 use towline_api::{AddonName, Fingerprint, Status};
+use towline_store::ObjectEdit;
 
 use super::AddonController;
 use super::admission::admit_addon;
-use super::rollout::TargetCluster;
-use crate::registry::{Admission, AdmissionError, KindHandler};
+use super::history::add_entries;
+use super::target::TargetCluster;
+use crate::registry::{Admission, AdmissionError, KindHandler, StoredState};
 
 #[async_trait]
 impl KindHandler for AddonController {
@@ -22,6 +24,16 @@ impl KindHandler for AddonController {
             (Some(name), Spec::Addon(addon)) => admit_addon(self, &name, addon).await,
             _ => Ok(Admission::default()),
         }
+    }
+
+    fn on_put(
+        &self,
+        stored: &StoredState,
+        edit: &mut ObjectEdit,
+        author: &str,
+    ) -> Result<(), ValidationError> {
+        add_entries(stored, edit, author);
+        Ok(())
     }
 
     fn revision(&self, object: &Object) -> Option<Fingerprint> {

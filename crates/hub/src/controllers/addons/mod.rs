@@ -5,6 +5,7 @@
 
 mod admission;
 mod handler;
+mod history;
 mod render;
 mod reports;
 mod rollout;
@@ -12,6 +13,7 @@ mod sandbox;
 mod session;
 mod stream;
 mod sync;
+mod target;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
@@ -31,11 +34,14 @@ use towline_pki::DataCipher;
 use towline_runtime::Drain;
 use towline_store::{Store, StoredAddonSource};
 
+use self::history::DueOutcome;
 pub(crate) use self::reports::ReportCache;
-use self::rollout::{RolloutPlan, TargetCluster};
+use self::rollout::{PlanInput, RolloutPlan};
 use self::sandbox::Sandbox;
 pub use self::sandbox::render_for_hub;
+use self::target::TargetCluster;
 use super::loopback::Loopback;
+use crate::audit::AuditLog;
 use crate::database::store_call;
 use crate::error::internal_error;
 use crate::fleet::{Cluster, Fleet};
@@ -59,6 +65,7 @@ struct AddonRollout {
     sync_policy: SyncPolicy,
     /// The clusters that the Addon selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
+    due: Option<DueOutcome>,
 }
 
 /// The parts of the hub that the addon controller uses.
@@ -68,6 +75,7 @@ pub(crate) struct AddonParts {
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) objects: Arc<ObjectCache>,
     pub(crate) reports: Arc<ReportCache>,
+    pub(crate) audit: Arc<AuditLog>,
     pub(crate) loopback: Arc<Loopback>,
     pub(crate) drain: Drain,
 }
@@ -105,6 +113,15 @@ impl AddonController {
         )
     }
 
+    fn unseal(&self, name: &AddonName, sealed: &str) -> Result<Addon, Status> {
+        let plain = self.cipher.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
+        let plain = plain.map_err(|problem| {
+            internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
+        })?;
+        serde_json::from_slice(&plain)
+            .map_err(|_| internal_error(format_args!("a newer hub has stored addon \"{name}\"")))
+    }
+
     /// Returns an Addon with its redacted values restored. The cached copy is used if it has this `revision`.
     async fn decrypt_addon(
         &self,
@@ -122,12 +139,7 @@ impl AddonController {
         else {
             return Ok(None);
         };
-        let plain = self.cipher.decrypt(name.as_str(), &BASE64.decode(sealed).unwrap_or_default());
-        let plain = plain.map_err(|problem| {
-            internal_error(format_args!("cannot open the source of addon \"{name}\": {problem}"))
-        })?;
-        let addon: Arc<Addon> = serde_json::from_slice(&plain)
-            .map_err(|_| internal_error(format_args!("a newer hub has stored addon \"{name}\"")))?;
+        let addon = Arc::new(self.unseal(name, &sealed)?);
         self.decrypted.lock().insert(name.clone(), addon.clone());
         Ok(Some(addon))
     }
@@ -163,7 +175,16 @@ impl AddonController {
         let addons: BTreeMap<_, _> = objects.iter().filter_map(Object::as_addon).collect();
         let describe = |object: &'a Object| {
             let (name, addon) = object.as_addon()?;
-            Some((object, RolloutPlan::new(&name, addon, &addons, &targets).describe()))
+            let history = objects.history(name.as_str())?;
+            let input = PlanInput {
+                name: &name,
+                addon,
+                history,
+                all: &addons,
+                targets: &targets,
+                now: Timestamp::now(),
+            };
+            Some((object, RolloutPlan::new(input).describe()))
         };
         wanted.filter_map(describe).collect()
     }
@@ -180,24 +201,39 @@ impl AddonController {
         let addons: BTreeMap<_, _> = objects.iter().filter_map(Object::as_addon).collect();
         self.decrypted.lock().retain(|name, _| addons.contains_key(name));
         let targets = if addons.is_empty() { Vec::new() } else { self.targets() };
+        let now = Timestamp::now();
         let rollout = |(name, addon): (&AddonName, &&Addon)| {
-            let clusters = RolloutPlan::new(name, addon, &addons, &targets).admissions().collect();
-            (
-                name.clone(),
-                AddonRollout {
-                    revision: addon.source.revision,
-                    sync_policy: addon.sync_policy(),
-                    clusters,
-                },
-            )
+            let history = objects.history(name.as_str())?;
+            let plan = RolloutPlan::new(PlanInput {
+                name,
+                addon,
+                history,
+                all: &addons,
+                targets: &targets,
+                now,
+            });
+            let rollout = AddonRollout {
+                revision: addon.source.revision,
+                sync_policy: addon.sync_policy(),
+                clusters: plan.admissions().collect(),
+                due: DueOutcome::of(addon, history, || plan.outcome()),
+            };
+            Some((name.clone(), rollout))
         };
         RolloutState {
-            addons: addons.iter().map(rollout).collect(),
+            addons: addons.iter().filter_map(rollout).collect(),
             labels: targets.into_iter().map(|target| (target.id, target.labels)).collect(),
         }
     }
 
     pub(crate) async fn run_rollouts(&self) -> Infallible {
+        tokio::select! {
+            never = self.keep_planning() => never,
+            never = self.record_outcomes() => never,
+        }
+    }
+
+    async fn keep_planning(&self) -> Infallible {
         loop {
             let began = Instant::now();
             let rollouts = self.plan_rollouts();

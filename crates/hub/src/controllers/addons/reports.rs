@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
-use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion};
+use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, StatusTimes};
 use towline_api::{AddonName, ClusterId, Status};
 
 use super::AddonRollout;
@@ -53,6 +54,22 @@ impl ReportCache {
     }
 }
 
+/// Returns a report with its times, which are those of the stored report as far as the two agree.
+fn with_times(report: &AddonStatus, stored: &[AddonStatus], now: Timestamp) -> AddonStatus {
+    let stored = stored
+        .iter()
+        .find(|one| one.addon == report.addon && one.version.revision == report.version.revision);
+    let times = match stored {
+        Some(stored) if stored.state == report.state => stored.times,
+        _ => {
+            let received =
+                stored.and_then(|stored| stored.times).map_or(now, |times| times.received);
+            Some(StatusTimes { received, since: now })
+        }
+    };
+    AddonStatus { times, ..report.clone() }
+}
+
 impl AgentSession<'_> {
     /// Stores the cluster's reports if they have changed. If the write is put off, returns when to call
     /// again.
@@ -80,7 +97,10 @@ impl AgentSession<'_> {
                 .filter(|report| report.state == AddonState::Failed && has_left(report))
                 .map(|report| (&report.addon, report)),
         );
-        let all: Vec<AddonStatus> = all.into_values().cloned().collect();
+        let all: Vec<AddonStatus> = all
+            .into_values()
+            .map(|report| with_times(report, &earlier, Timestamp::now()))
+            .collect();
         let summary = |reports: &[AddonStatus]| {
             reports
                 .iter()

@@ -66,6 +66,7 @@ pub(super) fn failure_report(
         state: AddonState::Failed,
         message,
         drifted: Vec::new(),
+        times: None,
     }
     .truncated()
 }

@@ -113,7 +113,7 @@ pub(super) enum PlaneEditError {
 pub(super) fn plane_edits(
     planes: &PlaneController,
     put: &[Object],
-    StoredState { objects, planes: records }: &StoredState,
+    StoredState { objects, planes: records, .. }: &StoredState,
     change: impl Fn(&mut DesiredState),
 ) -> Result<Vec<PlaneEdit>, PlaneEditError> {
     let mut edits = Vec::new();

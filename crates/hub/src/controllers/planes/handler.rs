@@ -28,7 +28,12 @@ impl KindHandler for PlaneController {
         Ok(Admission::default())
     }
 
-    fn on_put(&self, stored: &StoredState, edit: &mut ObjectEdit) -> Result<(), ValidationError> {
+    fn on_put(
+        &self,
+        stored: &StoredState,
+        edit: &mut ObjectEdit,
+        _author: &str,
+    ) -> Result<(), ValidationError> {
         edit.planes = plane_edits(self, &edit.put, stored, |_| {})
             .map_err(|error| ValidationError::at(&[], error))?;
         Ok(())

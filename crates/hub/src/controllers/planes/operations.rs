@@ -132,7 +132,7 @@ impl PlaneController {
             .map_err(Status::bad_request)?;
         let plan = |records, planes| {
             let state = StoredState::new(records, planes);
-            let StoredState { objects: stored, planes } = &state;
+            let StoredState { objects: stored, planes, .. } = &state;
             let put = vec![object];
             if stored.iter().any(|old| old.kind() == Kind::Plane && *old.name() == name) == is_new {
                 return Err(Status::conflict(format!(

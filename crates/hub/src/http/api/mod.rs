@@ -3,6 +3,7 @@
 mod clusters;
 mod objects;
 mod planes;
+mod rollouts;
 
 use std::sync::Arc;
 
@@ -107,6 +108,7 @@ fn verb(route: &Route) -> &'static str {
     match route.call {
         Call::Apply => "apply",
         Call::Relabel | Call::OrderPlane => "patch",
+        Call::RollBackAddon => "update",
         // An extension reports every few seconds, which would bury the changes that people make.
         Call::ReportExtension => "watch",
         _ if !route.is_change() => "get",
@@ -217,6 +219,9 @@ impl ApiRequest {
             | Call::AddWorker
             | Call::RemoveWorker
             | Call::ReportExtension => Box::pin(self.dispatch_plane_call(name)).await,
+            Call::AddonHistory => self.reply(&hub.addons.history(name)?),
+            Call::RollBackAddon => Box::pin(rollouts::roll_back(self, name)).await,
+            Call::ApproveWave => Box::pin(rollouts::approve(self, name)).await,
             Call::Apply => objects::apply(self).await,
             Call::Delete => objects::delete(self).await,
             Call::Audit => self.reply(&hub.audit.search(&hub.store, parse(&self.body)?).await?),

@@ -64,12 +64,15 @@ pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
     if dry_run {
         request.entry.set_dry_run();
     }
-    let Applied { objects: applied, changes, mut warnings } =
-        match hub.registry.apply(&objects, dry_run).await {
-            Ok(applied) => applied,
-            Err(ApplyError::Invalid(causes)) => return invalid(request, causes),
-            Err(ApplyError::Failed(status)) => return Err(status),
-        };
+    let Applied { objects: applied, changes, mut warnings } = match hub
+        .registry
+        .apply(&objects, dry_run, request.permissions.identity.user.as_str())
+        .await
+    {
+        Ok(applied) => applied,
+        Err(ApplyError::Invalid(causes)) => return invalid(request, causes),
+        Err(ApplyError::Failed(status)) => return Err(status),
+    };
     if !dry_run {
         record(request, &changes, &applied);
         hub.mirror.sync().await?;

@@ -16,6 +16,7 @@ pub(crate) mod inspecting;
 pub(crate) mod ownership;
 pub(crate) mod pruning;
 pub(crate) mod reconciling;
+pub(crate) mod rollbacks;
 pub(crate) mod sources;
 pub(crate) mod waiting;
 pub(crate) mod webhooks;

@@ -1,8 +1,10 @@
 //! The kind Addon: a set of Kubernetes objects, and how it is rolled out to many clusters.
 
+mod history;
 mod redaction;
 mod resource;
 mod status;
+mod wave;
 
 use std::collections::BTreeMap;
 
@@ -10,8 +12,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::history::{Approval, History, HistoryEntry, RolloutOutcome};
 pub use self::redaction::REDACTED;
 pub use self::status::{ClusterRollout, Rollout};
+pub use self::wave::{FailurePolicy, Wave, Window};
 use crate::link::addon::{DeletionPolicy, DriftPolicy, ProtectedKind, SyncPolicy};
 use crate::objects::{Object, Selector, is_default, or_empty};
 use crate::{AddonName, Fingerprint, Namespace, Period};
@@ -55,6 +59,10 @@ pub struct Addon {
     /// cluster at once. The default is `[{size: 1}]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waves: Option<Vec<Wave>>,
+    /// What happens when a rollout stops because a cluster has failed: `stop` leaves each cluster as it is, and
+    /// `rollback` returns all to the last revision that was rolled out. The default is `stop`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_failure: FailurePolicy,
     /// How long one cluster may take to apply the addon, and separately, to become ready. The default is `5m`,
     /// and the limit is `1d`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,20 +135,6 @@ pub struct Override {
     pub patches: Vec<Value>,
 }
 
-/// One step of a rollout. A wave picks from the clusters that earlier waves have not taken, and needs
-/// `clusters`, `size` or both.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Wave {
-    /// Limits the wave to the clusters that match. By default, the wave picks from all remaining clusters.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clusters: Option<Selector>,
-    /// The most clusters that the wave takes. It picks connected clusters in the order of their names. By
-    /// default there is no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub size: Option<usize>,
-}
-
 /// Whether a source file of this name is a template.
 pub fn is_template(file: &str) -> bool {
     file.to_lowercase().ends_with(".j2")
@@ -165,6 +159,13 @@ impl Addon {
             readiness_rules: self.readiness_rules.clone(),
             finish_at_once: self.finish_at_once,
         }
+    }
+
+    /// Returns this Addon with all that makes up the revision of `earlier`. Its other settings stay.
+    #[must_use]
+    pub fn with_revision_of(self, earlier: Self) -> Self {
+        let Self { source, namespace, values, secret_values, patches, overrides, .. } = earlier;
+        Self { source, namespace, values, secret_values, patches, overrides, ..self }
     }
 
     /// Whether any file of the source is a template.

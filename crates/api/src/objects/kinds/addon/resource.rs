@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Addon, Rollout, Wave, redaction, status};
+use super::{Addon, Rollout, redaction, status};
 use crate::objects::table::selector_cell;
 use crate::objects::validation::require_unit;
 use crate::objects::{
@@ -94,19 +94,8 @@ impl Resource for Addon {
                 return invalid(&["overrides", index], unread);
             }
         }
-        for (index, wave) in self.waves.iter().flatten().enumerate() {
-            let index = &index.to_string();
-            match wave {
-                Wave { size: Some(0), .. } | Wave { size: None, clusters: None } => {
-                    return invalid(&["waves", index], "give it clusters, or a size of 1 or more");
-                }
-                Wave { clusters: Some(selector), .. } => {
-                    selector.check(&["waves", index, "clusters"])?
-                }
-                Wave { clusters: None, .. } => {}
-            }
-        }
-        Ok(())
+        let mut waves = self.waves.iter().flatten().enumerate();
+        waves.try_for_each(|(index, wave)| wave.check(&index.to_string()))
     }
 
     fn dependencies(&self) -> Vec<Dependency<'_>> {
@@ -152,12 +141,13 @@ impl Resource for Addon {
     }
 
     fn describe(object: &Value) -> Result<String, serde_json::Error> {
-        let Rollout { clusters, .. } = Rollout::deserialize(&object["status"])?;
+        let Rollout { clusters, rollback, .. } = Rollout::deserialize(&object["status"])?;
         let [name, revision, _, ready, state, message] = row(object);
         let why = if message.is_empty() { message } else { format!(": {message}") };
         let line = |text: String| printable(&text, MAX_LINE_CHARS) + "\n";
         let mut text =
             line(format!("addon {name}, revision {revision}, ready on {ready}, is {state}{why}"));
+        text.extend(rollback.map(line));
         text += &status::table(&clusters).to_string();
         for cluster in &clusters {
             let drifted = cluster.drifted.iter();

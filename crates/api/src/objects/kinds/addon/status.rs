@@ -9,6 +9,7 @@ use crate::{ClusterName, Fingerprint};
 
 /// The progress of an Addon over all the clusters that it selects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Rollout {
     /// The state of the rollout as a whole.
     pub state: AddonState,
@@ -16,6 +17,10 @@ pub struct Rollout {
     pub message: String,
     /// How many clusters are ready at the Addon's revision.
     pub ready: usize,
+    /// The wave that waits for an approval, if one does.
+    pub awaits_approval: Option<usize>,
+    /// If the current revision is there by a rollback, which revision it has replaced, and why.
+    pub rollback: Option<String>,
     /// Every cluster that the Addon selects, ordered by wave and name.
     pub clusters: Vec<ClusterRollout>,
 }

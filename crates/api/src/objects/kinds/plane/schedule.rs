@@ -29,6 +29,12 @@ fn next(line: &str, zone: TimeZone, after: Timestamp) -> Option<Timestamp> {
 }
 
 impl Cron {
+    /// Returns the first time after `after` at which the expression fires. Without a zone, it is evaluated in UTC.
+    pub fn next_after(&self, zone: Option<&TimeZoneName>, after: Timestamp) -> Option<Timestamp> {
+        let zone = zone.and_then(|zone| jiff::tz::db().get(zone.as_str()).ok());
+        next(&self.0, zone.unwrap_or(TimeZone::UTC), after)
+    }
+
     /// Returns the last time at which the expression fires after `since` and no later than `now`. Without a
     /// zone, the expression is evaluated in UTC.
     pub fn last_between(
@@ -37,10 +43,7 @@ impl Cron {
         since: Timestamp,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let zone =
-            zone.and_then(|zone| jiff::tz::db().get(zone.as_str()).ok()).unwrap_or(TimeZone::UTC);
-        let step =
-            |after: &Timestamp| next(&self.0, zone.clone(), *after).filter(|time| *time <= now);
+        let step = |after: &Timestamp| self.next_after(zone, *after).filter(|time| *time <= now);
         std::iter::successors(step(&since), step).last()
     }
 }
