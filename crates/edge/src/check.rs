@@ -51,7 +51,13 @@ impl Inventory {
         }
         snapshot.translate_gateways();
         let mut others = snapshot.gateways.findings(&snapshot.gateway_objects);
-        for (key, finding) in unknown_fields {
+        let objects = &snapshot.gateway_objects;
+        for (key, findings) in others.iter_mut().filter(|(_, findings)| findings.is_empty()) {
+            findings.extend(objects.reported_problem(key));
+        }
+        for (key, finding) in
+            unknown_fields.into_iter().chain(objects.strays(snapshot.cluster.is_partial))
+        {
             others.entry(key).or_default().push(finding);
         }
         let nginx = &snapshot.nginx;

@@ -32,6 +32,10 @@ use crate::settings::{AddressList, Limits, Product, Settings, exempt_paths};
 /// The settings of one route on one host, with what they refer to.
 pub(crate) struct Site<'a> {
     pub(crate) settings: &'a Settings,
+    /// Address lists and rates that apply besides those of `settings`.
+    pub(crate) added: &'a [Settings],
+    /// The port of HTTPS, if it is not 443.
+    pub(crate) https_port: Option<u16>,
     /// Whether every request is refused, because a setting that limits access cannot be applied.
     pub(crate) is_closed: bool,
     /// What a closed route tells its clients.
@@ -81,8 +85,8 @@ impl Chain<'_> {
         });
     }
 
-    fn add_redirects(&mut self, settings: &Settings) {
-        self.add(https_redirect(settings));
+    fn add_redirects(&mut self, Site { settings, https_port, .. }: &Site<'_>) {
+        self.add(https_redirect(settings, *https_port));
         self.add(redirect(settings));
         self.add(settings.redirects.app_root.clone().map(RootRedirect));
     }
@@ -109,12 +113,16 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     // nginx answers preflights and redirects before it looks at the client.
     if settings.is_for_nginx() {
         chain.add(preflight(settings));
-        chain.add_redirects(settings);
+        chain.add_redirects(site);
     }
     chain.add_guard(ip_access(settings), bypassed.lists);
-    chain.add_guard(rate_limit(site), true);
+    chain.add_guard(rate_limit(site, &settings.limits, 0), true);
+    for (added, number) in site.added.iter().zip(1..) {
+        chain.add(ip_access(added));
+        chain.add_guard(rate_limit(site, &added.limits, number), true);
+    }
     if !settings.is_for_nginx() {
-        chain.add_redirects(settings);
+        chain.add_redirects(site);
     }
     let checks_origin = settings.cors.is_on && settings.cors.refuses_other_origins;
     chain.add_guard(checks_origin.then_some(OriginCheck), bypassed.cors);
@@ -194,7 +202,7 @@ fn compression(settings: &Settings) -> Option<Compression> {
     })
 }
 
-fn https_redirect(settings: &Settings) -> Option<HttpsRedirect> {
+fn https_redirect(settings: &Settings, port: Option<u16>) -> Option<HttpsRedirect> {
     let redirects = &settings.redirects;
     let action = if !redirects.allow_http {
         PlainHttp::Refuse
@@ -209,6 +217,7 @@ fn https_redirect(settings: &Settings) -> Option<HttpsRedirect> {
     // Another issuer, such as cert-manager, answers its challenges from a backend.
     Some(HttpsRedirect {
         action,
+        port,
         exempt_paths: exempt_paths(redirects.https_exempt_paths.as_deref()),
     })
 }
@@ -226,15 +235,15 @@ pub(crate) fn ip_access(settings: &Settings) -> Option<IpAccess> {
     (allow.is_some() || deny.is_some()).then_some(IpAccess { allow, deny })
 }
 
-fn rate_limit(site: &Site<'_>) -> Option<RateLimit> {
-    let limits = &site.settings.limits;
+/// `number` tells a site's limits apart, and is 0 for those of its own settings.
+fn rate_limit(site: &Site<'_>, limits: &Limits, number: usize) -> Option<RateLimit> {
     let rate = |(count, window)| {
         (limits.has_rates && count > 0).then_some(Rate { count, window, burst: limits.burst })
     };
     let [max_open_http1, max_open_http2] =
         if limits.has_concurrency { limits.concurrency } else { [0; 2] };
     (limits.has_rates || limits.has_concurrency || limits.has_bans).then(|| RateLimit {
-        scope: LimitScope::of(&site.rate_scope),
+        scope: LimitScope::of(&(site.rate_scope.clone() + &"+".repeat(number))),
         rates: limits.rates.into_iter().zip(Limits::WINDOWS).filter_map(rate).collect(),
         max_open_http1,
         max_open_http2,

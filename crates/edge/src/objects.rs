@@ -148,3 +148,13 @@ impl std::str::FromStr for Address {
         }
     }
 }
+
+/// Returns the other controller that acts on an Ingress with this annotation.
+pub(crate) fn reader_of(annotation: &str) -> Option<&'static str> {
+    match annotation {
+        "cert-manager.io/issuer" | "cert-manager.io/cluster-issuer" | "kubernetes.io/tls-acme" => {
+            Some("cert-manager")
+        }
+        _ => annotation.starts_with("external-dns.alpha.kubernetes.io/").then_some("ExternalDNS"),
+    }
+}

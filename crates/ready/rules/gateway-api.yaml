@@ -57,6 +57,8 @@ rules:
       || !p.conditions.exists(c,
       (!has(c.observedGeneration) || c.observedGeneration >= metadata.?generation.orValue(0))))
     reason: >-
+      size(status.?parents.orValue([])) == 0
+      ? 'no controller has taken it up yet; if that lasts, check its parentRefs' :
       status.parents.map(p, p.conditions.filter(c, c.type == 'PartiallyInvalid'
       ? c.status == 'True'
       : c.type in ['Accepted', 'ResolvedRefs', 'Programmed'] && c.status != 'True')

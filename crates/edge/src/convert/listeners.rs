@@ -10,6 +10,7 @@ use super::Source;
 use super::output::Output;
 use super::routes::SourceHost;
 use crate::gateway::{GROUP, Kind};
+use crate::ingress::HostClaim;
 
 /// The limit of the CRD on a route's parentRefs.
 const MAX_PARENTS: usize = 32;
@@ -48,11 +49,25 @@ fn listener_set(
     output: &mut Output,
 ) -> Option<ObjectKey> {
     let claims = || host.rules.iter().map(|(claim, _)| *claim);
-    let Some((claim, secret)) = claims().find_map(|claim| Some((claim, claim.secret.as_ref()?)))
+    let own = claims().find_map(|claim| Some((claim, claim.secret.as_ref()?)));
+    // A host with no certificate of its own has been served with that of a wildcard.
+    let covers = |claim: &&&HostClaim| {
+        let wildcard = claim.ingress_host.host.as_str().strip_prefix("*.");
+        wildcard.is_some() && wildcard == host.name.as_str().split_once('.').map(|(_, rest)| rest)
+    };
+    let of_wildcards = source
+        .claims
+        .values()
+        .filter(covers)
+        .filter_map(|claim| Some((*claim, claim.secret.as_ref()?)));
+    let Some((claim, secret)) =
+        own.or_else(|| of_wildcards.min_by_key(|(claim, secret)| (claim.created, *secret)))
     else {
-        if let Some(claim) = claims().find(|_| host.has_tls) {
+        let needs_https =
+            |claim: &&HostClaim| host.has_tls || claim.ingress_host.settings.redirects.force_https;
+        if let Some(claim) = claims().find(needs_https) {
             let text = format!(
-                "{} has TLS and names no Secret, so it gets no HTTPS listener; add one with a certificate",
+                "{} needs HTTPS and names no Secret, so it gets no HTTPS listener; add one with a certificate",
                 host.name
             );
             output.omit(&claim.ingress_host.ingress, text);
@@ -70,7 +85,7 @@ fn listener_set(
     let spec = json!({"parentRef": source.options.gateway, "listeners": [listener]});
     let name = output.add(Kind::ListenerSet, &secret.namespace, &name_of(host.name), spec);
     let acme = &claim.ingress_host.settings.acme;
-    if acme.is_on && host.name.is_exact() {
+    if acme.is_on && host.name.is_exact() && own.is_some() {
         let mut spec = json!({"targetRefs": [{"group": GROUP, "kind": Kind::ListenerSet.name(), "name": name}], "acme": true});
         for (field, value) in [
             ("acmeEmail", json!(acme.email)),

@@ -24,7 +24,7 @@ use crate::check::CheckedObject;
 use crate::finding::Reason;
 use crate::ingress::{ContestedHosts, HostClaim, Translation};
 use crate::inventory::Inventory;
-use crate::objects::Port;
+use crate::objects::{Port, reader_of};
 use crate::report;
 use crate::snapshot::Snapshot;
 
@@ -44,6 +44,8 @@ pub struct Conversion {
     pub objects: Vec<Value>,
     /// Each Ingress, with what of it is not carried over.
     pub ingresses: Vec<CheckedObject>,
+    /// The objects that exist already, and that an apply of `objects` would replace, each as `KIND NAMESPACE/NAME`.
+    pub replaced: Vec<String>,
 }
 
 /// The translated Ingresses, with the way back from the proxy's objects to what they were made of.
@@ -100,6 +102,16 @@ impl Inventory {
                 output.add_finding(&key, finding);
             }
         }
+        for (key, known, _) in snapshot.served().filter(|(key, ..)| options.wants(key)) {
+            for reader in
+                known.ingress.metadata.annotations.keys().filter_map(|name| reader_of(name))
+            {
+                let text = format!(
+                    "its annotations for {reader} are not carried over; before you delete it, set {reader} up for the Gateway's objects"
+                );
+                output.omit(key, text);
+            }
+        }
         let source = Source::new(options, &snapshot, &table);
         let hosts = routes::hosts(&source);
         let parents = listeners::convert(&source, &hosts, &mut output);
@@ -107,6 +119,6 @@ impl Inventory {
             .iter()
             .zip(parents)
             .for_each(|(host, parents)| routes::convert(&source, host, &parents, &mut output));
-        output.finish()
+        output.finish(&snapshot.gateway_objects)
     }
 }

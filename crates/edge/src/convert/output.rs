@@ -8,7 +8,7 @@ use towline_kube::ObjectKey;
 use super::Conversion;
 use crate::check::CheckedObject;
 use crate::finding::{Finding, Reason};
-use crate::gateway::Kind;
+use crate::gateway::{GatewayObjects, Kind};
 
 /// A name stays below Kubernetes' limit of 253 bytes even with a number after it.
 const MAX_NAME_BYTES: usize = 240;
@@ -50,7 +50,9 @@ impl Output {
         names.find(is_own).expect("there is no end to the numbers")
     }
 
-    pub(super) fn finish(self) -> Conversion {
+    pub(super) fn finish(self, existing: &GatewayObjects) -> Conversion {
+        let replaced = self.specs.keys().filter(|(kind, key)| existing.head(*kind, key).is_some());
+        let replaced = replaced.map(|(kind, key)| format!("{kind} {key}")).collect();
         let mut specs = Vec::from_iter(self.specs);
         // A policy comes before the route that names it.
         specs.sort_by_key(|((kind, _), _)| kind.is_route());
@@ -59,6 +61,7 @@ impl Output {
             CheckedObject::new("Ingress", key, findings.into_iter().collect())
         };
         Conversion {
+            replaced,
             objects: specs.into_iter().map(object).collect(),
             ingresses: self.findings.into_iter().map(ingress).collect(),
         }

@@ -150,7 +150,8 @@ pub(super) fn spec(
     let mut values = Values(settings.values.iter().cloned().collect());
     // ACME belongs to the listener.
     values.0.retain(|name, _| {
-        !name.starts_with("acme") && !["basic-auth-user", "basic-auth-password"].contains(&&**name)
+        !name.starts_with("acme")
+            && !["basic-auth-user", "basic-auth-password", "auth-exempt-paths"].contains(&&**name)
     });
     let redirects = &settings.redirects;
     values.set(

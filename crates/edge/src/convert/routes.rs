@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use towline_kube::ObjectKey;
+use towline_proxy::filter::basic_auth::BasicAuth;
+use towline_proxy::filter::bypass::Bypass;
+use towline_proxy::filter::external_auth::ExternalAuth;
 use towline_proxy::filter::rewrite::Rewrite;
 use towline_proxy::{
     CanarySelector, Host, HostRules, PathMatch, Rule, RuleKind, ValueMatch, WeightedBackend, path,
@@ -103,10 +106,16 @@ fn limit_to_one_label(host: &Host, test: &mut Value) {
         .collect();
 }
 
-fn redirect(from: &ConvertedPath, to: &str, status: u16) -> Value {
+fn redirect(from: &ConvertedPath, to: &str) -> Value {
     let change =
-        json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": to}, "statusCode": status});
+        json!({"path": {"type": "ReplaceFullPath", "replaceFullPath": to}, "statusCode": 301});
     json!({"matches": [{"path": from.to_json()}], "filters": [{"type": "RequestRedirect", "requestRedirect": change}]})
+}
+
+fn policy_reference(name: &str) -> Value {
+    let reference =
+        json!({"group": Kind::EdgePolicy.group(), "kind": Kind::EdgePolicy.name(), "name": name});
+    json!({"type": "ExtensionRef", "extensionRef": reference})
 }
 
 /// Converts the rules that one Ingress has on one host.
@@ -144,21 +153,33 @@ impl RouteBuilder<'_> {
     fn policy_filter(&mut self, rule: &Rule) -> Option<Value> {
         let mut spec = self.policy.clone();
         spec.retain(|field, _| field != "rewrite" || rule.filter::<Rewrite>().is_some());
+        // The Ingress has exempted this path. A route's exemptions would not cover a pattern.
+        if rule.filter::<BasicAuth>().is_none()
+            && rule.filter::<ExternalAuth>().is_none()
+            && rule.filter::<Bypass>().is_none()
+        {
+            spec.retain(|field, _| {
+                !["basicAuth", "basicAuthSecret", "authUrl"].contains(&&**field)
+            });
+        }
         let spec = Some(spec).filter(|spec| !spec.is_empty())?;
         let name =
             self.output.add(Kind::EdgePolicy, &self.ingress.namespace, &self.name, spec.into());
-        let reference = json!({"group": Kind::EdgePolicy.group(), "kind": Kind::EdgePolicy.name(), "name": name});
-        Some(json!({"type": "ExtensionRef", "extensionRef": reference}))
+        Some(policy_reference(&name))
     }
 
     /// Returns the rules for one path, which must stay together in one route.
     fn rules(&mut self, claim: &HostClaim, rule: &Rule, path: &ConvertedPath) -> Vec<Value> {
         if claim.ingress_host.is_closed || rule.kind == RuleKind::Placeholder {
-            self.output.omit(
-                self.ingress,
-                "its closed paths have no backend in the route, so that they stay closed",
+            let missing =
+                format!("{}-missing-guard", &self.name[..self.name.floor_char_boundary(200)]);
+            let text = format!(
+                "its closed paths stay closed: they have no backend, and name the EdgePolicy {missing}, which does not exist"
             );
-            return vec![json!({"matches": [{"path": path.to_json()}]})];
+            self.output.omit(self.ingress, text);
+            return vec![
+                json!({"matches": [{"path": path.to_json()}], "filters": [policy_reference(&missing)]}),
+            ];
         }
         if path.is_pattern()
             && depend_on_path(&claim.ingress_host.settings)
@@ -203,13 +224,18 @@ impl RouteBuilder<'_> {
     fn host_redirects(&mut self, host: &HostRules) -> Vec<Vec<Value>> {
         let exact = |text: &[u8]| ConvertedPath::new(&PathMatch::Exact(text.into()));
         let root = host.root_redirect.as_ref().and_then(|root| root.0.to_str().ok());
-        if let Some(root) = root.filter(|root| root.contains('?')) {
-            self.output.omit(self.ingress, format!("the redirect to {root} loses its query"));
-        }
-        let root =
-            root.and_then(|root| Some(redirect(&exact(b"/")?, root.split('?').next()?, 302)));
+        let root = root.zip(exact(b"/")).map(|(root, from)| {
+            let name = format!("{}-root", self.name);
+            let name = self.output.add(
+                Kind::EdgePolicy,
+                &self.ingress.namespace,
+                &name,
+                json!({"appRoot": root}),
+            );
+            json!({"matches": [{"path": from.to_json()}], "filters": [policy_reference(&name)]})
+        });
         let folders = host.slash_redirects.iter().filter_map(|folder| {
-            Some(redirect(&exact(folder)?, &format!("{}/", path::encode(folder, false)), 301))
+            Some(redirect(&exact(folder)?, &format!("{}/", path::encode(folder, false))))
         });
         root.into_iter().chain(folders).map(|rule| vec![rule]).collect()
     }

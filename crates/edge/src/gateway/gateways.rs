@@ -26,6 +26,8 @@ use crate::settings::Acme;
 /// The annotations in `spec.infrastructure` that the edge reads.
 const REPLICAS: &str = "towline.dev/replicas";
 const SERVICE_TYPE: &str = "towline.dev/service-type";
+/// The annotations of towline's balancer, which are passed on to the Service.
+const OF_BALANCER: [&str; 2] = ["towline.dev/address-pool", "towline.dev/addresses"];
 const MAX_REPLICAS: u8 = 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,6 +70,14 @@ pub(crate) struct ResolvedGateway {
 }
 
 impl ResolvedGateway {
+    /// Returns the port of the first HTTPS listener, unless one has the port 443.
+    pub(super) fn unusual_https_port(&self) -> Option<u16> {
+        let secure =
+            self.listeners.iter().filter(|listener| listener.is_http && listener.tls.is_some());
+        let mut ports = secure.map(|listener| listener.port.number);
+        ports.clone().next().filter(|_| ports.all(|port| port != 443))
+    }
+
     /// Returns the ports that the Gateway needs.
     pub(crate) fn ports(&self) -> BTreeSet<PortKey> {
         let listeners = self.listeners.iter().filter(|listener| listener.holds_name);
@@ -138,6 +148,15 @@ fn provisioning(spec: &GatewaySpec) -> Result<Provisioning, Problem> {
         let count = text.trim().parse().ok().filter(|count| (1..=MAX_REPLICAS).contains(count));
         count.ok_or_else(|| invalid(REPLICAS, &format!("a number from 1 to {MAX_REPLICAS}")))
     });
+    // A misspelt service-type would otherwise give the Gateway a public address.
+    if let Some(name) = annotations
+        .keys()
+        .find(|name| name.starts_with("towline.dev/") && !OF_BALANCER.contains(&name.as_str()))
+    {
+        let known = [&[SERVICE_TYPE, REPLICAS], &OF_BALANCER[..]].concat().join(", ");
+        return Err(InvalidParameters
+            .because(format!("there is no annotation {name}; towline's are {known}")));
+    }
     let labels = infrastructure.labels.clone();
     Ok(Provisioning {
         addresses,
@@ -210,22 +229,32 @@ impl Builder<'_, '_> {
             if listener.layers.is_empty() {
                 continue;
             }
-            let subject =
-                Subject { gateway: &self.gateway.1, is_http: listener.is_http, earlier: &[] };
+            let subject = Subject {
+                gateway: &self.gateway.1,
+                is_http: listener.is_http,
+                route: None,
+                earlier: &[],
+            };
             let guards = Guards::new(self.resolver, &listener.layers, subject);
             let acme = &guards.settings.acme;
-            if acme.is_on
-                && listener.tls.is_some()
-                && listener.holds_name
-                && let Err(text) = self.order(listener, spec, acme)
-            {
-                policy::report_about(
+            if !(acme.is_on && listener.tls.is_some() && listener.holds_name) {
+                continue;
+            }
+            match (self.order(listener, spec, acme), &mut listener.unresolved) {
+                (Err(text), _) => policy::report_about(
                     self.resolver,
                     &listener.layers,
                     "acme",
                     &self.gateway.1,
                     text,
-                );
+                ),
+                (Ok(()), Some(problem)) if problem.reason == InvalidCertificateRef => {
+                    problem.message += &format!(
+                        "; the edge orders it by ACME, and the Events of the {} say how that goes",
+                        parent.0
+                    );
+                }
+                (Ok(()), _) => {}
             }
         }
         let start = self.listeners.len();

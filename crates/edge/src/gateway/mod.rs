@@ -20,6 +20,7 @@ mod route_filters;
 mod rules;
 mod status;
 mod store;
+mod strays;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use jiff::SignedDuration;
+use towline_kube::ObjectKey;
 use towline_proxy::filter::Filter;
 use towline_proxy::filter::cors::{Cors, Origin, Preflight};
 use towline_proxy::filter::header_modifier::HeaderChanges;
@@ -16,6 +17,7 @@ use super::objects::{
     CorsFilter, Fraction, Header, HeaderModifier, PathModifier, RequestMirror, RouteFilter,
     RouteRule, SessionPersistence, UrlChange,
 };
+use super::policy;
 use crate::settings::pattern;
 
 const MAX_RETRIES: u32 = 10;
@@ -41,6 +43,23 @@ pub(super) enum RuleError {
     Unsupported(&'static str),
     #[error("retry.attempts is over the limit of {MAX_RETRIES}")]
     TooManyRetries,
+    #[error(
+        "only the EdgePolicy {0} may say which origins are allowed; remove the filter that does so here"
+    )]
+    Origins(ObjectKey),
+}
+
+/// Returns whether a filter of the rule, or of one of its backends, lets origins read its responses.
+pub(super) fn allows_origins(rule: &RouteRule) -> bool {
+    let mut filters =
+        rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
+    filters.any(|filter| {
+        let mut headers = filter
+            .response_header_modifier
+            .iter()
+            .flat_map(|change| change.set.iter().chain(&change.add));
+        filter.cors.is_some() || headers.any(|header| policy::allows_origins(&header.name))
+    })
 }
 
 type Parsed<T> = Result<T, RuleError>;

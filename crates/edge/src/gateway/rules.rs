@@ -103,14 +103,14 @@ impl RuleCompiler<'_, '_> {
     }
 
     /// Returns the answer for a share of requests that has no backend. gRPC clients read 503 as `UNAVAILABLE`.
-    fn no_backend(&self) -> Arc<dyn Filter> {
+    fn no_backend(&self, cause: &'static str) -> Arc<dyn Filter> {
         let is_grpc = self.route.0 == Kind::GrpcRoute;
         let status = if is_grpc {
             StatusCode::SERVICE_UNAVAILABLE
         } else {
             StatusCode::INTERNAL_SERVER_ERROR
         };
-        answer(status, "the route has no valid backend; its status says why")
+        answer(status, cause)
     }
 
     fn filter_groups(
@@ -154,7 +154,11 @@ impl RuleCompiler<'_, '_> {
                 self.filter_groups(&reference.filters, rule)?;
             let mut filters = [before_guards, after_guards, mirrors].concat();
             let (backend, tls) = self.resolve(reference).map(|one| (one.backend, one.tls)).unzip();
-            filters.extend(backend.is_none().then(|| self.no_backend()));
+            filters.extend(
+                backend.is_none().then(|| {
+                    self.no_backend("the route has no valid backend; its status says why")
+                }),
+            );
             let options = BackendOptions { filters: filters.into(), tls: tls.flatten() };
             let has_options = !options.filters.is_empty() || options.tls.is_some();
             let weighted = WeightedBackend::new(backend, reference.weight.unwrap_or(1));
@@ -170,7 +174,7 @@ impl RuleCompiler<'_, '_> {
         let key = Reference { namespace: None, ..reference.clone() }.key(&self.route.1.namespace);
         if reference.gateway_kind() != Some(Kind::EdgePolicy) {
             let text = format!(
-                "the filter {key} is a {}, and only an EdgePolicy of edge.towline.dev can be one",
+                "the filter {key} names the kind {}; it must name the kind EdgePolicy, with the group edge.towline.dev",
                 reference.shown_kind()
             );
             return Err(InvalidKind.because(text));
@@ -187,8 +191,12 @@ impl RuleCompiler<'_, '_> {
 
     fn guards(&mut self, layers: &[Layer]) -> Guards {
         let gateway = self.gateway.map_or(&self.route.1, |gateway| &gateway.key);
-        let subject =
-            Subject { gateway, is_http: self.route.0.is_http(), earlier: self.earlier_firewalls };
+        let subject = Subject {
+            gateway,
+            is_http: self.route.0.is_http(),
+            route: Some((&self.route.1, self.hostnames)),
+            earlier: self.earlier_firewalls,
+        };
         let guards = Guards::new(self.resolver, layers, subject);
         self.firewalls.extend(guards.known_firewall());
         if let Some(cause) = &guards.closed {
@@ -223,7 +231,9 @@ impl RuleCompiler<'_, '_> {
             host: self.hostnames.first().cloned().unwrap_or_default(),
             upstream,
             protection: Protection {
-                is_restricted: guards.closed.is_some() || settings.restricts_access(),
+                is_restricted: guards.closed.is_some()
+                    || settings.restricts_access()
+                    || !guards.added.is_empty(),
                 firewall: guards.firewall.clone(),
                 auth_url: settings.access.external.url.clone(),
             },
@@ -252,18 +262,20 @@ impl RuleCompiler<'_, '_> {
     fn site<'g>(&self, guards: &'g Guards) -> Site<'g> {
         let (kind, key) = self.route;
         let gateway = self.gateway.map_or("", |gateway| &gateway.label);
+        let host = self.hostnames.first().map_or("", Host::as_str);
         Site {
             settings: &guards.settings,
+            added: &guards.added,
+            https_port: self.gateway.and_then(ResolvedGateway::unusual_https_port),
             is_closed: guards.closed.is_some(),
             closed_cause: "this route is closed; its status says why",
             passwords: guards.passwords.clone(),
             firewall: guards.firewall.clone(),
-            rate_scope: format!("{gateway} {kind} {key} {}", guards.policy_names),
-            host_scope: format!(
-                "{gateway} {} {}",
-                key.namespace,
-                self.hostnames.first().map_or("", Host::as_str)
-            ),
+            rate_scope: match &guards.shared_limits {
+                Some(policy) => format!("{gateway} {policy} {host}"),
+                None => format!("{gateway} {kind} {key} {}", guards.policy_names),
+            },
+            host_scope: format!("{gateway} {} {host}", key.namespace),
         }
     }
 
@@ -273,6 +285,11 @@ impl RuleCompiler<'_, '_> {
         guards: &Guards,
         rule: &RouteRule,
     ) -> Result<(FilterGroups, Backends, UpstreamOptions), RuleError> {
+        if let Some(policy) =
+            guards.origins_set_by.as_ref().filter(|_| route_filters::allows_origins(rule))
+        {
+            return Err(RuleError::Origins(policy.clone()));
+        }
         let mut groups = self.filter_groups(&rule.filters, rule)?;
         let weighted = self.backends(rule)?;
         let sticky = &guards.settings.sticky;
@@ -282,7 +299,9 @@ impl RuleCompiler<'_, '_> {
             affinity_cookie = Some(affinity.cookie.clone());
             groups.after_guards.push(Arc::new(affinity));
         }
-        groups.mirrors.extend(weighted.is_empty().then(|| self.no_backend()));
+        groups.mirrors.extend(
+            weighted.is_empty().then(|| self.no_backend("the route's rule names no backend")),
+        );
         Ok((
             groups,
             Backends { weighted: weighted.into(), affinity_cookie },
@@ -332,6 +351,11 @@ impl RuleCompiler<'_, '_> {
             // A guarded path gets a placeholder, or its requests would fall to another rule, which may be open.
             if is_placeholder && !route.protection.is_restricted {
                 continue;
+            }
+            if is_placeholder {
+                error = error.map(|cause| {
+                    cause + "; the rule has a guard, so the paths that it may mean get 503"
+                });
             }
             let options = PathOptions {
                 is_placeholder,
@@ -402,7 +426,11 @@ impl RuleCompiler<'_, '_> {
         self.problems.has_valid_rule = true;
         Rules::Stream(Arc::new(StreamRule {
             route: self.proxy_route(&guards, guards.settings.upstream.clone()),
-            access: ip_access(&guards.settings),
+            access: [&guards.settings]
+                .into_iter()
+                .chain(&guards.added)
+                .filter_map(ip_access)
+                .collect(),
             backends: Backends { weighted: weighted.into(), affinity_cookie: None },
         }))
     }

@@ -84,6 +84,42 @@ fn a_route_that_cannot_attach_says_why() {
 }
 
 #[test]
+fn an_object_that_belongs_to_nothing_is_named() {
+    for (kind, spec, expected) in [
+        (
+            "HTTPRoute",
+            "parentRefs: [{name: mian}]",
+            "the Gateway shop/mian, does not exist; did you mean shop/main?",
+        ),
+        ("HTTPRoute", "parentRefs: [{name: main, namespace: other}]", "did you mean shop/main?"),
+        ("Gateway", "gatewayClassName: towlin", "its GatewayClass towlin does not exist"),
+        (
+            "Gateway",
+            "gatewayClassName: towline, infrastructure: {annotations: {towline.dev/servicetype: ClusterIP}}",
+            "there is no annotation",
+        ),
+        ("EdgePolicy", "compression: true", "it applies to nothing"),
+    ] {
+        assert_finds(kind, spec, &[expected]);
+    }
+}
+
+#[test]
+fn an_auth_url_takes_its_host_from_the_request_only_on_exact_hosts() {
+    let policy = "---\napiVersion: edge.towline.dev/v1\nkind: EdgePolicy\nmetadata: {name: login}\n\
+        spec: {targetRefs: [{kind: HTTPRoute, name: own}], authUrl: 'https://$host/oauth2/auth'";
+    for (hosts, is_refused) in
+        [("[a.shop.test]", false), ("[a.shop.test, '*.shop.test']", true), ("[]", true)]
+    {
+        let found = findings(
+            "HTTPRoute",
+            &format!("parentRefs: [{{name: main}}], hostnames: {hosts}}}\n{policy}"),
+        );
+        assert_eq!(found.contains("spec.authUrl"), is_refused, "{hosts}: {found}");
+    }
+}
+
+#[test]
 fn a_bad_rule_is_named() {
     for (rule, expected) in [
         ("backendRefs: [{name: web, port: 81}]", ["BackendNotFound", "81"]),

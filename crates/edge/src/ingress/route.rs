@@ -32,6 +32,8 @@ impl IngressHost {
         let host = self.primary_host.as_str();
         Site {
             settings: &self.settings,
+            added: &[],
+            https_port: None,
             is_closed: self.is_closed,
             closed_cause: "this route is closed; the Events of its Ingress say why",
             passwords: self.passwords.clone(),

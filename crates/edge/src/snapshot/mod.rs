@@ -17,6 +17,7 @@ use crate::firewall::Firewalls;
 use crate::gateway::{ClassSelection, Exposures, GatewayObjects, StatusWrite, Translator};
 use crate::ingress::{CompileInput, CompiledIngress, ContestedHosts, Translation, compile};
 use crate::nginx_defaults::{NginxConfigMapChoice, NginxDefaults};
+use crate::objects::reader_of;
 use crate::objects::{CONTROLLER, ConfigMap, Ingress, IngressClass, Secret, Service};
 use crate::secret::ParsedSecret;
 use crate::settings::{Annotations, is_setting};
@@ -91,10 +92,9 @@ impl Snapshot {
         let hosts_before =
             Vec::from_iter(earlier.iter().flat_map(TrackedIngress::hosts_with_settings));
         if let Some(mut ingress) = ingress {
-            ingress
-                .metadata
-                .annotations
-                .retain(|name, _| is_setting(name) || name == CLASS_ANNOTATION);
+            ingress.metadata.annotations.retain(|name, _| {
+                is_setting(name) || name == CLASS_ANNOTATION || reader_of(name).is_some()
+            });
             let known = match earlier {
                 Some(known)
                     if (&known.ingress.metadata, &known.ingress.spec)

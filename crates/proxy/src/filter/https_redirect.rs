@@ -24,20 +24,26 @@ pub struct HttpsRedirect {
     pub action: PlainHttp,
     /// A request whose path starts with one of these stays on plain HTTP.
     pub exempt_paths: Arc<[String]>,
+    /// The port at which clients reach HTTPS, if it is known and is not 443.
+    pub port: Option<u16>,
 }
 
 /// Returns the origin to redirect to. A client that has named the proxy's own HTTP port reaches the
 /// proxy directly, so it is sent to the proxy's HTTPS port.
-fn https_origin(exchange: &Exchange<'_>) -> String {
+fn https_origin(exchange: &Exchange<'_>, port: Option<u16>) -> String {
     let info = &exchange.info;
     if let Some(authority) = &info.forwarded_authority {
         let name_bytes = split_authority(authority.as_bytes()).map_or(0, |(bytes, _)| bytes);
         return format!("https://{}", &authority.to_str().unwrap_or_default()[..name_bytes]);
     }
-    match exchange.downstream.ports {
-        Some(ports) if info.port == Some(ports.http) && ports.https != 443 => {
-            format!("https://{}:{}", info.name(), ports.https)
-        }
+    let own = exchange
+        .downstream
+        .ports
+        .filter(|ports| info.port == Some(ports.http))
+        .map(|ports| ports.https);
+    // A client that has named no port has come through something that maps ports.
+    match port.filter(|_| info.port.is_some()).or(own) {
+        Some(port) if port != 443 => format!("https://{}:{port}", info.name()),
         _ => format!("https://{}", info.name()),
     }
 }
@@ -59,7 +65,7 @@ impl Filter for HttpsRedirect {
         if exchange.info.name().is_empty() {
             return Step::Continue;
         }
-        let location = https_origin(exchange) + exchange.original_target();
+        let location = https_origin(exchange, self.port) + exchange.original_target();
         Step::Respond(LocalReply::redirect(
             StatusCode::PERMANENT_REDIRECT,
             "it is served over HTTPS",

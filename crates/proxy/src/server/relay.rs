@@ -85,7 +85,7 @@ async fn watch(record: &StreamRecord, table: &ArcSwap<PortTable>, client: IpAddr
 
 async fn relay(stream: Stream, client: IpAddr, record: &mut StreamRecord) -> Result<(), Cause> {
     let Stream { io, early, mode, rule, table, .. } = stream;
-    if rule.access.as_ref().is_some_and(|access| !access.admits(client)) {
+    if rule.access.iter().any(|access| !access.admits(client)) {
         return Err("this address is not allowed");
     }
     let mut backend = connect(&rule, mode, record).await?;

@@ -24,8 +24,8 @@ pub enum PortProtocol {
 pub struct StreamRule {
     /// The rule's identity, counters and connect timeout.
     pub route: Arc<Route>,
-    /// The clients that may connect. If this is unset, all may.
-    pub access: Option<IpAccess>,
+    /// A client may connect if each of these admits it.
+    pub access: Vec<IpAccess>,
     /// The backends. A share that has no backend is refused.
     pub backends: Backends,
 }
@@ -77,7 +77,7 @@ impl PortTable {
 impl StreamRule {
     /// Returns whether the rule would relay a new connection of this client to any backend.
     pub(crate) fn serves(&self, client: std::net::IpAddr) -> bool {
-        self.access.as_ref().is_none_or(|access| access.admits(client))
+        self.access.iter().all(|access| access.admits(client))
             && self.backends.weighted.iter().any(|weighted| weighted.backend.is_some())
     }
 }

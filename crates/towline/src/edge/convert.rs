@@ -40,12 +40,15 @@ pub(super) async fn run(
         .unwrap_or_else(|| ObjectKey::new(source.namespace().unwrap_or("default"), "towline"));
     let options =
         ConvertOptions { gateway, gateway_class, namespace: source.namespace().map(str::to_owned) };
-    let Conversion { objects, ingresses } = source.read().await?.convert(&options);
+    let Conversion { objects, ingresses, replaced } = source.read().await?.convert(&options);
     if ingresses.is_empty() {
         return Err(source.lacks("Ingress to convert"));
     }
     output::manifests(&objects)?;
     finding_lines(&ingresses).for_each(output::note);
+    replaced.iter().for_each(|object| {
+        output::warning(format_args!("the {object} exists, and applying this replaces it"))
+    });
     let partial = ingresses.iter().filter(|ingress| !ingress.findings.is_empty()).count();
     let summary = format!("Ingresses: {}, with differences: {partial}", ingresses.len());
     if strict && partial > 0 {

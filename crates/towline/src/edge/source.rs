@@ -68,7 +68,11 @@ impl Source {
 
     /// Returns the failure for an input that has nothing of what is `wanted`.
     pub(super) fn lacks(&self, wanted: &str) -> Failure {
-        let more = if self.files.is_empty() { "" } else { "; a folder's subfolders are not read" };
+        let more = if self.files.iter().any(|path| path.is_dir()) {
+            "; a folder's subfolders are not read"
+        } else {
+            ""
+        };
         Failure::failed(format!("there is no such {wanted}{more}"))
     }
 }

@@ -90,20 +90,20 @@ pub(crate) const FIELDS: &[Field] = {
     use Group::*;
     &[
         field("allow-from", NonEmptyList, Allow, "The only addresses and CIDRs that are served."),
-        field("allow-list", Switch, Allow, "The switch for allowFrom."),
+        field("allow-list", Switch, Allow, "If false, allowFrom is ignored."),
         field("deny-from", List, Deny, "The addresses and CIDRs that are refused, even if they are allowed."),
-        field("deny-list", Switch, Deny, "The switch for denyFrom."),
+        field("deny-list", Switch, Deny, "If false, denyFrom is ignored."),
         field("methods", List, Methods, "The only methods that are served."),
         field("basic-auth-secret", Text, BasicAuth, "A Secret whose key auth is an htpasswd file."),
         field("basic-auth-realm", Text, Other, "The realm of the password prompt."),
         field("basic-auth-hide-header", Switch, BasicAuth, "Keeps the Authorization header from the backend."),
-        field("basic-auth", Switch, BasicAuth, "The switch for basic auth."),
+        field("basic-auth", Switch, BasicAuth, "If false, no password is asked for."),
         field("auth-url", Text, AuthServer, "A server that is asked about each request."),
         field("auth-method", Text, AuthServer, "The method of the request to the auth server."),
         field("auth-sign-in", Text, AuthServer, "Where a browser is sent if the auth server answers 401."),
         field("auth-response-headers", List, AuthServer, "The headers that the backend gets from the auth server's response."),
-        field("auth-exempt-paths", List, AuthExemption, "A match whose path starts with one of these needs no password and no auth server."),
-        field("firewall", Switch, Firewall, "The switch for the firewall, which is on if the edge has rules."),
+        field("auth-exempt-paths", List, AuthExemption, "A match whose path starts with one of these needs no password and no auth server. By default there are none."),
+        field("firewall", Switch, Firewall, "Turns the firewall on or off. By default it is on if the edge has rules."),
         field("firewall-mode", Choice(&["block", "detect", "off"]), Firewall, "Whether the firewall blocks what it finds."),
         field("firewall-crs", Switch, Firewall, "Whether the edge's installed rules run."),
         field("firewall-rules", List, Firewall, "ConfigMaps that hold further rules."),
@@ -113,23 +113,23 @@ pub(crate) const FIELDS: &[Field] = {
         field("requests-per-hour", Integer, Limits, "The rate limit of each client on each route."),
         field("requests-per-day", Integer, Limits, "The rate limit of each client on each route."),
         field("rate-burst", Integer, Limits, "The allowed burst, as a multiple of the rate limit."),
-        field("rate-limits", Switch, Limits, "The switch for rate limits."),
+        field("rate-limits", Switch, Limits, "Turns the rate limits on or off."),
         field("concurrent-requests", Integer, Limits, "How many requests each client may have open."),
         field("concurrent-requests-http2", Integer, Limits, "How many requests each client may have open over HTTP/2."),
-        field("concurrency-limit", Switch, Limits, "The switch for the limits on open requests."),
+        field("concurrency-limit", Switch, Limits, "Turns the limits on open requests on or off."),
         field("bans", Switch, Limits, "Bans a client that causes too many error responses."),
         field("ban-statuses", IntegerList, Limits, "The statuses that count toward a ban."),
         field("ban-threshold", Integer, Limits, "How many such responses cause a ban."),
         field("ban-window", Quantity, Limits, "The time within which those responses are counted."),
         field("ban-time", Quantity, Limits, "How long a ban lasts."),
         field("exempt-from", List, Limits, "The addresses and CIDRs that are exempt from limits and bans."),
-        field("exempt-list", Switch, Limits, "The switch for exemptFrom."),
+        field("exempt-list", Switch, Limits, "If false, exemptFrom is ignored."),
         field("trusted-proxies", List, ClientAddress, "The proxies that may report the client's address."),
         field("trust-private-proxies", Switch, ClientAddress, "Also trusts private IPv4 addresses, unless trustedProxies is set."),
         field("trust-forwarded-host", Switch, ClientAddress, "Uses a trusted proxy's X-Forwarded-Host and X-Forwarded-Port."),
         field("real-address-header", Text, ClientAddress, "The header that carries the client's address."),
         field("real-address", Switch, ClientAddress, "If false, no header is trusted for the client's address."),
-        field("acme", Switch, Acme, "Orders and renews the certificate of each listener that has a hostname."),
+        field("acme", Switch, Acme, "Orders and renews the certificate of each listener whose hostname has no wildcard."),
         field("acme-email", Text, Acme, "The contact address of the ACME account."),
         field("acme-staging", Switch, Acme, "Orders from the CA's staging directory."),
         field("compression", Switch, Other, "Compresses responses with gzip."),
@@ -158,7 +158,7 @@ pub(crate) const FIELDS: &[Field] = {
         field("sticky-max-age", Quantity, Other, "The Max-Age of that cookie."),
         field("sticky-same-site", Text, Other, "The SameSite of that cookie."),
         field("sticky-secure", Switch, Other, "Makes that cookie Secure over plain HTTP too."),
-        field("cors", Switch, Origins, "The switch for CORS."),
+        field("cors", Switch, Origins, "Turns CORS on or off."),
         field("cors-origins", List, Origins, "The origins that are allowed."),
         field("cors-methods", Text, Other, "The value of Access-Control-Allow-Methods."),
         field("cors-headers", Text, Other, "The value of Access-Control-Allow-Headers."),
@@ -212,12 +212,12 @@ impl Field {
         let (read, expected) = match self.kind {
             Switch => (value.as_bool().map(|is_on| is_on.to_string()), "true or false"),
             Integer => (integer(value), "a whole number"),
-            Text | Choice(_) => (text(value), "text"),
-            Quantity => (integer(value).or(text(value)), "a whole number, or text with a unit"),
-            List => (joined(&text), "a list of texts"),
+            Text | Choice(_) => (text(value), "a string"),
+            Quantity => (integer(value).or(text(value)), "a whole number, or a string with a unit"),
+            List => (joined(&text), "a list of strings"),
             NonEmptyList => (
                 joined(&text).filter(|all| settings::items(all).next().is_some()),
-                "a list of texts that is not empty",
+                "a list of strings that is not empty",
             ),
             IntegerList => (joined(&integer), "a list of whole numbers"),
             Headers => {
@@ -226,7 +226,7 @@ impl Field {
                 };
                 let all: Option<_> =
                     value.as_object().and_then(|map| map.iter().map(header).collect());
-                return all.ok_or_else(|| "it must be a map of texts".to_owned());
+                return all.ok_or_else(|| "it must be a map of strings".to_owned());
             }
         };
         Ok(vec![(self.setting.to_owned(), read.ok_or_else(|| format!("it must be {expected}"))?)])

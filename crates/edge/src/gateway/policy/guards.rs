@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use towline_kube::ObjectKey;
-use towline_proxy::{Passwords, WafPolicy};
+use towline_proxy::{Host, Passwords, WafPolicy};
 use towline_waf::Firewall;
 
 use super::fields::{DIALECT, DIALECTS, Group};
@@ -24,12 +24,20 @@ pub(in crate::gateway) type KnownFirewall = (String, Arc<Firewall>);
 pub(in crate::gateway) struct Subject<'a> {
     pub(in crate::gateway) gateway: &'a ObjectKey,
     pub(in crate::gateway) is_http: bool,
+    /// The route and its host names, or `None` for a listener.
+    pub(in crate::gateway) route: Option<(&'a ObjectKey, &'a [Host])>,
     /// The firewalls that ran before. One stays in use if its rules become invalid.
     pub(in crate::gateway) earlier: &'a [KnownFirewall],
 }
 
 pub(in crate::gateway) struct Guards {
     pub(in crate::gateway) settings: Settings,
+    /// The address lists and the rates that later policies add to those of `settings`.
+    pub(in crate::gateway) added: Vec<Settings>,
+    /// The policy of another namespace than the route's that says which origins are allowed.
+    pub(in crate::gateway) origins_set_by: Option<ObjectKey>,
+    /// The policy whose rules count their requests together, if a filter names one that has limits.
+    pub(in crate::gateway) shared_limits: Option<ObjectKey>,
     /// Why every request is refused.
     pub(in crate::gateway) closed: Option<String>,
     pub(in crate::gateway) passwords: Option<Arc<Passwords>>,
@@ -41,7 +49,8 @@ pub(in crate::gateway) struct Guards {
 /// The settings of a route that has no policy.
 static BASE: LazyLock<Settings> = LazyLock::new(|| {
     let settings = Settings { written_for: Some(Product::Towline), ..Settings::default() };
-    settings.with_values(&[("https-redirect", "false")])
+    // The edge answers its own ACME challenges before any rule, and a route's owner could use an exempt path.
+    settings.with_values(&[("https-redirect", "false"), ("auth-exempt-paths", "")])
 });
 
 fn report(
@@ -83,6 +92,7 @@ struct Merger<'a, 'r> {
     layers: &'a [Layer],
     subject: Subject<'a>,
     taken: Vec<(&'a Layer, &'a Assignment)>,
+    added: Vec<Settings>,
     closed: Option<String>,
 }
 
@@ -135,13 +145,33 @@ impl<'a> Merger<'a, '_> {
             let other = &earlier.policy.key;
             let text = if earlier.level == layer.level && theirs.name == *name && theirs.value != *value {
                 format!("has another value in the EdgePolicy {other}, which comes first")
-            } else if other.namespace != layer.policy.key.namespace && theirs.field.group.is_undone_by(field.group) {
-                format!("could undo spec.{} of the EdgePolicy {other}, which only that namespace may do", theirs.field.name())
+            } else if other.namespace != layer.policy.key.namespace && theirs.field.group.is_undone_by(assignment.group()) {
+                format!("could weaken spec.{} of the EdgePolicy {other}, which is another namespace's guard; remove the field", theirs.field.name())
             } else {
                 return None;
             };
             Some((Conflicted, text))
         })
+    }
+
+    /// Returns whether a value applies besides an earlier one, and not in its place. That holds for a list of
+    /// addresses, and for a rate under another namespace's limits.
+    fn adds_up(&self, layer: &Layer, Assignment { name, field, .. }: &Assignment) -> bool {
+        let mut earlier = self.taken.iter().filter(|(earlier, _)| earlier.level != layer.level);
+        match &**name {
+            "allow-from" | "deny-from" => {
+                earlier.any(|(_, theirs)| theirs.field.group == field.group)
+            }
+            _ if name.starts_with("requests-per-") || name == "rate-burst" => {
+                let is_foreign =
+                    |other: &Layer| other.policy.key.namespace != layer.policy.key.namespace;
+                self.subject.is_http
+                    && earlier.any(|(other, theirs)| {
+                        is_foreign(other) && theirs.field.group.is_undone_by(field.group)
+                    })
+            }
+            _ => false,
+        }
     }
 
     fn add(&mut self, layer: &'a Layer) {
@@ -151,7 +181,11 @@ impl<'a> Merger<'a, '_> {
             return self.refuse(Some(layer), TargetNotFound, text.clone(), policy.limits_access());
         }
         policy.findings.iter().for_each(|finding| self.note(Some(layer), Invalid, finding));
-        for assignment in &policy.assignments {
+        let (added, others): (Vec<_>, Vec<_>) =
+            policy.assignments.iter().partition(|one| self.adds_up(layer, one));
+        let added = Vec::from_iter(added.iter().map(|one| (&*one.name, &*one.value)));
+        self.added.extend((!added.is_empty()).then(|| Settings::default().with_values(&added)));
+        for assignment in others {
             match self.objection(layer, assignment) {
                 None => self.taken.push((layer, assignment)),
                 Some((reason, text)) => {
@@ -174,7 +208,16 @@ impl<'a> Merger<'a, '_> {
                 }
             }
         };
-        self.refuse(last_with(self.layers, "basic-auth"), Invalid, text, true);
+        let layer = last_with(self.layers, "basic-auth");
+        if let Some(layer) = layer {
+            self.resolver.report(PolicyReport {
+                policy: (Kind::EdgePolicy, layer.policy.key.clone()),
+                gateway: self.subject.gateway.clone(),
+                rejected: None,
+                unresolved: Some(Invalid.because(&text)),
+            });
+        }
+        self.refuse(layer, Invalid, text, true);
         None
     }
 
@@ -194,14 +237,30 @@ impl<'a> Merger<'a, '_> {
         firewall
     }
 
-    /// Refuses an auth URL whose host is a variable, since a client could then choose the auth server.
+    /// Refuses an auth URL whose host is a variable, if a client or a route's owner could then choose the server.
     fn check_auth_url(&mut self, settings: &Settings) {
         let authority =
             settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
-        if authority.is_some_and(|authority| authority.contains('$')) {
-            let text = "the host in spec.authUrl cannot be a variable".to_owned();
-            self.refuse(last_with(self.layers, "auth-url"), Invalid, text, true);
+        let layer = last_with(self.layers, "auth-url");
+        let is_fixed = self.subject.route.is_none_or(|(route, hosts)| {
+            let is_own = layer.is_some_and(|layer| layer.policy.key.namespace == route.namespace);
+            is_own && !hosts.is_empty() && hosts.iter().all(Host::is_exact)
+        });
+        if authority.is_some_and(|authority| authority.contains('$')) && !is_fixed {
+            let text = "the host in spec.authUrl can be a variable only for a route of the policy's namespace whose hostnames are all exact";
+            self.refuse(layer, Invalid, text.to_owned(), true);
         }
+    }
+
+    /// Returns the last policy that sets a field of this group, among those that `is_wanted` chooses.
+    fn setter(&self, group: Group, is_wanted: impl Fn(&Layer) -> bool) -> Option<ObjectKey> {
+        let sets =
+            |layer: &&Layer| layer.policy.assignments.iter().any(|one| one.field.group == group);
+        self.layers
+            .iter()
+            .filter(sets)
+            .rfind(|layer| is_wanted(layer))
+            .map(|layer| layer.policy.key.clone())
     }
 }
 
@@ -211,7 +270,14 @@ impl Guards {
         layers: &[Layer],
         subject: Subject<'_>,
     ) -> Self {
-        let mut merger = Merger { resolver, layers, subject, taken: Vec::new(), closed: None };
+        let mut merger = Merger {
+            resolver,
+            layers,
+            subject,
+            taken: Vec::new(),
+            added: Vec::new(),
+            closed: None,
+        };
         layers.iter().for_each(|layer| merger.add(layer));
         let values = Vec::from_iter(merger.taken.iter().map(|(_, one)| (&*one.name, &*one.value)));
         let dialect = values.iter().rfind(|(name, _)| *name == DIALECT);
@@ -225,6 +291,13 @@ impl Guards {
             Vec::from_iter(layers.iter().map(|layer| layer.policy.key.to_string())).join(" ");
         let mut guards = Self {
             settings,
+            added: Vec::new(),
+            origins_set_by: merger.setter(Group::Origins, |layer| {
+                subject
+                    .route
+                    .is_some_and(|(route, _)| route.namespace != layer.policy.key.namespace)
+            }),
+            shared_limits: merger.setter(Group::Limits, |layer| layer.level.0 == Kind::EdgePolicy),
             closed: None,
             passwords: None,
             firewall: None,
@@ -236,7 +309,7 @@ impl Guards {
             guards.firewall = merger.firewall(&guards.settings, &guards.policy_names);
             merger.check_auth_url(&guards.settings);
         }
-        Self { closed: merger.closed, ..guards }
+        Self { closed: merger.closed, added: merger.added, ..guards }
     }
 
     pub(in crate::gateway) fn known_firewall(&self) -> Option<KnownFirewall> {

@@ -13,7 +13,7 @@ use towline_api::closest_match;
 use towline_kube::ObjectKey;
 
 pub use self::definition::{DEFINITION_NAME, definition};
-use self::fields::{DIALECT, DIALECTS, FIELDS, Field};
+use self::fields::{DIALECT, DIALECTS, FIELDS, Field, Group};
 pub(super) use self::guards::{Guards, KnownFirewall, Subject, report_about};
 use super::kinds::Kind;
 use super::objects::Reference;
@@ -34,7 +34,19 @@ pub(super) struct Assignment {
     value: String,
 }
 
+/// Returns whether a response header of this name says which origins may read the response.
+pub(super) fn allows_origins(header: &str) -> bool {
+    ["access-control-allow-origin", "access-control-allow-credentials"]
+        .iter()
+        .any(|name| header.eq_ignore_ascii_case(name))
+}
+
 impl Assignment {
+    fn group(&self) -> Group {
+        let header = self.name.strip_prefix("response-header.");
+        if header.is_some_and(allows_origins) { Group::Origins } else { self.field.group }
+    }
+
     fn limits_access(&self) -> bool {
         self.field.impact() == Impact::Access
     }

@@ -16,7 +16,9 @@ suite! {
 }
 
 const REQUESTS: usize = 600;
-const HOSTS: [&str; 16] = [
+const HOSTS: [&str; 18] = [
+    "closed.test",
+    "b.secure.test",
     "bunker.test",
     "shop.test",
     "shop.test",
@@ -34,7 +36,9 @@ const HOSTS: [&str; 16] = [
     "team.test",
     "unknown.test",
 ];
-const PATHS: [&str; 20] = [
+const PATHS: [&str; 22] = [
+    "/cart;x",
+    "/cart%2Fx",
     "/",
     "/cart",
     "/cart/",
@@ -80,7 +84,7 @@ const FLAGS: [&[&str]; 12] = [
 
 fn ingresses(fixture: &EdgeFixture<'_>) -> Vec<Value> {
     let mut secure = fixture.object("secure", &[], rules(&["secure.test Prefix / web"]));
-    secure["spec"]["tls"] = json!([{"hosts": ["secure.test"], "secretName": "secure"}]);
+    secure["spec"]["tls"] = json!([{"hosts": ["secure.test"], "secretName": "secure"}, {"hosts": ["*.secure.test"], "secretName": "wild"}]);
     let shop = [
         "shop.test Prefix / web",
         "shop.test Prefix /cart cart",
@@ -89,6 +93,17 @@ fn ingresses(fixture: &EdgeFixture<'_>) -> Vec<Value> {
     ];
     vec![
         secure,
+        fixture.object(
+            "covered",
+            &[("basic-auth-secret", "users"), ("auth-exempt-paths", "/im")],
+            rules(&["b.secure.test Prefix / web", "b.secure.test ImplementationSpecific /im api"]),
+        ),
+        fixture.object(
+            "closed",
+            &[("allow-from", "nobody")],
+            rules(&["closed.test Prefix /cart web"]),
+        ),
+        fixture.object("open", &[], rules(&["closed.test Prefix / web"])),
         fixture.object(
             "shop",
             &[
@@ -180,6 +195,7 @@ fn converted_ingresses_answer_seeded_requests_alike(world: &World) -> Result<()>
             fixture.echoes(name, &[name])?;
         }
         let (_files, ca) = fixture.certificate("secure", "secure.test")?;
+        let (_wild_files, wild_ca) = fixture.certificate("wild", "*.secure.test")?;
         fixture.secret(
             "users",
             json!({"auth": command("htpasswd").args(["-nim", "ada"]).run_with("sesame")?.ok()?}),
@@ -213,9 +229,14 @@ fn converted_ingresses_answer_seeded_requests_alike(world: &World) -> Result<()>
         let mut differences = Vec::new();
         for _ in 0..REQUESTS {
             let host = random.choice(HOSTS).unwrap();
-            let scheme = if host == "secure.test" && random.bool() { "https" } else { "http" };
+            let scheme =
+                if host.ends_with("secure.test") && random.bool() { "https" } else { "http" };
             let url = format!("{scheme}://{host}{}", random.choice(PATHS).unwrap());
-            let flags = [random.choice(FLAGS).unwrap(), &["--cacert", &ca]].concat();
+            let flags = [
+                random.choice(FLAGS).unwrap(),
+                &["--cacert", if host == "secure.test" { &ca } else { &wild_ca }],
+            ]
+            .concat();
             let ask = |front: &Front| front.ask(&url, &flags);
             let (before, after) = (ask(&edge)?, ask(&front)?);
             statuses.insert(before.status);
@@ -230,7 +251,10 @@ fn converted_ingresses_answer_seeded_requests_alike(world: &World) -> Result<()>
             differences.len(),
             differences.join("\n")
         );
-        assert!(statuses.is_superset(&[200, 204, 301, 308, 401, 403, 413].into()), "{statuses:?}");
+        assert!(
+            statuses.is_superset(&[200, 204, 301, 308, 400, 401, 403, 413, 503].into()),
+            "{statuses:?}"
+        );
         Ok(())
     })
 }

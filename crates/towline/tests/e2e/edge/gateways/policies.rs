@@ -11,6 +11,7 @@ use crate::{World, assert_says};
 suite! {
     Root: [
         guards_apply_to_a_gateway_and_to_a_route,
+        another_namespace_can_tighten_a_guard_and_cannot_weaken_it,
         a_guard_that_is_broken_or_dangling_closes_what_it_guards,
         a_listener_gets_its_certificate_by_acme,
     ],
@@ -73,13 +74,77 @@ fn guards_apply_to_a_gateway_and_to_a_route(world: &World) -> Result<()> {
         assert_eq!(front.get("http://search/")?.by(), "web");
         assert!((0..2).any(|_| front.get("http://search/").unwrap().status == 429));
 
-        // A route's owner cannot lift what the Gateway's owner has set.
-        tenant.apply(&[policy("lift", "HTTPRoute/tenant", json!({"denyList": false}))])?;
+        Ok(())
+    })
+}
+
+fn another_namespace_can_tighten_a_guard_and_cannot_weaken_it(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        let tenant = fixture.in_new_namespace()?;
+        tenant.echoes("web", &["web"])?;
+        let front = fixture.main_gateway(&edge, json!([listener("HTTP", 80)]))?;
+        fixture.until_policies_are_known()?;
+        fixture.secret(
+            "users",
+            json!({"auth": command("htpasswd").args(["-nim", "ada"]).run_with("sesame")?.ok()?}),
+        )?;
+        let guards = json!({"basicAuthSecret": "users", "allowFrom": ["127.0.0.0/30"], "requestsPerSecond": 1000, "cors": true, "corsOrigins": ["https://app.test"]});
+        fixture.apply(&[policy("all", "Gateway/main", guards)])?;
+        fixture.until_status("edgepolicy/all", &["Accepted=True"])?;
+
+        let [mut challenge, mut origins] = [to("web"), to("web")];
+        challenge["matches"] = json!([{"path": {"value": "/.well-known/acme-challenge"}}]);
+        origins["filters"] = json!([{"type": "ResponseHeaderModifier", "responseHeaderModifier": {"set": [{"name": "Access-Control-Allow-Origin", "value": "*"}]}}]);
+        tenant.apply(&[
+            policy("narrow", "HTTPRoute/narrow", json!({"allowFrom": ["127.0.0.2", "127.0.0.9"], "requestsPerHour": 1, "rateBurst": 1})),
+            policy("lift", "HTTPRoute/lift", json!({"allowList": false})),
+            policy("header", "HTTPRoute/header", json!({"responseHeaders": {"Access-Control-Allow-Origin": "*"}})),
+            tenant.route("HTTPRoute", "challenge", challenge),
+            tenant.route("HTTPRoute", "origins", origins),
+        ])?;
+        tenant.apply(
+            &["narrow", "lift", "header"].map(|name| tenant.route("HTTPRoute", name, to("web"))),
+        )?;
+        tenant.until_status("edgepolicy/narrow", &["Accepted=True"])?;
         tenant.until_status(
             "edgepolicy/lift",
-            &["Accepted=False Conflicted", "could undo spec.denyFrom"],
+            &["Accepted=False Conflicted", "could weaken spec.allowFrom"],
         )?;
-        assert_ne!(front.ask("http://tenant/", &["--interface", "127.0.0.9"])?.by(), "web");
+        tenant.until_status(
+            "edgepolicy/header",
+            &["Accepted=False Conflicted", "could weaken spec.cors"],
+        )?;
+        tenant.until_status(
+            "httproute/origins",
+            &["Accepted=False", "may say which origins are allowed"],
+        )?;
+
+        let from = |host: &str, address: &str| {
+            front.ask(
+                &format!("http://{host}/"),
+                &[
+                    "--user",
+                    "ada:sesame",
+                    "--interface",
+                    address,
+                    "--header",
+                    "Origin: https://other.test",
+                ],
+            )
+        };
+        assert_eq!(from("header", "127.0.0.1")?.header("access-control-allow-origin"), None);
+        assert_eq!(
+            [
+                from("narrow", "127.0.0.1")?.by(),
+                from("narrow", "127.0.0.9")?.by(),
+                from("narrow", "127.0.0.2")?.by()
+            ],
+            ["403", "403", "web"]
+        );
+        assert!((0..2).any(|_| from("narrow", "127.0.0.2").unwrap().status == 429));
+        assert_eq!(from("lift", "127.0.0.9")?.status, 503);
+        assert_eq!(front.get("http://challenge/.well-known/acme-challenge/admin")?.status, 401);
         Ok(())
     })
 }
@@ -172,7 +237,11 @@ fn a_listener_gets_its_certificate_by_acme(world: &World) -> Result<()> {
             &["--cacert", &root, "--interface", "127.0.0.2"],
             "web",
         )?;
-        assert_eq!(front.ask("http://shop.test/", &["--interface", "127.0.0.2"])?.status, 308);
+        let plain = front.ask(
+            &format!("http://shop.test:{http}/"),
+            &["--interface", "127.0.0.2", "--connect-to", "::127.0.0.1:"],
+        )?;
+        assert_eq!(plain.header("location"), Some(&*format!("https://shop.test:{https}/")));
         assert_eq!(
             fixture.space.kubectl("get secret shop -o jsonpath={.type}").ok()?,
             "kubernetes.io/tls"
