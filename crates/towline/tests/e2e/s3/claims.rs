@@ -182,7 +182,7 @@ fn one_service_serves_two_clusters_through_a_hub(_: &World) -> Result<()> {
     );
     clusters[1].direct.kubectl(&rename).ok()?;
     eventually("the status names the former context", || {
-        ensure!(service.cli("status").run()?.stdout.contains("bound under the cluster name west"));
+        ensure!(service.cli("status").run()?.stderr.contains("bound under the cluster name west"));
         Ok(())
     })?;
     std::fs::write(service.path("fleet.yaml"), contexts)?;
