@@ -55,9 +55,8 @@ impl Inventory {
         for (key, findings) in others.iter_mut().filter(|(_, findings)| findings.is_empty()) {
             findings.extend(objects.reported_problem(key));
         }
-        for (key, finding) in
-            unknown_fields.into_iter().chain(objects.strays(snapshot.cluster.is_partial))
-        {
+        let strays = if snapshot.cluster.is_partial { Vec::new() } else { objects.strays() };
+        for (key, finding) in unknown_fields.into_iter().chain(strays) {
             others.entry(key).or_default().push(finding);
         }
         let nginx = &snapshot.nginx;

@@ -6,12 +6,13 @@ use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::{Path, Track};
+use towline_api::closest_match;
 use towline_kube::manifest::Document;
 use towline_kube::{Client, ObjectKey, PartialObject, split_api_version};
 use towline_runtime::Failure;
 
 use crate::finding::{Finding, Reason};
-use crate::gateway::{Kind, KindKey};
+use crate::gateway::{GROUP, Kind, KindKey};
 use crate::snapshot::{Selection, Snapshot};
 use crate::watches::{Listing, Watches};
 
@@ -53,6 +54,12 @@ impl Inventory {
         key: ObjectKey,
         document: &Document,
     ) -> Result<(), Failure> {
+        if key.name.is_empty() {
+            return Err(Failure::input(format!(
+                "{}: the {kind} has no metadata.name",
+                document.location(&["metadata"])
+            )));
+        }
         let key = if kind == Kind::GatewayClass { ObjectKey::new("", &key.name) } else { key };
         let object = serde_json::json!({"metadata": document.value["metadata"], "spec": document.value["spec"]});
         let mut unknown = Vec::new();
@@ -112,6 +119,17 @@ impl Inventory {
                 Some(kind) => return Err(wrong_version(&kind.resource().api_version())),
                 None if kind == Kind::EdgePolicy.name() && group.contains("towline") => {
                     return Err(wrong_version(&Kind::EdgePolicy.resource().api_version()));
+                }
+                None if [GROUP, Kind::EdgePolicy.group()].contains(&group)
+                    && kind != "BackendLBPolicy" =>
+                {
+                    let near = closest_match(kind, Kind::ALL.map(Kind::name));
+                    let advice =
+                        near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                    let place = document.location(&["kind"]);
+                    return Err(Failure::input(format!(
+                        "{place}: {group} has no kind {kind:?}{advice}"
+                    )));
                 }
                 None => {}
             },

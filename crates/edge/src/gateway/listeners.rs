@@ -148,7 +148,10 @@ impl ResolvedListener {
         let (protocol, kinds) = match &*spec.protocol {
             "HTTP" => (PortProtocol::Http, http()),
             "HTTPS" => (PortProtocol::Tls, http()),
-            "TLS" => (PortProtocol::Tls, vec![Kind::TlsRoute]),
+            "TLS" if spec.tls.mode == TlsMode::Passthrough => {
+                (PortProtocol::Tls, vec![Kind::TlsRoute])
+            }
+            "TLS" => (PortProtocol::Tls, vec![Kind::TlsRoute, Kind::TcpRoute]),
             "TCP" => (PortProtocol::Opaque, vec![Kind::TcpRoute]),
             "UDP" => (PortProtocol::Opaque, vec![Kind::UdpRoute]),
             _ => (PortProtocol::Opaque, Vec::new()),

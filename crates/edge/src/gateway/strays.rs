@@ -36,29 +36,21 @@ fn unprogrammed(head: &Head) -> Option<String> {
 }
 
 impl GatewayObjects {
-    /// Among files, a parent that is missing may be in the cluster. It is then named only if one is like it.
-    fn missing_parent(
-        &self,
-        reference: &Reference,
-        namespace: &str,
-        is_partial: bool,
-    ) -> Option<Finding> {
+    fn missing_parent(&self, reference: &Reference, namespace: &str) -> Option<Finding> {
         let key = reference.key(namespace);
         let kind = reference.gateway_kind().filter(|kind| self.head(*kind, &key).is_none())?;
         let known = Vec::from_iter(self.gateways.keys().chain(self.listener_sets.keys()));
         let name = closest_match(&key.name, known.iter().map(|other| &*other.name));
         let near = known.iter().find(|other| Some(&*other.name) == name);
-        let advice = near.map(|near| format!("; did you mean {near}?"));
-        let place = if is_partial { "is not among the files" } else { "does not exist" };
-        let text = format!(
-            "its parent, the {kind} {key}, {place}{}",
-            advice.or((!is_partial).then(String::new))?
-        );
-        Some(finding(NoMatchingParent, text))
+        let advice = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+        Some(finding(
+            NoMatchingParent,
+            format!("its parent, the {kind} {key}, does not exist{advice}"),
+        ))
     }
 
-    /// `is_partial` says that the objects are from files, and not all that a cluster has.
-    pub(crate) fn strays(&self, is_partial: bool) -> Vec<(KindKey, Finding)> {
+    /// Names the objects that belong to nothing. The objects must be all that a cluster has.
+    pub(crate) fn strays(&self) -> Vec<(KindKey, Finding)> {
         let mut all = Vec::new();
         let mut named = HashSet::new();
         for (key, route) in &self.routes {
@@ -66,7 +58,7 @@ impl GatewayObjects {
                 .spec
                 .parent_refs
                 .iter()
-                .filter_map(|parent| self.missing_parent(parent, &key.1.namespace, is_partial));
+                .filter_map(|parent| self.missing_parent(parent, &key.1.namespace));
             all.extend(missing.map(|finding| (key.clone(), finding)));
             let filters = route.spec.rules.iter().flatten().flat_map(|rule| &rule.filters);
             named.extend(
@@ -76,11 +68,8 @@ impl GatewayObjects {
             );
         }
         for (key, set) in &self.listener_sets {
-            let missing = self.missing_parent(&set.spec.parent_ref, &key.namespace, is_partial);
+            let missing = self.missing_parent(&set.spec.parent_ref, &key.namespace);
             all.extend(missing.map(|finding| ((Kind::ListenerSet, key.clone()), finding)));
-        }
-        if is_partial {
-            return all;
         }
         for (key, gateway) in &self.gateways {
             let class = &gateway.spec.gateway_class_name;

@@ -120,6 +120,24 @@ fn an_auth_url_takes_its_host_from_the_request_only_on_exact_hosts() {
 }
 
 #[test]
+fn a_misspelt_kind_and_a_missing_name_are_refused() {
+    for (rest, expected) in [
+        (
+            "kind: HttpRoute",
+            "a.yaml:2: gateway.networking.k8s.io has no kind \"HttpRoute\"; did you mean HTTPRoute?",
+        ),
+        ("kind: Gateway", "the Gateway has no metadata.name"),
+    ] {
+        let documents =
+            manifest::parse("a.yaml", &format!("apiVersion: {}/v1\n{rest}\n", super::GROUP))
+                .unwrap();
+        let message =
+            Inventory::of_whole(&documents, "shop", Selection::default()).err().unwrap().message;
+        assert!(message.ends_with(expected), "{message}");
+    }
+}
+
+#[test]
 fn a_bad_rule_is_named() {
     for (rule, expected) in [
         ("backendRefs: [{name: web, port: 81}]", ["BackendNotFound", "81"]),

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{SingleNodeCluster, eventually, scratch};
 
-use super::{listener, policy, to};
+use super::{listener, policy, secure_listener, to};
 use crate::World;
 use crate::edge::{EdgeFixture, Front};
 
 suite! {
-    Root: [streams_are_guarded_counted_and_logged],
+    Root: [streams_are_guarded_counted_and_logged, a_tcp_route_gets_what_a_tls_listener_decrypts],
 }
 
 /// Creates the Service `dns`, whose backend returns each datagram in upper case.
@@ -116,5 +116,20 @@ fn streams_are_guarded_counted_and_logged(world: &World) -> Result<()> {
             }
             Ok(())
         })
+    })
+}
+
+fn a_tcp_route_gets_what_a_tls_listener_decrypts(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        let (_files, ca) = fixture.certificate("db", "db.test")?;
+        let mut ending = secure_listener("db.test", json!({"name": "db"}));
+        ending["protocol"] = "TLS".into();
+        let front = fixture.main_gateway(&edge, json!([ending]))?;
+        fixture.apply(&[fixture.route("TCPRoute", "db", to("web"))])?;
+        let seen = front.until("https://db.test/", &["--cacert", &ca], "web")?.seen();
+        assert_eq!(seen["headers"].get("x-forwarded-for"), None);
+        Ok(())
     })
 }
