@@ -17,8 +17,8 @@ mod validation;
 
 use self::defaults::{is_default, or_empty};
 pub use self::kinds::addon::{
-    Addon, AddonSource, FailurePolicy, Override, REDACTED, Values, Wave, Window, is_chart,
-    is_template,
+    Addon, AddonSource, FailurePolicy, Override, REDACTED, Values, ValuesKind, ValuesSource, Wave,
+    Window, is_chart, is_template,
 };
 pub use self::kinds::extension::{Capability, Extension, ExtensionStatus};
 pub use self::kinds::grant::{Grant, GroupName, Pattern, Patterns, PlaneQuota, TemplateViolation};

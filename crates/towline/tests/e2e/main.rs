@@ -141,6 +141,7 @@ const SUITES: &[&[harness::Test]] = &[
     addon::charts::TESTS,
     addon::crashes::TESTS,
     addon::fleet::TESTS,
+    addon::cluster_values::TESTS,
     addon::rollbacks::TESTS,
     addon::reconciling::TESTS,
     addon::conflicts::TESTS,

@@ -14,6 +14,8 @@ use towline_runtime::{Failure, FailureKind};
 use super::AddonController;
 use super::render::{matching_overrides, render_input};
 use super::sandbox::helm_folder;
+use super::secrets::SecretTexts;
+use super::values_from::single_value;
 use crate::error::internal_error;
 use crate::registry::{Admission, AdmissionError};
 
@@ -61,6 +63,10 @@ async fn trial_render(
     if let Some(failure) = addon.has_chart().then(helm_folder).and_then(Result::err) {
         return Err(invalid_source(failure));
     }
+    // Without the values that only a cluster has, a trial would fail for no fault of the source.
+    if !addon.values_from.is_empty() {
+        return Ok(());
+    }
     let mut targets = controller.targets();
     targets.sort_by(|a, b| b.name.cmp(&a.name));
     let selected = targets.iter().filter(|target| target.is_selected_by(addon));
@@ -91,6 +97,8 @@ async fn trial_render(
         let Err(problem) = controller.sandbox.run(&input, RenderStep::Offline).await else {
             continue;
         };
+        let problem =
+            Failure { message: SecretTexts::of(addon).hide_in(&problem.message), ..problem };
         if problem.kind != FailureKind::Input {
             return Err(internal_error(problem).into());
         }
@@ -121,7 +129,17 @@ pub(super) async fn admit_addon(
             ValidationError::at(&["spec", "readinessRules"], format!("in rule {failure}")).into()
         );
     }
-    let made_from = json!([
+    for (index, source) in addon.values_from.iter().enumerate() {
+        if let Some(Err(problem)) = source.target_path.as_deref().map(|path| single_value(path, ""))
+        {
+            return Err(ValidationError::at(
+                &["spec", "valuesFrom", &index.to_string(), "targetPath"],
+                problem,
+            )
+            .into());
+        }
+    }
+    let mut made_from = json!([
         addon.source.files,
         addon.namespace,
         addon.values,
@@ -129,6 +147,10 @@ pub(super) async fn admit_addon(
         addon.patches,
         addon.overrides
     ]);
+    // An Addon that does not use the field keeps the revision that it had without it.
+    if let Some(parts) = made_from.as_array_mut().filter(|_| !addon.values_from.is_empty()) {
+        parts.push(json!(addon.values_from));
+    }
     addon.source.revision = Some(controller.cipher.fingerprint(made_from.to_string().as_bytes()));
     let mut warnings = Vec::new();
     trial_render(controller, name, addon, &mut warnings).await?;

@@ -10,10 +10,12 @@ mod render;
 mod reports;
 mod rollout;
 mod sandbox;
+mod secrets;
 mod session;
 mod stream;
 mod sync;
 mod target;
+mod values_from;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;

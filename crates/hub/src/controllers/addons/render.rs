@@ -49,13 +49,11 @@ pub(super) fn render_input(
         name: name.clone(),
         text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
     });
-    let namespace =
-        addon.namespace.clone().unwrap_or_else(|| "default".parse().expect("it is a namespace"));
     RenderInput {
         values,
         patches,
         facts,
-        ..RenderInput::new(name.clone(), namespace, files.collect())
+        ..RenderInput::new(name.clone(), addon.default_namespace(), files.collect())
     }
 }
 

@@ -77,6 +77,15 @@ impl AgentSession<'_> {
         &mut self,
         reports: &[AddonStatus],
     ) -> Result<Option<Instant>, Status> {
+        // A ready addon's message is the agent's own, and quotes nothing.
+        let hide = |report: &AddonStatus| match report.state {
+            AddonState::Ready => report.clone(),
+            _ => AddonStatus {
+                message: self.without_secrets(&report.addon, &report.message),
+                ..report.clone()
+            },
+        };
+        let reports = Vec::from_iter(reports.iter().map(hide));
         let mut all: BTreeMap<_, _> =
             reports.iter().map(|report| (&report.addon, report)).collect();
         all.extend(&self.render_failures);

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use towline_api::AddonName;
 use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, SyncPolicy};
+use towline_api::{AddonName, Fingerprint};
 
 use super::AddonController;
+use super::secrets::SecretTexts;
+use super::values_from::Reading;
 use crate::fleet::Cluster;
 
 /// How long the hub waits before it retries after a failure.
@@ -36,6 +38,10 @@ pub(super) struct AgentSession<'a> {
     pub(super) render_failures: BTreeMap<AddonName, AddonStatus>,
     /// The charts that could not be rendered, each with the time of its next try.
     pub(super) retries: HashMap<AddonName, Instant>,
+    /// What each addon's `valuesFrom` has given in this cluster.
+    pub(super) readings: HashMap<AddonName, Reading>,
+    /// Each addon's last revision, and the secret values that the addon has had during this session.
+    pub(super) secrets: HashMap<AddonName, (Option<Fingerprint>, SecretTexts)>,
     /// The reports that this session last stored, and when it stored them.
     pub(super) written: Option<(Vec<AddonStatus>, Instant)>,
 }
@@ -49,8 +55,16 @@ impl<'a> AgentSession<'a> {
             sent: HashMap::new(),
             render_failures: BTreeMap::new(),
             retries: HashMap::new(),
+            readings: HashMap::new(),
+            secrets: HashMap::new(),
             written: None,
         }
+    }
+
+    pub(super) fn without_secrets(&self, addon: &AddonName, message: &str) -> String {
+        self.secrets
+            .get(addon)
+            .map_or_else(|| message.to_owned(), |(_, secrets)| secrets.hide_in(message))
     }
 }
 

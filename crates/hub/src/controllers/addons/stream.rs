@@ -85,8 +85,12 @@ impl AgentSession<'_> {
                     .map(|(_, at)| *at + RETRY)
                     .filter(|due| *due > Instant::now());
                 // An overdue retry was blocked by something else, so it waits a moment and does not spin.
-                let retries =
-                    self.retries.values().map(|due| (*due).max(Instant::now() + BUSY_RETRY));
+                let readings = self.readings.values().map(|reading| &reading.next);
+                let retries = self
+                    .retries
+                    .values()
+                    .chain(readings)
+                    .map(|due| (*due).max(Instant::now() + BUSY_RETRY));
                 let due = due.into_iter().chain(unconfirmed).chain(retries).min();
                 tokio::select! {
                     _ = rollouts.changed() => {}

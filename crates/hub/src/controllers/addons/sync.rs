@@ -17,6 +17,7 @@ use towline_tunnel::{StreamSender, message};
 
 use super::render::{matching_overrides, relevant_facts, render_input};
 use super::session::{AgentSession, BUSY_RETRY, RETRY, SentState, failure_report};
+use super::values_from::ReadError;
 use super::{AddonRollout, RolloutState};
 use crate::database::store_call;
 use crate::limits;
@@ -26,7 +27,7 @@ use crate::limits;
 const CHART_RETRY: Duration = Duration::from_secs(30);
 
 impl AgentSession<'_> {
-    /// Returns the rendered addon to send, if the agent lacks it.
+    /// Returns the rendered addon to send, if the cluster may have it and the agent lacks it.
     async fn content(
         &mut self,
         rollouts: &RolloutState,
@@ -43,17 +44,34 @@ impl AgentSession<'_> {
         ) else {
             return Ok(None);
         };
+        // A cluster that must wait still reports on its earlier revision, whose secrets are mostly the same.
+        self.refresh_values(name, &addon).await;
+        if rollout.clusters.get(&self.cluster.record.id) != Some(&true) {
+            return Ok(None);
+        }
+        let cluster_values = match self.readings.get(name).map(|reading| &reading.values) {
+            Some(Err(ReadError::Unanswered(_)))
+                if reported.is_some_and(|report| report.version.revision == revision) =>
+            {
+                return Ok(None);
+            }
+            Some(Err(error)) => {
+                let version = ContentVersion { revision, input: revision };
+                self.render_failures
+                    .insert(name.clone(), failure_report(name, version, error.to_string()));
+                return Ok(None);
+            }
+            Some(Ok(values)) => Some(values),
+            None => None,
+        };
         let cluster = &self.cluster.record.name;
         let labels = rollouts.labels.get(&self.cluster.record.id).cloned().unwrap_or_default();
         let overrides = matching_overrides(&addon, cluster, &labels);
         let facts = relevant_facts(&addon, cluster, labels, facts);
-        let version = ContentVersion {
-            revision,
-            input: self
-                .controller
-                .cipher
-                .fingerprint(json!([revision, overrides, facts]).to_string().as_bytes()),
-        };
+        let mut made_from = vec![json!(revision), json!(overrides), json!(facts)];
+        made_from.extend(cluster_values.map(|values| json!(values)));
+        let input = self.controller.cipher.fingerprint(json!(made_from).to_string().as_bytes());
+        let version = ContentVersion { revision, input };
         let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
         if self.render_failures.get(name).is_some_and(|failure| failure.version == version)
             && !is_due
@@ -72,7 +90,8 @@ impl AgentSession<'_> {
             self.sent.remove(name);
             return Ok(None);
         }
-        let input = render_input(name, &addon, &overrides, facts);
+        let mut input = render_input(name, &addon, &overrides, facts);
+        cluster_values.iter().for_each(|values| values.merge_into(&mut input));
         match self.controller.render_for(cluster, input, revision).await {
             Ok(Some(Release { manifests, namespace, chart, .. })) => {
                 self.sent.insert(name.clone(), (version, Instant::now()));
@@ -84,8 +103,8 @@ impl AgentSession<'_> {
                 if addon.has_chart() || failure.kind != FailureKind::Input {
                     self.retries.insert(name.clone(), Instant::now() + CHART_RETRY);
                 }
-                self.render_failures
-                    .insert(name.clone(), failure_report(name, version, failure.message));
+                let message = self.without_secrets(name, &failure.message);
+                self.render_failures.insert(name.clone(), failure_report(name, version, message));
             }
         }
         Ok(None)
@@ -102,9 +121,12 @@ impl AgentSession<'_> {
         let _permit = self.controller.send_permits.acquire().await;
         let reported =
             |name: &AddonName| status_report.addons.iter().find(|report| report.addon == *name);
-        self.render_failures.retain(|name, _| {
+        let is_selected = |name: &AddonName| {
             rollouts.addons.get(name).is_some_and(|rollout| rollout.clusters.contains_key(&id))
-        });
+        };
+        self.render_failures.retain(|name, _| is_selected(name));
+        self.readings.retain(|name, _| is_selected(name));
+        self.secrets.retain(|name, _| is_selected(name) || reported(name).is_some());
         self.retries.retain(|name, _| {
             rollouts
                 .addons
@@ -128,7 +150,7 @@ impl AgentSession<'_> {
         };
         for (name, rollout) in &rollouts.addons {
             let is_open = rollout.clusters.get(&id);
-            let content = if is_open == Some(&true) {
+            let content = if is_open.is_some() {
                 self.content(rollouts, name, rollout, &status_report.facts, reported(name)).await?
             } else {
                 None

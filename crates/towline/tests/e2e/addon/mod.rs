@@ -9,6 +9,7 @@ macro_rules! holds {
 }
 
 pub(crate) mod charts;
+pub(crate) mod cluster_values;
 pub(crate) mod conflicts;
 pub(crate) mod crashes;
 pub(crate) mod fleet;

@@ -4,6 +4,7 @@ mod history;
 mod redaction;
 mod resource;
 mod status;
+mod values_source;
 mod wave;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde_json::{Map, Value};
 pub use self::history::{Approval, History, HistoryEntry, RolloutOutcome};
 pub use self::redaction::REDACTED;
 pub use self::status::{ClusterRollout, Rollout};
+pub use self::values_source::{ValuesKind, ValuesSource};
 pub use self::wave::{FailurePolicy, Wave, Window};
 use crate::link::addon::{DeletionPolicy, DriftPolicy, ProtectedKind, SyncPolicy};
 use crate::objects::{Object, Selector, is_default, or_empty};
@@ -44,6 +46,9 @@ pub struct Addon {
     /// there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub secret_values: Values,
+    /// Up to 20 Secrets and ConfigMaps in each cluster that hold more values. By default there are none.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
+    pub values_from: Vec<ValuesSource>,
     /// Patches for the rendered objects. Each patch names its object by `kind` and `metadata.name`. By default
     /// there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
@@ -164,8 +169,15 @@ impl Addon {
     /// Returns this Addon with all that makes up the revision of `earlier`. Its other settings stay.
     #[must_use]
     pub fn with_revision_of(self, earlier: Self) -> Self {
-        let Self { source, namespace, values, secret_values, patches, overrides, .. } = earlier;
-        Self { source, namespace, values, secret_values, patches, overrides, ..self }
+        let Self {
+            source, namespace, values, secret_values, values_from, patches, overrides, ..
+        } = earlier;
+        Self { source, namespace, values, secret_values, values_from, patches, overrides, ..self }
+    }
+
+    /// Returns the namespace of objects that specify none.
+    pub fn default_namespace(&self) -> Namespace {
+        self.namespace.clone().unwrap_or_else(|| "default".parse().expect("it is a namespace"))
     }
 
     /// Whether any file of the source is a template.

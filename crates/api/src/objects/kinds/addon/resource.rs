@@ -14,6 +14,7 @@ use crate::objects::{
 use crate::{AddonName, ObjectName, Period, printable};
 
 const MAX_FILES: usize = 2000;
+const MAX_VALUES_SOURCES: usize = 20;
 const MAX_WAVES: usize = 100;
 const MAX_OVERRIDES: usize = 1000;
 /// Limits the readiness rules, because each agent repeats them in its reports.
@@ -61,6 +62,7 @@ impl Resource for Addon {
         }
         for (field, count, limit) in [
             ("source", self.source.files.len(), MAX_FILES),
+            ("valuesFrom", self.values_from.len(), MAX_VALUES_SOURCES),
             ("overrides", self.overrides.len(), MAX_OVERRIDES),
             ("waves", self.waves.as_ref().map_or(0, Vec::len), MAX_WAVES),
         ] {
@@ -86,6 +88,9 @@ impl Resource for Addon {
                 &[if self.values.is_empty() { "secretValues" } else { "values" }],
                 unread,
             );
+        }
+        if !reads_values && !self.values_from.is_empty() {
+            return invalid(&["valuesFrom"], unread);
         }
         for (index, entry) in self.overrides.iter().enumerate() {
             let index = &index.to_string();
