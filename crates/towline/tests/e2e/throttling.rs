@@ -41,16 +41,22 @@ fn failed_logins_are_counted_for_each_client_of_a_load_balancer(_: &World) -> Re
         plain.with(&format!("Client: {client}")).bearer(token).get(PATH)
     };
     let direct = hub.http()?.with("X-Forwarded-For: 192.0.2.1").bearer("wrong");
-    let mut reply = direct.get(PATH)?;
-    let mut failures = 0;
-    while reply.status == 401 {
-        failures += 1;
-        ensure!(failures < 5000, "there is no limit");
-        reply.skip_rest()?;
-        reply = direct.get_after(reply, PATH)?;
-    }
+    let fail_until_throttled = || {
+        let mut reply = direct.get(PATH)?;
+        let mut failures = 0;
+        while reply.status == 401 {
+            failures += 1;
+            ensure!(failures < 5000, "there is no limit");
+            reply.skip_rest()?;
+            reply = direct.get_after(reply, PATH)?;
+        }
+        Ok(failures)
+    };
+    let failures = fail_until_throttled()?;
     assert!(failures > 300, "{failures}");
     let refusal = eventually("the client is throttled", || {
+        // The allowance grows back faster than these tries would use it up.
+        fail_until_throttled()?;
         let refusal = ask("192.0.2.1", "wrong")?.refusal()?;
         ensure!(refusal.0 == 429);
         Ok(refusal.1)
