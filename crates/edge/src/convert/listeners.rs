@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use towline_kube::ObjectKey;
-use towline_proxy::Host;
 
 use super::Source;
+use super::hosts::{SourceHost, name_of};
 use super::output::Output;
-use super::routes::SourceHost;
 use crate::gateway::{GROUP, Kind};
 use crate::ingress::HostClaim;
 
@@ -19,15 +18,6 @@ const MAX_PARENTS: usize = 32;
 fn only<'a>(namespaces: impl Iterator<Item = &'a str>) -> Value {
     let names = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": BTreeSet::from_iter(namespaces)});
     json!({"namespaces": {"from": "Selector", "selector": {"matchExpressions": [names]}}})
-}
-
-/// Returns the host as part of an object's name.
-pub(super) fn name_of(host: &Host) -> String {
-    if host.as_str().is_empty() {
-        "any-host".to_owned()
-    } else {
-        host.as_str().replace('*', "wildcard")
-    }
 }
 
 /// Returns whether requests for `host` that match none of its rules go on to the rules of `other`.

@@ -3,6 +3,7 @@
 //! It starts from the route table that the edge would serve, so that the result follows the edge's own
 //! reading of classes, defaults, canaries and hosts that several Ingresses share.
 
+mod hosts;
 mod listeners;
 mod output;
 mod paths;
@@ -113,7 +114,7 @@ impl Inventory {
             }
         }
         let source = Source::new(options, &snapshot, &table);
-        let hosts = routes::hosts(&source);
+        let hosts = hosts::hosts(&source);
         let parents = listeners::convert(&source, &hosts, &mut output);
         hosts
             .iter()

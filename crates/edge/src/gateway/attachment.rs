@@ -3,9 +3,9 @@
 use towline_proxy::Host;
 
 use super::gateways::{Gateways, Parent};
+use super::kinds::KindKey;
 use super::objects::{FromNamespaces, Reference};
 use super::resolver::Resolver;
-use super::store::KindKey;
 use crate::condition::ConditionReason::{
     NoMatchingListenerHostname, NoMatchingParent, NotAllowedByListeners,
 };

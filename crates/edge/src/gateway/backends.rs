@@ -7,10 +7,9 @@ use towline_pki::AlternativeName;
 use towline_proxy::{Backend, BackendTls};
 
 use super::gateways::ResolvedGateway;
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::objects::{BackendRef, SubjectAltName, is_core, shown_kind};
 use super::resolver::{PolicyReport, Resolver};
-use super::store::KindKey;
 use crate::condition::ConditionReason::*;
 use crate::condition::Problem;
 use crate::endpoints::port_of;

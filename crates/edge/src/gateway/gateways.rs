@@ -10,14 +10,14 @@ use towline_proxy::{Host, ServerCertificate};
 
 use super::classes::ClassSelection;
 use super::conflicts::Claims;
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::listeners::{PortKey, ResolvedListener};
 use super::objects::{
     ClassSpec, FromNamespaces, GatewaySpec, Listener, ListenerSetSpec, ValidationMode,
 };
 use super::policy::{self, Guards, Layer, Subject};
 use super::resolver::{Resolver, Trace};
-use super::store::{KindKey, Object, by_precedence};
+use super::store::{Object, by_precedence};
 use crate::condition::ConditionReason::*;
 use crate::condition::Problem;
 use crate::order::{Order, Owner};

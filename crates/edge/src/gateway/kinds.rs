@@ -1,6 +1,6 @@
 //! The kinds that the Gateway translator reads, and the versions in which it reads them.
 
-use towline_kube::Resource;
+use towline_kube::{ObjectKey, Resource};
 
 pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -18,6 +18,9 @@ pub(crate) enum Kind {
     BackendTlsPolicy,
     EdgePolicy,
 }
+
+/// Names an object of any kind.
+pub(crate) type KindKey = (Kind, ObjectKey);
 
 impl Kind {
     pub(crate) const ALL: [Self; 11] = [

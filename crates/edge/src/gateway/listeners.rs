@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use towline_proxy::{ClientValidation, Host, PortProtocol, TlsTermination};
 
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::objects::{AllowedNamespaces, FrontendTls, Listener, TlsMode, ValidationMode};
 use super::policy::Layer;
 use super::resolver::Resolver;
-use super::store::KindKey;
 use crate::condition::ConditionReason::*;
 use crate::condition::Problem;
 

@@ -28,9 +28,9 @@ mod translator;
 
 pub(crate) use self::classes::ClassSelection;
 pub(crate) use self::gateways::{ResolvedGateway, ServiceType};
-pub(crate) use self::kinds::{GROUP, Kind};
+pub(crate) use self::kinds::{GROUP, Kind, KindKey};
 pub(crate) use self::listeners::PortKey;
 pub(crate) use self::matches::{PathRank, pattern_rank};
 pub(crate) use self::status::{Exposure, Exposures, StatusWrite};
-pub(crate) use self::store::{GatewayObjects, KindKey};
+pub(crate) use self::store::GatewayObjects;
 pub(crate) use self::translator::Translator;

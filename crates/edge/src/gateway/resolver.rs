@@ -7,10 +7,10 @@ use towline_kube::ObjectKey;
 use towline_pki::Certificate;
 use towline_proxy::{BackendTls, ServerCertificate};
 
-use super::kinds::{GROUP, Kind};
+use super::kinds::{GROUP, Kind, KindKey};
 use super::objects::{AllowedNamespaces, FromNamespaces, GrantSpec, Reference};
 use super::policy::Policy;
-use super::store::{Dependency, GatewayObjects, KindKey, by_precedence};
+use super::store::{Dependency, GatewayObjects, by_precedence};
 use crate::cluster::Cluster;
 use crate::condition::ConditionReason::{self, RefNotPermitted};
 use crate::condition::Problem;

@@ -7,11 +7,12 @@ use towline_proxy::{Host, InvalidHost, RouteStats};
 
 use super::attachment::attach;
 use super::gateways::Gateways;
+use super::kinds::KindKey;
 use super::objects::RouteSpec;
 use super::policy::{KnownFirewall, Layer};
 use super::resolver::{Resolver, Trace};
 use super::rules::{RuleCompiler, RuleProblems, Rules};
-use super::store::{KindKey, Object};
+use super::store::Object;
 use crate::condition::ConditionReason::UnsupportedValue;
 use crate::condition::{Condition, ConditionType, Problem};
 

@@ -14,13 +14,12 @@ use towline_proxy::{
 
 use super::backends::ResolvedBackend;
 use super::gateways::ResolvedGateway;
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::matches::{ParsedMatch, Rank};
 use super::objects::{BackendRef, Reference, RouteFilter, RouteMatch, RouteRule, RouteSpec};
 use super::policy::{self, Guards, KnownFirewall, Layer, Subject};
 use super::resolver::Resolver;
 use super::route_filters::{self, RuleError};
-use super::store::KindKey;
 use crate::condition::ConditionReason::{InvalidKind, InvalidPolicy};
 use crate::condition::Problem;
 use crate::filters::{PathOptions, Site, depend_on_path, filters, ip_access};

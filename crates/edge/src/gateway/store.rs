@@ -10,15 +10,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use towline_kube::ObjectKey;
 
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::objects::{
     BackendTlsSpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, RouteSpec,
 };
 use super::policy::{Policy, PolicySpec};
 use crate::objects::{ConfigMap, Metadata, lenient};
-
-/// Names an object of any kind.
-pub(crate) type KindKey = (Kind, ObjectKey);
 
 lenient! {
     struct ObjectMetadata { uid: Box<str>, resource_version: Box<str>, generation: i64, creation_timestamp: Option<Timestamp> }
@@ -188,7 +185,10 @@ impl GatewayObjects {
     /// Parses a policy that has changed, and notes the change for its former and its present targets.
     fn read_policy(&mut self, key: ObjectKey) {
         self.note(Kind::EdgePolicy.name(), &key.namespace, &key.name);
-        let new = self.policy_objects.get(&key).map(|object| Arc::new(Policy::read(&key, object)));
+        let new = self
+            .policy_objects
+            .get(&key)
+            .map(|object| Arc::new(Policy::read(&key, object.head.created(), &object.spec)));
         for policy in self.policies.remove(&key).iter().chain(&new) {
             for (kind, target) in policy.targets().map(|(target, _)| target) {
                 self.note(kind.name(), &target.namespace, &target.name);

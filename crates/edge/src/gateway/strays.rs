@@ -8,9 +8,9 @@ use serde_json::Value;
 use towline_api::closest_match;
 use towline_kube::ObjectKey;
 
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::objects::Reference;
-use super::store::{GatewayObjects, Head, KindKey};
+use super::store::{GatewayObjects, Head};
 use crate::condition::ConditionReason::{
     self, Invalid, NoMatchingParent, Programmed, TargetNotFound,
 };

@@ -10,10 +10,11 @@ use towline_proxy::{
 };
 
 use super::gateways::{Gateways, ResolvedGateway};
+use super::kinds::KindKey;
 use super::listeners::{PortKey, ResolvedListener};
 use super::route::CompiledRoute;
 use super::rules::Rules;
-use super::store::{KindKey, by_precedence};
+use super::store::by_precedence;
 
 /// What is served for one Gateway.
 pub(crate) struct ServedGateway {

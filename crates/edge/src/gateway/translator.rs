@@ -8,9 +8,10 @@ use towline_proxy::RouteStats;
 
 use super::classes::ClassSelection;
 use super::gateways::Gateways;
+use super::kinds::KindKey;
 use super::resolver::{Resolver, Trace};
 use super::route::CompiledRoute;
-use super::store::{Changes, GatewayObjects, KindKey};
+use super::store::{Changes, GatewayObjects};
 use super::table::{self, ServedGateway};
 use crate::cluster::Cluster;
 use crate::order::Order;

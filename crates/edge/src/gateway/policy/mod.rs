@@ -15,9 +15,8 @@ use towline_kube::ObjectKey;
 pub use self::definition::{DEFINITION_NAME, definition};
 use self::fields::{DIALECT, DIALECTS, FIELDS, Field, Group};
 pub(super) use self::guards::{Guards, KnownFirewall, Subject, report_about};
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::objects::Reference;
-use super::store::{KindKey, Object};
 use crate::finding::{Finding, Reason};
 use crate::settings::{self, Impact};
 
@@ -104,8 +103,7 @@ impl Policy {
         Ok(())
     }
 
-    pub(super) fn read(key: &ObjectKey, object: &Object<PolicySpec>) -> Self {
-        let created = object.head.created();
+    pub(super) fn read(key: &ObjectKey, created: Timestamp, spec: &PolicySpec) -> Self {
         let mut policy = Self {
             key: key.clone(),
             created,
@@ -113,7 +111,7 @@ impl Policy {
             assignments: Vec::new(),
             findings: Vec::new(),
         };
-        for (name, value) in object.spec.iter().filter(|(_, value)| !value.is_null()) {
+        for (name, value) in spec.iter().filter(|(_, value)| !value.is_null()) {
             let field = FIELDS.iter().find(|field| field.name() == *name);
             let (outcome, reason, closes) = match field {
                 Some(field) => (

@@ -4,9 +4,8 @@ use super::{Exposure, Exposures, ListenerStatus, Status};
 use crate::condition::ConditionReason::*;
 use crate::condition::{Condition, ConditionType, Problem};
 use crate::gateway::gateways::Parent;
-use crate::gateway::kinds::Kind;
+use crate::gateway::kinds::{Kind, KindKey};
 use crate::gateway::listeners::ResolvedListener;
-use crate::gateway::store::KindKey;
 use crate::gateway::table::ServedGateway;
 use crate::gateway::translator::Translator;
 

@@ -13,10 +13,10 @@ use serde_json::Value;
 use towline_kube::{ObjectKey, Resource, split_api_version};
 
 use super::gateways::class_problem;
-use super::kinds::Kind;
+use super::kinds::{Kind, KindKey};
 use super::listeners::PortKey;
 use super::objects::Reference;
-use super::store::{GatewayObjects, KindKey};
+use super::store::GatewayObjects;
 use super::translator::Translator;
 use crate::condition::{Condition, ConditionReason, ConditionType, Problem};
 use crate::finding::{Finding, Reason};

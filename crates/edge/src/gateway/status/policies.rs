@@ -7,9 +7,9 @@ use towline_kube::ObjectKey;
 use super::Status;
 use crate::condition::ConditionReason::TargetNotFound;
 use crate::condition::{Condition, ConditionType, Problem};
-use crate::gateway::kinds::Kind;
+use crate::gateway::kinds::{Kind, KindKey};
 use crate::gateway::objects::Reference;
-use crate::gateway::store::{GatewayObjects, KindKey};
+use crate::gateway::store::GatewayObjects;
 use crate::gateway::translator::Translator;
 
 /// Why a policy is not accepted, and which of its references does not resolve.
