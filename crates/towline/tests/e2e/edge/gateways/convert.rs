@@ -12,7 +12,7 @@ use crate::edge::{EdgeFixture, Front, HttpResponse, backend, rules};
 use crate::{World, binary};
 
 suite! {
-    Root: [converted_ingresses_answer_seeded_requests_alike],
+    Conformance: [converted_ingresses_answer_seeded_requests_alike],
 }
 
 const REQUESTS: usize = 600;
