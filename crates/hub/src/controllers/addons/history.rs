@@ -73,10 +73,8 @@ pub(super) fn add_entries(stored: &StoredState, edit: &mut ObjectEdit, author: &
                     current.approvals.clear();
                 }
             }
-            (_, revision) => {
-                _ = revision
-                    .map(|revision| history.push(revision, Some(Timestamp::now()), Some(author)))
-            }
+            (_, Some(revision)) => _ = history.push(revision, Some(Timestamp::now()), Some(author)),
+            (_, None) => {}
         }
         edit.histories.push((object.name().clone(), history));
     }
@@ -221,10 +219,9 @@ impl AddonController {
         };
         let approval = Approval { revision: seen.revision, wave, by, time: Timestamp::now() };
         let add = |history: &mut History| {
-            history
-                .current_mut()
-                .into_iter()
-                .for_each(|current| current.approvals.push(approval.clone()))
+            if let Some(current) = history.current_mut() {
+                current.approvals.push(approval.clone());
+            }
         };
         self.change_history(&seen, ObjectEdit::default(), add).await?;
         Ok(approval)
@@ -253,10 +250,9 @@ impl AddonController {
             None => {
                 let set = |history: &mut History| {
                     let current = history.current_mut().filter(|current| !current.is_rolled_out());
-                    current
-                        .into_iter()
-                        .zip([outcome])
-                        .for_each(|(current, outcome)| current.outcome = Some(outcome));
+                    if let Some(current) = current {
+                        current.outcome = Some(outcome);
+                    }
                 };
                 self.change_history(&seen, ObjectEdit::default(), set).await?;
             }
