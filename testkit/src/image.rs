@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -108,10 +108,12 @@ impl Image {
         Ok(image)
     }
 
-    /// Adds helm, and the folder for temporary files that it needs.
-    pub fn with_helm(mut self, helm: &Path) -> Result<Self> {
+    /// Adds the programs that a hub runs, each by its name, and the folder for temporary files that they need.
+    pub fn with_tools(mut self, tools: &[(&str, PathBuf)]) -> Result<Self> {
         self.layer.append("tmp", EntryType::Directory, 0o1777, b"")?;
-        self.layer.program("/usr/local/bin/helm", helm)?;
+        for (name, program) in tools {
+            self.layer.program(&format!("/usr/local/bin/{name}"), program)?;
+        }
         Ok(self)
     }
 

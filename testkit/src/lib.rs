@@ -10,6 +10,8 @@ mod control_plane;
 mod fake_api_server;
 mod fault_proxy;
 pub mod gateway_api;
+mod git_server;
+mod gitea;
 mod http;
 mod image;
 mod issuer;
@@ -26,11 +28,13 @@ mod postgres;
 mod private_cluster;
 mod process;
 pub mod programs;
+mod registry;
 mod run;
 mod s3;
 pub mod sample;
 mod signer;
 mod single_node_cluster;
+mod sshd;
 mod towline;
 mod valkey;
 
@@ -38,6 +42,8 @@ pub use cluster::{Cluster, scratch};
 pub use control_plane::ControlPlane;
 pub use fake_api_server::FakeApiServer;
 pub use fault_proxy::FaultProxy;
+pub use git_server::{GitServer, WorkTree};
+pub use gitea::Gitea;
 pub use http::{Http, PendingRequest, Reply};
 pub use image::{Archive, Image};
 pub use issuer::Issuer;
@@ -52,6 +58,7 @@ pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use private_cluster::PrivateCluster;
 pub use process::Process;
+pub use registry::Registry;
 pub use run::{
     Output, Run, RunningCommand, command, eventually, is_root, listening, peak_resident_kib,
     resident_kib, signal,
@@ -60,6 +67,7 @@ pub use rustix::process::Signal;
 pub use s3::{S3Client, S3Reply, S3Service};
 pub use signer::Signer;
 pub use single_node_cluster::SingleNodeCluster;
+pub use sshd::Sshd;
 pub use towline::{Agent, Hub};
 pub use towline_plane::{CertificateSubject, free_port};
 pub use valkey::Valkey;

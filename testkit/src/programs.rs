@@ -90,6 +90,32 @@ const GARAGE: Package = Package {
     sha256: "57da8bd12c48db813a0874949e30238f90bcf53194957f5cee1d37f8624e84c9",
     programs: &["garage"],
 };
+/// The newest build that is static, as the image needs it.
+const KUSTOMIZE: Package = Package {
+    file: "kustomize-5.4.3-ha8f183a_0.conda",
+    sha256: "d3536f22aae550ffa08640430486ff9bba30db49e5e7607b7e63021838f0a5b0",
+    programs: &["kustomize"],
+};
+const SOPS: Package = Package {
+    file: "go-sops-3.13.1-hfc2019e_1.conda",
+    sha256: "598feb84ead805c0e51c23eda80f109448a697752a54e98972ed2d0200d3e2a9",
+    programs: &["sops"],
+};
+const AGE: Package = Package {
+    file: "age-1.3.1-hfc2019e_1.conda",
+    sha256: "08a4c0253f8a5059fb501092eaf370378d881a885134876d7324774fa5cfbbec",
+    programs: &["age-keygen"],
+};
+const FLUX: Package = Package {
+    file: "flux-2.8.8-hfc2019e_0.conda",
+    sha256: "12cb961cfdf5d6b0db0c5472780fcb8c97df02be05c31da5e52c8fc766b88e5b",
+    programs: &["flux"],
+};
+const GITEA: Package = Package {
+    file: "gitea-1.25.5-h6950dcc_0.conda",
+    sha256: "cc3c56f4561c7ca362adb860708c3b686ff3ecaa31d70242cd59a77dd6c820ec",
+    programs: &["gitea"],
+};
 const EARLIER_SERVER: Package = Package {
     file: "kubernetes-server-1.33.4-hc050d84_0.conda",
     sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
@@ -186,6 +212,31 @@ pub fn rclone() -> Result<PathBuf> {
 /// Returns the path of restic, which is fetched if it is missing.
 pub fn restic() -> Result<PathBuf> {
     single(RESTIC)
+}
+
+/// Returns the path of kustomize, which is fetched if it is missing.
+pub fn kustomize() -> Result<PathBuf> {
+    single(KUSTOMIZE)
+}
+
+/// Returns the path of sops, which is fetched if it is missing.
+pub fn sops() -> Result<PathBuf> {
+    single(SOPS)
+}
+
+/// Returns the path of age-keygen, which is fetched if it is missing.
+pub fn age_keygen() -> Result<PathBuf> {
+    single(AGE)
+}
+
+/// Returns the path of Flux's CLI, which is fetched if it is missing.
+pub fn flux() -> Result<PathBuf> {
+    single(FLUX)
+}
+
+/// Returns the path of Gitea, which is fetched if it is missing.
+pub fn gitea() -> Result<PathBuf> {
+    single(GITEA)
 }
 
 /// Returns the path of MinIO's server, which is fetched if it is missing. Only a benchmark needs it.

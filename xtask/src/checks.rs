@@ -27,10 +27,13 @@ fn fetch_what_tests_need() -> Result<()> {
     programs::rclone()?;
     programs::restic()?;
     if is_root() {
-        debian::install(&[debian::NODE, debian::TESTS].concat())?;
+        debian::install(&[debian::NODE, debian::TESTS, debian::SOURCES].concat())?;
         debian::install_npm()?;
         programs::python()?;
         programs::oauth2_proxy()?;
+        programs::sops()?;
+        programs::age_keygen()?;
+        programs::flux()?;
         gateway_api::suite()?;
         gateway_api::images()?;
         OidcProvider::folder()?;
@@ -66,6 +69,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     fetch_what_tests_need()?;
     if suite != Some(PACKAGES) {
         programs::azurite()?;
+        programs::gitea()?;
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
         show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;

@@ -20,6 +20,8 @@ pub(crate) const TESTS: &[&str] = &[
     "curl",
     "libnginx-mod-http-modsecurity",
     "microsocks",
+    "openssh-client",
+    "openssh-server",
     "modsecurity-crs",
     "openssl",
     "pebble",
@@ -29,6 +31,7 @@ pub(crate) const TESTS: &[&str] = &[
     "systemd",
     "tinyproxy-bin",
 ];
+pub(crate) const SOURCES: &[&str] = &["docker-registry", "fcgiwrap", "git"];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
 pub(crate) const EDGE_BENCHMARK: &[&str] =

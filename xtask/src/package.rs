@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// A static helm to ship [default: the pinned one, for x86-64]
     #[arg(long, value_name = "FILE")]
     pub(crate) helm: Option<PathBuf>,
+    /// A static kustomize to ship [default: the pinned one, for x86-64]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kustomize: Option<PathBuf>,
     /// Build without optimisation
     #[arg(long)]
     pub(crate) debug: bool,
@@ -52,13 +55,21 @@ impl Args {
         )
     }
 
-    fn helm(&self) -> Result<PathBuf> {
-        if let Some(helm) = &self.helm {
-            return Ok(helm.clone());
-        }
-        ensure!(self.architecture() == "x86_64", "name a helm for this target with --helm");
-        programs::fetch(programs::HELM_ALONE)?;
-        Ok(programs::folder().join("helm"))
+    /// Returns the programs that are shipped beside the binary, each with its name.
+    fn tools(&self) -> Result<[(&'static str, PathBuf); 2]> {
+        let one = |name, given: &Option<PathBuf>, pinned: fn() -> Result<PathBuf>| {
+            ensure!(
+                given.is_some() || self.architecture() == "x86_64",
+                "name a {name} for this target with --{name}"
+            );
+            Ok((name, given.clone().map_or_else(pinned, Ok)?))
+        };
+        let helm =
+            || programs::fetch(programs::HELM_ALONE).map(|()| programs::folder().join("helm"));
+        Ok([
+            one("helm", &self.helm, helm)?,
+            one("kustomize", &self.kustomize, programs::kustomize)?,
+        ])
     }
 
     fn architecture(&self) -> &str {
@@ -87,8 +98,8 @@ pub(crate) fn image(args: &Args, name: Option<&str>) -> Result<PathBuf> {
         name.rsplit('/').next().is_some_and(|last| last.contains(':')),
         "write --name as NAME:TAG"
     );
-    let helm = args.helm()?;
-    let mut image = Image::towline(&args.binary()?)?.with_helm(&helm)?;
+    let tools = args.tools()?;
+    let mut image = Image::towline(&args.binary()?)?.with_tools(&tools)?;
     image.architecture = args.architecture().to_owned();
     args.write(
         &format!("towline-{VERSION}-linux-{}.oci.tar", args.architecture()),
@@ -110,7 +121,9 @@ fn add(archive: &mut Archive, top: &str, path: &Path) -> Result<()> {
 pub(crate) fn dist(args: &Args) -> Result<PathBuf> {
     let top = format!("towline-{VERSION}-linux-{}", args.architecture());
     let mut archive = Archive::default();
-    archive.program(&format!("{top}/helm"), &args.helm()?)?;
+    for (name, program) in args.tools()? {
+        archive.program(&format!("{top}/{name}"), &program)?;
+    }
     let binary = args.binary()?;
     archive.program(&format!("{top}/towline"), &binary)?;
     let runs_here = if args.target.is_some() { build_towline("")? } else { binary };

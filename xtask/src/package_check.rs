@@ -10,7 +10,13 @@ use crate::package::{Args, dist, image};
 
 pub(crate) fn run() -> Result<()> {
     let temp = tempfile::tempdir()?;
-    let args = Args { output: temp.path().to_owned(), target: None, helm: None, debug: true };
+    let args = Args {
+        output: temp.path().to_owned(),
+        target: None,
+        helm: None,
+        kustomize: None,
+        debug: true,
+    };
     let at = |name: &str| temp.path().join(name);
     let run = |program: &str, arguments: &str| {
         command(program).args(arguments.split(' ')).current_dir(&temp).ok()
@@ -44,6 +50,11 @@ pub(crate) fn run() -> Result<()> {
     let render = "--userspec 65532:65532 root /usr/local/bin/towline addon render a -f /chart";
     let objects = run("chroot", &format!("{render} --set part=hub --set url=https://hub.test"))?;
     ensure!(objects.contains("kind: 'Service'"), "the image renders no chart: {objects}");
+
+    run("cp", "-R release/examples/gitops/apps/greeter root/greeter")?;
+    let built =
+        run("chroot", "--userspec 65532:65532 root /usr/local/bin/kustomize build /greeter")?;
+    ensure!(built.contains("kind: Deployment"), "the image builds no kustomization: {built}");
 
     // The binary must resolve names with no shared library, even if nsswitch.conf names modules that need one.
     fs::write(at("root/etc/nsswitch.conf"), "hosts: mdns4_minimal [!UNAVAIL=return] resolve\n")?;

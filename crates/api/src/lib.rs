@@ -17,6 +17,7 @@ mod names;
 pub mod objects;
 mod period;
 mod principal;
+mod remote_url;
 pub mod request;
 mod request_info;
 mod schema;
@@ -25,6 +26,7 @@ mod text;
 mod token;
 mod url;
 pub mod v1;
+mod version_range;
 
 pub use claims::Claims;
 pub use config::HubConfig;
@@ -42,8 +44,10 @@ pub use names::{
 };
 pub use period::Period;
 pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
+pub use remote_url::{RemoteUrl, is_loopback};
 pub use request_info::RequestInfo;
 pub use status::Status;
 pub use text::{ParseError, closest_match, printable, redact_tokens};
 pub use token::{Credential, Digest, HubToken, IdToken, JoinToken, Secret};
 pub use url::{HubUrl, WebUrl};
+pub use version_range::VersionRange;

@@ -8,6 +8,9 @@ use http::Uri;
 
 use crate::text::{ParseError, serde_as_text};
 
+/// A registry redirects to URLs whose signatures take several KiB.
+const MAX_WEB_URL_BYTES: usize = 8192;
+
 /// `https://HOST[:PORT]`, with no path and no credentials.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubUrl {
@@ -140,7 +143,11 @@ impl FromStr for WebUrl {
             return Err(ParseError::new("a URL cannot hold a user name or password"));
         }
         let has_bad_port = authority.port_u16().is_none() && authority.as_str() != authority.host();
-        if has_bad_port || authority.host().is_empty() || text.contains('#') || text.len() > 2048 {
+        if has_bad_port
+            || authority.host().is_empty()
+            || text.contains('#')
+            || text.len() > MAX_WEB_URL_BYTES
+        {
             return Err(bad(form));
         }
         let url = Self { text: text.to_owned(), uri };

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::StatusCode;
 use towline_api::objects::ValidationError;
 use towline_api::v1::StatusCause;
-use towline_api::{ClusterName, HubUrl, Status, printable};
-use towline_kube::manifest::{DroppedTag, Location};
+use towline_api::{ClusterName, HubUrl, Status};
+use towline_kube::manifest::{Location, Misspelling};
 use towline_pki::UntrustedCertificate;
 use towline_runtime::web::WebError;
 use towline_runtime::{DialError, Failure, FailureKind};
@@ -115,28 +115,7 @@ pub enum ManifestError {
         /// The field, and what is wrong with it.
         error: ValidationError,
     },
-    /// A map has the same key twice.
-    #[error(
-        "{location}: the key \"{}\" is given twice, and only the last would count",
-        printable(key, 80)
-    )]
-    RepeatedKey {
-        /// The file and the line of the key.
-        location: Location,
-        /// The repeated key.
-        key: String,
-    },
-    /// YAML would drop a word that it takes for a tag.
+    /// The file does not say what its author meant.
     #[error(transparent)]
-    DroppedTag(#[from] DroppedTag),
-    /// YAML reads an unquoted claim as another value than was written.
-    #[error("{location}: YAML reads {spelling} as {value}; put it in quotes")]
-    Unquoted {
-        /// The file and the line of the claim.
-        location: Location,
-        /// The text in the file.
-        spelling: String,
-        /// The value that YAML makes of the text.
-        value: serde_json::Value,
-    },
+    Misspelt(#[from] Misspelling),
 }

@@ -1,9 +1,14 @@
 //! Applying and deleting the objects in files, with each mistake traced back to its line.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towline_api::ObjectName;
 use towline_api::objects::{Kind, Object, ValidationError};
-use towline_api::v1::{ApplyRequest, Call, ChangeSet, DeleteRequest, ObjectReference};
+use towline_api::v1::{
+    ApplyRequest, Call, ChangeSet, DeleteRequest, DiffRequest, DiffResult, ObjectReference,
+    SuspendRequest, SyncRequest, SyncResult,
+};
 use towline_kube::manifest::Document;
 use towline_runtime::Failure;
 
@@ -20,19 +25,7 @@ fn check(document: &Document) -> Result<(), ManifestError> {
     if !api_version.is_some_and(|version| version.starts_with("towline.dev/")) {
         Object::read(&document.value).map_err(|error| located(document, error))?;
     }
-    // Each of these mistakes could silently change who is admitted.
-    if let Some((location, key)) = document.repeated_key() {
-        return Err(ManifestError::RepeatedKey { location, key: key.to_owned() });
-    }
-    document.check_tags()?;
-    match document.coerced_scalar(&["spec", "claims"]) {
-        Some((location, spelling, value)) => Err(ManifestError::Unquoted {
-            location,
-            spelling: spelling.to_owned(),
-            value: value.clone(),
-        }),
-        None => Ok(()),
-    }
+    Ok(document.check_spelling()?)
 }
 
 fn read_all<T>(
@@ -70,12 +63,16 @@ pub fn references(documents: &[Document]) -> Result<Vec<ObjectReference>, Error>
 }
 
 impl Client {
-    /// Applies all of the documents' objects, or none. Mistakes come back as [`Error::InvalidManifests`], each
-    /// with its file and line.
-    pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<ChangeSet, Error> {
-        let objects =
-            read_all(documents, |document| check(document).map(|()| document.value.clone()))?;
-        let request = ApplyRequest { objects, dry_run };
+    /// Sends the documents' objects in the request that `wrap` makes. Mistakes come back as
+    /// [`Error::InvalidManifests`], each with its file and line.
+    async fn send_objects<R: Serialize, T: DeserializeOwned>(
+        &self,
+        call: Call,
+        documents: &[Document],
+        wrap: impl FnOnce(Vec<Value>) -> R,
+    ) -> Result<T, Error> {
+        let request =
+            wrap(read_all(documents, |document| check(document).map(|()| document.value.clone()))?);
         if serde_json::to_vec(&request).is_ok_and(|body| body.len() > ApplyRequest::MAX_BYTES) {
             return Err(Failure::input(format!(
                 "one apply takes up to {} MiB; give it fewer files",
@@ -83,7 +80,7 @@ impl Client {
             ))
             .into());
         }
-        self.call(Call::Apply, &[], Some(&request)).await.map_err(|error| match error {
+        self.call(call, &[], Some(&request)).await.map_err(|error| match error {
             Error::Invalid(causes) => Error::InvalidManifests(
                 causes
                     .iter()
@@ -94,6 +91,40 @@ impl Client {
             ),
             other => other,
         })
+    }
+
+    /// Applies all of the documents' objects, or none.
+    pub async fn apply(&self, documents: &[Document], dry_run: bool) -> Result<ChangeSet, Error> {
+        self.send_objects(Call::Apply, documents, |objects| ApplyRequest { objects, dry_run }).await
+    }
+
+    /// Returns what an apply of the documents' objects would change, or what a commit of `repository` would.
+    pub async fn diff(
+        &self,
+        documents: &[Document],
+        repository: Option<ObjectName>,
+    ) -> Result<DiffResult, Error> {
+        self.send_objects(Call::Diff, documents, |objects| DiffRequest { objects, repository })
+            .await
+    }
+
+    /// Makes the hub check sources now.
+    pub async fn sync(&self, request: &SyncRequest) -> Result<SyncResult, Error> {
+        self.call(Call::Sync, &[], Some(request)).await
+    }
+
+    /// Suspends or resumes an Addon or a Repository.
+    pub async fn suspend(
+        &self,
+        object: &ObjectReference,
+        suspend: bool,
+    ) -> Result<ChangeSet, Error> {
+        self.call(
+            Call::Suspend,
+            &[object.kind.name(), object.name.as_str()],
+            Some(&SuspendRequest { suspend }),
+        )
+        .await
     }
 
     /// Deletes all of the named objects, or none.

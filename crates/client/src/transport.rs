@@ -118,8 +118,10 @@ impl Client {
                 );
             }
             let request = request.body(body).map_err(Failure::failed)?;
-            // The hub reads the whole backup before it answers.
-            let timeout = if call == Call::RestorePlane { TIMEOUT * 20 } else { TIMEOUT };
+            // Before it answers these, the hub reads a whole backup, fetches sources or asks every cluster.
+            let is_slow =
+                matches!(call, Call::RestorePlane | Call::Apply | Call::Sync | Call::Diff);
+            let timeout = if is_slow { TIMEOUT * 20 } else { TIMEOUT };
             let exchange = web::exchange(
                 Box::new(self.connect_with_retry().await?),
                 request,

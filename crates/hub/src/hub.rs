@@ -10,7 +10,9 @@ use crate::audit::AuditLog;
 use crate::auth::{Authenticator, TokenIssuer};
 use crate::certificates::Certificates;
 use crate::controllers::addons::AddonController;
+use crate::controllers::notifications::NotificationController;
 use crate::controllers::planes::PlaneController;
+use crate::controllers::sources::SourceController;
 use crate::fleet::Fleet;
 use crate::inbound::AnonymousLimits;
 use crate::links::Links;
@@ -34,7 +36,7 @@ pub(crate) struct Hub {
     pub(crate) certificates: Arc<Certificates>,
     pub(crate) audit: Arc<AuditLog>,
     pub(crate) fleet: Arc<Fleet>,
-    pub(crate) registry: Registry,
+    pub(crate) registry: Arc<Registry>,
     /// This hub's view of the other replicas. It is `None` for a hub with its own database.
     pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) auth: Arc<Authenticator>,
@@ -42,6 +44,8 @@ pub(crate) struct Hub {
     pub(crate) links: Arc<Links>,
     pub(crate) relay: Relay,
     pub(crate) addons: Arc<AddonController>,
+    pub(crate) sources: SourceController,
+    pub(crate) notifications: NotificationController,
     pub(crate) planes: Arc<PlaneController>,
 }
 

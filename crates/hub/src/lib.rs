@@ -13,7 +13,7 @@
 //! | `registry`, `replicas` | stored objects of any kind; the other hubs on the same database |
 //! | `auth` | credentials, Issuers and Grants |
 //! | `links` | enrolling agents, running their links, and sending requests over those |
-//! | `relay`, `controllers` | callers' requests to clusters; Addons and Planes |
+//! | `relay`, `controllers` | callers' requests to clusters; Addons, sources, notifications and Planes |
 //! | `hub`, `http` | all the parts together, and the routes that lead to each |
 //! | `startup` | building the parts, running them and stopping them |
 

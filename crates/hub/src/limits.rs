@@ -80,6 +80,22 @@ pub(crate) const ADDON_SENDS: usize = 32;
 /// How long an agent may take to read one message of addons.
 pub(crate) const ADDON_SEND_TIME: Duration = Duration::from_secs(120);
 
+/// The most clusters that one diff asks at once.
+pub(crate) const DIFFS: usize = 8;
+
+/// The most sources that are checked at once, not counting those that webhooks ask for.
+pub(crate) const SOURCE_CHECKS: usize = 32;
+/// The most sources that are downloaded and loaded at once.
+pub(crate) const SOURCE_LOADS: usize = 4;
+/// The most diffs, syncs and webhooks that are served at once.
+pub(crate) const SOURCE_REQUESTS: usize = 64;
+/// The largest body of a webhook.
+pub(crate) const WEBHOOK_BYTES: usize = 4 << 20;
+/// How long a version that was refused is not fetched again, unless something asks for it.
+pub(crate) const REFUSAL_MEMORY: Duration = Duration::from_secs(600);
+/// How long the delivery of an event is tried.
+pub(crate) const DELIVERY_TIME: Duration = Duration::from_secs(86_400);
+
 /// How long a request waits for its plane to wake.
 pub(crate) const WAKE_TIME: Duration = Duration::from_secs(300);
 /// How long a restore request waits for the start of the backup to arrive.

@@ -99,11 +99,15 @@ pub struct WebClient(Arc<rustls::ClientConfig>);
 impl WebClient {
     /// Creates a client that trusts `ca`, or the system's roots if `ca` is empty.
     pub fn trusting(ca: &[Certificate]) -> Self {
-        let trust = if ca.is_empty() {
+        Self::new(if ca.is_empty() {
             Trust::default().with_system_roots()
         } else {
             Trust::default().with(ca)
-        };
+        })
+    }
+
+    /// Creates a client with this trust.
+    pub fn new(trust: Trust) -> Self {
         Self(Arc::new(trust.client_config(None)))
     }
 
@@ -123,7 +127,18 @@ impl WebClient {
     pub fn fetch<'a>(
         &'a self,
         url: &'a WebUrl,
+        request: Request<Bytes>,
+    ) -> BoxFuture<'a, Result<Response<Bytes>, WebError>> {
+        self.fetch_within(url, request, TIMEOUT, MAX_BYTES)
+    }
+
+    /// Like [`Self::fetch`], with other limits.
+    pub fn fetch_within<'a>(
+        &'a self,
+        url: &'a WebUrl,
         mut request: Request<Bytes>,
+        timeout: Duration,
+        max_bytes: usize,
     ) -> BoxFuture<'a, Result<Response<Bytes>, WebError>> {
         Box::pin(async move {
             let uri = url.uri();
@@ -145,9 +160,9 @@ impl WebClient {
                     }
                     false => dialer.plain().await,
                 };
-                send_and_collect(io.map_err(WebError::Dial)?, request, MAX_BYTES).await
+                send_and_collect(io.map_err(WebError::Dial)?, request, max_bytes).await
             };
-            tokio::time::timeout(TIMEOUT, sent).await.unwrap_or(Err(WebError::TimedOut(TIMEOUT)))
+            tokio::time::timeout(timeout, sent).await.unwrap_or(Err(WebError::TimedOut(timeout)))
         })
     }
 }

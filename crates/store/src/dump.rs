@@ -20,6 +20,7 @@ const TABLES: &[(&str, i64)] = &[
     ("token_clusters", 7),
     ("addon_histories", 8),
     ("addon_revisions", 8),
+    ("object_states", 9),
 ];
 /// Rows per statement. This needs few round trips, and is well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn every_table_is_either_dumped_or_meant_not_to_be() {
-        const NOT_DUMPED: [&str; 8] = [
+        const NOT_DUMPED: [&str; 9] = [
+            "deliveries",
             "addon_reports",
             "extension_reports",
             "audit",

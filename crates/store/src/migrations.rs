@@ -12,6 +12,7 @@ pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0006_planes.sql"),
     include_str!("../migrations/0007_cluster_identities.sql"),
     include_str!("../migrations/0008_addon_histories.sql"),
+    include_str!("../migrations/0009_object_states.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {

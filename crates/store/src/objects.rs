@@ -1,18 +1,19 @@
 //! The objects that users apply to the hub.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use towline_api::ObjectName;
-use towline_api::objects::{self, Addon, Object, ValidationError};
+use towline_api::objects::{self, Addon, Event, Object, ValidationError};
 use towline_api::v1::{History, ObjectReference};
 
 use crate::database::{Row, query};
-use crate::{Error, PlaneEdit, Store, rows};
+use crate::{Error, ObjectState, PlaneEdit, Store, rows};
 
 /// Rows per statement, so that a large file is applied well within a call's deadline.
 const BATCH_ROWS: usize = 200;
 
-pub(crate) const OBJECTS: &str = "SELECT * FROM objects LEFT JOIN addon_histories USING (id)";
+pub(crate) const OBJECTS: &str =
+    "SELECT * FROM objects LEFT JOIN addon_histories USING (id) LEFT JOIN object_states USING (id)";
 
 /// An object as it is stored.
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub struct ObjectRecord {
     pub object: Result<Object, ValidationError>,
     /// An Addon's history. For any other kind it is empty.
     pub history: History,
+    /// What the hub keeps beside the object.
+    pub state: ObjectState,
 }
 
 impl ObjectRecord {
@@ -40,7 +43,11 @@ impl ObjectRecord {
             Some(_) => rows::json(row, "history")?,
             None => History::default().ending_in(addon.and_then(|addon| addon.source.revision)),
         };
-        Ok(Self { id: rows::text(row, "id")?, object, history })
+        let state = match rows::optional_text::<String>(row, "state")? {
+            Some(_) => rows::json(row, "state")?,
+            None => ObjectState::default(),
+        };
+        Ok(Self { id: rows::text(row, "id")?, object, history, state })
     }
 }
 
@@ -53,6 +60,10 @@ pub struct ObjectEdit {
     pub sources: Vec<(ObjectName, String)>,
     /// The Addons' histories to replace. An earlier revision is kept for as long as its history names it.
     pub histories: Vec<(ObjectName, History)>,
+    /// The states to replace.
+    pub states: BTreeMap<ObjectReference, ObjectState>,
+    /// The events to queue, each with its Notifier's name.
+    pub deliveries: Vec<(ObjectName, Event)>,
     /// The objects to delete. Deleting an Issuer also deletes its sessions.
     pub remove: Vec<ObjectReference>,
     /// The plane records to add or replace.
@@ -73,9 +84,23 @@ impl Store {
         let before: HashMap<_, _> = addons
             .map(|(name, addon)| (name.to_string(), (addon.source.revision, addon.sync_policy())))
             .collect();
-        let (ObjectEdit { put, sources, histories, remove, planes }, decided) =
-            decide(records, change.planes().await?);
-        if put.is_empty() && histories.is_empty() && remove.is_empty() && planes.is_empty() {
+        let stated = records.iter().filter(|record| record.state != ObjectState::default());
+        let old_states: HashMap<_, _> =
+            stated.map(|record| (record.id.clone(), record.state.clone())).collect();
+        let (
+            ObjectEdit { put, sources, histories, mut states, deliveries, remove, planes },
+            decided,
+        ) = decide(records, change.planes().await?);
+        states.extend(remove.iter().map(|gone| (gone.clone(), ObjectState::default())));
+        states.retain(|object, state| {
+            *state != old_states.get(&ObjectRecord::id_of(object)).cloned().unwrap_or_default()
+        });
+        if put.is_empty()
+            && histories.is_empty()
+            && states.is_empty()
+            && remove.is_empty()
+            && planes.is_empty()
+        {
             return Ok(decided);
         }
         for plane in &planes {
@@ -114,6 +139,15 @@ impl Store {
         }
         for issuer in remove.iter().filter(|gone| gone.kind == objects::Kind::Issuer) {
             change.delete_tokens("issuer = $1", issuer.name.as_str()).await?;
+        }
+        for (object, state) in &states {
+            change.put_state(ObjectRecord::id_of(object), state).await?;
+        }
+        for (notifier, event) in &deliveries {
+            change.add_delivery(notifier, event).await?;
+        }
+        for notifier in remove.iter().filter(|gone| gone.kind == objects::Kind::Notifier) {
+            change.remove_deliveries(&notifier.name).await?;
         }
         for (name, sealed) in &sources {
             if let Some((Some(revision), _)) = before.get(name.as_str()) {

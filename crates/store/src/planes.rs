@@ -123,7 +123,7 @@ impl Store {
             .bind(object.as_str())
             .execute(&mut change.transaction)
             .await?;
-        change.record_change(RecordKind::Object, object).await?;
+        change.put_state(object, &crate::ObjectState::default()).await?;
         change.commit_with_change(RecordKind::Cluster, id.to_string()).await
     }
 

@@ -6,6 +6,7 @@ mod audit;
 mod balancer;
 mod cluster;
 mod connection;
+mod diff;
 mod doctor;
 mod edge;
 mod executor;
@@ -26,6 +27,7 @@ mod s3;
 mod server;
 mod status;
 mod storage;
+mod sync;
 mod token;
 mod uninstall;
 mod upgrade;
@@ -111,6 +113,7 @@ enum Command {
     Whoami(explain::WhoamiArgs),
     Explain(explain::Args),
     Apply(objects::ApplyArgs),
+    Diff(diff::Args),
     Get(objects::GetArgs),
     Delete(objects::DeleteArgs),
     #[command(subcommand)]
@@ -119,6 +122,15 @@ enum Command {
     Rollback(rollout::RollbackCommand),
     #[command(subcommand)]
     Approve(rollout::ApproveCommand),
+    Sync(sync::SyncArgs),
+    /// Stop an Addon's agents from changing anything, or a Repository from taking commits
+    #[command(
+        after_help = "Examples:\n  towline suspend addon dashboard\n  towline suspend repository fleet"
+    )]
+    Suspend(sync::SuspendArgs),
+    /// Let a suspended Addon or Repository go on
+    #[command(after_help = "Example:\n  towline resume addon dashboard")]
+    Resume(sync::SuspendArgs),
     Rolebinding(rolebinding::Args),
     #[command(subcommand)]
     Token(token::Command),
@@ -211,6 +223,10 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Whoami(args) => with_hub(async |hub| explain::whoami(hub, args).await),
         Command::Explain(args) => with_hub(async |hub| explain::run(hub, args).await),
         Command::Apply(args) => with_hub(async |hub| objects::apply(hub, args).await),
+        Command::Diff(args) => with_hub(async |hub| diff::run(hub, args).await),
+        Command::Sync(args) => with_hub(async |hub| sync::sync(hub, args).await),
+        Command::Suspend(args) => with_hub(async |hub| sync::suspend(hub, args, true).await),
+        Command::Resume(args) => with_hub(async |hub| sync::suspend(hub, args, false).await),
         Command::Get(args) => with_hub(async |hub| objects::get(hub, args).await),
         Command::Delete(args) => with_hub(async |hub| objects::delete(hub, args).await),
         Command::History(command) => with_hub(async |hub| rollout::history(hub, command).await),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use towline_addon::source::expand_addon;
+use towline_addon::source::{Host, Loader};
 use towline_api::objects::Kind;
 use towline_api::v1::{self, ChangeSet, DeleteRequest, ObjectReference};
 use towline_api::{ObjectName, ParseError, Period};
@@ -11,31 +11,26 @@ use towline_client::{Client, Error};
 use towline_kube::manifest;
 use towline_runtime::{Failure, yaml};
 
-use crate::{output, plane, rollout};
+use crate::{output, plane, rollout, sync};
 
 const DELETION_TIMEOUT: Period = Period::from_secs(900);
-
-/// Lists the kinds as help texts name them, as in `Issuers, Grants or Addons`.
-fn all_kinds(conjunction: &str) -> String {
-    let capitalized = |kind: Kind| {
-        let (first, rest) = kind.plural().split_at(1);
-        first.to_uppercase() + rest
-    };
-    Kind::list_all(capitalized, conjunction)
-}
 
 fn kind_help() -> String {
     format!("The kind of object: {}; or KIND/NAME", Kind::list_all(Kind::name, "or"))
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Create or replace {} on the hub; either all of them change, or none do", all_kinds("and")),
+#[command(
+    about = "Create or replace objects on the hub, such as Addons and Grants; either all of them change, or none do",
     after_help = "Examples:\n  towline apply -f access.yaml\n  towline apply -f access/ --dry-run\n  towline apply -f addon.yaml --wait"
 )]
 pub(crate) struct ApplyArgs {
     /// A YAML or JSON file, a directory of such files, or - for stdin; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
+    /// Also read the directories in a directory, except for those that are Addons' sources
+    #[arg(short = 'R', long)]
+    recursive: bool,
     /// Validate the objects and show what would change, but change nothing
     #[arg(long)]
     dry_run: bool,
@@ -49,7 +44,8 @@ pub(crate) struct ApplyArgs {
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Show the hub's {}", all_kinds("or")),
+#[command(
+    about = "Show the hub's objects of one kind",
     after_help = "Examples:\n  towline get issuers\n  towline get grant shop-deploys -o yaml\n  towline get addon dashboard"
 )]
 pub(crate) struct GetArgs {
@@ -70,7 +66,8 @@ enum OutputFormat {
 }
 
 #[derive(clap::Args)]
-#[command(about = format!("Delete {} from the hub; either all of them are deleted, or none are", all_kinds("or")),
+#[command(
+    about = "Delete objects from the hub; either all of them are deleted, or none are",
     after_help = "Examples:\n  towline delete grant shop-deploys\n  towline delete -f access.yaml"
 )]
 pub(crate) struct DeleteArgs {
@@ -117,7 +114,7 @@ fn selection(text: &str) -> Result<Selection, ParseError> {
     }
 }
 
-fn note_manifest_errors<T>(result: Result<T, Error>) -> Result<T, Failure> {
+pub(crate) fn note_manifest_errors<T>(result: Result<T, Error>) -> Result<T, Failure> {
     if let Err(Error::InvalidManifests(errors)) = &result {
         errors.iter().for_each(output::note);
     }
@@ -134,12 +131,10 @@ fn report(ChangeSet { changes, warnings }: &ChangeSet, suffix: &str) -> Result<(
 
 pub(crate) async fn apply(
     hub: &Client,
-    ApplyArgs { files, dry_run, wait, timeout }: ApplyArgs,
+    ApplyArgs { files, recursive, dry_run, wait, timeout }: ApplyArgs,
 ) -> Result<(), Failure> {
-    let mut documents = manifest::read(&files)?;
-    documents
-        .iter_mut()
-        .try_for_each(|document| expand_addon(document, &|warning| output::warning(warning)))?;
+    let loader = Loader::local(Host::Upload, |warning| output::warning(warning))?;
+    let documents = loader.read_objects(&files, recursive)?;
     let changed = note_manifest_errors(hub.apply(&documents, dry_run).await)?;
     report(&changed, if dry_run { " (dry run)" } else { "" })?;
     if wait {
@@ -147,6 +142,23 @@ pub(crate) async fn apply(
     }
     for change in changed.changes.iter().filter(|change| wait && change.kind == Kind::Addon) {
         rollout::follow(hub, change, timeout).await?;
+    }
+    let is_active = |change: &&v1::Change| {
+        let mut all = documents.iter().map(|document| &document.value);
+        all.any(|value| {
+            value["kind"] == "Repository"
+                && value["metadata"]["name"] == change.name.as_str()
+                && value["spec"]["suspend"] != true
+        })
+    };
+    let repositories = changed
+        .changes
+        .iter()
+        .filter(|change| wait && change.kind == Kind::Repository)
+        .filter(is_active);
+    let objects = Vec::from_iter(repositories.map(v1::Change::reference));
+    if !objects.is_empty() {
+        sync::check(hub, &v1::SyncRequest { objects, allow_rewrite: false }, Some(timeout)).await?;
     }
     Ok(())
 }

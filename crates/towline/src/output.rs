@@ -5,11 +5,32 @@ use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::OnceLock;
 
 use serde::Serialize;
+use towline_addon::SecretTexts;
 use towline_api::objects::Table;
 use towline_api::printable;
 use towline_runtime::Failure;
+
+/// The values that were decrypted for this command.
+static DECRYPTED: OnceLock<SecretTexts> = OnceLock::new();
+
+/// Keeps these secrets out of all later notes and lines.
+pub(crate) fn hide_from_now_on(secrets: SecretTexts) {
+    let _ = DECRYPTED.set(secrets);
+}
+
+pub(crate) fn decrypted() -> SecretTexts {
+    DECRYPTED.get().cloned().unwrap_or_default()
+}
+
+fn shown(line: &str) -> String {
+    printable(
+        &DECRYPTED.get().map_or_else(|| line.to_owned(), |secrets| secrets.hide_in(line)),
+        4000,
+    )
+}
 
 pub(crate) fn result(text: &str) -> Result<(), Failure> {
     let mut stdout = std::io::stdout();
@@ -58,7 +79,7 @@ fn protect_stdout() {
 }
 
 pub(crate) fn note(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string(), 4000));
+    let _ = writeln!(std::io::stderr(), "{}", shown(&line.to_string()));
 }
 
 pub(crate) fn warning(line: impl Display) {
@@ -67,7 +88,7 @@ pub(crate) fn warning(line: impl Display) {
 
 /// Prints lines as a result. They may hold untrusted text, so each is made printable first.
 pub(crate) fn lines(lines: impl Iterator<Item = String>) -> Result<(), Failure> {
-    result(&lines.map(|line| printable(&line, 4000) + "\n").collect::<String>())
+    result(&lines.map(|line| shown(&line) + "\n").collect::<String>())
 }
 
 pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {

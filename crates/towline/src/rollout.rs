@@ -19,7 +19,7 @@ const APPROVE_EXAMPLES: &str = "Examples:\n  towline approve addon dashboard\n  
 #[derive(clap::Subcommand)]
 #[command(after_help = HISTORY_EXAMPLE)]
 pub(crate) enum HistoryCommand {
-    /// List an Addon's last ten revisions, with their authors and what became of each
+    /// List an Addon's last ten revisions, with their commits, their authors and what became of each
     #[command(after_help = HISTORY_EXAMPLE)]
     Addon {
         /// The Addon's name
@@ -83,7 +83,7 @@ pub(crate) async fn follow(hub: &Client, change: &Change, timeout: Period) -> Re
     Ok(hub.wait_for_rollout(change, timeout, show).await?)
 }
 
-fn history_row(entry: &HistoryEntry) -> [String; 5] {
+fn history_row(entry: &HistoryEntry) -> [String; 6] {
     let mut notes = Vec::from_iter(entry.rollback_from.map(|from| format!("rollback from {from}")));
     notes
         .extend(entry.approvals.iter().map(|one| format!("{} approved wave {}", one.by, one.wave)));
@@ -95,13 +95,19 @@ fn history_row(entry: &HistoryEntry) -> [String; 5] {
         }
         None => "unfinished",
     };
-    let author = entry.author.as_deref().or(entry.time.map(|_| "the hub"));
+    let origin = entry.origin.as_ref();
+    notes.extend(origin.and_then(|origin| origin.subject.clone()));
+    let committer = origin
+        .filter(|_| entry.rollback_from.is_none())
+        .and_then(|origin| origin.author.as_deref());
+    let author = committer.or(entry.author.as_deref()).or(entry.time.map(|_| "the hub"));
     let time = entry.time.map(|time| format!("{time:.0}"));
     [
         entry.revision.to_string(),
         time.unwrap_or_default(),
         author.unwrap_or_default().to_owned(),
         outcome.to_owned(),
+        origin.map(ToString::to_string).unwrap_or_default(),
         notes.join("; "),
     ]
 }
@@ -111,7 +117,7 @@ pub(crate) async fn history(
     HistoryCommand::Addon { name, format }: HistoryCommand,
 ) -> Result<(), Failure> {
     let history = hub.addon_history(&name).await?;
-    let titles = ["REVISION", "TIME", "AUTHOR", "OUTCOME", "NOTES"];
+    let titles = ["REVISION", "TIME", "AUTHOR", "OUTCOME", "SOURCE", "NOTES"];
     format.list(history.entries(), titles, history_row)
 }
 

@@ -5,6 +5,7 @@ mod addon;
 mod distance;
 mod edge;
 mod fleet;
+mod gitops;
 mod paths;
 mod plane;
 mod proxies;
@@ -69,6 +70,8 @@ enum Part {
     Wait,
     /// `towline addon apply` beside `kubectl apply --server-side`, and how soon drift is mended
     Addon,
+    /// From a webhook to the objects applied, on 1, 20 and 200 clusters, and the cost of an idle source
+    Gitops,
     /// Creating and waking a local plane, beside the start of bare etcd and kube-apiserver
     Plane,
     /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
@@ -125,6 +128,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Addon) {
         programs::fetch(programs::CONTROL_PLANE)?;
         addon::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Gitops) {
+        debian::install(debian::SOURCES)?;
+        programs::fetch(programs::CONTROL_PLANE)?;
+        gitops::run(&towline, args.rounds)?;
     }
     if wants(Part::Plane) {
         programs::fetch(programs::CONTROL_PLANE)?;

@@ -5,9 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use towline_testkit::{
-    FakeApiServer, Hub, Nginx, Process, Run, command, free_port, is_root, listening,
-};
+use towline_testkit::{FakeApiServer, Hub, Nginx, Process, Sshd, command, free_port, listening};
 
 /// A URL for wrk to load, and the processes that carry its requests.
 pub(super) struct Endpoint {
@@ -105,43 +103,23 @@ pub(super) fn two_nginx(upstream: &FakeApiServer) -> Result<Endpoint> {
 
 /// Starts `ssh -R`. The caller's own TLS passes through, so no process on the path reads a request.
 pub(super) fn reverse_ssh(upstream: &FakeApiServer) -> Result<Endpoint> {
-    let dir = tempfile::tempdir()?;
-    let ssh_port = free_port()?;
+    let server = Sshd::start("")?;
     let port = free_port()?;
-    let file = |name: &str| dir.path().join(name).display().to_string();
-    command("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file("key")]).ok()?;
-    fs::write(
-        file("known"),
-        format!("[127.0.0.1]:{ssh_port} {}", fs::read_to_string(file("key.pub"))?),
-    )?;
-    let settings = format!(
-        "ListenAddress 127.0.0.1:{ssh_port}\nHostKey {0}\nAuthorizedKeysFile {0}.pub\nAuthenticationMethods publickey\nStrictModes no\nPidFile none\n",
-        file("key")
-    );
-    fs::write(file("sshd"), settings)?;
-    if is_root() {
-        fs::create_dir_all("/run/sshd")?;
-    }
-    let mut server = Process::start(
-        command("/usr/sbin/sshd").args(["-D", "-e", "-f", &file("sshd")]),
-        file("sshd.log").as_ref(),
-    )?;
-    listening(&mut server, "127.0.0.1", ssh_port)?;
     let forward = format!(
-        "-N -F none -c aes128-gcm@openssh.com -p {ssh_port} -R 127.0.0.1:{port}:127.0.0.1:{} -o BatchMode=yes",
+        "-N {} -c aes128-gcm@openssh.com -p {} -R 127.0.0.1:{port}:127.0.0.1:{} 127.0.0.1",
+        server.options(),
+        server.port,
         upstream.nginx.port
     );
-    let mut ssh = command("ssh");
-    ssh.args(forward.split(' ')).args([
-        "-i",
-        &file("key"),
-        "-o",
-        &format!("UserKnownHostsFile={}", file("known")),
-        "127.0.0.1",
-    ]);
-    let mut client = Process::start(&mut ssh, file("ssh.log").as_ref())?;
+    let mut client =
+        Process::start(command("ssh").args(forward.split(' ')), &server.file("ssh.log"))?;
     listening(&mut client, "127.0.0.1", port)?;
-    Ok(Endpoint::new("ssh -R", https(port), vec![server.id(), client.id()], (client, server, dir)))
+    Ok(Endpoint::new(
+        "ssh -R",
+        https(port),
+        vec![server.process.id(), client.id()],
+        (client, server),
+    ))
 }
 
 /// Starts a hub and an agent, which is the endpoint's last process. Keep the hub while the endpoint is used.

@@ -9,7 +9,7 @@ use towline_runtime::yaml;
 
 use crate::manifest::{items, ownership};
 
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const CONTEXT_LINES: usize = 3;
 /// After this time, the rest of a diff shows whole blocks as replaced.
 const DIFF_TIME: Duration = Duration::from_secs(1);
@@ -39,11 +39,16 @@ fn display_yaml(object: &Value, other: &Value, side: &str) -> String {
             *value =
                 if is_changed { format!("(hidden, {side})").into() } else { "(hidden)".into() };
         }
+        // An object that no API server has seen may still have these.
+        let plain =
+            object.get_mut("stringData").and_then(Value::as_object_mut).into_iter().flatten();
+        plain.for_each(|(_, value)| *value = "(hidden)".into());
     }
     yaml::write(&object)
 }
 
-pub(super) fn unified_diff(before: &Value, after: &Value) -> String {
+/// Returns a unified diff of two objects as YAML, with no header. Null stands for an object that does not exist.
+pub fn unified_diff(before: &Value, after: &Value) -> String {
     let old = display_yaml(before, after, "before");
     let new = display_yaml(after, before, "after");
     diff_lines(&Vec::from_iter(old.lines()), &Vec::from_iter(new.lines()))

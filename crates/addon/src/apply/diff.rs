@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde::Serialize;
 use serde_json::Value;
 use towline_runtime::Failure;
+use towline_sops::hide_stand_ins;
 
 use super::adopt::is_former_manager;
 use super::compare::{LAST_APPLIED, drop_last_applied_fields, keep_only, unified_diff};
@@ -22,6 +23,7 @@ use crate::inventory::store::InventoryStore;
 use crate::manifest::live::{LiveObject, MetadataOnly, is_apply};
 use crate::manifest::ownership::FIELD_MANAGER;
 use crate::manifest::{duplicates, text};
+use crate::masking::Masking;
 use crate::plan::Step;
 use crate::plan::desired::DesiredObject;
 use crate::plan::options::ApplyOptions;
@@ -39,6 +41,12 @@ pub struct ObjectDiff {
     pub diff: String,
 }
 
+fn masked_diff(masking: &Masking, mut before: Value, mut after: Value) -> String {
+    masking.mask(&mut before);
+    masking.mask(&mut after);
+    hide_stand_ins(&unified_diff(&before, &after))
+}
+
 impl Addon {
     async fn dry_run(
         &self,
@@ -47,13 +55,14 @@ impl Addon {
         desired: &DesiredObject,
         mut change: Change,
         options: &ApplyOptions,
+        masking: &Masking,
     ) -> Result<Option<ObjectDiff>, Error> {
         let exists =
             prepared.live_states[&desired.key].live().is_some_and(|live| !live.is_deleting);
         if desired.runs_on_create() {
             return Ok(Some(ObjectDiff {
                 change: Action::Ran.of(&desired.key).because("it is a hook"),
-                diff: unified_diff(&Value::Null, &desired.manifest.value),
+                diff: masked_diff(masking, Value::Null, desired.manifest.value.clone()),
             }));
         }
         let before =
@@ -113,6 +122,11 @@ impl Addon {
                 change = Action::Recreated.of(&desired.key).because(response.message());
                 desired.manifest.value.clone()
             }
+            false if hide_stand_ins(&response.message()) != response.message() => {
+                change = change
+                    .because("it is not checked, since a diff has only stand-ins for its secrets");
+                desired.manifest.value.clone()
+            }
             false if is_premature => {
                 change = change.because("it is not checked, since it needs other changes first");
                 desired.manifest.value.clone()
@@ -151,9 +165,9 @@ impl Addon {
             // Otherwise every field that the server has defaulted would appear to be removed.
             keep_only(&mut before, &after);
         }
-        let diff = unified_diff(&before, &after);
-        Ok((!diff.is_empty() || !is_tried || change.action == Action::Adopted)
-            .then_some(ObjectDiff { change, diff }))
+        let is_changed = !unified_diff(&before, &after).is_empty();
+        Ok((is_changed || !is_tried || change.action == Action::Adopted)
+            .then(|| ObjectDiff { change, diff: masked_diff(masking, before, after) }))
     }
 
     /// Returns what applying `release` would change, and writes nothing. An object that the apply would
@@ -162,6 +176,7 @@ impl Addon {
         &'a self,
         release: &'a Release,
         options: &'a ApplyOptions,
+        masking: &'a Masking,
         emit: EventSink<'a>,
     ) -> LocalBoxFuture<'a, Result<Vec<ObjectDiff>, Failure>> {
         Box::pin(async move {
@@ -180,7 +195,8 @@ impl Addon {
             let written = stream::iter(prepared.desired_objects.iter().zip(&prepared.plan.steps))
                 .map(async |(desired, step)| match step {
                     Step::Write(change) => {
-                        self.dry_run(&api, &prepared, desired, change.clone(), options).await
+                        self.dry_run(&api, &prepared, desired, change.clone(), options, masking)
+                            .await
                     }
                     Step::Refuse(..) => Ok(step
                         .change(options.audience)
@@ -189,24 +205,29 @@ impl Addon {
                 });
             let mut all: Vec<Option<ObjectDiff>> =
                 written.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
-            let dropped =
-                stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
-                    let entry = &prepared.plan.inventory[key];
-                    let before = match decision {
-                        PruneDecision::Delete => api
-                            .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
-                            .await?
-                            .unwrap_or_default(),
-                        _ => Value::Null,
-                    };
-                    let change = decision.change(key, release.trigger.reason(), options.audience);
-                    Ok::<_, Error>(change.map(|change| ObjectDiff {
-                        change,
-                        diff: unified_diff(&before, &Value::Null),
-                    }))
-                });
+            let dropped = stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
+                let entry = &prepared.plan.inventory[key];
+                let before = match decision {
+                    PruneDecision::Delete => api
+                        .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
+                        .await?
+                        .unwrap_or_default(),
+                    _ => Value::Null,
+                };
+                let change = decision.change(key, release.trigger.reason(), options.audience);
+                Ok::<_, Error>(change.map(|change| ObjectDiff {
+                    change,
+                    diff: masked_diff(masking, before, Value::Null),
+                }))
+            });
             all.extend(dropped.buffered(MAX_CONCURRENT_REQUESTS).try_collect::<Vec<_>>().await?);
-            Ok(all.into_iter().flatten().collect())
+            let hide = masking.hider();
+            let shown = |ObjectDiff { mut change, diff }| {
+                change.reason = change.reason.as_deref().map(&hide);
+                change.object.name = hide(&change.object.name);
+                ObjectDiff { change, diff }
+            };
+            Ok(all.into_iter().flatten().map(shown).collect())
         })
     }
 }

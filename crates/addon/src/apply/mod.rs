@@ -2,7 +2,7 @@
 //! outcome.
 
 mod adopt;
-mod compare;
+pub(crate) mod compare;
 pub(crate) mod diff;
 pub(crate) mod outcome;
 pub(crate) mod preflight;

@@ -48,6 +48,8 @@ pub struct ClusterRender {
     pub trigger: Trigger,
     /// The [`Renderer`] that runs each step of the render.
     pub renderer: Arc<dyn Renderer>,
+    /// If this is set, charts that look up a Secret get stand-ins for its values, made with this key.
+    pub mask_key: Option<Vec<u8>>,
 }
 
 /// Returns the parts of a release whose change restarts pods, runs a Job or replaces a secret.
@@ -187,7 +189,7 @@ impl ClusterRender {
         if !self.input.has_chart() {
             return self.release(&self.input, api.emit).await;
         }
-        let proxy = ReadOnlyProxy::open(api).await?;
+        let proxy = ReadOnlyProxy::open(api, self.mask_key.as_deref()).await?;
         tokio::select! {
             release = self.with_charts(api, addon, record, &proxy) => release,
             never = proxy.serve() => match never {},

@@ -26,6 +26,7 @@ use towline_runtime::Failure;
 
 use super::discovery;
 use crate::api::ApiSession;
+use crate::masking::mask_secret;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -34,6 +35,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(65);
 pub(super) struct ReadOnlyProxy<'a> {
     api: &'a ApiSession<'a>,
     listener: TcpListener,
+    mask_key: Option<&'a [u8]>,
     /// The secret that every path must start with.
     prefix: String,
     pub(super) url: String,
@@ -58,14 +60,17 @@ fn is_plain_read(path: &str) -> bool {
 }
 
 impl<'a> ReadOnlyProxy<'a> {
-    pub(super) async fn open(api: &'a ApiSession<'a>) -> Result<Self, Failure> {
+    pub(super) async fn open(
+        api: &'a ApiSession<'a>,
+        mask_key: Option<&'a [u8]>,
+    ) -> Result<Self, Failure> {
         let cannot =
             |error| Failure::failed(format!("cannot listen on loopback for helm: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot)?;
         let secret: [Nonce; 2] = [towline_pki::random(), towline_pki::random()];
         let prefix = format!("/{}{}", secret[0], secret[1]);
         let url = format!("http://{}{prefix}", listener.local_addr().map_err(cannot)?);
-        Ok(Self { api, listener, prefix, url, defined: RefCell::default() })
+        Ok(Self { api, listener, mask_key, prefix, url, defined: RefCell::default() })
     }
 
     /// Sends a GET with no query, and retries through an outage.
@@ -117,7 +122,9 @@ impl<'a> ReadOnlyProxy<'a> {
         let path = path
             .filter(|path| request.method() == Method::GET && is_plain_read(path))
             .ok_or_else(|| Status::forbidden("a chart may only get and list objects"))?;
-        let accept = request.headers().get(header::ACCEPT);
+        // The answer says what it is, so no spelling of a path gets past the masking.
+        let mask_key = self.mask_key.filter(|_| path.starts_with("/api/"));
+        let accept = request.headers().get(header::ACCEPT).filter(|_| mask_key.is_none());
         let mut answer =
             self.fetch(path, accept.map_or(b"application/json", |value| value.as_bytes())).await?;
         let headers = std::mem::take(answer.headers_mut());
@@ -125,6 +132,14 @@ impl<'a> ReadOnlyProxy<'a> {
             answer
                 .headers_mut()
                 .extend(headers.get(&name).map(|value| (name.clone(), value.clone())));
+        }
+        if let Some(key) = mask_key {
+            let mut object: Value =
+                serde_json::from_slice(answer.body()).map_err(Status::bad_gateway)?;
+            if matches!(object["kind"].as_str(), Some("Secret" | "SecretList")) {
+                mask_secret(&mut object, key);
+                *answer.body_mut() = object.to_string().into();
+            }
         }
         self.add_crds(path, &mut answer);
         Ok(answer)

@@ -64,12 +64,13 @@ impl<'a> Reporter<'a> {
                 || state == AddonState::Failed && before.message != report.message
         });
         if is_change {
-            let message = printable(&report.message, 2000);
-            tracing::info!(
-                "addon \"{}\" is {state} at revision {}: {message}",
-                report.addon,
-                report.version.revision
-            );
+            // The cause may quote a secret, and only the hub knows what to hide.
+            let AddonStatus { addon, version, .. } = &report;
+            let advice = match state {
+                AddonState::Failed => format!("; for the cause, run: towline get addon {addon}"),
+                _ => String::new(),
+            };
+            tracing::info!("addon \"{addon}\" is {state} at revision {}{advice}", version.revision);
         }
         self.controller.report(&self.addon, Some(report));
     }
@@ -102,13 +103,14 @@ impl<'a> Reporter<'a> {
                     change.action,
                     Action::Unchanged | Action::Drifted | Action::Failed
                 ) => {}
-            ApplyEvent::Change(change) => {
-                tracing::info!("addon \"{addon}\": {}", printable(&change.to_string(), 2000))
+            ApplyEvent::Change(Change { object, action, .. }) => {
+                tracing::info!(
+                    "addon \"{addon}\": {} {action}",
+                    printable(&object.to_string(), 2000)
+                )
             }
             ApplyEvent::Waiting(cause) => self.report_progress(owner, cause, &[]),
-            ApplyEvent::Warning(warning) => {
-                tracing::debug!("addon \"{addon}\": {}", printable(warning, 2000))
-            }
+            ApplyEvent::Warning(_) => {}
         }
     }
 }

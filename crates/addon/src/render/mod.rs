@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_api::link::addon::ClusterFacts;
-use towline_api::objects::Values;
+use towline_api::objects::{Values, is_values_file};
 use towline_api::{AddonName, Namespace};
-use towline_kube::manifest::Document;
+use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
 use crate::hint::Audience;
@@ -19,6 +19,7 @@ use crate::manifest::{Manifest, ObjectId, ownership};
 use crate::source::file::MAX_MIB;
 use crate::source::helm::HelmTarget;
 use crate::source::kind::{RenderContext, Section, SourceKind, SourceRenderer};
+use crate::source::overrides::merge_file;
 
 #[cfg(test)]
 mod tests;
@@ -122,8 +123,22 @@ impl RenderInput {
         })
     }
 
+    fn with_values_files_merged(&self) -> Result<Self, Failure> {
+        let mut merged = self.clone();
+        let mut values = Values::new();
+        let mut reader = Reader::default();
+        for file in merged.files.extract_if(.., |file| is_values_file(&file.name)) {
+            merge_file(&mut values, &mut reader, &file)?;
+        }
+        merge_values(&mut values, &self.values);
+        Ok(Self { values, ..merged })
+    }
+
     /// Runs one step of the render, and blocks while helm runs. `warn` receives helm's warnings.
     pub fn render(&self, step: RenderStep, warn: &dyn Fn(&str)) -> Result<Vec<Manifest>, Failure> {
+        if self.files.iter().any(|file| is_values_file(&file.name)) {
+            return self.with_values_files_merged()?.render(step, warn);
+        }
         match step {
             RenderStep::Crds => self.chart_crds(),
             RenderStep::Objects => self.objects(warn),

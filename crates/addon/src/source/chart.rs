@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::io::Read;
-use std::path::Path;
-use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -14,10 +12,9 @@ use flate2::write::GzEncoder;
 use towline_runtime::Failure;
 
 use super::file::{MAX_MIB, SourceFile};
-use super::tools::{local_path, run_tool};
 
 /// The deepest nesting of packed subcharts that is accepted.
-const MAX_DEPTH: usize = 8;
+pub(super) const MAX_DEPTH: usize = 8;
 
 /// A Helm chart in memory, with its packed subcharts unpacked.
 pub struct Chart {
@@ -39,23 +36,6 @@ fn section(path: &str) -> &str {
 }
 
 impl Chart {
-    /// Reads a `.tgz` file, or has helm pack a folder by its `.helmignore`.
-    pub(crate) fn read(path: &Path, warn: &dyn Fn(&str)) -> Result<Self, Failure> {
-        let name = path.to_string_lossy();
-        let unreadable = |error: io::Error| Failure::input(format!("cannot read {name}: {error}"));
-        let open = |file: &Path| std::fs::File::open(file).map_err(unreadable);
-        if !path.is_dir() {
-            return Self::unpack(&name, open(path)?);
-        }
-        let folder = tempfile::tempdir().map_err(Failure::failed)?;
-        let mut helm = Command::new("helm");
-        helm.arg("package").arg(local_path(path)).arg("--destination").arg(folder.path());
-        run_tool(&mut helm, "", &name, warn)?;
-        let packed = folder.path().read_dir().map_err(unreadable)?.flatten().next();
-        let packed = packed.ok_or_else(|| Failure::failed(format!("helm did not pack {name}")))?;
-        Self::unpack(&name, open(&packed.path())?)
-    }
-
     /// Unpacks a chart from a file whose text is the archive in base64. Fails if the archive is invalid
     /// or too large.
     pub fn from_file(SourceFile { name, text }: &SourceFile) -> Result<Self, Failure> {
@@ -71,7 +51,7 @@ impl Chart {
         Ok(SourceFile { name: format!("{}.tgz", self.name), text })
     }
 
-    fn unpack(name: &str, archive: impl Read) -> Result<Self, Failure> {
+    pub(super) fn unpack(name: &str, archive: impl Read) -> Result<Self, Failure> {
         let name = name.trim_end_matches('/');
         let name = name.strip_suffix(".tgz").unwrap_or(name).to_owned();
         let mut chart = Self { name, files: BTreeMap::new() };
@@ -131,6 +111,15 @@ impl Chart {
         archive.into_inner()?.finish()
     }
 
+    /// Returns the text of the file at `path` below the chart's own folder.
+    pub(super) fn text_of(&self, path: &str) -> Option<String> {
+        let path = path.trim_start_matches("./");
+        let mut all = self.files.iter();
+        let (_, content) =
+            all.find(|(name, _)| name.split_once('/').is_some_and(|(_, rest)| rest == path))?;
+        towline_runtime::files::decode(content)
+    }
+
     pub(super) fn has_crds(&self) -> bool {
         self.files.keys().any(|path| section(path) == "crds")
     }
@@ -138,12 +127,14 @@ impl Chart {
     /// Whether the chart's output or errors may depend on the cluster. This only searches the files for
     /// keywords.
     pub fn may_read_cluster(&self) -> bool {
-        self.files.values().any(|content| {
-            let text = String::from_utf8_lossy(content);
-            ["lookup", "Capabilities", "kubeVersion", "IsUpgrade", "IsInstall"]
-                .iter()
-                .any(|word| text.contains(word))
-        })
+        ["lookup", "Capabilities", "kubeVersion", "IsUpgrade", "IsInstall"]
+            .iter()
+            .any(|word| self.mentions(word))
+    }
+
+    /// Whether any of the chart's files contains a word.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.files.values().any(|content| String::from_utf8_lossy(content).contains(word))
     }
 }
 

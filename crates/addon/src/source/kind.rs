@@ -1,7 +1,6 @@
-//! The kinds of source, and the two things that each one does: load into a file, and render that file.
+//! The kinds of source: how each is recognised, and how its loaded file is rendered.
 //!
-//! Loading happens on the user's machine, and may run the user's tools. Rendering needs only the
-//! loaded file, so a hub can do it. A new kind of source is one more variant of [`SourceKind`].
+//! Rendering needs only the loaded file, and no checkout or key.
 
 use std::path::Path;
 
@@ -15,11 +14,9 @@ use towline_runtime::Failure;
 use super::chart::Chart;
 use super::file::SourceFile;
 use super::helm::HelmTarget;
+use super::kustomize::KUSTOMIZATIONS;
 use super::template::TemplateEngine;
-use super::tools::kustomize;
 use crate::hint::Audience;
-
-const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SourceKind {
@@ -99,14 +96,6 @@ impl SourceKind {
     /// Whether loading may run kubectl or helm.
     pub(super) fn needs_tool(self) -> bool {
         matches!(self, Self::Kustomization | Self::Chart)
-    }
-
-    pub(super) fn load(self, path: &Path, warn: &dyn Fn(&str)) -> Result<SourceFile, Failure> {
-        match self {
-            Self::Manifests | Self::Template => SourceFile::read(path),
-            Self::Kustomization => kustomize(path, warn),
-            Self::Chart => Chart::read(path, warn)?.into_file(),
-        }
     }
 }
 

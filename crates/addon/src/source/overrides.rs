@@ -1,6 +1,6 @@
 //! The values and the patches that users give beside their sources.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,6 +10,8 @@ use towline_runtime::Failure;
 
 use super::entries;
 use super::file::SourceFile;
+use super::loader::{Loader, Usage};
+use crate::secrets::SecretTexts;
 
 /// A change to a rendered object.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,26 +32,53 @@ pub fn merge_values(base: &mut Values, over: &Values) {
     }
 }
 
-/// Reads and merges values files. Later files override earlier ones.
-pub fn read_values(paths: &[PathBuf]) -> Result<Values, Failure> {
+/// Merges the maps in a file of values into `all`.
+pub(crate) fn merge_file(
+    all: &mut Values,
+    reader: &mut Reader,
+    SourceFile { name, text }: &SourceFile,
+) -> Result<(), Failure> {
+    for document in reader.values(name, text)? {
+        let Value::Object(values) = document else {
+            return Err(Failure::input(format!("{name}: values must be a map of keys and values")));
+        };
+        merge_values(all, &values);
+    }
+    Ok(())
+}
+
+fn read_decrypted(
+    path: &Path,
+    loader: &Loader,
+    secrets: &mut SecretTexts,
+) -> Result<SourceFile, Failure> {
+    let pass = loader.pass(false);
+    let file = pass.decrypt_file(&SourceFile::read(path)?, Usage::ReadHere)?;
+    pass.secrets.into_inner().iter().for_each(|text| secrets.add_text(text));
+    Ok(file)
+}
+
+/// Reads and merges values files. Later files override earlier ones. What sops had encrypted is added to
+/// `secrets`.
+pub fn read_values(
+    paths: &[PathBuf],
+    loader: &Loader,
+    secrets: &mut SecretTexts,
+) -> Result<Values, Failure> {
     let mut all = Values::new();
     let mut reader = Reader::default();
     for path in paths {
-        let SourceFile { name, text } = SourceFile::read(path)?;
-        for document in reader.values(&name, &text)? {
-            let Value::Object(values) = document else {
-                return Err(Failure::input(format!(
-                    "{name}: values must be a map of keys and values"
-                )));
-            };
-            merge_values(&mut all, &values);
-        }
+        merge_file(&mut all, &mut reader, &read_decrypted(path, loader, secrets)?)?;
     }
     Ok(all)
 }
 
 /// Reads the patches in these files and folders, in order. Each YAML document is one patch.
-pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
+pub fn read_patches(
+    paths: &[PathBuf],
+    loader: &Loader,
+    secrets: &mut SecretTexts,
+) -> Result<Vec<Patch>, Failure> {
     let patch = |document: Document| Patch {
         place: document.location(&[""; 0]).to_string(),
         value: document.value,
@@ -58,7 +87,7 @@ pub fn read_patches(paths: &[PathBuf]) -> Result<Vec<Patch>, Failure> {
     let mut reader = Reader::default();
     for path in paths {
         for file in if path.is_dir() { entries(path)? } else { vec![path.clone()] } {
-            let SourceFile { name, text } = SourceFile::read(&file)?;
+            let SourceFile { name, text } = read_decrypted(&file, loader, secrets)?;
             patches.extend(reader.parse(&name, &text)?.into_iter().map(patch));
         }
     }

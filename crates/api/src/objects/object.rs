@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::validation::require_maps;
-use super::{Kind, Registered, Spec, ValidationError, decode};
+use super::{Kind, Registered, Spec, Subscription, ValidationError, decode};
 use crate::{LabelKey, Labels, ObjectName};
 
 /// The `apiVersion` of every object.
@@ -48,6 +48,12 @@ impl ObjectReference {
     /// Returns the reference to `object`.
     pub fn to(object: &Object) -> Self {
         Self { kind: object.kind(), name: object.name().clone() }
+    }
+}
+
+impl std::fmt::Display for ObjectReference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
     }
 }
 
@@ -126,6 +132,24 @@ impl Object {
     /// Returns the spec if the object is of the kind `R`.
     pub fn spec_as<R: Registered>(&self) -> Option<&R> {
         R::from_spec(&self.spec)
+    }
+
+    /// Returns what the object follows, if it is an Addon or a Repository that follows a source.
+    pub fn subscription(&self) -> Option<Subscription<'_>> {
+        match &self.spec {
+            Spec::Addon(addon) => addon.source.subscription(),
+            Spec::Repository(repository) => repository.subscription(),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the object is an Addon or a Repository that is suspended.
+    pub fn is_suspended(&self) -> bool {
+        match &self.spec {
+            Spec::Addon(addon) => addon.suspend,
+            Spec::Repository(repository) => repository.suspend,
+            _ => false,
+        }
     }
 
     /// Returns the object without its secrets, as the hub shows it and stores it unencrypted.

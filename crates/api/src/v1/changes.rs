@@ -75,6 +75,25 @@ pub enum Effect {
     Deleted,
 }
 
+impl Effect {
+    /// Returns the verb of the effect's audit event, or `None` if nothing has changed.
+    pub fn verb(self) -> Option<&'static str> {
+        match self {
+            Self::Unchanged => None,
+            Self::Created => Some("create"),
+            Self::Configured => Some("update"),
+            Self::Deleted => Some("delete"),
+        }
+    }
+}
+
+impl Change {
+    /// Returns the object that was changed.
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference { kind: self.kind, name: self.name.clone() }
+    }
+}
+
 impl std::fmt::Display for Change {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let effect = format!("{:?}", self.effect).to_lowercase();

@@ -11,6 +11,7 @@ pub mod page;
 mod planes;
 mod rollouts;
 mod routes;
+mod sources;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -33,6 +34,10 @@ pub use self::planes::{
 };
 pub use self::rollouts::{ApprovalRequest, RollbackRequest};
 pub use self::routes::{Call, PREFIX, RequiredAccess, Route};
+pub use self::sources::{
+    CheckedSource, ClusterDiff, ClusterGroup, ClusterObjectDiff, DiffRequest, DiffResult,
+    HubObjectDiff, SuspendRequest, SyncRequest, SyncResult, WebhookReceipt,
+};
 pub use crate::objects::kinds::addon::{
     Approval, ClusterRollout, History, HistoryEntry, Rollout, RolloutOutcome,
 };

@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
-pub use super::routes::{PAGE_PREFIX, PageCall, PageRoute};
+pub use super::routes::{PAGE_HOME, PAGE_PREFIX, PageCall, PageRoute};
 use super::{AuditEvent, Cluster, ClusterRollout, PlaneStatus, Role};
 use crate::link::addon::AddonState;
-use crate::{ClusterName, HubUrl, ObjectName, Version};
+use crate::objects::{ObjectReference, Origin, SourceStatus};
+use crate::{ClusterName, Fingerprint, HubUrl, ObjectName, RemoteUrl, Version};
 
 /// A login with a pasted token.
 #[derive(Deserialize)]
@@ -158,6 +159,8 @@ pub struct AddonCounts {
 pub struct AddonsView {
     /// Whether the hub has no Addon at all.
     pub is_empty: bool,
+    /// The sources that the chosen Addons come from, and the Repositories if none is chosen.
+    pub sources: Vec<SourceRow>,
     /// The rollouts of the chosen Addons.
     pub addons: Vec<AddonSummary>,
     /// One row for each Addon on each cluster.
@@ -165,9 +168,64 @@ pub struct AddonsView {
     pub table: Rows<AddonRow>,
 }
 
+/// The source that one Addon or Repository follows.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceRow {
+    /// The Addon or the Repository.
+    pub object: ObjectReference,
+    /// The source's URL.
+    pub url: RemoteUrl,
+    /// Whether the object is suspended.
+    pub is_suspended: bool,
+    /// How far the hub has followed the source.
+    #[serde(flatten)]
+    pub status: SourceStatus,
+}
+
+/// Something that an administrator does on the page. Each names what was on the screen, so that it cannot
+/// apply to a revision that has come since.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "action")]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum PageAction {
+    /// Approves this wave of this revision of an Addon.
+    Approve { name: ObjectName, revision: Fingerprint, wave: usize },
+    /// Returns an Addon to this revision.
+    RollBack { name: ObjectName, revision: Fingerprint },
+    /// Suspends or resumes an Addon or a Repository.
+    Suspend { object: ObjectReference, suspend: bool },
+}
+
+/// How far one wave has come.
+#[derive(Debug, Default, Serialize)]
+pub struct WaveCounts {
+    /// The wave, counted from 1.
+    pub number: usize,
+    /// How many clusters the wave has.
+    pub all: usize,
+    /// How many of them are ready.
+    pub ready: usize,
+    /// How many of them have failed.
+    pub failed: usize,
+}
+
 /// One Addon's rollout over all its clusters.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct AddonSummary {
+    /// The current revision.
+    pub revision: Option<Fingerprint>,
+    /// The commit or the artifact that the revision came from.
+    pub origin: Option<Origin>,
+    /// The waves that have clusters, in order.
+    pub waves: Vec<WaveCounts>,
+    /// The wave that waits for an approval.
+    pub awaits_approval: Option<usize>,
+    /// If the revision is there by a rollback, which revision it has replaced, and why.
+    pub rollback: Option<String>,
+    /// The revision that a rollback would return to.
+    pub last_good: Option<Fingerprint>,
     /// The Addon's name.
     pub name: ObjectName,
     /// The state of the rollout as a whole.

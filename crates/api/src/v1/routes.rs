@@ -10,6 +10,7 @@ use super::{
     NewToken, ProbeRequest, PublicIssuer, RelabelRequest, Role, Token,
 };
 use super::{Approval, ApprovalRequest, History, RollbackRequest};
+use super::{DiffRequest, DiffResult, SuspendRequest, SyncRequest, SyncResult, WebhookReceipt};
 use super::{
     ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
     RestoreRequest, WatchPlane, WorkerBootstrap,
@@ -104,6 +105,10 @@ routes! {
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
     Apply: POST "apply" (ApplyRequest) -> OK ChangeSet, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
+    Diff: POST "diff" (DiffRequest) -> OK DiffResult, RequiredAccess::Credential, "Show what an apply would change on each cluster, as an administrator or under a grant";
+    Sync: POST "sync" (SyncRequest) -> OK SyncResult, RequiredAccess::Credential, "Check sources now, as an administrator or under a grant";
+    Webhook: POST "receivers/{name}" (Value) -> ACCEPTED WebhookReceipt, RequiredAccess::Nothing, "Report a push, with the Receiver's secret as GitHub, GitLab or Gitea proves it";
+    Suspend: POST "objects/{kind}/{name}/suspension" (SuspendRequest) -> OK ChangeSet, ADMINISTRATOR, "Suspend or resume an Addon or a Repository";
     AddonHistory: GET "addons/{name}/history" -> OK History, VIEWER, "List an Addon's revisions, oldest first";
     RollBackAddon: POST "addons/{name}/rollback" (RollbackRequest) -> OK ChangeSet, ADMINISTRATOR, "Return an Addon to an earlier revision, on all its clusters at once";
     ApproveWave: POST "addons/{name}/approvals" (ApprovalRequest) -> CREATED Approval, ADMINISTRATOR, "Approve the wave of an Addon that waits for it";
@@ -173,10 +178,15 @@ impl Route {
     /// Whether the route writes to the hub's database.
     pub fn is_change(&self) -> bool {
         self.method != Method::GET
-            && !matches!(self.call, Call::Probe | Call::Explain | Call::Audit | Call::WatchPlane)
+            && !matches!(
+                self.call,
+                Call::Probe | Call::Explain | Call::Diff | Call::Audit | Call::WatchPlane
+            )
     }
 }
 
+/// The path of the fleet page.
+pub const PAGE_HOME: &str = "/towline/";
 /// The routes of the fleet page are under this path. They take its cookie, and no bearer token.
 pub const PAGE_PREFIX: &str = "/towline/page/";
 
@@ -222,6 +232,8 @@ page_routes! {
     Clusters: GET "clusters", RequiredAccess::Credential;
     /// Gives an [`AddonsView`](super::page::AddonsView).
     Addons: GET "addons", VIEWER;
+    /// Takes a [`PageAction`](super::page::PageAction), and gives a sentence that says what it did.
+    Act: POST "actions", ADMINISTRATOR;
     /// Gives a [`PlanesView`](super::page::PlanesView).
     Planes: GET "planes", VIEWER;
     /// Takes an [`AuditQuery`], and gives an [`AuditView`](super::page::AuditView).

@@ -11,7 +11,7 @@ use towline_api::objects::{Grant, Issuer, IssuerStatus, Kind, Object, Validation
 use towline_oidc::{KeyCache, KeyCacheStatus};
 
 use super::Authenticator;
-use crate::registry::{Admission, AdmissionError, KindHandler};
+use crate::registry::{Admission, AdmissionError, KindHandler, Purpose};
 
 /// How long an apply waits to learn whether an issuer's keys can be fetched.
 const KEYS_WAIT: Duration = Duration::from_secs(12);
@@ -24,7 +24,7 @@ impl KindHandler for IssuerHandler {
         Kind::Issuer
     }
 
-    async fn admit(&self, object: &mut Object) -> Result<Admission, AdmissionError> {
+    async fn admit(&self, object: &mut Object, _: Purpose) -> Result<Admission, AdmissionError> {
         if let Some(issuer) = object.spec_as::<Issuer>() {
             KeyCache::new(&issuer.url, &issuer.ca).map_err(|problem| {
                 ValidationError::at(

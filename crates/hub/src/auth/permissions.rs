@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use tokio_util::sync::CancellationToken;
-use towline_api::objects::PlaneQuota;
+use towline_api::objects::{GrantedAction, PlaneQuota};
 use towline_api::v1::{Actor, ReachableCluster, RequiredAccess, Role};
 use towline_api::{ClusterId, Group, Identity, ObjectName, Status, User};
 
@@ -44,6 +44,31 @@ impl Permissions {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Returns the grants that allow an action. A kubeconfig's session has none, since it only reaches clusters.
+    fn allowing(&self, action: GrantedAction) -> impl Iterator<Item = &Arc<Grant>> {
+        self.grants
+            .iter()
+            .flatten()
+            .filter(move |grant| self.may_manage && grant.spec.allow.contains(&action))
+    }
+
+    pub(crate) fn check_action(&self, action: GrantedAction) -> Result<(), Status> {
+        if self.role == Some(Role::Administrator) || self.allowing(action).next().is_some() {
+            return Ok(());
+        }
+        let word = format!("{action:?}").to_lowercase();
+        Err(Status::forbidden(format!(
+            "this needs the hub's administrator role, or a Grant with allow: [{word}], and {} has neither",
+            self.identity.user
+        )))
+    }
+
+    pub(crate) fn may_diff(&self, cluster: &Cluster) -> bool {
+        let selects = |grant: &Arc<Grant>| cluster.is_selected_by(grant.spec.clusters.as_ref());
+        self.role == Some(Role::Administrator)
+            || self.has_in_scope(Some(cluster)) && self.allowing(GrantedAction::Diff).any(selects)
     }
 
     pub(super) fn is_unauthorized(&self) -> bool {

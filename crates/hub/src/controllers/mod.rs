@@ -2,4 +2,7 @@
 
 pub(crate) mod addons;
 pub(crate) mod loopback;
+pub(crate) mod notifications;
 pub(crate) mod planes;
+pub(crate) mod sealed;
+pub(crate) mod sources;

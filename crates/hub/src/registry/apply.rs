@@ -1,24 +1,30 @@
 //! Creating and replacing objects: all of a request, or none.
+//!
+//! Objects are first admitted, which may take its time. The caller then plans the edit in a transaction.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 use towline_api::Status;
-use towline_api::objects::{Object, review};
+use towline_api::objects::{Object, ObjectReference, review};
 use towline_api::v1::{Change, Effect, StatusCause};
 use towline_store::ObjectEdit;
 
-use super::handler::{Admission, AdmissionError, StoredState};
-use super::{Registry, transact};
+use super::Registry;
+use super::handler::{Admission, AdmissionError, Purpose, StoredState};
 
-/// What an apply did or, in a dry run, would do.
-#[derive(Debug)]
-pub(crate) struct Applied {
-    /// The objects, redacted. They are in the request's order, as `changes` are.
+/// Objects that are each valid by themselves, in the request's order.
+pub(crate) struct Admitted {
+    /// The objects, redacted.
     pub(crate) objects: Vec<Object>,
-    pub(crate) changes: Vec<Change>,
-    /// The warnings from admission. [`Registry::warnings`] gives the rest.
-    pub(crate) warnings: Vec<String>,
+    pub(crate) admissions: Vec<Admission>,
+}
+
+impl Admitted {
+    /// Returns the warnings from admission. [`Registry::warnings`] gives the rest.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.admissions.iter().flat_map(|admission| admission.warnings.clone())
+    }
 }
 
 /// Why an apply failed.
@@ -29,64 +35,66 @@ pub(crate) enum ApplyError {
     Failed(Status),
 }
 
+impl From<Status> for ApplyError {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
 impl Registry {
-    pub(crate) async fn apply(
+    pub(crate) async fn admit_all(
         &self,
         sent: &[Value],
-        is_dry_run: bool,
-        author: &str,
-    ) -> Result<Applied, ApplyError> {
-        let mut objects = Vec::new();
-        let mut admissions = Vec::new();
+        purpose: Purpose,
+    ) -> Result<Admitted, ApplyError> {
+        let mut admitted = Admitted { objects: Vec::new(), admissions: Vec::new() };
         let mut causes = Vec::new();
         for (index, value) in sent.iter().enumerate() {
-            match self.admit(value).await {
+            match self.admit(value, purpose).await {
                 Ok((object, admission)) => {
-                    objects.push(object);
-                    admissions.push(admission);
+                    admitted.objects.push(object);
+                    admitted.admissions.push(admission);
                 }
                 Err(AdmissionError::Invalid(error)) => causes.push(StatusCause::new(index, error)),
                 Err(AdmissionError::Unchecked(status)) => return Err(ApplyError::Failed(status)),
             }
         }
-        if !causes.is_empty() {
-            return Err(ApplyError::Invalid(causes));
-        }
-        let outcome = transact(&self.store, |records, planes| {
-            let (edit, changes) =
-                self.plan_apply(&StoredState::new(records, planes), &objects, &admissions, author)?;
-            Ok((if is_dry_run { ObjectEdit::default() } else { edit }, changes))
-        });
-        let changes = outcome.await.map_err(ApplyError::Failed)?.map_err(ApplyError::Invalid)?;
-        let warnings = admissions.into_iter().flat_map(|admission| admission.warnings).collect();
-        Ok(Applied { objects, changes, warnings })
+        if causes.is_empty() { Ok(admitted) } else { Err(ApplyError::Invalid(causes)) }
     }
 
-    async fn admit(&self, value: &Value) -> Result<(Object, Admission), AdmissionError> {
+    async fn admit(
+        &self,
+        value: &Value,
+        purpose: Purpose,
+    ) -> Result<(Object, Admission), AdmissionError> {
         let mut object = Object::read(value)?;
-        let admission = self.handler(object.kind()).admit(&mut object).await?;
+        let admission = self.handler(object.kind()).admit(&mut object, purpose).await?;
         Ok((object.redacted(), admission))
     }
 
-    fn plan_apply(
+    /// Returns the edit, and one change for each object. `author` is `None` if the hub applies them by itself.
+    pub(crate) fn plan_apply(
         &self,
         stored: &StoredState,
-        applied: &[Object],
-        admissions: &[Admission],
-        author: &str,
-    ) -> Result<(ObjectEdit, Vec<Change>), Vec<StatusCause>> {
+        Admitted { objects: applied, admissions }: &Admitted,
+        author: Option<&str>,
+    ) -> Result<(ObjectEdit, Vec<Change>), ApplyError> {
         let causes = review(&stored.objects, applied);
         if !causes.is_empty() {
-            return Err(causes);
+            return Err(ApplyError::Invalid(causes));
         }
         let existing: HashMap<_, _> =
             stored.objects.iter().map(|object| ((object.kind(), object.name()), object)).collect();
         let mut edit = ObjectEdit::default();
         let mut changes = Vec::new();
         for (object, admission) in applied.iter().zip(admissions) {
+            let reference = ObjectReference::to(object);
+            let [old_secrets, new_secrets] =
+                [&stored.state(&reference).sealed, &admission.sealed_object]
+                    .map(|sealed| sealed.as_ref().map(|sealed| sealed.fingerprint));
             let effect = match existing.get(&(object.kind(), object.name())) {
                 None => Effect::Created,
-                Some(old) if *old == object => Effect::Unchanged,
+                Some(old) if *old == object && old_secrets == new_secrets => Effect::Unchanged,
                 Some(_) => Effect::Configured,
             };
             if effect != Effect::Unchanged {
@@ -94,6 +102,10 @@ impl Registry {
                 edit.sources.extend(
                     admission.sealed_spec.clone().map(|sealed| (object.name().clone(), sealed)),
                 );
+                stored
+                    .edit_state(&mut edit, &reference)
+                    .sealed
+                    .clone_from(&admission.sealed_object);
             }
             changes.push(Change {
                 kind: object.kind(),
@@ -107,7 +119,7 @@ impl Registry {
             if let Some(last) = applied.iter().rposition(|object| object.kind() == *kind) {
                 handler
                     .on_put(stored, &mut edit, author)
-                    .map_err(|error| vec![StatusCause::new(last, error)])?;
+                    .map_err(|error| ApplyError::Invalid(vec![StatusCause::new(last, error)]))?;
             }
         }
         Ok((edit, changes))

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use towline_api::objects::{Kind, Object, Registered};
+use tokio::sync::watch;
+use towline_api::objects::{Kind, Object, ObjectReference, Registered};
 use towline_api::v1::History;
 use towline_api::{ObjectName, Status, closest_match, printable};
-use towline_store::ObjectRecord;
+use towline_store::{ObjectRecord, ObjectState};
+
+use super::handler::NO_STATE;
 
 /// A snapshot of the objects. Each change produces a new set.
 #[derive(Default, Clone)]
 pub(crate) struct ObjectSet {
     /// The keys are the store's ids, so the order is by kind and then by name.
-    by_id: BTreeMap<String, Arc<(Object, History)>>,
+    by_id: BTreeMap<String, Arc<(Object, History, ObjectState)>>,
 }
 
 impl ObjectSet {
@@ -40,6 +42,10 @@ impl ObjectSet {
         self.by_id.get(&format!("{}/{addon}", Kind::Addon)).map(|stored| &stored.1)
     }
 
+    pub(crate) fn state(&self, object: &ObjectReference) -> &ObjectState {
+        self.by_id.get(&object.to_string()).map_or(&NO_STATE, |stored| &stored.2)
+    }
+
     pub(crate) fn spec<R: Registered>(&self, name: &str) -> Option<&R> {
         self.get(R::KIND, name)?.spec_as()
     }
@@ -50,7 +56,7 @@ impl ObjectSet {
     }
 }
 
-pub(super) fn no_such_object<'a>(
+pub(crate) fn no_such_object<'a>(
     kind: Kind,
     name: &str,
     known: impl Iterator<Item = &'a Object>,
@@ -64,11 +70,16 @@ pub(super) fn no_such_object<'a>(
 }
 
 #[derive(Default)]
-pub(crate) struct ObjectCache(RwLock<Arc<ObjectSet>>);
+pub(crate) struct ObjectCache(watch::Sender<Arc<ObjectSet>>);
 
 impl ObjectCache {
     pub(crate) fn snapshot(&self) -> Arc<ObjectSet> {
-        self.0.read().clone()
+        self.0.borrow().clone()
+    }
+
+    /// Returns a receiver that is woken by each change.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<ObjectSet>> {
+        self.0.subscribe()
     }
 
     /// Applies the store's records for the `changed_ids`, or for all objects if that is `None`. Returns
@@ -86,9 +97,9 @@ impl ObjectCache {
         for id in changed_ids.iter().flatten() {
             by_id.remove(id);
         }
-        for ObjectRecord { id, object, history } in records {
+        for ObjectRecord { id, object, history, state } in records {
             match object {
-                Ok(object) => by_id.insert(id, Arc::new((object, history))),
+                Ok(object) => by_id.insert(id, Arc::new((object, history, state))),
                 Err(error) => {
                     tracing::error!(
                         "{} is left out, since this release cannot read it: {error}",
@@ -98,7 +109,7 @@ impl ObjectCache {
                 }
             };
         }
-        *self.0.write() = Arc::new(ObjectSet { by_id });
+        self.0.send_replace(Arc::new(ObjectSet { by_id }));
         true
     }
 }

@@ -3,14 +3,15 @@
 //! A kind that the hub only stores needs nothing here. A kind with a controller, a status or checks
 //! that need the hub implements [`KindHandler`], and is listed in `startup::assemble`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use towline_api::objects::{Kind, Object, ValidationError};
+use towline_api::objects::{Kind, Object, ObjectReference, ValidationError};
 use towline_api::v1::History;
 use towline_api::{Fingerprint, ObjectName, Status};
-use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit};
+use towline_store::{ObjectEdit, ObjectRecord, ObjectState, PlaneEdit, SealedObject};
 
 /// Why an object is not admitted.
 pub(crate) enum AdmissionError {
@@ -37,11 +38,28 @@ impl From<Status> for AdmissionError {
 pub(crate) struct Admission {
     /// The whole spec, encrypted, for a kind whose secrets are redacted from the stored object.
     pub(crate) sealed_spec: Option<String>,
+    /// The same, for a kind that has no revisions.
+    pub(crate) sealed_object: Option<SealedObject>,
     pub(crate) warnings: Vec<String>,
 }
 
+/// What an object is admitted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Apply,
+    /// A diff, whose caller must learn nothing about the secrets.
+    Preview,
+}
+
+/// The state of an object that has none stored.
+pub(super) static NO_STATE: LazyLock<ObjectState> = LazyLock::new(ObjectState::default);
+
 /// What the store holds, as the transaction that changes it sees it.
+#[derive(Clone, Default)]
 pub(crate) struct StoredState {
+    /// The ids of all objects. One that this release cannot read can still be deleted.
+    ids: HashSet<String>,
+    pub(crate) states: BTreeMap<ObjectReference, ObjectState>,
     /// The objects, without those that this release cannot read.
     pub(crate) objects: Vec<Object>,
     /// The Addons' histories, by the Addons' names.
@@ -51,15 +69,34 @@ pub(crate) struct StoredState {
 
 impl StoredState {
     pub(crate) fn new(records: Vec<ObjectRecord>, planes: Vec<PlaneEdit>) -> Self {
-        let mut state = Self { objects: Vec::new(), histories: HashMap::new(), planes };
-        for ObjectRecord { object, history, .. } in records {
+        let mut state = Self { planes, ..Self::default() };
+        for ObjectRecord { id, object, history, state: own } in records {
+            state.ids.insert(id);
             let Ok(object) = object else { continue };
+            state.states.insert(ObjectReference::to(&object), own);
             if object.kind() == Kind::Addon {
                 state.histories.insert(object.name().clone(), history);
             }
             state.objects.push(object);
         }
         state
+    }
+
+    pub(crate) fn has(&self, object: &ObjectReference) -> bool {
+        self.ids.contains(&ObjectRecord::id_of(object))
+    }
+
+    pub(crate) fn state(&self, object: &ObjectReference) -> &ObjectState {
+        self.states.get(object).unwrap_or(&NO_STATE)
+    }
+
+    /// Returns the state that `edit` will leave the object with, for a change.
+    pub(crate) fn edit_state<'e>(
+        &self,
+        edit: &'e mut ObjectEdit,
+        object: &ObjectReference,
+    ) -> &'e mut ObjectState {
+        edit.states.entry(object.clone()).or_insert_with(|| self.state(object).clone())
     }
 
     pub(crate) fn get(&self, kind: Kind, name: &ObjectName) -> Option<&Object> {
@@ -73,7 +110,11 @@ pub(crate) trait KindHandler: Send + Sync {
     fn kind(&self) -> Kind;
 
     /// Checks and completes an object before the transaction begins, so it may take its time.
-    async fn admit(&self, _object: &mut Object) -> Result<Admission, AdmissionError> {
+    async fn admit(
+        &self,
+        _object: &mut Object,
+        _purpose: Purpose,
+    ) -> Result<Admission, AdmissionError> {
         Ok(Admission::default())
     }
 
@@ -82,7 +123,7 @@ pub(crate) trait KindHandler: Send + Sync {
         &self,
         _stored: &StoredState,
         _edit: &mut ObjectEdit,
-        _author: &str,
+        _author: Option<&str>,
     ) -> Result<(), ValidationError> {
         Ok(())
     }

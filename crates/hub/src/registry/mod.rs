@@ -1,10 +1,12 @@
 //! Applying, listing and deleting the hub's objects.
 //!
-//! The registry names no kind. It goes by [`towline_api::objects::Resource`] and by [`KindHandler`].
+//! Apart from the events that it queues for Notifiers, the registry names no kind. It goes by
+//! [`towline_api::objects::Resource`] and by [`KindHandler`].
 
 mod apply;
 mod cache;
 mod delete;
+mod events;
 mod handler;
 mod warnings;
 
@@ -14,18 +16,17 @@ use std::sync::Arc;
 use serde_json::Value;
 use towline_api::Status;
 use towline_api::objects::Kind;
-use towline_store::{ObjectEdit, ObjectRecord, PlaneEdit, Store};
+use towline_store::{ObjectEdit, Store};
 
-pub(crate) use self::apply::{Applied, ApplyError};
-pub(crate) use self::cache::{ObjectCache, ObjectSet};
+pub(crate) use self::apply::{Admitted, ApplyError};
+pub(crate) use self::cache::{ObjectCache, ObjectSet, no_such_object};
 use self::handler::StoreOnly;
-pub(crate) use self::handler::{Admission, AdmissionError, KindHandler, StoredState};
+pub(crate) use self::handler::{Admission, AdmissionError, KindHandler, Purpose, StoredState};
 use crate::database::store_call;
 use crate::error::internal_error;
 use crate::fleet::Fleet;
 
 pub(crate) struct Registry {
-    store: Arc<Store>,
     fleet: Arc<Fleet>,
     objects: Arc<ObjectCache>,
     /// The handlers. Every kind has an entry.
@@ -34,7 +35,6 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn new(
-        store: Arc<Store>,
         fleet: Arc<Fleet>,
         objects: Arc<ObjectCache>,
         own_handlers: Vec<Arc<dyn KindHandler>>,
@@ -45,7 +45,7 @@ impl Registry {
             .chain(own_handlers)
             .map(|handler| (handler.kind(), handler))
             .collect();
-        Self { store, fleet, objects, handlers }
+        Self { fleet, objects, handlers }
     }
 
     fn handler(&self, kind: Kind) -> &dyn KindHandler {
@@ -71,14 +71,20 @@ impl Registry {
     }
 }
 
-/// Runs `plan` in a transaction, and makes its edit unless it fails.
+/// Runs `plan` in a transaction, and makes its edit unless it fails. The edit's events are stored with it.
 pub(crate) async fn transact<T, E>(
     store: &Store,
-    plan: impl FnOnce(Vec<ObjectRecord>, Vec<PlaneEdit>) -> Result<(ObjectEdit, T), E>,
+    plan: impl FnOnce(&StoredState) -> Result<(ObjectEdit, T), E>,
 ) -> Result<Result<T, E>, Status> {
-    let decide = |records, planes| match plan(records, planes) {
-        Ok((edit, outcome)) => (edit, Ok(outcome)),
-        Err(error) => (ObjectEdit::default(), Err(error)),
+    let decide = |records, planes| {
+        let stored = StoredState::new(records, planes);
+        match plan(&stored) {
+            Ok((mut edit, outcome)) => {
+                events::add_deliveries(&stored, &mut edit);
+                (edit, Ok(outcome))
+            }
+            Err(error) => (ObjectEdit::default(), Err(error)),
+        }
     };
     store_call(store.edit_objects(decide)).await
 }

@@ -35,6 +35,10 @@ impl Membership {
         self.known.lock().contains_key(&id)
     }
 
+    pub(super) fn has_lower_than(&self, id: ReplicaId) -> bool {
+        self.known.lock().keys().any(|other| *other < id)
+    }
+
     pub(super) async fn address(
         &self,
         parts: &ReplicaParts,

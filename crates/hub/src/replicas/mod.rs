@@ -106,6 +106,12 @@ pub(crate) async fn advertised_address(
     bound
 }
 
+/// Returns whether this hub does the work that one replica does for all: the one with the lowest id. For a
+/// moment two may think so, which that work has to bear.
+pub(crate) fn is_leader(replicas: Option<&Replicas>) -> bool {
+    replicas.is_none_or(|replicas| !replicas.membership.has_lower_than(replicas.id))
+}
+
 impl Replicas {
     pub(crate) fn new(id: ReplicaId, address: SocketAddr, parts: ReplicaParts) -> Self {
         Self {

@@ -16,7 +16,10 @@ use crate::auth::{GrantHandler, IssuerHandler, TokenIssuer};
 use crate::certificates::{CertificateSettings, Certificates};
 use crate::controllers::addons::{AddonController, AddonParts};
 use crate::controllers::loopback::Loopback;
+use crate::controllers::notifications::NotificationController;
 use crate::controllers::planes::{ExtensionHandler, PlaneCache, PlaneController};
+use crate::controllers::sealed::{SEALED_KINDS, SealedHandler, SealedObjects};
+use crate::controllers::sources::{RepositoryHandler, SourceController, SourceParts};
 use crate::fleet::{BufferBudget, Fleet, LinkTable};
 use crate::hub::Hub;
 use crate::inbound::{AnonymousLimits, reachable};
@@ -53,6 +56,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         bytes_per_link: options.link_buffer,
     };
     let addon_cipher = DataCipher::of(&authority);
+    let sealed_cipher = DataCipher::of(&authority);
     let settings = CertificateSettings {
         url,
         aliases,
@@ -170,19 +174,44 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
     });
 
     // A kind that is not listed here is only stored.
-    let handlers: Vec<Arc<dyn KindHandler>> = vec![
+    let mut handlers: Vec<Arc<dyn KindHandler>> = vec![
         Arc::new(IssuerHandler(auth.clone())),
         Arc::new(GrantHandler(auth.clone())),
         addons.clone(),
         planes.clone(),
         Arc::new(ExtensionHandler(store.clone())),
+        Arc::new(RepositoryHandler(objects.clone())),
     ];
+    let url = certificates.url().clone();
+    let sealed = Arc::new(SealedObjects { objects: objects.clone(), cipher: sealed_cipher });
+    for kind in SEALED_KINDS {
+        handlers.push(Arc::new(SealedHandler {
+            kind,
+            sealed: sealed.clone(),
+            store: store.clone(),
+            url: url.clone(),
+        }));
+    }
+    let registry = Arc::new(Registry::new(fleet.clone(), objects, handlers));
+    let sources = SourceController::new(SourceParts {
+        store: store.clone(),
+        mirror: mirror.clone(),
+        registry: registry.clone(),
+        addons: addons.clone(),
+        sealed: sealed.clone(),
+        audit: audit.clone(),
+        replicas: replicas.clone(),
+    });
+    let notifications =
+        NotificationController { store: store.clone(), sealed, replicas: replicas.clone(), url };
     Ok(Arc::new(Hub {
         id,
         listening,
         offers_download: options.offers_download,
         anonymous: AnonymousLimits::default(),
-        registry: Registry::new(store.clone(), fleet.clone(), objects, handlers),
+        registry,
+        sources,
+        notifications,
         tokens: TokenIssuer { auth: auth.clone(), fleet: fleet.clone(), store: store.clone() },
         shutdown,
         metrics,

@@ -112,6 +112,8 @@ pub fn run(
             never = follow_ca(&hub, &storage) => match never {},
             never = publishing => match never {},
             never = hub.addons.run_rollouts() => match never {},
+            never = Box::pin(hub.sources.run()) => match never {},
+            never = Box::pin(hub.notifications.run()) => match never {},
             never = maintain_store(&hub) => match never {},
             never = hub.auth.run_maintenance() => match never {},
             never = hub.anonymous.failed_logins.run_cleanup() => match never {},

@@ -141,7 +141,7 @@ impl TestHub {
         hub.store.add_token(&record).await.unwrap();
         // The API's route would also try to fetch the Issuer's keys.
         let issuer = object("Issuer", "sso", json!({"url": ISSUER_URL, "audience": "towline"}));
-        hub.registry.apply(&[issuer], false, "admin").await.unwrap();
+        hub.sources.apply(vec![issuer], false, "admin").await.unwrap();
         hub.mirror.sync().await.unwrap();
         hub.shutdown.spawn(accept_callers(hub.clone(), listener));
         Self { hub, admin: admin.expose(), _folder: folder }

@@ -78,6 +78,20 @@ pub struct DroppedTag {
     location: Location,
 }
 
+/// A way of writing one of the hub's objects that could silently change who is admitted.
+#[derive(Debug, thiserror::Error)]
+pub enum Misspelling {
+    /// A map has the same key twice.
+    #[error("{0}: the key \"{1}\" is given twice, and only the last would count")]
+    RepeatedKey(Location, String),
+    /// YAML would drop a word that it takes for a tag.
+    #[error(transparent)]
+    DroppedTag(#[from] DroppedTag),
+    /// YAML reads an unquoted claim, given as it is spelt, as this other value.
+    #[error("{0}: YAML reads {1} as {2}; put it in quotes")]
+    Unquoted(Location, String, Value),
+}
+
 /// One object, which has a `kind`.
 #[derive(Debug)]
 pub struct Document {
@@ -109,6 +123,17 @@ impl Document {
         self.tree.dropped_tag().map_or(Ok(()), |line| Err(DroppedTag { location: self.at(line) }))
     }
 
+    /// Checks one of the hub's objects for the mistakes that only its file can show.
+    pub fn check_spelling(&self) -> Result<(), Misspelling> {
+        if let Some((location, key)) = self.repeated_key() {
+            return Err(Misspelling::RepeatedKey(location, towline_api::printable(key, 80)));
+        }
+        self.check_tags()?;
+        self.coerced_scalar(&["spec", "claims"]).map_or(Ok(()), |(location, spelling, value)| {
+            Err(Misspelling::Unquoted(location, spelling.to_owned(), value.clone()))
+        })
+    }
+
     /// Returns the location, spelling and value of a scalar under `path` that was not read as it is spelt,
     /// such as `no` or `010`.
     pub fn coerced_scalar(&self, path: &[&str]) -> Option<(Location, &str, &Value)> {
@@ -138,7 +163,8 @@ pub fn values(name: &str, text: &str) -> Result<Vec<Value>, Failure> {
     Reader::default().values(name, text)
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+/// Lists the manifests in a folder, sorted by name. Subfolders are not read.
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
     let entries =
         folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut found: Vec<PathBuf> = entries

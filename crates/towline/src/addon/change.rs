@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 use towline_addon::{
-    Action, Addon, ApplyEvent, ApplyOptions, ApplyOutcome, ApplyPhase, Change, Release, Trigger,
+    Action, Addon, ApplyEvent, ApplyOptions, ApplyOutcome, ApplyPhase, Change, Masking, Release,
+    Trigger,
 };
 use towline_ready::{WaitCriteria, WaitResult};
 use towline_runtime::{Failure, FailureKind};
@@ -148,7 +149,8 @@ pub(super) async fn delete(
         true => {
             let nothing =
                 Release::new(Vec::new(), addon.inventory_namespace.clone(), Trigger::Delete);
-            let differences = addon.diff(&nothing, options, &print_event).await?;
+            let differences =
+                addon.diff(&nothing, options, &Masking::default(), &print_event).await?;
             let exists = !differences.is_empty() || !addon.history(&print_event).await?.is_empty();
             differences
                 .into_iter()
@@ -175,7 +177,8 @@ pub(super) async fn diff(
     options: &ApplyOptions,
     cluster: &ClusterArgs,
 ) -> Result<(), Failure> {
-    let differences = addon.diff(release, options, &print_event).await?;
+    let masking = Masking::between(&[], &[], output::decrypted());
+    let differences = addon.diff(release, options, &masking, &print_event).await?;
     if cluster.format.is_json() {
         output::json(&differences)?;
     } else {

@@ -1,19 +1,20 @@
 //! The flags that say what an addon is made from.
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use towline_addon::render::{Patch, RenderStep, SetValue, merge_values, unread_values};
-use towline_addon::source::{Sources, read_patches, read_values};
+use towline_addon::source::{Host, Loader, Sources, read_patches, read_values};
 use towline_addon::{
-    Addon, ApplyEvent, ClusterRender, GatheredFacts, Manifest, RenderInput, Renderer, Trigger,
-    gather_facts,
+    Addon, ApplyEvent, ClusterRender, GatheredFacts, Manifest, RenderInput, Renderer, SecretTexts,
+    Trigger, gather_facts,
 };
 use towline_api::link::addon::ClusterFacts;
 use towline_api::objects::Values;
-use towline_api::{AddonName, Domain, Namespace};
+use towline_api::{AddonName, Domain, Namespace, VersionRange};
+use towline_fetch::Remote;
 use towline_runtime::{Failure, yaml};
 
 use super::event::print_event;
@@ -23,10 +24,16 @@ use crate::{connection, output};
 
 #[derive(clap::Args)]
 pub(crate) struct SourceArgs {
-    /// The addon's source: a manifest file, a directory, a kustomize directory, a Helm chart, or - for
-    /// stdin; may be repeated
+    /// The addon's source: a manifest file, a directory, a kustomize directory, a Helm chart, - for stdin,
+    /// REPOSITORY//PATH?ref=REF for Git, or oci://HOST/NAME[:TAG]; may be repeated
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
+    /// The chart repository that holds the chart which -f names
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// The version, or a range of versions, of a chart in --repo or at oci:// [default: the highest]
+    #[arg(long, value_name = "RANGE")]
+    version: Option<VersionRange>,
     /// Treat every file as a template, not only the files whose names end in .j2
     #[arg(long)]
     template: bool,
@@ -57,7 +64,9 @@ pub(crate) struct SourceArgs {
 
 /// The inputs of an addon that can be read without a cluster.
 pub(super) struct LoadedSource {
+    loader: Loader,
     sources: Sources,
+    secrets: SecretTexts,
     values: Values,
     typed_keys: Vec<Vec<String>>,
     patches: Vec<Patch>,
@@ -82,6 +91,46 @@ fn set_fact(facts: &mut ClusterFacts, given: &str) -> Result<(), FlagError> {
 }
 
 impl SourceArgs {
+    /// Returns the remote source that a value of -f names, or `None` if it is a path.
+    fn remote(&self, path: &Path) -> Result<Option<Remote>, Failure> {
+        let text = path.to_string_lossy();
+        Ok(match &self.repo {
+            _ if Remote::is_address(&text) && !path.exists() => {
+                Some(Remote::parse(&text, self.version.as_ref())?)
+            }
+            Some(repository) if *path == self.files[0] => {
+                let repository = repository
+                    .parse()
+                    .map_err(|error| Failure::input(format!("in --repo: {error}")))?;
+                Some(Remote::chart(&repository, &text, self.version.clone())?)
+            }
+            _ => None,
+        })
+    }
+
+    fn find(&self, loader: &Loader) -> Result<Sources, Failure> {
+        let is_oci = |path: &PathBuf| path.to_string_lossy().starts_with("oci://");
+        if self.version.is_some() && self.repo.is_none() && !self.files.iter().any(is_oci) {
+            return Err(Failure::input("--version is for a chart in --repo or at oci://"));
+        }
+        let mut sources = Sources::default();
+        for path in &self.files {
+            match self.remote(path)? {
+                Some(remote) => {
+                    let origin = sources.add_remote(loader, &remote)?.origin.to_string();
+                    Some(origin).filter(|origin| !origin.is_empty()).into_iter().for_each(
+                        |origin| output::note(format_args!("{} is at {origin}", remote.url())),
+                    );
+                }
+                None => sources.add_path(path, None)?,
+            }
+        }
+        if self.template {
+            sources.treat_all_as_templates();
+        }
+        Ok(sources)
+    }
+
     pub(super) fn read(self) -> Result<LoadedSource, Failure> {
         if self
             .files
@@ -94,8 +143,10 @@ impl SourceArgs {
         {
             return Err(Failure::input("stdin can be read only once"));
         }
-        let sources = Sources::find(&self.files, self.template)?;
-        let mut values = read_values(&self.values)?;
+        let loader = Loader::local(Host::Local, |warning| output::warning(warning))?;
+        let sources = self.find(&loader)?;
+        let mut secrets = SecretTexts::default();
+        let mut values = read_values(&self.values, &loader, &mut secrets)?;
         // The values are parsed here, because clap's error would print an invalid value, which may be a
         // secret.
         for (flag, given, parse) in [
@@ -117,11 +168,14 @@ impl SourceArgs {
                 "values are given, but there is no chart and no template to read them; name a template FILE.yaml.j2, or give --template",
             ));
         }
+        let patches = read_patches(&self.patch, &loader, &mut secrets)?;
         let read = LoadedSource {
+            loader,
             sources,
+            secrets,
             values,
             typed_keys: self.set.iter().map(|setting| SetValue::keys(setting)).collect(),
-            patches: read_patches(&self.patch)?,
+            patches,
             facts: self.fact,
             domain: self.cluster_domain,
         };
@@ -146,8 +200,11 @@ impl LoadedSource {
         found: ClusterFacts,
     ) -> Result<RenderInput, Failure> {
         let facts = self.facts(found)?;
-        let Self { sources, values, typed_keys, patches, .. } = self;
-        let files = sources.into_files(&|warning| output::warning(warning))?;
+        let Self { loader, sources, mut secrets, values, typed_keys, patches, .. } = self;
+        let loaded = sources.into_files(&loader)?;
+        loaded.iter().flat_map(|one| &one.secrets).for_each(|text| secrets.add_text(text));
+        output::hide_from_now_on(secrets);
+        let files = Vec::from_iter(loaded.into_iter().map(|one| one.file));
         unread_values(&files, &values).iter().for_each(output::warning);
         Ok(RenderInput {
             values,
@@ -190,7 +247,12 @@ impl LoadedSource {
         let recipe = self.into_render_input(addon.name.clone(), namespace, found.facts)?;
         Ok((
             addon,
-            ClusterRender { input: recipe, trigger: Trigger::Apply, renderer: Arc::new(InProcess) },
+            ClusterRender {
+                input: recipe,
+                trigger: Trigger::Apply,
+                renderer: Arc::new(InProcess),
+                mask_key: None,
+            },
         ))
     }
 }

@@ -15,6 +15,14 @@ macro_rules! suite {
     };
 }
 
+/// Like `ensure!`, but evaluates to `Ok(())`, so that it can be the last line of a retried check.
+macro_rules! holds {
+    ($($condition:tt)*) => {{
+        anyhow::ensure!($($condition)*);
+        Ok(())
+    }};
+}
+
 mod access;
 mod addon;
 mod agent;
@@ -29,6 +37,7 @@ mod enrolment;
 mod faults;
 mod formats;
 mod gateway;
+mod gitops;
 mod grants;
 mod harness;
 mod hostile;
@@ -139,6 +148,14 @@ const SUITES: &[&[harness::Test]] = &[
     wait::output::TESTS,
     wait::faults::TESTS,
     addon::charts::TESTS,
+    gitops::rollouts::TESTS,
+    gitops::charts::TESTS,
+    gitops::diffs::TESTS,
+    gitops::faults::TESTS,
+    gitops::forges::TESTS,
+    gitops::git::TESTS,
+    gitops::repositories::TESTS,
+    gitops::sops::TESTS,
     addon::crashes::TESTS,
     addon::fleet::TESTS,
     addon::cluster_values::TESTS,

@@ -6,7 +6,7 @@ import { execFileSync, spawn } from "node:child_process";
 import { launch } from "./chromium.mjs";
 
 const [visit, url] = process.argv.slice(2);
-const { BINARY, TOKEN, MARKUP, AGENT } = process.env;
+const { BINARY, TOKEN, MARKUP, AGENT, VIEWER } = process.env;
 const { browser, page } = await launch();
 const errors = [];
 page.on("pageerror", (error) => errors.push(error.message));
@@ -203,6 +203,38 @@ const visits = {
 
     process.kill(Number(AGENT));
     await rowOf("prod", "disconnected", "1, state unknown").waitFor();
+  },
+
+  async steering() {
+    const rollouts = page.getByRole("table", { name: "Rollouts" });
+    const sources = page.getByRole("table", { name: "Sources" });
+    const open = async (token) => {
+      await enter(token);
+      await page.getByRole("link", { name: "Addons", exact: true }).click();
+      await sources.getByText(MARKUP).waitFor();
+      await rollouts.getByText("wave 1: 0 of 1").waitFor();
+    };
+    await open(VIEWER);
+    assert.equal(await page.getByRole("table").getByRole("button").count(), 0);
+    const status = await page.evaluate(async () => {
+      const action = { action: "suspend", object: { kind: "Repository", name: "fleet" }, suspend: true };
+      const request = { method: "POST", headers: { "Towline-Page": "1" }, body: JSON.stringify(action) };
+      return (await fetch("page/actions", request)).status;
+    });
+    assert.equal(status, 403);
+    await page.getByRole("button", { name: "Log out" }).click();
+    await open(TOKEN);
+    assert.match(errors.pop(), /status of 403/);
+
+    page.removeAllListeners("dialog");
+    page.on("dialog", (dialog) => dialog.accept());
+    await rollouts.getByRole("button", { name: "Approve wave 1" }).click();
+    await rollouts.getByText("wave 1: 1 of 1").waitFor();
+    await rollouts.getByRole("button", { name: "Roll back" }).click();
+    await rollouts.getByText("has rolled back from revision").waitFor();
+    await rollouts.getByText("wave 1: 1 of 1").waitFor();
+    await sources.getByRole("button", { name: "Suspend" }).click();
+    await sources.getByRole("button", { name: "Resume" }).waitFor();
   },
 
   async planes() {

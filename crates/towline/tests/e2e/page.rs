@@ -19,6 +19,7 @@ suite! {
         a_planes_steps_are_shown_as_they_are_done,
         a_viewer_finds_who_deleted_an_object_and_shares_the_view,
         each_cluster_shows_its_own_addons_as_far_as_they_are_known,
+        an_administrator_approves_rolls_back_and_suspends_and_a_viewer_cannot,
     ],
     Conformance: [two_thousand_clusters_are_paged_and_filtered],
 }
@@ -203,5 +204,40 @@ fn its_cookie_counts_only_for_the_pages_own_requests(world: &World) -> Result<()
     assert_eq!(page.send("POST", "/towline/page/kubeconfig", r#"{"cluster": "one"}"#)?.status, 403);
     hub.cli(&format!("token revoke {}", token.split('_').nth(1).unwrap())).ok()?;
     assert_eq!(page.get("/towline/page/clusters")?.status, 401);
+    Ok(())
+}
+
+fn an_administrator_approves_rolls_back_and_suspends_and_a_viewer_cannot(
+    world: &World,
+) -> Result<()> {
+    let (hub, _agent) = world.linked(&[], &[])?;
+    let space = Space::new(&world.cluster()?.direct)?;
+    let server = towline_testkit::GitServer::start("")?;
+    let tree = server.repository("fleet")?;
+    let markup = "<img src=x onerror=alert(1)>";
+    let push = |message: &str, word: &str, approval: bool| {
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "it"}, "data": {"key": word}});
+        let spec = json!({"clusters": {}, "namespace": space.name, "source": {"files": {"a.json": map.to_string()}}, "waves": [{"clusters": {}, "approval": approval}]});
+        tree.push(
+            message,
+            &[("a.json", &crate::gitops::object("Addon", &space.name, spec).to_string())],
+        )
+    };
+    push("first", "one", false)?;
+    let repository = crate::gitops::object(
+        "Repository",
+        "fleet",
+        json!({"source": {"git": server.source("git/fleet.git", json!({}))?}}),
+    );
+    hub.cli("apply --wait -f -").run_with(&repository.to_string())?.ok()?;
+    push(markup, "two", true)?;
+    hub.cli("sync").ok()?;
+    let viewer = hub.cli("token create eyes --role viewer").ok()?;
+    visit(&hub, "steering", |node| node.env("MARKUP", markup).env("VIEWER", viewer.trim()))?;
+    assert_eq!(space.kubectl("get configmap it -o jsonpath={.data.key}").ok()?, "one");
+    let audit = hub.cli("audit -o json").ok()?;
+    ["approved wave 1", "back from revision", "suspended repository/fleet"]
+        .into_iter()
+        .for_each(|text| assert_says(&audit, text));
     Ok(())
 }

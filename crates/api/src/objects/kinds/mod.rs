@@ -4,10 +4,15 @@
 //! spec below. [`extension`] is the smallest example.
 
 pub mod addon;
+pub mod credential;
 pub mod extension;
 pub mod grant;
 pub mod issuer;
+pub mod notifier;
 pub mod plane;
+pub mod receiver;
+pub mod repository;
+pub mod sops_key;
 
 // The order is that of help texts and schemas.
 super::kind::register! {
@@ -16,4 +21,9 @@ super::kind::register! {
     addon::Addon,
     plane::Plane,
     extension::Extension,
+    repository::Repository,
+    credential::Credential,
+    sops_key::SopsKey,
+    receiver::Receiver,
+    notifier::Notifier,
 }

@@ -12,12 +12,12 @@ use towline_api::objects::{Addon, ValidationError, is_chart, is_template};
 use towline_runtime::{Failure, FailureKind};
 
 use super::AddonController;
+use super::masked::{masked, shown_failure};
 use super::render::{matching_overrides, render_input};
 use super::sandbox::helm_folder;
-use super::secrets::SecretTexts;
 use super::values_from::single_value;
 use crate::error::internal_error;
-use crate::registry::{Admission, AdmissionError};
+use crate::registry::{Admission, AdmissionError, Purpose};
 
 /// The most trial renders of an Addon before it is stored. There is one for each distinct set of overrides.
 const MAX_TRIAL_RENDERS: usize = 16;
@@ -54,7 +54,12 @@ async fn trial_render(
     addon: &Addon,
     warnings: &mut Vec<String>,
 ) -> Result<(), AdmissionError> {
-    let mut templates = addon.source.files.iter().filter(|(file, _)| is_template(file));
+    let masked_files = &addon.source.decrypted.masked_files;
+    let mut templates = addon
+        .source
+        .files
+        .iter()
+        .filter(|(file, _)| is_template(file) && !masked_files.contains_key(*file));
     if let Some(failure) =
         templates.find_map(|(file, text)| towline_addon::render::check_syntax(file, text).err())
     {
@@ -93,12 +98,21 @@ async fn trial_render(
             nodes: Some(3),
             domain: Some("cluster.example".to_owned()),
         };
-        let input = render_input(name, addon, &overrides, facts);
+        let input = render_input(name, addon, &overrides, facts.clone());
         let Err(problem) = controller.sandbox.run(&input, RenderStep::Offline).await else {
             continue;
         };
-        let problem =
-            Failure { message: SecretTexts::of(addon).hide_in(&problem.message), ..problem };
+        let problem = match addon.has_secrets() {
+            true => {
+                let input =
+                    render_input(name, &masked(addon, &towline_pki::random()), &overrides, facts);
+                shown_failure(
+                    problem,
+                    controller.sandbox.run(&input, RenderStep::Offline).await.err(),
+                )
+            }
+            false => problem,
+        };
         if problem.kind != FailureKind::Input {
             return Err(internal_error(problem).into());
         }
@@ -120,6 +134,7 @@ pub(super) async fn admit_addon(
     controller: &AddonController,
     name: &AddonName,
     addon: &mut Addon,
+    purpose: Purpose,
 ) -> Result<Admission, AdmissionError> {
     if addon.restore_redacted(None).is_err() {
         addon.restore_redacted(controller.decrypt_addon(name, None).await?.as_deref())?;
@@ -153,7 +168,18 @@ pub(super) async fn admit_addon(
     }
     addon.source.revision = Some(controller.cipher.fingerprint(made_from.to_string().as_bytes()));
     let mut warnings = Vec::new();
-    trial_render(controller, name, addon, &mut warnings).await?;
+    match purpose {
+        Purpose::Apply => trial_render(controller, name, addon, &mut warnings).await?,
+        // Even whether a render fails could tell something about a secret.
+        Purpose::Preview => {
+            trial_render(controller, name, &masked(addon, &towline_pki::random()), &mut warnings)
+                .await?
+        }
+    }
     warnings.extend(unread_value_warnings(name, addon));
-    Ok(Admission { sealed_spec: Some(controller.seal(name, addon)), warnings })
+    Ok(Admission {
+        sealed_spec: Some(controller.seal(name, addon)),
+        warnings,
+        ..Admission::default()
+    })
 }

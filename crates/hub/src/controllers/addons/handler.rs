@@ -11,7 +11,7 @@ use super::AddonController;
 use super::admission::admit_addon;
 use super::history::add_entries;
 use super::target::TargetCluster;
-use crate::registry::{Admission, AdmissionError, KindHandler, StoredState};
+use crate::registry::{Admission, AdmissionError, KindHandler, Purpose, StoredState};
 
 #[async_trait]
 impl KindHandler for AddonController {
@@ -19,9 +19,13 @@ impl KindHandler for AddonController {
         Kind::Addon
     }
 
-    async fn admit(&self, object: &mut Object) -> Result<Admission, AdmissionError> {
+    async fn admit(
+        &self,
+        object: &mut Object,
+        purpose: Purpose,
+    ) -> Result<Admission, AdmissionError> {
         match (object.as_addon().map(|(name, _)| name), &mut object.spec) {
-            (Some(name), Spec::Addon(addon)) => admit_addon(self, &name, addon).await,
+            (Some(name), Spec::Addon(addon)) => admit_addon(self, &name, addon, purpose).await,
             _ => Ok(Admission::default()),
         }
     }
@@ -30,7 +34,7 @@ impl KindHandler for AddonController {
         &self,
         stored: &StoredState,
         edit: &mut ObjectEdit,
-        author: &str,
+        author: Option<&str>,
     ) -> Result<(), ValidationError> {
         add_entries(stored, edit, author);
         Ok(())

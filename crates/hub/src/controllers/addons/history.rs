@@ -7,7 +7,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use towline_api::objects::{Addon, FailurePolicy, Kind, Object, Spec};
-use towline_api::v1::{Approval, ApprovalRequest, Call, History, RolloutOutcome};
+use towline_api::v1::{Approval, ApprovalRequest, Call, History, HistoryEntry, RolloutOutcome};
 use towline_api::{AddonName, Fingerprint, ObjectName, Status};
 use towline_store::ObjectEdit;
 
@@ -61,19 +61,30 @@ impl fmt::Display for Rollback {
 }
 
 /// Adds to an apply the history entry of each Addon whose revision it changes.
-pub(super) fn add_entries(stored: &StoredState, edit: &mut ObjectEdit, author: &str) {
+pub(super) fn add_entries(stored: &StoredState, edit: &mut ObjectEdit, author: Option<&str>) {
     for object in &edit.put {
         let Some(addon) = object.spec_as::<Addon>() else { continue };
         let before = stored.get(Kind::Addon, object.name()).and_then(Object::spec_as::<Addon>);
         let mut history = stored.histories.get(object.name()).cloned().unwrap_or_default();
+        let origin = &addon.source.origin;
+        // A commit that reverts to what a rollback has restored gets an entry, since it ends that rollback.
+        let ends_rollback = |current: &HistoryEntry| {
+            current.rollback_from.is_some()
+                && origin.is_some()
+                && before.is_some_and(|before| before.source.origin != *origin)
+        };
         match (history.current_mut(), addon.source.revision) {
-            (Some(current), Some(revision)) if current.revision == revision => {
+            (Some(current), Some(revision))
+                if current.revision == revision && !ends_rollback(current) =>
+            {
                 // An approval is for a wave's number, which may now stand for other clusters.
                 if before.is_some_and(|before| before.waves != addon.waves) {
                     current.approvals.clear();
                 }
             }
-            (_, Some(revision)) => _ = history.push(revision, Some(Timestamp::now()), Some(author)),
+            (_, Some(revision)) => {
+                history.push(revision, Some(Timestamp::now()), author).origin.clone_from(origin)
+            }
             (_, None) => {}
         }
         edit.histories.push((object.name().clone(), history));
@@ -114,10 +125,9 @@ impl AddonController {
         change: impl FnOnce(&mut History),
     ) -> Result<(), Status> {
         let name = seen.object.name();
-        transact(&self.parts.store, |records, planes| {
-            let mut stored = StoredState::new(records, planes);
+        transact(&self.parts.store, |stored| {
             let is_same = stored.get(Kind::Addon, name) == Some(&seen.object);
-            let history = stored.histories.remove(name).filter(|history| {
+            let history = stored.histories.get(name).cloned().filter(|history| {
                 is_same && history.current().is_some_and(|now| now.number == seen.number)
             });
             let mut history = history.ok_or_else(|| {
@@ -164,13 +174,15 @@ impl AddonController {
             *addon = addon.clone().with_revision_of(self.unseal(name, &sealed)?);
             edit.sources.push((object.name().clone(), self.seal(name, addon)));
         }
+        let origin = restored.spec_as::<Addon>().and_then(|addon| addon.source.origin.clone());
         edit.put.push(restored.redacted());
         self.change_history(seen, edit, |history| {
             if let Some((current, failure)) = history.current_mut().zip(failure) {
                 current.outcome = Some(failure);
             }
-            history.push(revision, Some(Timestamp::now()), author).rollback_from =
-                Some(seen.revision);
+            let entry = history.push(revision, Some(Timestamp::now()), author);
+            entry.rollback_from = Some(seen.revision);
+            entry.origin = origin;
         })
         .await
         .map(|()| done)
@@ -260,6 +272,21 @@ impl AddonController {
         self.parts.mirror.sync().await
     }
 
+    async fn record_awaited_wave(
+        &self,
+        name: &AddonName,
+        (number, wave): (u64, usize),
+    ) -> Result<(), Status> {
+        let Some(seen) = self.seen(name.as_str()).ok().filter(|seen| seen.number == number) else {
+            return Ok(());
+        };
+        let set = |history: &mut History| {
+            history.current_mut().into_iter().for_each(|current| current.awaited_wave = Some(wave))
+        };
+        self.change_history(&seen, ObjectEdit::default(), set).await?;
+        self.parts.mirror.sync().await
+    }
+
     /// Records how each rollout ends, and makes the rollbacks that Addons ask for.
     pub(super) async fn record_outcomes(&self) -> Infallible {
         let mut rollouts = self.rollouts.subscribe();
@@ -267,8 +294,12 @@ impl AddonController {
             let planned = rollouts.borrow_and_update().clone();
             let mut has_failed = false;
             for (name, rollout) in &planned.addons {
-                let Some(due) = rollout.due.clone() else { continue };
-                if let Err(status) = self.record_outcome(name, due).await {
+                let recorded = match (rollout.due.clone(), rollout.awaited) {
+                    (Some(due), _) => self.record_outcome(name, due).await,
+                    (None, Some(awaited)) => self.record_awaited_wave(name, awaited).await,
+                    (None, None) => continue,
+                };
+                if let Err(status) = recorded {
                     has_failed = true;
                     // After a conflict, another replica or a user has been quicker.
                     if status.code != http::StatusCode::CONFLICT {

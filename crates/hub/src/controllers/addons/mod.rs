@@ -4,13 +4,14 @@
 //! state to the clusters whose links it holds.
 
 mod admission;
+mod diff;
 mod handler;
 mod history;
+mod masked;
 mod render;
 mod reports;
 mod rollout;
 mod sandbox;
-mod secrets;
 mod session;
 mod stream;
 mod sync;
@@ -29,7 +30,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use towline_api::link::addon::{AddonStatus, SyncPolicy};
-use towline_api::objects::{Addon, Kind, Object};
+use towline_api::objects::{Addon, Kind, Object, ObjectReference};
 use towline_api::v1::Rollout;
 use towline_api::{AddonName, ClusterId, Fingerprint, Labels, ObjectName, Status};
 use towline_pki::DataCipher;
@@ -68,6 +69,8 @@ struct AddonRollout {
     /// The clusters that the Addon selects, each with whether it may have this revision.
     clusters: HashMap<ClusterId, bool>,
     due: Option<DueOutcome>,
+    /// The number of the history's entry, and a wave that has begun to wait for its approval.
+    awaited: Option<(u64, usize)>,
 }
 
 /// The parts of the hub that the addon controller uses.
@@ -146,6 +149,22 @@ impl AddonController {
         Ok(Some(addon))
     }
 
+    /// Returns a stored Addon with its secrets and its files.
+    pub(crate) async fn whole_addon(&self, name: &ObjectName) -> Result<Option<Addon>, Status> {
+        let objects = self.parts.objects.snapshot();
+        let Some((name, shown)) =
+            objects.get(Kind::Addon, name.as_str()).and_then(Object::as_addon)
+        else {
+            return Ok(None);
+        };
+        let decrypted = self.decrypt_addon(&name, shown.source.revision).await?;
+        // The cached copy may be from before a change that has left the revision as it was.
+        let mut whole =
+            decrypted.map(|decrypted| shown.clone().with_revision_of(Addon::clone(&decrypted)));
+        whole.iter_mut().for_each(|whole| whole.source.origin.clone_from(&shown.source.origin));
+        Ok(whole)
+    }
+
     fn targets(&self) -> Vec<TargetCluster> {
         // The clusters are read first: a plane's object appears before its cluster does, and is also removed
         // before it.
@@ -186,7 +205,10 @@ impl AddonController {
                 targets: &targets,
                 now: Timestamp::now(),
             };
-            Some((object, RolloutPlan::new(input).describe()))
+            let state = objects.state(&ObjectReference::to(object));
+            let source = object.subscription().map(|_| state.source.status.clone());
+            let repository = state.owner.as_ref().map(|owner| owner.repository.clone());
+            Some((object, Rollout { source, repository, ..RolloutPlan::new(input).describe() }))
         };
         wanted.filter_map(describe).collect()
     }
@@ -219,6 +241,11 @@ impl AddonController {
                 sync_policy: addon.sync_policy(),
                 clusters: plan.admissions().collect(),
                 due: DueOutcome::of(addon, history, || plan.outcome()),
+                awaited: history
+                    .current()
+                    .zip(plan.awaited_wave())
+                    .filter(|(entry, wave)| entry.awaited_wave != Some(*wave))
+                    .map(|(entry, wave)| (entry.number, wave)),
             };
             Some((name.clone(), rollout))
         };

@@ -58,7 +58,7 @@ pub(super) fn render_input(
 }
 
 /// Returns whether a template may read the variable `name`. Any mention counts, which errs on the safe side.
-fn may_read(addon: &Addon, name: &str) -> bool {
+pub(super) fn may_read(addon: &Addon, name: &str) -> bool {
     addon.source.files.iter().any(|(file, text)| is_template(file) && text.contains(name))
 }
 
@@ -81,13 +81,14 @@ pub(super) fn relevant_facts(
 }
 
 impl AddonController {
-    /// Renders an Addon for a cluster. Returns `None` if the addon has a chart and is being applied in that
-    /// cluster.
+    /// Renders an Addon for a cluster. With `is_for_sending`, returns `None` if the addon has a chart and is being
+    /// applied in that cluster.
     pub(super) async fn render_for(
         &self,
         cluster: &ClusterName,
         input: RenderInput,
         revision: Fingerprint,
+        is_for_sending: bool,
     ) -> Result<Option<Release>, Failure> {
         let trigger = Trigger::Hub(revision);
         let sandbox = self.sandbox.clone();
@@ -95,19 +96,36 @@ impl AddonController {
             let manifests = sandbox.run(&input, RenderStep::Objects).await?;
             return Ok(Some(Release::new(manifests, input.namespace, trigger)));
         }
+        let name = input.name.clone();
+        let render = async move |addon: &towline_addon::Addon| {
+            let rendering = ClusterRender { input, trigger, renderer: sandbox, mask_key: None };
+            match is_for_sending {
+                true => rendering.for_cluster_unless_busy(addon).await,
+                false => rendering.for_cluster(addon, &drop).await.map(Some),
+            }
+        };
+        self.in_cluster(cluster, name, render).await
+    }
+
+    /// Runs `work` on one addon of one cluster, until it ends or the returned future is dropped.
+    pub(super) async fn in_cluster<T: Send + 'static>(
+        &self,
+        cluster: &ClusterName,
+        name: AddonName,
+        work: impl AsyncFnOnce(&towline_addon::Addon) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
         let source = self.parts.loopback.source(cluster, SystemUser::Addons)?;
         let (_is_wanted, abandoned) = tokio::sync::oneshot::channel::<()>();
         let work = async move || {
             let addon = towline_addon::Addon {
                 client: Arc::new(Client::as_kubeconfig_user(source).await?),
-                name: input.name.clone(),
+                name,
                 inventory_namespace: INVENTORY_NAMESPACE.parse().map_err(Failure::failed)?,
                 timeout: limits::CHART_TIME,
             };
-            let rendering = ClusterRender { input, trigger, renderer: sandbox };
             tokio::select! {
-                release = rendering.for_cluster_unless_busy(&addon) => release,
-                _ = abandoned => Ok(None),
+                result = work(&addon) => result,
+                _ = abandoned => Err(Failure::failed("nobody waits for it")),
             }
         };
         // An addon's futures stay on one thread, and parsing a large chart must delay no request.

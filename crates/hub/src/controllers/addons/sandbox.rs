@@ -13,6 +13,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use towline_addon::render::RenderStep;
+use towline_addon::source::{hub_program, missing_on_hub};
 use towline_addon::{Audience, Manifest, RenderInput, Renderer};
 use towline_runtime::Failure;
 
@@ -29,9 +30,6 @@ enum RenderError {
 }
 
 type Rendered = Result<Vec<Value>, RenderError>;
-
-const NO_HELM: &str = "this hub has no helm to render a chart with. towline's image and release archive carry one; \
-    or install Helm 3.14 or later beside the hub's binary, or on its PATH";
 
 /// Runs the renderer process that the hub starts. It reads a [`RenderInput`] and a [`RenderStep`] from stdin,
 /// and writes the objects or the error to stdout.
@@ -56,11 +54,8 @@ pub fn render_for_hub() -> Result<(), Failure> {
 
 /// Returns the folder that holds helm: that of the hub's binary, or else the first on `PATH`.
 pub(super) fn helm_folder() -> Result<OsString, Failure> {
-    let beside = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders = beside.into_iter().chain(std::env::split_paths(&path));
-    let found = folders.find(|folder| folder.join("helm").is_file());
-    found.map(Into::into).ok_or_else(|| Failure::input(NO_HELM))
+    let folder = hub_program("helm").and_then(|helm| Some(helm.parent()?.into()));
+    folder.ok_or_else(|| missing_on_hub("helm"))
 }
 
 /// Kills a renderer and the helm that it has started when dropped, unless the process id was cleared first.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use towline_addon::SecretTexts;
 use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, SyncPolicy};
 use towline_api::{AddonName, Fingerprint};
 
 use super::AddonController;
-use super::secrets::SecretTexts;
 use super::values_from::Reading;
 use crate::fleet::Cluster;
 
@@ -42,6 +42,8 @@ pub(super) struct AgentSession<'a> {
     pub(super) readings: HashMap<AddonName, Reading>,
     /// Each addon's last revision, and the secret values that the addon has had during this session.
     pub(super) secrets: HashMap<AddonName, (Option<Fingerprint>, SecretTexts)>,
+    /// The failed version of each addon for which `secrets` also has the values that come from its secrets.
+    pub(super) derived: HashMap<AddonName, ContentVersion>,
     /// The reports that this session last stored, and when it stored them.
     pub(super) written: Option<(Vec<AddonStatus>, Instant)>,
 }
@@ -57,6 +59,7 @@ impl<'a> AgentSession<'a> {
             retries: HashMap::new(),
             readings: HashMap::new(),
             secrets: HashMap::new(),
+            derived: HashMap::new(),
             written: None,
         }
     }

@@ -7,14 +7,16 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 use towline_addon::Release;
 use towline_api::link::addon::{
-    AddonStatus, ClusterFacts, ContentVersion, DesiredAddon, MAX_DESIRED_STATE_BYTES,
+    AddonState, AddonStatus, ClusterFacts, ContentVersion, DesiredAddon, MAX_DESIRED_STATE_BYTES,
     RenderedAddon, StatusReport,
 };
+use towline_api::objects::Addon;
 use towline_api::{AddonName, Status};
 use towline_runtime::FailureKind;
 use towline_store::StoredAddonSource;
 use towline_tunnel::{StreamSender, message};
 
+use super::masked::{RenderInputs, masked};
 use super::render::{matching_overrides, relevant_facts, render_input};
 use super::session::{AgentSession, BUSY_RETRY, RETRY, SentState, failure_report};
 use super::values_from::ReadError;
@@ -69,9 +71,37 @@ impl AgentSession<'_> {
         let overrides = matching_overrides(&addon, cluster, &labels);
         let facts = relevant_facts(&addon, cluster, labels, facts);
         let mut made_from = vec![json!(revision), json!(overrides), json!(facts)];
-        made_from.extend(cluster_values.map(|values| json!(values)));
+        made_from.extend(cluster_values.map(|values| json!(values.merged(None))));
         let input = self.controller.cipher.fingerprint(json!(made_from).to_string().as_bytes());
         let version = ContentVersion { revision, input };
+        let inputs = || {
+            let one = |addon: &Addon, mask_key| {
+                let mut input = render_input(name, addon, &overrides, facts.clone());
+                cluster_values.iter().for_each(|values| values.merge_into(&mut input, mask_key));
+                input
+            };
+            let key = towline_pki::random();
+            RenderInputs {
+                real: one(&addon, None),
+                masked: addon.has_secrets().then(|| one(&masked(&addon, &key), Some(&key))),
+            }
+        };
+        let has_failed = reported
+            .is_some_and(|report| report.version == version && report.state == AddonState::Failed);
+        if has_failed && addon.has_secrets() && self.derived.get(name) != Some(&version) {
+            let inputs = inputs();
+            if self.note_derived_secrets(name, inputs, version).await {
+                self.derived.insert(name.clone(), version);
+            } else {
+                let message =
+                    "it has failed, and the hub is checking the cause for secrets".to_owned();
+                self.render_failures.insert(name.clone(), failure_report(name, version, message));
+                self.retries.insert(name.clone(), Instant::now() + RETRY);
+                return Ok(None);
+            }
+            self.render_failures.remove(name);
+            return Ok(None);
+        }
         let is_due = self.retries.get(name).is_some_and(|due| *due <= Instant::now());
         if self.render_failures.get(name).is_some_and(|failure| failure.version == version)
             && !is_due
@@ -90,9 +120,8 @@ impl AgentSession<'_> {
             self.sent.remove(name);
             return Ok(None);
         }
-        let mut input = render_input(name, &addon, &overrides, facts);
-        cluster_values.iter().for_each(|values| values.merge_into(&mut input));
-        match self.controller.render_for(cluster, input, revision).await {
+        let RenderInputs { real, masked } = inputs();
+        match self.controller.render_for(cluster, real, revision, true).await {
             Ok(Some(Release { manifests, namespace, chart, .. })) => {
                 self.sent.insert(name.clone(), (version, Instant::now()));
                 let objects = manifests.into_iter().map(|manifest| manifest.value).collect();
@@ -103,6 +132,7 @@ impl AgentSession<'_> {
                 if addon.has_chart() || failure.kind != FailureKind::Input {
                     self.retries.insert(name.clone(), Instant::now() + CHART_RETRY);
                 }
+                let failure = self.explain_failure(failure, masked, revision).await;
                 let message = self.without_secrets(name, &failure.message);
                 self.render_failures.insert(name.clone(), failure_report(name, version, message));
             }
@@ -125,6 +155,7 @@ impl AgentSession<'_> {
             rollouts.addons.get(name).is_some_and(|rollout| rollout.clusters.contains_key(&id))
         };
         self.render_failures.retain(|name, _| is_selected(name));
+        self.derived.retain(|name, _| is_selected(name));
         self.readings.retain(|name, _| is_selected(name));
         self.secrets.retain(|name, _| is_selected(name) || reported(name).is_some());
         self.retries.retain(|name, _| {

@@ -8,13 +8,13 @@ use http::StatusCode;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
-use towline_addon::RenderInput;
 use towline_addon::render::{SetValue, merge_values};
+use towline_addon::{RenderInput, SecretTexts, mask_values};
 use towline_api::objects::{Addon, Values, ValuesKind, ValuesSource};
 use towline_api::{AddonName, Fingerprint, Namespace, ParseError};
 use towline_kube::{Client, manifest};
 
-use super::secrets::SecretTexts;
+use super::masked::MaskKey;
 use super::session::{AgentSession, RETRY};
 use crate::auth::SystemUser;
 
@@ -24,8 +24,12 @@ const READ_TIME: Duration = Duration::from_secs(20);
 
 /// The values of one cluster. As under Flux, a whole map goes under the Addon's own values, and a single
 /// value goes over them.
+#[derive(Default)]
+pub(super) struct ClusterValues(Vec<(ValuesSource, Values)>);
+
+/// The values of one cluster, merged.
 #[derive(Default, Serialize)]
-pub(super) struct ClusterValues {
+pub(super) struct MergedValues {
     under: Values,
     over: Values,
     /// The keys that lead to each single value.
@@ -33,11 +37,30 @@ pub(super) struct ClusterValues {
 }
 
 impl ClusterValues {
-    pub(super) fn merge_into(&self, input: &mut RenderInput) {
-        let own = std::mem::replace(&mut input.values, self.under.clone());
+    /// With a key, the values from Secrets are replaced by their stand-ins.
+    pub(super) fn merged(&self, mask_key: Option<&MaskKey>) -> MergedValues {
+        let mut all = MergedValues::default();
+        for (source, values) in &self.0 {
+            let mut values = values.clone();
+            mask_key
+                .filter(|_| source.kind == ValuesKind::Secret)
+                .into_iter()
+                .for_each(|key| mask_values(&mut values, key));
+            all.typed_keys.extend(source.target_path.as_deref().map(SetValue::keys));
+            merge_values(
+                if source.target_path.is_some() { &mut all.over } else { &mut all.under },
+                &values,
+            );
+        }
+        all
+    }
+
+    pub(super) fn merge_into(&self, input: &mut RenderInput, mask_key: Option<&MaskKey>) {
+        let MergedValues { under, over, typed_keys } = self.merged(mask_key);
+        let own = std::mem::replace(&mut input.values, under);
         merge_values(&mut input.values, &own);
-        merge_values(&mut input.values, &self.over);
-        input.typed_keys.clone_from(&self.typed_keys);
+        merge_values(&mut input.values, &over);
+        input.typed_keys = typed_keys;
     }
 }
 
@@ -118,7 +141,7 @@ async fn read_one(
     Ok(Some(all))
 }
 
-async fn read_all(
+pub(super) async fn read_all(
     client: &Client,
     addon: &Addon,
     secrets: &mut SecretTexts,
@@ -131,11 +154,7 @@ async fn read_all(
         if source.kind == ValuesKind::Secret {
             secrets.add_values(&values);
         }
-        all.typed_keys.extend(source.target_path.as_deref().map(SetValue::keys));
-        merge_values(
-            if source.target_path.is_some() { &mut all.over } else { &mut all.under },
-            &values,
-        );
+        all.0.push((source.clone(), values));
     }
     Ok(all)
 }

@@ -13,7 +13,7 @@ use towline_store::{ObjectEdit, Store};
 use super::PlaneController;
 use super::admission::{check_spec, deletion, plane_edits};
 use crate::database::store_call;
-use crate::registry::{Admission, AdmissionError, KindHandler, StoredState};
+use crate::registry::{Admission, AdmissionError, KindHandler, Purpose, StoredState};
 
 #[async_trait]
 impl KindHandler for PlaneController {
@@ -21,7 +21,7 @@ impl KindHandler for PlaneController {
         Kind::Plane
     }
 
-    async fn admit(&self, object: &mut Object) -> Result<Admission, AdmissionError> {
+    async fn admit(&self, object: &mut Object, _: Purpose) -> Result<Admission, AdmissionError> {
         if let Some(spec) = object.as_plane() {
             check_spec(self, object.name().as_str(), spec, false).await?;
         }
@@ -32,7 +32,7 @@ impl KindHandler for PlaneController {
         &self,
         stored: &StoredState,
         edit: &mut ObjectEdit,
-        _author: &str,
+        _author: Option<&str>,
     ) -> Result<(), ValidationError> {
         edit.planes = plane_edits(self, &edit.put, stored, |_| {})
             .map_err(|error| ValidationError::at(&[], error))?;

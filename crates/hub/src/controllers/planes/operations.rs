@@ -130,9 +130,8 @@ impl PlaneController {
         check_spec(self, name.as_str(), spec, operation.is_some())
             .await
             .map_err(Status::bad_request)?;
-        let plan = |records, planes| {
-            let state = StoredState::new(records, planes);
-            let StoredState { objects: stored, planes, .. } = &state;
+        let plan = |state: &StoredState| {
+            let StoredState { objects: stored, planes, .. } = state;
             let put = vec![object];
             if stored.iter().any(|old| old.kind() == Kind::Plane && *old.name() == name) == is_new {
                 return Err(Status::conflict(format!(
@@ -166,7 +165,7 @@ impl PlaneController {
                     .map(|operation| (desired.generation, operation))
                     .or(desired.operation.take())
             };
-            let planes = plane_edits(self, &put, &state, change).map_err(Status::conflict)?;
+            let planes = plane_edits(self, &put, state, change).map_err(Status::conflict)?;
             Ok((ObjectEdit { put, planes, ..ObjectEdit::default() }, ()))
         };
         transact(&self.store, plan).await??;

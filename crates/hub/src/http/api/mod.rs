@@ -4,6 +4,7 @@ mod clusters;
 mod objects;
 mod planes;
 mod rollouts;
+mod sources;
 
 use std::sync::Arc;
 
@@ -67,16 +68,21 @@ pub(crate) async fn serve_api(
     let found = Route::find(&head.method, head.uri.path());
     let need = found.as_ref().map_or(RequiredAccess::Credential, |(route, _)| route.need);
     if let (Ok((route, parameters)), RequiredAccess::Nothing) = (&found, need) {
+        if route.call == Call::Webhook {
+            entry.set_verb("create");
+            return Box::pin(sources::webhook(hub, parameters[0], &head, body, entry)).await;
+        }
         return public(hub, route, parameters).await;
     }
     found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));
     let (caller, permissions) = authorise(hub, &head.headers, need, entry).await?;
     let (route, parameters) = found?;
-    let limit = if matches!(route.call, Call::Apply | Call::Delete | Call::ReportExtension) {
-        ApplyRequest::MAX_BYTES
-    } else {
-        limits::BODY_BYTES
-    };
+    let limit =
+        if matches!(route.call, Call::Apply | Call::Diff | Call::Delete | Call::ReportExtension) {
+            ApplyRequest::MAX_BYTES
+        } else {
+            limits::BODY_BYTES
+        };
     let body = codec::read(body, limit).await?;
     let parameters = parameters.into_iter().map(str::to_owned).collect();
     let mut request = ApiRequest {
@@ -108,7 +114,8 @@ fn verb(route: &Route) -> &'static str {
     match route.call {
         Call::Apply => "apply",
         Call::Relabel | Call::OrderPlane => "patch",
-        Call::RollBackAddon => "update",
+        Call::RollBackAddon | Call::Suspend => "update",
+        Call::Diff => "diff",
         // An extension reports every few seconds, which would bury the changes that people make.
         Call::ReportExtension => "watch",
         _ if !route.is_change() => "get",
@@ -162,7 +169,9 @@ impl ApiRequest {
         let permissions = &self.permissions.clone();
         let name = &self.parameters.first().cloned().unwrap_or_default();
         match self.route.call {
-            Call::OpenApi | Call::Schema | Call::Issuers => unreachable!("they need no credential"),
+            Call::OpenApi | Call::Schema | Call::Issuers | Call::Webhook => {
+                unreachable!("they need no credential")
+            }
             Call::Hub => self.reply(&hub.certificates.about()),
             Call::Whoami => self.reply(&whoami(&hub.fleet, caller, permissions)),
             Call::Explain => self.reply(
@@ -222,7 +231,10 @@ impl ApiRequest {
             Call::AddonHistory => self.reply(&hub.addons.history(name)?),
             Call::RollBackAddon => Box::pin(rollouts::roll_back(self, name)).await,
             Call::ApproveWave => Box::pin(rollouts::approve(self, name)).await,
-            Call::Apply => objects::apply(self).await,
+            Call::Diff => Box::pin(sources::diff(self)).await,
+            Call::Sync => Box::pin(sources::sync(self)).await,
+            Call::Suspend => Box::pin(sources::suspend(self)).await,
+            Call::Apply => Box::pin(objects::apply(self)).await,
             Call::Delete => objects::delete(self).await,
             Call::Audit => self.reply(&hub.audit.search(&hub.store, parse(&self.body)?).await?),
         }

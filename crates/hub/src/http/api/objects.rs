@@ -5,12 +5,13 @@ use serde_json::json;
 use towline_api::Status;
 use towline_api::objects::{Kind, Object};
 use towline_api::v1::{
-    ApplyRequest, Call, Change, ChangeSet, DeleteRequest, Effect, StatusCause, StatusDetails,
+    ApplyRequest, Call, Change, ChangeSet, DeleteRequest, StatusCause, StatusDetails,
 };
 
 use super::ApiRequest;
+use crate::controllers::sources::Applied;
 use crate::http::codec::{self, ApiResponse, json_response, parse};
-use crate::registry::{Applied, ApplyError};
+use crate::registry::ApplyError;
 
 const MAX_CAUSES: usize = 100;
 
@@ -18,7 +19,7 @@ pub(super) fn kind(name: &str) -> Result<Kind, Status> {
     name.parse().map_err(Status::not_found)
 }
 
-fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiResponse {
+pub(super) fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiResponse {
     causes.truncate(MAX_CAUSES);
     let first = causes
         .first()
@@ -37,12 +38,7 @@ fn invalid(request: &mut ApiRequest, mut causes: Vec<StatusCause>) -> ApiRespons
 fn record(request: &mut ApiRequest, changes: &[Change], applied: &[Object]) {
     let mut made = Vec::new();
     for (index, change) in changes.iter().enumerate() {
-        let verb = match change.effect {
-            Effect::Unchanged => continue,
-            Effect::Created => "create",
-            Effect::Configured => "update",
-            Effect::Deleted => "delete",
-        };
+        let Some(verb) = change.effect.verb() else { continue };
         let path = Call::Object.route().path_with(&[change.kind.name(), change.name.as_str()]);
         request.entry.record_change(
             verb,
@@ -65,8 +61,8 @@ pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
         request.entry.set_dry_run();
     }
     let Applied { objects: applied, changes, mut warnings } = match hub
-        .registry
-        .apply(&objects, dry_run, request.permissions.identity.user.as_str())
+        .sources
+        .apply(objects.clone(), dry_run, request.permissions.identity.user.as_str())
         .await
     {
         Ok(applied) => applied,
@@ -76,6 +72,7 @@ pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
     if !dry_run {
         record(request, &changes, &applied);
         hub.mirror.sync().await?;
+        warnings.extend(hub.sources.check_repositories(&applied).await);
     }
     warnings.extend(hub.registry.warnings(&objects, &applied, dry_run).await);
     request.reply(&ChangeSet { changes, warnings })
@@ -83,7 +80,7 @@ pub(super) async fn apply(request: &mut ApiRequest) -> ApiResponse {
 
 pub(super) async fn delete(request: &mut ApiRequest) -> ApiResponse {
     let wanted: DeleteRequest = parse(&request.body)?;
-    let changes = request.hub.registry.delete(&wanted).await?;
+    let changes = request.hub.sources.delete(&wanted).await?;
     record(request, &changes, &[]);
     request.reply(&ChangeSet { changes, warnings: Vec::new() })
 }

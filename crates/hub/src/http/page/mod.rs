@@ -2,6 +2,7 @@
 //!
 //! The page's cookie is accepted only under [`PAGE_PREFIX`], and only from the page's own script.
 
+mod actions;
 mod kubeconfig;
 mod login;
 mod session;
@@ -26,7 +27,7 @@ use crate::error::internal_error;
 use crate::hub::Hub;
 use crate::limits;
 
-pub(crate) const HOME: &str = "/towline/";
+pub(crate) const HOME: &str = towline_api::v1::page::PAGE_HOME;
 /// The header that marks a request from the page's script. No other site can send it, since the hub allows no
 /// CORS.
 const PAGE_HEADER: &str = "towline-page";
@@ -165,6 +166,10 @@ async fn answer(
         }
         PageCall::Clusters => ok(&views::clusters(hub, &user(route.need).await?, &query).await),
         PageCall::Addons => user(route.need).await.and_then(|_| ok(&views::addons(hub, &query))),
+        PageCall::Act => {
+            let known = user(route.need).await?;
+            ok(&actions::act(hub, &known, codec::parse(&sent)?, entry).await?)
+        }
         PageCall::Planes => user(route.need).await.and_then(|_| ok(&views::planes(hub, &query))),
         PageCall::Audit => {
             user(route.need).await?;

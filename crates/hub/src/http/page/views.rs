@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use towline_api::link::addon::AddonState;
+use towline_api::objects::{Kind, Object, ObjectReference};
 use towline_api::v1::page::{
     AddonCounts, AddonRow, AddonSummary, AddonsView, AuditView, ClusterRow, ClusterState,
-    ClustersView, PlanesView, Rows, SessionView, UserView,
+    ClustersView, PlanesView, Rows, SessionView, SourceRow, UserView, WaveCounts,
 };
 use towline_api::v1::{self, AuditQuery, LatestEvents};
 use towline_api::{Status, Version};
@@ -154,6 +155,17 @@ pub(super) async fn clusters(hub: &Hub, user: &PageUser, query: &Parameters) -> 
     }
 }
 
+fn wave_counts(clusters: &[v1::ClusterRollout]) -> WaveCounts {
+    let count = |state| clusters.iter().filter(|cluster| cluster.state == state).count();
+    let number = clusters.first().map_or(0, |cluster| cluster.wave);
+    WaveCounts {
+        number,
+        all: clusters.len(),
+        ready: count(AddonState::Ready),
+        failed: count(AddonState::Failed),
+    }
+}
+
 pub(super) fn addons(hub: &Hub, query: &Parameters) -> AddonsView {
     let filter = Filter::of(query);
     let rollouts = hub.addons.rollouts();
@@ -182,17 +194,52 @@ pub(super) fn addons(hub: &Hub, query: &Parameters) -> AddonsView {
     let chosen = rollouts
         .iter()
         .filter(|(name, _)| is_chosen("addon", name.as_str()) && is_chosen("cluster", ""));
-    let summary = chosen.map(|(name, rollout)| AddonSummary {
-        name: name.clone(),
-        state: rollout.state,
-        message: rollout.message.clone(),
-        ready: rollout.ready,
-        all: rollout.clusters.len(),
+    let objects = hub.registry.snapshot();
+    let summary = chosen.map(|(name, rollout)| {
+        let history = objects.history(name.as_str()).cloned().unwrap_or_default();
+        AddonSummary {
+            name: name.clone(),
+            state: rollout.state,
+            message: rollout.message.clone(),
+            ready: rollout.ready,
+            all: rollout.clusters.len(),
+            revision: history.current().map(|entry| entry.revision),
+            origin: history.current().and_then(|entry| entry.origin.clone()),
+            waves: rollout
+                .clusters
+                .chunk_by(|one, next| one.wave == next.wave)
+                .map(wave_counts)
+                .collect(),
+            awaits_approval: rollout.awaits_approval,
+            rollback: rollout.rollback.clone(),
+            last_good: history.last_good(),
+        }
     });
+    let is_source_chosen = |object: &&Object| match object.kind() {
+        Kind::Addon => is_chosen("addon", object.name().as_str()),
+        _ => {
+            rollouts.iter().any(|(name, rollout)| {
+                is_chosen("addon", name.as_str())
+                    && rollout.repository.as_ref() == Some(object.name())
+            }) || is_chosen("addon", "")
+        }
+    };
+    let source = |object: &Object| {
+        let url = object.subscription()?.location.url().clone();
+        let reference = ObjectReference::to(object);
+        let status = objects.state(&reference).source.status.clone();
+        Some(SourceRow { object: reference, url, is_suspended: object.is_suspended(), status })
+    };
+    let sources = objects
+        .iter()
+        .filter(|_| is_chosen("cluster", ""))
+        .filter(is_source_chosen)
+        .filter_map(source);
     let rows =
         shown.iter().map(|&(addon, line)| AddonRow { addon: addon.clone(), on: line.clone() });
     AddonsView {
         is_empty: rollouts.is_empty(),
+        sources: sources.collect(),
         addons: summary.collect(),
         table: filter.table(found.len(), rows),
     }

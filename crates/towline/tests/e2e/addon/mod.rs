@@ -1,13 +1,5 @@
 //! `towline addon`, and Addons on a hub.
 
-/// Like `ensure!`, but evaluates to `Ok(())`, so that it can be the last line of a retried check.
-macro_rules! holds {
-    ($($condition:tt)*) => {{
-        anyhow::ensure!($($condition)*);
-        Ok(())
-    }};
-}
-
 pub(crate) mod charts;
 pub(crate) mod cluster_values;
 pub(crate) mod conflicts;

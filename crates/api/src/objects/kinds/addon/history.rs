@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Fingerprint;
+use crate::objects::Origin;
 
 /// How many entries a history keeps.
 const MAX_ENTRIES: usize = 10;
@@ -47,6 +48,8 @@ pub struct HistoryEntry {
     pub time: Option<Timestamp>,
     /// The user who applied it or rolled back to it. It is null if the hub did so by itself.
     pub author: Option<String>,
+    /// The commit or the artifact that the revision came from. It is null if its files were uploaded.
+    pub origin: Option<Origin>,
     /// If this entry is a rollback, the revision that it has replaced.
     pub rollback_from: Option<Fingerprint>,
     /// How the rollout has ended. It is null while the rollout goes on, and if it was replaced before its end.
@@ -54,6 +57,8 @@ pub struct HistoryEntry {
     /// The waves that have been approved.
     #[serde(default)]
     pub approvals: Vec<Approval>,
+    /// The last wave that has asked for an approval.
+    pub awaited_wave: Option<usize>,
 }
 
 impl HistoryEntry {
@@ -128,6 +133,8 @@ impl History {
             revision,
             time,
             author,
+            origin: None,
+            awaited_wave: None,
             rollback_from: None,
             outcome: None,
             approvals: Vec::new(),

@@ -3,11 +3,10 @@
 mod history;
 mod redaction;
 mod resource;
+mod source;
 mod status;
 mod values_source;
 mod wave;
-
-use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,12 +14,13 @@ use serde_json::{Map, Value};
 
 pub use self::history::{Approval, History, HistoryEntry, RolloutOutcome};
 pub use self::redaction::REDACTED;
+pub use self::source::{AddonSource, DecryptedParts, is_chart, is_template, is_values_file};
 pub use self::status::{ClusterRollout, Rollout};
 pub use self::values_source::{ValuesKind, ValuesSource};
 pub use self::wave::{FailurePolicy, Wave, Window};
 use crate::link::addon::{DeletionPolicy, DriftPolicy, ProtectedKind, SyncPolicy};
 use crate::objects::{Object, Selector, is_default, or_empty};
-use crate::{AddonName, Fingerprint, Namespace, Period};
+use crate::{AddonName, Namespace, Period};
 
 const DEFAULT_TIMEOUT: Period = Period::from_secs(300);
 
@@ -31,7 +31,8 @@ pub type Values = Map<String, Value>;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Addon {
-    /// The manifests, templates or chart that the objects are rendered from. Give either `path` or `files`.
+    /// The manifests, templates or chart that the objects are rendered from. Give one of `path`, `git`, `oci`,
+    /// `chart` and `files`.
     pub source: AddonSource,
     /// The clusters that get the addon. `{}` selects every cluster except the planes that were created under a
     /// Grant.
@@ -104,25 +105,6 @@ pub struct Addon {
     pub when_unselected: DeletionPolicy,
 }
 
-/// The files that an Addon's objects are rendered from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AddonSource {
-    /// A file, a directory, a kustomization or a chart, relative to the Addon's file. `towline apply` reads
-    /// it, and uploads it as `files`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub path: Option<String>,
-    /// An alternative to `path`: a map from file names to their text. A name that ends in `.j2` is a template,
-    /// and a name that ends in `.tgz` is a chart's archive in base64. The hub stores the files encrypted, and
-    /// never shows them.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
-    pub files: BTreeMap<String, String>,
-    /// The current revision, which the hub sets. It changes whenever the source, the namespace, the values,
-    /// the patches or the overrides change.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub revision: Option<Fingerprint>,
-}
-
 /// Values and patches that apply to only some of an Addon's clusters.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -138,16 +120,6 @@ pub struct Override {
     /// More patches for these clusters. By default there are none.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub patches: Vec<Value>,
-}
-
-/// Whether a source file of this name is a template.
-pub fn is_template(file: &str) -> bool {
-    file.to_lowercase().ends_with(".j2")
-}
-
-/// Whether a source file of this name is a chart. A chart is stored as one file: its archive, in base64.
-pub fn is_chart(file: &str) -> bool {
-    file.ends_with(".tgz")
 }
 
 impl Addon {
@@ -166,13 +138,25 @@ impl Addon {
         }
     }
 
-    /// Returns this Addon with all that makes up the revision of `earlier`. Its other settings stay.
+    /// Returns this Addon with all that makes up the revision of `earlier`. Its other settings stay, and it
+    /// goes on following the same source.
     #[must_use]
-    pub fn with_revision_of(self, earlier: Self) -> Self {
+    pub fn with_revision_of(mut self, earlier: Self) -> Self {
         let Self {
             source, namespace, values, secret_values, values_from, patches, overrides, ..
         } = earlier;
-        Self { source, namespace, values, secret_values, values_from, patches, overrides, ..self }
+        self.source.take_files_of(source);
+        Self { namespace, values, secret_values, values_from, patches, overrides, ..self }
+    }
+
+    /// Whether the Addon has secret values, patches of Secrets or decrypted files, or reads values from a Secret.
+    pub fn has_secrets(&self) -> bool {
+        let patches = self.overrides.iter().flat_map(|one| &one.patches);
+        !self.secret_values.is_empty()
+            || patches.chain(&self.patches).any(|patch| patch["kind"] == "Secret")
+            || !self.source.decrypted.values.is_empty()
+            || self.overrides.iter().any(|one| !one.secret_values.is_empty())
+            || self.values_from.iter().any(|source| source.kind == ValuesKind::Secret)
     }
 
     /// Returns the namespace of objects that specify none.

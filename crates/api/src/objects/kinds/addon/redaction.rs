@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::{Addon, Values};
+use super::{Addon, DecryptedParts, Values};
 use crate::objects::ValidationError;
 
 /// The placeholder for a secret. In an applied Addon, it means "keep the stored value".
@@ -75,6 +75,7 @@ fn restore(
 
 pub(super) fn redact(addon: &mut Addon) {
     addon.source.files.values_mut().for_each(|text| *text = REDACTED.to_owned());
+    addon.source.decrypted = DecryptedParts::default();
     redact_secrets(&mut addon.secret_values, &mut addon.patches);
     addon
         .overrides
@@ -104,6 +105,13 @@ impl Addon {
             text.clone_from(
                 earlier.ok_or_else(|| not_stored(&["spec", "source", "files"], &[name]))?,
             );
+            let parts = stored.map(|stored| &stored.source.decrypted);
+            if let Some((parts, masked)) =
+                parts.and_then(|parts| Some((parts, parts.masked_files.get(name)?)))
+            {
+                self.source.decrypted.values.extend(parts.values.iter().cloned());
+                self.source.decrypted.masked_files.insert(name.clone(), masked.clone());
+            }
         }
         let earlier = stored.map(|stored| (&stored.secret_values, &stored.patches[..]));
         restore(&["spec"], &mut self.secret_values, &mut self.patches, earlier)?;

@@ -9,7 +9,8 @@ use super::{Addon, Rollout, redaction, status};
 use crate::objects::table::selector_cell;
 use crate::objects::validation::require_unit;
 use crate::objects::{
-    Dependency, Kind, Metadata, Resource, Review, Selector, Table, ValidationError, cell,
+    Dependency, Kind, Metadata, Resource, Review, Selector, SourceProblem, Table, ValidationError,
+    cell,
 };
 use crate::{AddonName, ObjectName, Period, printable};
 
@@ -45,6 +46,8 @@ impl Resource for Addon {
                 ));
             }
         }
+        require_unit(object, &["spec", "source", "interval"])?;
+        require_unit(object, &["spec", "source", "timeout"])?;
         require_unit(object, &["spec", "timeout"])
     }
 
@@ -54,12 +57,7 @@ impl Resource for Addon {
         let invalid = |path: &[&str], problem: &str| {
             Err(ValidationError::at(&[&["spec"], path].concat(), problem))
         };
-        if self.source.path.is_some() {
-            return invalid(&["source", "path"], "only towline apply can read a path; send files");
-        }
-        if self.source.files.is_empty() {
-            return invalid(&["source"], "give it a path, or files");
-        }
+        self.source.check()?;
         for (field, count, limit) in [
             ("source", self.source.files.len(), MAX_FILES),
             ("valuesFrom", self.values_from.len(), MAX_VALUES_SOURCES),
@@ -82,7 +80,8 @@ impl Resource for Addon {
             return invalid(&["readinessRules"], &problem);
         }
         let unread = "no template reads values; name one FILE.yaml.j2, or use patches";
-        let reads_values = self.has_templates() || self.has_chart();
+        // A source that has yet to be fetched has no files.
+        let reads_values = self.source.files.is_empty() || self.has_templates() || self.has_chart();
         if !reads_values && self.values.len() + self.secret_values.len() > 0 {
             return invalid(
                 &[if self.values.is_empty() { "secretValues" } else { "values" }],
@@ -146,12 +145,16 @@ impl Resource for Addon {
     }
 
     fn describe(object: &Value) -> Result<String, serde_json::Error> {
-        let Rollout { clusters, rollback, .. } = Rollout::deserialize(&object["status"])?;
-        let [name, revision, _, ready, state, message] = row(object);
+        let Rollout { clusters, rollback, source, repository, .. } =
+            Rollout::deserialize(&object["status"])?;
+        let [name, revision, _, ready, state, _] = row(object);
+        let message = cell(object, "/status/message");
         let why = if message.is_empty() { message } else { format!(": {message}") };
         let line = |text: String| printable(&text, MAX_LINE_CHARS) + "\n";
         let mut text =
             line(format!("addon {name}, revision {revision}, ready on {ready}, is {state}{why}"));
+        text.extend(repository.map(|name| line(format!("repository {name} manages it"))));
+        text.extend(source.iter().flat_map(|source| source.lines()).map(line));
         text.extend(rollback.map(line));
         text += &status::table(&clusters).to_string();
         for cluster in &clusters {
@@ -164,12 +167,16 @@ impl Resource for Addon {
 
 fn row(addon: &Value) -> [String; 6] {
     let status = &addon["status"];
+    let problem = SourceProblem::deserialize(&status["source"]["problem"]).ok();
+    let notes =
+        [Some(cell(addon, "/status/message")), problem.map(|it| format!("its source: {it}"))];
+    let notes = Vec::from_iter(notes.into_iter().flatten().filter(|note| !note.is_empty()));
     [
         cell(addon, "/metadata/name"),
         cell(addon, "/spec/source/revision"),
         selector_cell(addon),
         format!("{}/{}", status["ready"], status["clusters"].as_array().map_or(0, Vec::len)),
         cell(addon, "/status/state"),
-        cell(addon, "/status/message"),
+        notes.join("; "),
     ]
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::link::addon::AddonState;
-use crate::objects::Table;
-use crate::{ClusterName, Fingerprint};
+use crate::objects::{SourceStatus, Table};
+use crate::{ClusterName, Fingerprint, ObjectName};
 
 /// The progress of an Addon over all the clusters that it selects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,10 @@ pub struct Rollout {
     pub awaits_approval: Option<usize>,
     /// If the current revision is there by a rollback, which revision it has replaced, and why.
     pub rollback: Option<String>,
+    /// How far the hub has followed the source. It is null if the Addon follows none itself.
+    pub source: Option<SourceStatus>,
+    /// The Repository that manages the Addon, if one does.
+    pub repository: Option<ObjectName>,
     /// Every cluster that the Addon selects, ordered by wave and name.
     pub clusters: Vec<ClusterRollout>,
 }

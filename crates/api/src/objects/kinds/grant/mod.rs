@@ -38,7 +38,7 @@ pub struct Grant {
     #[serde(default)]
     pub claims: BTreeMap<String, Patterns>,
     /// The clusters that callers may reach. `{}` selects every cluster. By default they reach none, which is
-    /// allowed only for a Grant that has `role` or `planes` and no `groups`.
+    /// allowed only for a Grant that has `role`, `allow` or `planes` and no `groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<Selector>,
     /// The callers' groups. The selected clusters see each group as `towline:GROUP`. By default there are
@@ -53,6 +53,11 @@ pub struct Grant {
     /// The callers' role in the hub itself: `viewer` or `administrator`. By default they have no role.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
+    /// What callers may ask of the hub without a role: `diff`, for the Grant's clusters, and `sync`. By default
+    /// they may ask for neither.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Vec<GrantedAction>>")]
+    pub allow: Vec<GrantedAction>,
     /// The planes that callers may create and administer. By default they may create none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planes: Option<Box<PlaneQuota>>,
@@ -61,6 +66,16 @@ pub struct Grant {
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<bool>")]
     allow_admin: bool,
+}
+
+/// A request that otherwise only an administrator may make.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum GrantedAction {
+    /// `towline diff`. It changes nothing, but can show any object of the clusters except a Secret's values.
+    Diff,
+    /// `towline sync`, which makes the hub check its sources now.
+    Sync,
 }
 
 /// What a caller may do with the hub itself. It is unrelated to Kubernetes RBAC.
@@ -133,11 +148,11 @@ impl Resource for Grant {
             );
         }
         self.planes.iter().try_for_each(|planes| planes.check())?;
+        let is_for_hub =
+            self.role.is_some() || self.planes.is_some() || self.allow == [GrantedAction::Sync];
         match &self.clusters {
             Some(selector) => selector.check(&["clusters"]),
-            None if (self.role.is_some() || self.planes.is_some()) && self.groups.is_empty() => {
-                Ok(())
-            }
+            None if is_for_hub && self.groups.is_empty() => Ok(()),
             None => invalid(
                 "clusters",
                 "say which clusters it is for, by names or matchLabels, or write {} for all",

@@ -100,17 +100,25 @@ impl RolloutPlan<'_> {
         })
     }
 
-    pub(in crate::controllers::addons) fn describe(&self) -> Rollout {
-        let (state, message) = self.summary();
+    /// Returns the wave that waits for an approval, if one does.
+    pub(in crate::controllers::addons) fn awaited_wave(&self) -> Option<usize> {
         let needs_approval = |wave: &usize| {
             self.gates[wave - 1] == Some(Gate::Approval)
                 && self.placements.iter().any(|one| one.wave == *wave && one.state.is_none())
         };
+        self.current_wave.map(|(wave, _)| wave).filter(needs_approval)
+    }
+
+    /// Describes the rollout, but not the source that it comes from.
+    pub(in crate::controllers::addons) fn describe(&self) -> Rollout {
+        let (state, message) = self.summary();
         Rollout {
+            source: None,
+            repository: None,
             state,
             message,
             ready: self.placements.iter().filter(|placement| placement.is_ready()).count(),
-            awaits_approval: self.current_wave.map(|(wave, _)| wave).filter(needs_approval),
+            awaits_approval: self.awaited_wave(),
             rollback: self.rollback(),
             clusters: self
                 .placements

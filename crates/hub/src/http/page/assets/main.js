@@ -155,12 +155,15 @@ async function attempt(work) {
 
 document.addEventListener("click", ({ target, detail: clicks }) => {
   if (!(target instanceof HTMLButtonElement)) return;
-  const { issuer, kubeconfig, set, to } = target.dataset;
+  const { issuer, kubeconfig, action, question, set, to } = target.dataset;
   if (issuer) {
     const wanted = new URLSearchParams({ issuer, place: location.hash });
     attempt(async () => location.assign(await ask("POST", `login?${wanted}`)));
   } else if (kubeconfig) {
     if (clicks < 2) attempt(() => saveKubeconfig(kubeconfig));
+  } else if (action) {
+    if (!confirm(question)) return;
+    attempt(() => ask("POST", "actions", JSON.parse(action)).finally(() => refreshIn(0)));
   } else if (target.id === "logout") {
     attempt(() => ask("DELETE", "session").then(start));
   } else if (set && to !== undefined) {

@@ -1,0 +1,25 @@
+//! Fetching sources: Git commits, OCI artifacts, Helm charts and single files.
+//!
+//! A [`Remote`] names a source. A [`Fetcher`] asks it for its version, and downloads that version as a
+//! [`Checkout`], which is a temporary directory. Each kind of source implements the trait `Source`. All calls
+//! block. This crate knows nothing about addons, the hub or Kubernetes.
+
+mod address;
+mod archive;
+mod chart_repository;
+mod checkout;
+mod error;
+mod fetcher;
+mod file;
+mod git;
+mod http;
+mod limits;
+mod local_logins;
+mod oci;
+mod remote;
+
+pub use checkout::Checkout;
+pub use error::Error;
+pub use fetcher::{Fetcher, Memory};
+pub use git::ssh::check_login as check_ssh_login;
+pub use remote::Remote;

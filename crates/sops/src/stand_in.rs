@@ -1,0 +1,35 @@
+//! Stand-ins, which take the place of secrets in a render whose result is shown.
+//!
+//! A stand-in changes when its secret does, and tells nothing else to someone who lacks the key. It is valid
+//! as base64, as a DNS label and as a label's value.
+
+use towline_api::objects::REDACTED;
+
+const PREFIX: &str = "hidden";
+const DIGITS: usize = 10;
+
+/// Returns the stand-in for a text.
+pub fn stand_in(key: &[u8], secret: &[u8]) -> String {
+    format!("{PREFIX}{}", hex::encode(&towline_pki::hmac_sha256(key, secret).0[..DIGITS / 2]))
+}
+
+/// Returns the stand-in for a number. It is valid as a port.
+pub fn number_stand_in(key: &[u8], secret: &[u8]) -> i64 {
+    let [high, low, ..] = towline_pki::hmac_sha256(key, secret).0;
+    10_000 + i64::from(u16::from_be_bytes([high, low])) % 50_000
+}
+
+/// Replaces each stand-in in a text by `(hidden)`.
+pub fn hide_stand_ins(text: &str) -> String {
+    let mut pieces = text.split(PREFIX);
+    let mut shown = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_at_checked(DIGITS) {
+            Some((digits, rest)) if digits.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                shown.extend([REDACTED, rest]);
+            }
+            _ => shown.extend([PREFIX, piece]),
+        }
+    }
+    shown
+}

@@ -1,0 +1,244 @@
+//! Repositories: the hub's own objects, from Git.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use towline_testkit::{Hub, Run, free_port};
+
+use super::{Setup, Sops, all_output, history, map, object, until_word, word};
+use crate::access::{apply, assert_fails, json_of};
+use crate::{World, assert_says};
+
+suite! {
+    Root: [
+        a_repository_applies_each_commit_whole_and_deletes_only_what_it_made,
+        a_repository_manages_only_its_kinds_and_never_deletes_a_plane,
+        its_objects_are_changed_by_hand_only_while_it_is_suspended,
+        the_example_repository_is_valid,
+    ],
+}
+
+fn names(hub: &Hub, kind: &str) -> Result<String> {
+    let all = json_of(&mut hub.cli(&format!("get {kind} -o json")))?;
+    Ok(Vec::from_iter(
+        all.as_array().unwrap().iter().map(|one| one["metadata"]["name"].as_str().unwrap()),
+    )
+    .join(" "))
+}
+
+/// Returns an Addon that reaches no cluster.
+fn idle(name: &str, mut more: Value) -> Value {
+    more["source"] = json!({"files": {"a.yaml": map(name)}});
+    more["clusters"] = json!({"names": ["none"]});
+    object("Addon", name, more)
+}
+
+impl Setup<'_> {
+    pub(super) fn repository(&self, mut more: Value) -> Result<Value> {
+        more["source"] = json!({"git": self.git(json!({"path": "fleet"}))?});
+        Ok(object("Repository", "fleet", more))
+    }
+
+    /// Pushes the Addon at `fleet/web/addon.yaml`, whose source is beside it.
+    pub(super) fn push_web(&self, word: &str) -> Result<String> {
+        let addon = self.addon(json!({"path": "manifests"}), json!({}));
+        self.tree.push(
+            word,
+            &[
+                ("fleet/web/addon.yaml", &addon.to_string()),
+                ("fleet/web/manifests/it.yaml", &map(word)),
+            ],
+        )
+    }
+}
+
+fn a_repository_applies_each_commit_whole_and_deletes_only_what_it_made(
+    world: &World,
+) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { tree, hub, space, .. } = &setup;
+    let all = |first: &str| format!("{first} {}", space.name).trim().to_owned();
+    apply(hub, &[idle("by-hand", json!({}))])?.ok()?;
+    tree.write(&[
+        ("fleet/a.json", &idle("a", json!({})).to_string()),
+        ("fleet/b.json", &idle("b", json!({"dependsOn": ["a"]})).to_string()),
+    ])?;
+    let commit = setup.push_web("one")?;
+    apply(hub, &[setup.repository(json!({}))?])?.ok()?;
+    assert_eq!(names(hub, "addons")?, all("a b by-hand"));
+    until_word(space, "one")?;
+    assert_eq!(history(hub, &space.name)?[0]["origin"]["commit"], commit);
+    assert_says(&hub.cli("audit -o json").ok()?, "addon/a created, since repository/fleet follows");
+
+    tree.write(&[("fleet/web/manifests/it.yaml", &map("two"))])?;
+    for (text, expected) in [
+        (
+            idle("c", json!({"wavs": []})).to_string(),
+            "fleet/c.yaml:1: spec.wavs: there is no such field",
+        ),
+        (idle("by-hand", json!({})).to_string(), "set adopt: true"),
+        (idle("a", json!({})).to_string(), "addon/a is given twice"),
+        (idle("c", json!({"dependsOn": ["nothing"]})).to_string(), "there is no addon \"nothing\""),
+        (
+            object("Addon", "c", json!({"source": {"path": "../../../.."}, "clusters": {}}))
+                .to_string(),
+            "leads out of the source",
+        ),
+        (map("stray"), "fleet/c.yaml:1: apiVersion: it must be towline.dev/v1"),
+        ("spec: [".to_owned(), "fleet/c.yaml:"),
+    ] {
+        tree.push("bad", &[("fleet/c.yaml", &text)])?;
+        assert_fails(hub.cli("sync").run()?, 1, expected);
+    }
+    tree.git("rm --quiet fleet/c.yaml fleet/a.json").ok()?;
+    tree.push("in use", &[])?;
+    assert_fails(hub.cli("sync").run()?, 1, "addon \"a\" is used by addon \"b\"");
+    assert_says(&hub.cli("get repositories").ok()?, "is refused");
+    assert_eq!([names(hub, "addons")?, word(space)?], [all("a b by-hand"), "one".to_owned()]);
+
+    tree.push("mended", &[("fleet/b.json", &idle("b", json!({})).to_string())])?;
+    assert_says(&hub.cli("sync repository fleet").ok()?, "addon/a deleted");
+    until_word(space, "two")?;
+    tree.git("rm --quiet -r fleet").ok()?;
+    tree.push("empty", &[("fleet/README.md", "nothing")])?;
+    assert_fails(hub.cli("sync").run()?, 1, "holds no object");
+
+    // An object that was deleted and made again by hand has only its name in common with the Repository's.
+    hub.cli("suspend repository fleet").ok()?;
+    hub.cli("delete addon b").ok()?;
+    apply(hub, &[idle("b", json!({}))])?.ok()?;
+    setup.push_web("three")?;
+    apply(hub, &[setup.repository(json!({}))?])?.ok()?;
+    until_word(space, "three")?;
+    assert_eq!(names(hub, "addons")?, all("b by-hand"));
+
+    // A backup keeps what belongs to the Repository.
+    let moved = crate::backup::moved(hub, Some(&world.database()?), free_port()?, &[])?;
+    assert_fails(
+        moved.cli(&format!("delete addon {}", space.name)).run()?,
+        1,
+        "repository \"fleet\" manages",
+    );
+    moved.cli("delete repository fleet").ok()?;
+    assert_eq!(names(&moved, "addons")?, all("b by-hand"));
+    assert_says(&apply(&moved, &[setup.repository(json!({}))?])?.stderr, "set adopt: true");
+    apply(&moved, &[setup.repository(json!({"adopt": true}))?])?.ok()?;
+    assert_says(&moved.cli("get repository fleet").ok()?, "manages 1 objects");
+    Ok(())
+}
+
+fn a_repository_manages_only_its_kinds_and_never_deletes_a_plane(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { tree, hub, .. } = &setup;
+    let sops = Sops::new(&[])?;
+    setup.put("SopsKey", "fleet", json!({"age": sops.key}))?;
+    let issuer = object(
+        "Issuer",
+        "sso",
+        json!({"url": setup.server.url("sso"), "audience": "towline", "private": true}),
+    );
+    let grant = object(
+        "Grant",
+        "team",
+        json!({"issuer": "sso", "claims": {"groups": "team"}, "role": "viewer"}),
+    );
+    let plane = object("Plane", "dev", json!({}));
+    let receiver = sops.encrypt(
+        "a.yaml",
+        object("Receiver", "forge", json!({"secret": super::WEBHOOK_SECRET})).to_string(),
+        "",
+    )?;
+    tree.write(&[
+        ("fleet/access.json", &format!("{issuer}\n{grant}")),
+        ("fleet/plane.json", &plane.to_string()),
+        ("fleet/receiver.yaml", &receiver),
+    ])?;
+    setup.push_web("one")?;
+    assert_says(&apply(hub, &[setup.repository(json!({}))?])?.stderr, "may not manage issuers");
+    assert_eq!(names(hub, "addons")? + &names(hub, "grants")?, "");
+    assert_fails(
+        apply(hub, &[setup.repository(json!({"kinds": ["Repository"]}))?])?,
+        2,
+        "cannot manage Repositories",
+    );
+
+    apply(
+        hub,
+        &[setup.repository(json!({"kinds": ["Addon", "Grant", "Issuer", "Plane", "Receiver"]}))?],
+    )?
+    .ok()?;
+    let listed =
+        || ["issuers", "grants", "planes", "receivers"].map(|kind| names(hub, kind).unwrap());
+    assert_eq!(listed(), ["sso", "team", "dev", "forge"], "{}", hub.cli("get repositories").ok()?);
+    for name in ["access.json", "plane.json"] {
+        fs::remove_file(tree.path.join("fleet").join(name))?;
+    }
+    tree.push("fewer", &[])?;
+    setup.sync()?.ok()?;
+    assert_eq!(listed(), ["", "", "dev", "forge"]);
+    assert_says(
+        &hub.cli("get repository fleet").ok()?,
+        "plane/dev has left the directory, and is kept",
+    );
+    assert!(!all_output(hub)?.contains("hunter2"));
+    hub.cli("delete plane dev --yes").ok()?;
+    assert_eq!(
+        json_of(&mut hub.cli("get repository fleet -o json"))?["status"]["objects"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    Ok(())
+}
+
+fn its_objects_are_changed_by_hand_only_while_it_is_suspended(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { tree, hub, space, .. } = &setup;
+    let name = &space.name;
+    setup.push_web("one")?;
+    setup.roll_out(&setup.repository(json!({}))?)?.ok()?;
+    assert_eq!(word(space)?, "one");
+    let by_hand = setup.addon(json!({"files": {"it.yaml": map("by hand")}}), json!({}));
+    assert_fails(setup.roll_out(&by_hand)?, 2, "towline suspend repository fleet");
+    hub.cli("suspend repository fleet").ok()?;
+    setup.roll_out(&by_hand)?.ok()?;
+    hub.cli("resume repository fleet").ok()?;
+    until_word(space, "one")?;
+
+    // Neither a rollback nor a suspension is undone by a commit that is about something else.
+    setup.push_web("two")?;
+    setup.sync()?.ok()?;
+    let revision = history(hub, name)?[0]["revision"].as_str().unwrap().to_owned();
+    hub.cli(&format!("rollback addon {name} {revision} --wait")).ok()?;
+    tree.push("another", &[("fleet/a.json", &idle("a", json!({})).to_string())])?;
+    assert_says(&hub.cli("sync").ok()?, "addon/a created");
+    assert_eq!(history(hub, name)?.pop().unwrap()["revision"], revision);
+    hub.cli(&format!("suspend addon {name}")).ok()?;
+    setup.push_web("three")?;
+    hub.cli("sync").ok()?;
+    assert_says(&hub.cli(&format!("get addon {name}")).ok()?, "is suspended");
+    hub.cli(&format!("resume addon {name}")).ok()?;
+    until_word(space, "three")
+}
+
+fn the_example_repository_is_valid(_: &World) -> Result<()> {
+    let hub = Hub::start(crate::binary(), &[])?;
+    let server = towline_testkit::GitServer::start("")?;
+    let tree = server.repository("fleet")?;
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/gitops/.");
+    towline_testkit::command("cp").args(["-R", example]).arg(&tree.path).ok()?;
+    tree.push("example", &[])?;
+    let mut setup = towline_kube::manifest::values(
+        "setup",
+        &fs::read_to_string(tree.path.join("setup/repository.yaml"))?,
+    )?;
+    setup[0]["spec"]["source"]["git"] = server
+        .source("git/fleet.git", json!({"path": setup[0]["spec"]["source"]["git"]["path"]}))?;
+    apply(&hub, &setup)?.ok()?;
+    assert_eq!(names(&hub, "addons")?, "greeter team-namespaces");
+    hub.cli("apply --dry-run -f").arg(tree.path.join("setup/ci.yaml")).ok()?;
+    assert_eq!(hub.cli("diff --repository fleet -f").arg(tree.path.join("addons")).ok()?, "");
+    Ok(())
+}
