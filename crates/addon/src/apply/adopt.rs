@@ -15,11 +15,14 @@ use crate::manifest::live::{LiveObject, MetadataOnly, is_own_manager};
 use crate::manifest::ownership::{FIELD_MANAGER, INTERIM_MANAGER};
 use crate::plan::desired::DesiredObject;
 
-const FORMER_MANAGERS: [&str; 6] = [
+const FORMER_MANAGERS: [&str; 9] = [
     "kubectl-client-side-apply",
     "kubectl",
     "kubectl-last-applied",
     "helm",
+    "kustomize-controller",
+    "helm-controller",
+    "argocd-controller",
     "before-first-apply",
     INTERIM_MANAGER,
 ];
