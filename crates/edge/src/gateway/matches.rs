@@ -13,6 +13,8 @@ use crate::ingress::literal_start;
 use crate::settings::{ValueError, pattern};
 
 const REGULAR_EXPRESSION: &str = "RegularExpression";
+/// What stands before and after an expression, so that it is case-sensitive and must match the whole text.
+const ANCHORS: (&str, &str) = ("(?s-i)^(?:", ")$");
 
 /// Orders paths: exact paths first, then the longest, and a prefix before an expression of its length.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,12 @@ pub(super) struct Rank {
     query: Reverse<usize>,
 }
 
+impl Rank {
+    pub(super) fn is_pattern(self) -> bool {
+        matches!(self.path, PathRank::Other { is_pattern: true, .. })
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum MatchError {
     #[error("the type {0:?} of a match is not supported")]
@@ -65,8 +73,23 @@ pub(super) struct ParsedMatch {
 /// Compiles a case-sensitive expression that must match the whole text.
 fn whole(text: &str) -> Result<Regex, MatchError> {
     // The expression is compiled alone first, so that it cannot close the group around it.
-    let anchored = pattern(text).and_then(|_| pattern(&format!("(?s-i)^(?:{text})$")));
+    let anchored = pattern(text).and_then(|_| pattern(&[ANCHORS.0, text, ANCHORS.1].concat()));
     anchored.map_err(|cause| MatchError::Pattern(text.into(), cause))
+}
+
+/// Returns the text with which every path that matches starts.
+pub(super) fn literal_start_of(path: &PathMatch) -> &[u8] {
+    match path {
+        PathMatch::Exact(text)
+        | PathMatch::Prefix(text)
+        | PathMatch::StartsWith(text)
+        | PathMatch::StartsWithIgnoringCase(text) => text,
+        PathMatch::Regex { regex, .. } => {
+            let written = regex.as_str().strip_prefix(ANCHORS.0);
+            let written = written.and_then(|rest| rest.strip_suffix(ANCHORS.1)).unwrap_or_default();
+            literal_start(written.trim_start_matches('^')).as_bytes()
+        }
+    }
 }
 
 fn path_pattern(text: &str) -> Result<(PathMatch, PathRank), MatchError> {

@@ -14,6 +14,7 @@ mod listeners;
 mod matches;
 mod objects;
 pub(crate) mod policy;
+mod precedence;
 mod resolver;
 mod route;
 mod route_filters;

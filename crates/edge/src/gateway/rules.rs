@@ -15,9 +15,10 @@ use towline_proxy::{
 use super::backends::ResolvedBackend;
 use super::gateways::ResolvedGateway;
 use super::kinds::{Kind, KindKey};
-use super::matches::{ParsedMatch, Rank};
+use super::matches::ParsedMatch;
 use super::objects::{BackendRef, Reference, RouteFilter, RouteMatch, RouteRule, RouteSpec};
 use super::policy::{self, Guards, KnownFirewall, Layer, Subject};
+use super::precedence::RankedRule;
 use super::resolver::Resolver;
 use super::route_filters::{self, RuleError};
 use crate::condition::ConditionReason::{InvalidKind, InvalidPolicy};
@@ -32,7 +33,7 @@ type Filters = Vec<Arc<dyn Filter>>;
 
 /// What a route is served with.
 pub(super) enum Rules {
-    Http(Box<[(Rank, Arc<Rule>)]>),
+    Http(Box<[RankedRule]>),
     Stream(Arc<StreamRule>),
 }
 
@@ -314,7 +315,7 @@ impl RuleCompiler<'_, '_> {
         (position, rule): (usize, &RouteRule),
         guards: &Guards,
         shared: Option<&mut Option<Arc<Route>>>,
-        compiled: &mut Vec<(Rank, Arc<Rule>)>,
+        compiled: &mut Vec<RankedRule>,
     ) {
         let mut error = None;
         let (groups, backends, upstream) = self.actions(guards, rule).unwrap_or_else(|cause| {
@@ -368,16 +369,17 @@ impl RuleCompiler<'_, '_> {
             let filters =
                 [&groups.before_guards[..], &chain, &groups.after_guards, &groups.mirrors].concat();
             let kind = if is_placeholder { RuleKind::Placeholder } else { RuleKind::Regular };
-            compiled.push((
+            compiled.push(RankedRule {
                 rank,
-                Arc::new(Rule {
+                guard_count: guards.count,
+                rule: Arc::new(Rule {
                     route: route.clone(),
                     matches: test,
                     filters: filters.into(),
                     backends: backends.clone(),
                     kind,
                 }),
-            ));
+            });
         }
         self.problems.has_valid_rule |= is_served;
         let text = error.map(|cause| format!("rules[{position}]: {cause}"));
@@ -407,6 +409,7 @@ impl RuleCompiler<'_, '_> {
             let mut guards = self.guards(&[&of_route[..], &own].concat());
             if let Some(problem) = missing {
                 guards.closed = Some(problem.message.clone());
+                guards.count += 1;
                 self.note(problem);
             }
             self.http_rule((position, rule), &guards, None, &mut compiled);

@@ -12,6 +12,7 @@ use towline_proxy::{
 use super::gateways::{Gateways, ResolvedGateway};
 use super::kinds::KindKey;
 use super::listeners::{PortKey, ResolvedListener};
+use super::precedence;
 use super::route::CompiledRoute;
 use super::rules::Rules;
 use super::store::by_precedence;
@@ -38,15 +39,12 @@ struct ListenerRoutesByHost<'a> {
 }
 
 fn virtual_host(oldest_first: &[Contender<'_>]) -> VirtualHost {
-    let mut rules =
-        Vec::from_iter(oldest_first.iter().flat_map(|contender| match contender.rules {
-            Rules::Http(rules) => &rules[..],
-            Rules::Stream(_) => &[],
-        }));
-    // The sort is stable, so among equal matches the oldest route and its first rule win.
-    rules.sort_by_key(|(rank, _)| *rank);
-    let rules = rules.into_iter().map(|(_, rule)| rule.clone()).collect();
+    let rules = oldest_first.iter().flat_map(|contender| match contender.rules {
+        Rules::Http(rules) => &rules[..],
+        Rules::Stream(_) => &[],
+    });
     let merges_slashes = oldest_first.iter().any(|contender| contender.route.merges_slashes);
+    let rules = precedence::in_order(rules.collect(), merges_slashes);
     VirtualHost {
         rules: Arc::new(HostRules { rules, merges_slashes, ..HostRules::default() }),
         certificate: None,

@@ -38,6 +38,8 @@ pub(in crate::gateway) struct Guards {
     pub(in crate::gateway) origins_set_by: Option<ObjectKey>,
     /// The policy whose rules count their requests together, if a filter names one that has limits.
     pub(in crate::gateway) shared_limits: Option<ObjectKey>,
+    /// How many of the policies have a guard.
+    pub(in crate::gateway) count: usize,
     /// Why every request is refused.
     pub(in crate::gateway) closed: Option<String>,
     pub(in crate::gateway) passwords: Option<Arc<Passwords>>,
@@ -252,6 +254,23 @@ impl<'a> Merger<'a, '_> {
         }
     }
 
+    /// Closes a stream that inherits a guard which reads requests, since the stream would pass it unchecked.
+    fn check_stream(&mut self, Settings { access, .. }: &Settings) {
+        let firewall = &access.firewall;
+        let has_rules = !firewall.config_maps.is_empty() || !firewall.snippets.is_empty();
+        let guards = [
+            ("basic-auth", "a password", access.basic.is_on),
+            ("auth-url", "an auth server", access.external.url.is_some()),
+            ("firewall", "the firewall", firewall.is_on.unwrap_or(has_rules)),
+        ];
+        for (setting, guard, _) in guards.into_iter().filter(|(.., is_on)| *is_on) {
+            let text = format!(
+                "{guard} cannot guard a TCP, UDP or TLS route, so those routes are closed; name the HTTP listeners in targetRefs with sectionName"
+            );
+            self.refuse(last_with(self.layers, setting), Invalid, text, true);
+        }
+    }
+
     /// Returns the last policy that sets a field of this group, among those that `is_wanted` chooses.
     fn setter(&self, group: Group, is_wanted: impl Fn(&Layer) -> bool) -> Option<ObjectKey> {
         let sets =
@@ -298,6 +317,7 @@ impl Guards {
                     .is_some_and(|(route, _)| route.namespace != layer.policy.key.namespace)
             }),
             shared_limits: merger.setter(Group::Limits, |layer| layer.level.0 == Kind::EdgePolicy),
+            count: layers.iter().filter(|layer| layer.policy.limits_access()).count(),
             closed: None,
             passwords: None,
             firewall: None,
@@ -308,6 +328,8 @@ impl Guards {
             guards.passwords = merger.passwords(&guards.settings);
             guards.firewall = merger.firewall(&guards.settings, &guards.policy_names);
             merger.check_auth_url(&guards.settings);
+        } else if subject.route.is_some() {
+            merger.check_stream(&guards.settings);
         }
         Self { closed: merger.closed, added: merger.added, ..guards }
     }

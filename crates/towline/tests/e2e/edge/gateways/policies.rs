@@ -1,11 +1,11 @@
 //! EdgePolicies: the edge's own settings on Gateways and routes.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use serde_json::json;
-use towline_testkit::{DEBIAN_CRS, FaultProxy, Pebble, Run, command};
+use towline_testkit::{DEBIAN_CRS, FaultProxy, Pebble, Run, command, eventually};
 
 use super::{listener, object, policy, secure_listener, to};
-use crate::edge::EdgeFixture;
+use crate::edge::{EdgeFixture, Front};
 use crate::{World, assert_says};
 
 suite! {
@@ -13,6 +13,7 @@ suite! {
         guards_apply_to_a_gateway_and_to_a_route,
         another_namespace_can_tighten_a_guard_and_cannot_weaken_it,
         a_guard_that_is_broken_or_dangling_closes_what_it_guards,
+        neither_a_wide_expression_nor_a_stream_gets_past_a_password,
         a_listener_gets_its_certificate_by_acme,
     ],
 }
@@ -195,6 +196,59 @@ fn a_guard_that_is_broken_or_dangling_closes_what_it_guards(world: &World) -> Re
         let misspelt =
             fixture.apply(&[policy("x", "Gateway/main", json!({"alowFrom": ["10.0.0.0/8"]}))]);
         assert_says(&format!("{:#}", misspelt.unwrap_err()), "alowFrom");
+        Ok(())
+    })
+}
+
+fn neither_a_wide_expression_nor_a_stream_gets_past_a_password(world: &World) -> Result<()> {
+    EdgeFixture::for_gateways(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.echoes("wide", &["wide"])?;
+        let front =
+            fixture.main_gateway(&edge, json!([listener("HTTP", 80), listener("TCP", 53)]))?;
+        let tcp = Front { http: 53, log: front.log.clone(), ..front };
+        fixture.until_policies_are_known()?;
+        let users = command("htpasswd").args(["-niB", "ada"]).run_with("sesame")?.ok()?;
+        fixture.secret("users", json!({"auth": users}))?;
+        let route = |name: &str, kind: &str, path: &str, backend: &str| {
+            let mut route = fixture.route("HTTPRoute", name, to(backend));
+            route["spec"]["hostnames"] = json!(["shop"]);
+            route["spec"]["rules"][0]["matches"] = json!([{"path": {"type": kind, "value": path}}]);
+            route
+        };
+        let password = json!({"basicAuthSecret": "users"});
+        fixture.apply(&[
+            policy("all", "Gateway/main", json!({"denyFrom": ["127.0.0.9"]})),
+            policy("login", "HTTPRoute/admin", password.clone()),
+            policy("keys", "HTTPRoute/keys", password.clone()),
+            route("wide", "RegularExpression", "/[a-z/]*[a-z/]*", "wide"),
+            route("keys", "RegularExpression", "/.*/keys[0-9]", "web"),
+            route("admin", "PathPrefix", "/admin", "web"),
+            route("help", "PathPrefix", "/admin/help", "web"),
+            route("images", "PathPrefix", "/images", "web"),
+            fixture.route("TCPRoute", "raw", to("web")),
+        ])?;
+        for (path, expected) in [
+            ("admin/users", "401"),
+            ("admin/help", "web"),
+            ("images/a", "wide"),
+            ("images/keys1", "401"),
+        ] {
+            front.until(&format!("http://shop/{path}"), &[], expected)?;
+        }
+
+        tcp.until("http://any/", &[], "web")?;
+        let mut whole = policy("whole", "Gateway/main", password);
+        fixture.apply(&[whole.clone()])?;
+        fixture.until_status("tcproute/raw", &["ResolvedRefs=False"])?;
+        eventually("the stream is closed", || {
+            tcp.ask("http://any/", &[]).err().context("it is answered")
+        })?;
+        whole["spec"]["targetRefs"][0]["sectionName"] = listener("HTTP", 80)["name"].clone();
+        fixture.apply(&[whole])?;
+        tcp.until("http://any/", &[], "web")?;
+        front.until("http://shop/images/a", &[], "401")?;
         Ok(())
     })
 }
