@@ -4,7 +4,7 @@
 //! stand-ins for its secrets. The current revision is rendered both ways, and each value that differs between
 //! those two renders comes from a secret, however a template has transformed it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
@@ -14,6 +14,8 @@ use towline_sops::{hide_stand_ins, number_stand_in, stand_in};
 
 use crate::apply::compare::LAST_APPLIED;
 use crate::manifest::Manifest;
+use crate::manifest::ownership::OWNER;
+use crate::proposed_secrets::ProposedSecrets;
 use crate::secrets::SecretTexts;
 
 /// A scalar, together with the key that it is under.
@@ -25,6 +27,20 @@ pub struct Masking {
     masked_by_real: HashMap<Field, Value>,
     real_by_masked: HashMap<Field, Value>,
     secrets: SecretTexts,
+    pub(crate) proposed: ProposedSecrets,
+    unknown: UnknownSecrets,
+}
+
+/// Says which addons' objects may hold secrets that a [`Masking`] does not know.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum UnknownSecrets {
+    /// The reader can read the cluster's objects anyway.
+    #[default]
+    Harmless,
+    /// Only the secrets of the addon that is compared are known.
+    OfOtherAddons,
+    /// No revision is known from which the cluster's objects could come.
+    OfAllAddons,
 }
 
 /// Calls `visit` for each text and number, with the key that it is under.
@@ -44,6 +60,31 @@ fn replace(object: &mut Value, replacements: &HashMap<Field, Value>) {
         if let Some(other) = replacements.get(&(key.to_owned(), scalar.clone())) {
             *scalar = other.clone();
         }
+    });
+}
+
+/// Edits an object but for a Secret's values, which are never shown and must stay comparable.
+fn outside_secret_data(object: &mut Value, edit: impl FnOnce(&mut Value)) {
+    let data =
+        (object["kind"] == "Secret").then(|| object.as_object_mut()?.remove("data")).flatten();
+    edit(object);
+    data.into_iter().for_each(|data| object["data"] = data);
+}
+
+/// Hides each text and number of an object, unless the proposed manifest has it under the same key.
+pub(crate) fn hide_all_but_proposed(object: &mut Value, proposed: &Value) {
+    let mut shown: HashSet<Field> = HashSet::new();
+    each_scalar(&mut proposed.clone(), "", &mut |key, scalar| {
+        shown.insert((key.to_owned(), scalar.take()));
+    });
+    outside_secret_data(object, |object| {
+        each_scalar(object, "", &mut |key, scalar| {
+            let is_shown = matches!(key, "apiVersion" | "kind" | "namespace")
+                || shown.contains(&(key.to_owned(), scalar.clone()));
+            if !is_shown {
+                *scalar = REDACTED.into();
+            }
+        });
     });
 }
 
@@ -126,18 +167,32 @@ impl Masking {
             .for_each(|manifest| replace(&mut manifest.value, &self.real_by_masked));
     }
 
+    /// Adds the secrets of the proposed revision, and says whose secrets are not known.
+    pub fn with(self, proposed: ProposedSecrets, unknown: UnknownSecrets) -> Self {
+        Self { proposed, unknown, ..self }
+    }
+
     /// Takes the secrets out of an object that is about to be shown.
     pub(crate) fn mask(&self, object: &mut Value) {
-        // A Secret's values are never shown, and must stay comparable.
-        let data =
-            (object["kind"] == "Secret").then(|| object.as_object_mut()?.remove("data")).flatten();
-        replace(object, &self.masked_by_real);
-        each_scalar(object, "", &mut |_, scalar| {
-            if let Value::String(text) = scalar {
-                *text = self.secrets.hide_in(text);
-            }
+        outside_secret_data(object, |object| {
+            replace(object, &self.masked_by_real);
+            each_scalar(object, "", &mut |_, scalar| {
+                if let Value::String(text) = scalar {
+                    // The author chooses the proposed secrets, so these must not be matched against known ones.
+                    *text = self.proposed.texts.hide_in(&self.secrets.hide_in(text));
+                }
+            });
         });
-        data.into_iter().for_each(|data| object["data"] = data);
+    }
+
+    /// Returns whether a live object comes from a render whose secrets are not known.
+    pub(crate) fn has_unknown_secrets(&self, live: &Value, is_adopted: bool) -> bool {
+        live["metadata"]["annotations"].get(OWNER).is_some()
+            && match self.unknown {
+                UnknownSecrets::Harmless => false,
+                UnknownSecrets::OfOtherAddons => is_adopted,
+                UnknownSecrets::OfAllAddons => true,
+            }
     }
 
     /// Adds to `secrets` each text that comes from a secret.

@@ -1,6 +1,5 @@
 //! Keeping an Addon's secret values out of the errors that templates, helm and API servers write.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use base64::Engine;
@@ -13,6 +12,9 @@ use towline_sops::hide_stand_ins;
 /// A shorter text would match within ordinary words, so it is looked for only in quotes.
 const MIN_BYTES: usize = 4;
 
+/// What agents and API servers put where they have cut a long text short.
+const ELLIPSES: [&str; 2] = ["…", "..."];
+
 /// What is shown in place of an error that only the secrets themselves cause.
 pub const WITHHELD: &str = "it fails with its secrets, but not with stand-ins for them, so the error is withheld; to see it, render the source where you have the secrets: towline addon render";
 
@@ -22,9 +24,9 @@ pub fn without_stand_ins(failure: Failure) -> Failure {
     Failure { message: hide_stand_ins(&failure.message), excerpt, ..failure }
 }
 
-/// Each secret value in the forms in which an error may quote it, the longest first.
+/// Each secret value in the forms in which an error may quote it.
 #[derive(Clone, Default)]
-pub struct SecretTexts(BTreeSet<(Reverse<usize>, String)>);
+pub struct SecretTexts(BTreeSet<String>);
 
 impl SecretTexts {
     /// Returns the secrets of an Addon.
@@ -69,7 +71,7 @@ impl SecretTexts {
     pub fn add_text(&mut self, text: &str) {
         let quoted = Value::from(text).to_string();
         if (1..MIN_BYTES).contains(&text.len()) {
-            self.0.insert((Reverse(quoted.len()), quoted.clone()));
+            self.0.insert(quoted.clone());
         }
         let encoded = (text.len() >= MIN_BYTES).then(|| BASE64.encode(text));
         let forms = text
@@ -77,19 +79,35 @@ impl SecretTexts {
             .map(str::trim)
             .chain([&quoted[1..quoted.len() - 1]])
             .chain(encoded.as_deref());
-        self.0.extend(
-            forms
-                .filter(|form| form.len() >= MIN_BYTES)
-                .map(|form| (Reverse(form.len()), form.to_owned())),
-        );
+        self.0.extend(forms.filter(|form| form.len() >= MIN_BYTES).map(str::to_owned));
     }
 
-    /// Replaces each secret in a text by `(hidden)`.
+    /// Returns how many bytes at the end of `kept` are the start of a secret.
+    fn cut_secret(&self, kept: &[u8]) -> usize {
+        let longest_start = |secret: &[u8]| {
+            (1..=secret.len().min(kept.len())).rfind(|length| kept.ends_with(&secret[..*length]))
+        };
+        self.0.iter().filter_map(|secret| longest_start(secret.as_bytes())).max().unwrap_or(0)
+    }
+
+    /// Replaces each secret in a text by `(hidden)`, and also what is left of one where the text was cut short.
     pub fn hide_in(&self, message: &str) -> String {
-        // The placeholder is put in last, since a secret may be a part of it.
-        let marked =
-            self.0.iter().fold(message.to_owned(), |text, (_, secret)| text.replace(secret, "\0"));
-        marked.replace('\0', REDACTED)
+        let mut is_secret = vec![false; message.len()];
+        for (start, secret) in self.0.iter().flat_map(|secret| message.match_indices(secret)) {
+            is_secret[start..start + secret.len()].fill(true);
+        }
+        for (end, _) in ELLIPSES.iter().flat_map(|ellipsis| message.match_indices(ellipsis)) {
+            is_secret[end - self.cut_secret(&message.as_bytes()[..end])..end].fill(true);
+        }
+        let mut shown = String::with_capacity(message.len());
+        for (index, letter) in message.char_indices() {
+            match is_secret[index] {
+                false => shown.push(letter),
+                true if index > 0 && is_secret[index - 1] => {}
+                true => shown.push_str(REDACTED),
+            }
+        }
+        shown
     }
 }
 
@@ -106,6 +124,7 @@ mod tests {
         for (message, expected) in [
             ("hunter22 or hunter2, not true", "(hidden) or (hidden), not true"),
             ("value \"no\" is not known", "value (hidden) is not known"),
+            ("a: hunt… | b: aHVu... | c: other…", "a: (hidden)… | b: (hidden)... | c: other…"),
             ("data: aHVudGVyMg==", "data: (hidden)"),
             (r#"value "first line\n  it's \"x\"" at 12345"#, r#"value "(hidden)" at (hidden)"#),
             ("line 2: it's \"x\"", "line 2: (hidden)"),

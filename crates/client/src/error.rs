@@ -78,7 +78,7 @@ impl From<Error> for Failure {
             }
             Error::Invalid(_) | Error::InvalidManifests(_) => FailureKind::Input,
             Error::Refused(status) => match status.code.as_u16() {
-                400 | 413 => FailureKind::Input,
+                400 | 413 | 422 => FailureKind::Input,
                 401 | 403 | 502..=504 => FailureKind::Access,
                 _ => FailureKind::Failed,
             },

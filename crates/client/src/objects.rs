@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towline_api::ObjectName;
+use towline_api::objects::CommitId;
 use towline_api::objects::{Kind, Object, ValidationError};
 use towline_api::v1::{
     ApplyRequest, Call, ChangeSet, DeleteRequest, DiffRequest, DiffResult, ObjectReference,
@@ -104,8 +105,23 @@ impl Client {
         documents: &[Document],
         repository: Option<ObjectName>,
     ) -> Result<DiffResult, Error> {
-        self.send_objects(Call::Diff, documents, |objects| DiffRequest { objects, repository })
-            .await
+        self.send_objects(Call::Diff, documents, |objects| DiffRequest {
+            objects,
+            repository,
+            commit: None,
+        })
+        .await
+    }
+
+    /// Returns what would change if a Repository were at this commit.
+    pub async fn diff_commit(
+        &self,
+        repository: ObjectName,
+        commit: CommitId,
+    ) -> Result<DiffResult, Error> {
+        let request =
+            DiffRequest { objects: Vec::new(), repository: Some(repository), commit: Some(commit) };
+        self.call(Call::Diff, &[], Some(&request)).await
     }
 
     /// Makes the hub check sources now.

@@ -12,7 +12,7 @@ mod value;
 
 pub use file::{Decrypted, Format, Options, is_encrypted};
 pub use keyring::Keyring;
-pub use stand_in::{hide_stand_ins, number_stand_in, stand_in};
+pub use stand_in::{hide_stand_ins, number_stand_in, replace_stand_ins, stand_in};
 
 /// The start of each value that sops has encrypted.
 pub const MARKER: &str = "ENC[AES256_GCM,";

@@ -21,12 +21,17 @@ pub fn number_stand_in(key: &[u8], secret: &[u8]) -> i64 {
 
 /// Replaces each stand-in in a text by `(hidden)`.
 pub fn hide_stand_ins(text: &str) -> String {
+    replace_stand_ins(text, |_| REDACTED)
+}
+
+/// Replaces each stand-in in a text by what `replacement` gives for it.
+pub fn replace_stand_ins<'a>(text: &str, replacement: impl Fn(&str) -> &'a str) -> String {
     let mut pieces = text.split(PREFIX);
     let mut shown = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         match piece.split_at_checked(DIGITS) {
             Some((digits, rest)) if digits.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                shown.extend([REDACTED, rest]);
+                shown.extend([replacement(&[PREFIX, digits].concat()), rest]);
             }
             _ => shown.extend([PREFIX, piece]),
         }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use towline_addon::source::{Host, Loader};
+use towline_api::objects::CommitId;
 use towline_api::v1::{ClusterDiff, ClusterGroup, ClusterObjectDiff, DiffResult, HubObjectDiff};
 use towline_api::{ObjectName, printable};
 use towline_client::Client;
-use towline_runtime::Failure;
+use towline_runtime::{Failure, FailureKind};
 
 use crate::objects::note_manifest_errors;
 use crate::output;
@@ -19,11 +20,11 @@ const MAX_NAMED_CLUSTERS: usize = 20;
 /// Show what an apply would change on the hub and on each cluster; exit with 1 if it would change anything
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  towline diff -f addon.yaml\n  towline diff -f fleet/ --repository fleet -o markdown > comment.md\n\nExit codes: 0 no change, 1 changes, 2 an apply would fail, 4 a cluster could not be compared"
+    after_help = "Examples:\n  towline diff -f addon.yaml\n  towline diff -f fleet/ --repository fleet\n  towline diff --repository fleet --commit $(git rev-parse HEAD) -o markdown > comment.md\n\nExit codes: 0 no change, 1 changes, 2 an apply would fail, 4 a cluster could not be compared"
 )]
 pub(crate) struct Args {
     /// A YAML or JSON file, a directory of such files, or - for stdin; may be repeated
-    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
+    #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required_unless_present = "commit")]
     files: Vec<PathBuf>,
     /// Also read the directories in a directory, except for those that are Addons' sources
     #[arg(short = 'R', long)]
@@ -31,6 +32,9 @@ pub(crate) struct Args {
     /// Take the files for the next commit of this Repository, so that deletions are shown too
     #[arg(long, value_name = "NAME")]
     repository: Option<ObjectName>,
+    /// Make the hub read the Repository's files from this Git commit, given with all 40 digits
+    #[arg(long, value_name = "ID", requires = "repository", conflicts_with = "files")]
+    commit: Option<CommitId>,
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -140,13 +144,25 @@ fn markdown(result: &DiffResult) -> String {
     page
 }
 
-pub(crate) async fn run(
+async fn compare(
     hub: &Client,
-    Args { files, recursive, repository, output: format }: Args,
-) -> Result<(), Failure> {
+    Args { files, recursive, repository, commit, .. }: Args,
+) -> Result<DiffResult, Failure> {
+    if let Some((repository, commit)) = repository.clone().zip(commit) {
+        return Ok(hub.diff_commit(repository, commit).await?);
+    }
     let loader = Loader::local(Host::Upload, |warning| output::warning(warning))?;
     let documents = loader.read_objects(&files, recursive || repository.is_some())?;
-    let result = note_manifest_errors(hub.diff(&documents, repository).await)?;
+    note_manifest_errors(hub.diff(&documents, repository).await)
+}
+
+pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
+    let format = args.output;
+    // The exit code 1 says that there are changes, so no error may end with it.
+    let result = compare(hub, args).await.map_err(|failure| match failure.kind {
+        FailureKind::Failed => Failure { kind: FailureKind::Access, ..failure },
+        _ => failure,
+    })?;
     match format {
         Format::Text => output::lines(text(&result).into_iter())?,
         Format::Markdown => output::result(&markdown(&result))?,

@@ -1,7 +1,7 @@
 //! The commands `sync`, `suspend` and `resume`, which steer how the hub follows sources.
 
 use towline_api::objects::{Kind, ObjectReference};
-use towline_api::v1::{Effect, SyncRequest, SyncResult};
+use towline_api::v1::{Change, Effect, SyncRequest, SyncResult};
 use towline_api::{ObjectName, Period};
 use towline_client::Client;
 use towline_runtime::Failure;
@@ -82,9 +82,18 @@ pub(crate) async fn check(
             return Err(Failure::failed(last));
         }
     }
+    // An Addon's check covers its whole Repository, whose other Addons were not asked for.
+    let is_asked_for = |change: &&Change| {
+        request.objects.is_empty()
+            || request
+                .objects
+                .iter()
+                .any(|object| object.kind == Kind::Repository || *object == change.reference())
+    };
     let rollouts = changes
         .iter()
-        .filter(|change| change.kind == Kind::Addon && change.effect != Effect::Deleted);
+        .filter(|change| change.kind == Kind::Addon && change.effect != Effect::Deleted)
+        .filter(is_asked_for);
     for (change, timeout) in rollouts.filter_map(|change| Some((change, wait?))) {
         rollout::follow(hub, change, timeout).await?;
     }

@@ -23,7 +23,7 @@ use crate::inventory::store::InventoryStore;
 use crate::manifest::live::{LiveObject, MetadataOnly, is_apply};
 use crate::manifest::ownership::FIELD_MANAGER;
 use crate::manifest::{duplicates, text};
-use crate::masking::Masking;
+use crate::masking::{Masking, hide_all_but_proposed};
 use crate::plan::Step;
 use crate::plan::desired::DesiredObject;
 use crate::plan::options::ApplyOptions;
@@ -57,6 +57,7 @@ impl Addon {
         options: &ApplyOptions,
         masking: &Masking,
     ) -> Result<Option<ObjectDiff>, Error> {
+        let is_adopted = change.action == Action::Adopted;
         let exists =
             prepared.live_states[&desired.key].live().is_some_and(|live| !live.is_deleting);
         if desired.runs_on_create() {
@@ -86,9 +87,8 @@ impl Addon {
         let mut before = before.unwrap_or_default();
         // An adoption takes over the former manager's fields. A dry run under that manager's name has
         // the same effect.
-        let is_applier = |entry: &&ManagedFieldsEntry| {
-            is_former_manager(entry) && is_apply(entry) && change.action == Action::Adopted
-        };
+        let is_applier =
+            |entry: &&ManagedFieldsEntry| is_former_manager(entry) && is_apply(entry) && is_adopted;
         let managers = MetadataOnly::of(&before).metadata.managed_fields.unwrap_or_default();
         let manager = managers.iter().find(is_applier).and_then(|entry| entry.manager.as_deref());
         let manager = manager.unwrap_or(FIELD_MANAGER);
@@ -166,6 +166,13 @@ impl Addon {
             keep_only(&mut before, &after);
         }
         let is_changed = !unified_diff(&before, &after).is_empty();
+        if is_adopted {
+            masking.proposed.take_stand_ins(&mut before, &after);
+        }
+        if masking.has_unknown_secrets(&before, is_adopted) {
+            hide_all_but_proposed(&mut before, &desired.manifest.value);
+            hide_all_but_proposed(&mut after, &desired.manifest.value);
+        }
         Ok((is_changed || !is_tried || change.action == Action::Adopted)
             .then(|| ObjectDiff { change, diff: masked_diff(masking, before, after) }))
     }
@@ -207,13 +214,16 @@ impl Addon {
                 written.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
             let dropped = stream::iter(&prepared.plan.decisions).map(async |(key, decision)| {
                 let entry = &prepared.plan.inventory[key];
-                let before = match decision {
+                let mut before = match decision {
                     PruneDecision::Delete => api
                         .get(&entry.resource.path_of(key.namespace.as_deref(), &key.name))
                         .await?
                         .unwrap_or_default(),
                     _ => Value::Null,
                 };
+                if masking.has_unknown_secrets(&before, false) {
+                    hide_all_but_proposed(&mut before, &Value::Null);
+                }
                 let change = decision.change(key, release.trigger.reason(), options.audience);
                 Ok::<_, Error>(change.map(|change| ObjectDiff {
                     change,

@@ -80,8 +80,14 @@ impl Loader {
         }
         for (index, path) in source.values_files.clone().iter().enumerate() {
             let file = self.values_file(source, root, checkout.map(|checkout| &**checkout), path);
+            let advice = match source.chart.is_some() || source.oci.is_some() {
+                true => {
+                    "; the file must be in the chart, so put your own values in values and secretValues"
+                }
+                false => "",
+            };
             let file = file.map_err(|failure| Failure {
-                message: format!("in valuesFiles: {failure}"),
+                message: format!("in valuesFiles: {failure}{advice}"),
                 ..failure
             })?;
             let loaded = LoadedFile::of(self, |pass| pass.decrypt_file(&file, Usage::PassedOn))?;

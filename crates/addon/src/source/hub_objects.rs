@@ -12,10 +12,11 @@ use towline_sops::{Format, MARKER};
 
 use super::embed::within_checkout;
 use super::kind::SourceKind;
+use super::kustomize::KUSTOMIZATIONS;
 use super::loader::{Loader, Usage};
 use super::{MAX_DEPTH, MAX_FILES, entries};
 
-/// Lists the plain manifests in a directory and below it. Charts and kustomizations below it are sources.
+/// Lists the plain manifests in a directory and below it, but for those in charts.
 fn manifest_files(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), Failure> {
     if depth > MAX_DEPTH || found.len() > MAX_FILES {
         return Err(Failure::input(format!(
@@ -31,10 +32,14 @@ fn manifest_files(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result
                 path.display()
             )));
         }
-        Some(_) => {}
-        None => {
-            entries(path)?.iter().try_for_each(|entry| manifest_files(entry, depth + 1, found))?
+        None | Some(SourceKind::Kustomization) => {
+            let entries = entries(path)?;
+            let mut manifests = entries
+                .iter()
+                .filter(|entry| !KUSTOMIZATIONS.iter().any(|name| entry.ends_with(name)));
+            manifests.try_for_each(|entry| manifest_files(entry, depth + 1, found))?
         }
+        Some(_) => {}
     }
     Ok(())
 }
@@ -131,21 +136,37 @@ impl Loader {
         }
         let mut all = Vec::new();
         for (file, documents) in found.iter().zip(read) {
+            let folders = file
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| *folder != top && folder.starts_with(top));
+            let kustomization = folders
+                .flat_map(|folder| KUSTOMIZATIONS.map(|name| folder.join(name)))
+                .find(|file| file.is_file());
             let is_source = file
                 .canonicalize()
                 .is_ok_and(|file| sources.iter().any(|source| file.starts_with(source)));
             let is_ours = |document: &Document| {
-                document.value["kind"] == "Addon"
-                    && document.value["apiVersion"] == towline_api::objects::API_VERSION
+                document.value["apiVersion"] == towline_api::objects::API_VERSION
             };
             match documents {
                 Ok(documents) if is_source && documents.iter().any(is_ours) => {
                     return Err(Failure::input(format!(
-                        "{} is an Addon, and also within an Addon's source.path",
+                        "{} holds one of the hub's objects, and is also within an Addon's source.path",
                         name(file)
                     )));
                 }
-                _ if is_source => {}
+                Ok(documents)
+                    if documents.iter().any(is_ours)
+                        && let Some(kustomization) = &kustomization =>
+                {
+                    return Err(Failure::input(format!(
+                        "{} holds one of the hub's objects, which no kustomization may hold; remove {}",
+                        name(file),
+                        name(kustomization)
+                    )));
+                }
+                _ if is_source || kustomization.is_some() => {}
                 documents => all.extend(documents?),
             }
         }

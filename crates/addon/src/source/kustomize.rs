@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_fetch::{Checkout, Remote};
 use towline_kube::manifest;
 use towline_runtime::{Failure, files};
-use towline_sops::{Format, is_encrypted};
+use towline_sops::{Format, MARKER, is_encrypted};
 
 use super::file::SourceFile;
 use super::loader::{Pass, Usage};
@@ -82,6 +82,18 @@ fn relative(from: &Path, to: &Path) -> String {
     let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());
     up.chain(to.iter().skip(shared)).collect::<PathBuf>().to_string_lossy().into_owned()
+}
+
+/// Returns whether kustomize can pass an encrypted file on. It must be able to read each object's kind and metadata.
+fn usage_of(role: Role, text: &str) -> Usage {
+    let is_legible =
+        |object: &Value| !json!([object["kind"], object["metadata"]]).to_string().contains(MARKER);
+    match role == Role::Resource
+        && manifest::values("", text).is_ok_and(|objects| objects.iter().all(is_legible))
+    {
+        true => Usage::PassedOn,
+        false => Usage::ReadHere,
+    }
 }
 
 /// The files that one build needs.
@@ -199,10 +211,9 @@ impl Survey<'_> {
             _ if name.ends_with(".json") => Format::Json,
             _ => Format::Yaml,
         };
-        let usage = if role == Role::Resource { Usage::PassedOn } else { Usage::ReadHere };
         let encrypted = files::decode(&bytes).filter(|text| is_encrypted(text));
         let decrypted = encrypted
-            .map(|text| self.pass.decrypt(&name, &text, format, usage))
+            .map(|text| self.pass.decrypt(&name, &text, format, usage_of(role, &text)))
             .transpose()?
             .flatten();
         // kustomize reads no file above a kustomization. Flux allows that within a repository, so the file is
@@ -247,14 +258,16 @@ pub(super) fn build(
     let absolute = folder
         .canonicalize()
         .map_err(|error| Failure::input(format!("cannot read {name}: {error}")))?;
+    let masked = pass.loader.pass(true);
     let mut survey = Survey {
-        pass,
+        pass: if pass.loader.is_preview { &masked } else { pass },
         copies: BTreeSet::new(),
         changes: BTreeMap::new(),
         visited: BTreeSet::new(),
         remotes: Vec::new(),
     };
     survey.visit(&absolute, checkout)?;
+    pass.secrets.borrow_mut().extend(masked.secrets.take());
     if checkout.is_none() && survey.changes.is_empty() {
         return run(folder);
     }

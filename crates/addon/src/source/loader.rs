@@ -28,6 +28,8 @@ pub struct Loader {
     pub keys: Keyring,
     /// Who is loading.
     pub host: Host,
+    /// Whether kustomize gets only stand-ins. Whether a build with secrets fails could tell its author about them.
+    pub is_preview: bool,
     /// Receives the warnings that programs print.
     pub warn: fn(&str),
 }
@@ -52,7 +54,13 @@ fn local_keys() -> Result<Keyring, Failure> {
 impl Loader {
     /// Creates a loader with the user's own logins and keys.
     pub fn local(host: Host, warn: fn(&str)) -> Result<Self, Failure> {
-        Ok(Self { fetcher: Fetcher::with_local_logins(), keys: local_keys()?, host, warn })
+        Ok(Self {
+            fetcher: Fetcher::with_local_logins(),
+            keys: local_keys()?,
+            host,
+            is_preview: false,
+            warn,
+        })
     }
 
     pub(super) fn pass(&self, is_masked: bool) -> Pass<'_> {
@@ -102,6 +110,9 @@ impl Pass<'_> {
             (Err(error @ SopsError::NoKey(_)), Host::Hub) => {
                 format!("{error}, and no SopsKey on the hub fits")
             }
+            (Err(error @ SopsError::NoKey(_)), Host::Upload) => format!(
+                "{error}, and kustomize needs it decrypted; let the hub read it from Git, as towline diff --commit does, or name a file with such a key in SOPS_AGE_KEY_FILE"
+            ),
             (Err(error @ SopsError::NoKey(_)), _) => {
                 format!("{error}; name a file with such a key in SOPS_AGE_KEY_FILE")
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Change;
-use crate::objects::{Object, ObjectReference, SourceStatus};
+use crate::objects::{CommitId, Object, ObjectReference, SourceStatus};
 use crate::{ClusterName, ObjectName};
 
 /// A request to check sources now, without waiting for their intervals.
@@ -60,9 +60,12 @@ pub struct SuspendRequest {
 pub struct DiffRequest {
     /// The objects, as manifests.
     #[schemars(with = "Vec<Object>")]
+    #[serde(default)]
     pub objects: Vec<Value>,
     /// If this is set, the objects are all that this Repository would hold, so deletions are shown too.
     pub repository: Option<ObjectName>,
+    /// A commit from which the hub reads the Repository's objects itself, in place of `objects`.
+    pub commit: Option<CommitId>,
 }
 
 /// What an apply would change.

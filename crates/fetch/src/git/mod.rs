@@ -75,7 +75,11 @@ impl GitRepository {
         let names = Vec::from_iter(all.iter().filter_map(|one| one.name.strip_prefix(prefix)));
         let near = closest_match(name, names.iter().copied())
             .or(names.first().copied().filter(|_| names.len() == 1));
-        let advice = near.map(|near| format!("; did you mean \"{near}\"?")).unwrap_or_default();
+        let advice = match near {
+            _ if name == "HEAD" => format!("; to follow the default branch, name no {what}"),
+            Some(near) => format!("; did you mean \"{near}\"?"),
+            None => String::new(),
+        };
         Error::unavailable(format!("it has no {what} \"{name}\"{advice}"))
     }
 }

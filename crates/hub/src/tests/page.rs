@@ -50,7 +50,7 @@ async fn the_views_have_the_keys_that_the_script_reads() {
     for (line, body, expected) in [
         ("GET session", Value::Null, "failure issuers url user version"),
         ("GET clusters", Value::Null, "counts now offset rows sampleSeconds step total"),
-        ("GET addons", Value::Null, "addons isEmpty offset rows step total"),
+        ("GET addons", Value::Null, "addons isEmpty offset rows sources step total"),
         ("GET planes", Value::Null, "isEmpty now offset rows step total"),
         ("POST audit", json!({}), "events isOff isUnfinished older"),
     ] {

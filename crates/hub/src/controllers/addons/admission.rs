@@ -15,6 +15,7 @@ use super::AddonController;
 use super::masked::{masked, shown_failure};
 use super::render::{matching_overrides, render_input};
 use super::sandbox::helm_folder;
+use super::target::TargetCluster;
 use super::values_from::single_value;
 use crate::error::internal_error;
 use crate::registry::{Admission, AdmissionError, Purpose};
@@ -47,7 +48,19 @@ fn invalid_source(problem: impl std::fmt::Display) -> AdmissionError {
     ValidationError::at(&["spec", "source"], problem).into()
 }
 
-/// Renders the source to find its errors. Facts that only an agent knows get placeholder values.
+/// Returns the facts for a render with no agent. Those that only an agent knows get placeholder values.
+pub(super) fn trial_facts(target: Option<&TargetCluster>) -> ClusterFacts {
+    ClusterFacts {
+        name: target.map(|target| target.name.to_string()),
+        labels: target.map(|target| target.labels.clone()).unwrap_or_default(),
+        version: Some("v1.34.0".to_owned()),
+        architecture: Some("amd64".to_owned()),
+        nodes: Some(3),
+        domain: Some("cluster.example".to_owned()),
+    }
+}
+
+/// Renders the source to find its errors.
 async fn trial_render(
     controller: &AddonController,
     name: &AddonName,
@@ -90,14 +103,7 @@ async fn trial_render(
     // helm takes seconds, and the caller is waiting.
     let max_trials = if addon.has_chart() { 1 } else { MAX_TRIAL_RENDERS };
     for (overrides, target) in trials.into_iter().take(max_trials) {
-        let facts = ClusterFacts {
-            name: target.map(|target| target.name.to_string()),
-            labels: target.map(|target| target.labels.clone()).unwrap_or_default(),
-            version: Some("v1.34.0".to_owned()),
-            architecture: Some("amd64".to_owned()),
-            nodes: Some(3),
-            domain: Some("cluster.example".to_owned()),
-        };
+        let facts = trial_facts(target);
         let input = render_input(name, addon, &overrides, facts.clone());
         let Err(problem) = controller.sandbox.run(&input, RenderStep::Offline).await else {
             continue;

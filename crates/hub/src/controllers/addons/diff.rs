@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use towline_addon::render::SourceFile;
 use towline_addon::{
-    ApplyOptions, Audience, Chart, ClusterRender, Masking, ObjectDiff, Release, SecretTexts,
-    Trigger, gather_facts, without_stand_ins,
+    ApplyOptions, Audience, Chart, ClusterRender, Masking, ObjectDiff, ProposedSecrets, Release,
+    SecretTexts, Trigger, UnknownSecrets, gather_facts, without_stand_ins,
 };
 use towline_api::link::addon::{ClusterFacts, DriftPolicy};
 use towline_api::objects::{Addon, is_chart};
@@ -103,7 +103,14 @@ impl Comparison {
     async fn run(&self, live: &towline_addon::Addon) -> Result<Vec<ObjectDiff>, Failure> {
         let mut release =
             self.render(live, &self.proposed, true, &mut SecretTexts::default()).await?;
-        let masking = self.masking(live).await?;
+        let proposed = ProposedSecrets::between(&self.proposed, &masked(&self.proposed, &self.key));
+        let masking = self.masking(live).await?.with(
+            proposed,
+            match self.deployed.is_empty() {
+                true => UnknownSecrets::OfAllAddons,
+                false => UnknownSecrets::OfOtherAddons,
+            },
+        );
         masking.unmask(&mut release.manifests);
         let policy = self.proposed.sync_policy();
         let options = ApplyOptions {

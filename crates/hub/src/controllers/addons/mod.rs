@@ -8,6 +8,7 @@ mod diff;
 mod handler;
 mod history;
 mod masked;
+mod moves;
 mod render;
 mod reports;
 mod rollout;
@@ -92,6 +93,8 @@ pub(crate) struct AddonController {
     decrypted: Mutex<HashMap<AddonName, Arc<Addon>>>,
     rollouts: watch::Sender<Arc<RolloutState>>,
     sandbox: Arc<Sandbox>,
+    /// The key for the stand-ins of the renders that are only compared with each other.
+    move_key: masked::MaskKey,
     /// Limits how many agents are sent addons at once.
     send_permits: Semaphore,
 }
@@ -104,6 +107,7 @@ impl AddonController {
             decrypted: Mutex::default(),
             rollouts: watch::Sender::default(),
             sandbox: Sandbox::new().into(),
+            move_key: towline_pki::random(),
             send_permits: Semaphore::new(limits::ADDON_SENDS),
         }
     }

@@ -60,6 +60,7 @@ impl SourceController {
         let mut expanded = self.expand_all(&loader, sent).await?;
         let admitted =
             self.parts.registry.admit_all(&take_values(&mut expanded), Purpose::Apply).await?;
+        self.parts.addons.check_moves(&admitted, &[]).await?;
         let changes = transact(&self.parts.store, |stored| {
             let (mut edit, changes) =
                 self.parts.registry.plan_apply(stored, &admitted, Some(author))?;

@@ -394,8 +394,10 @@ impl SourceController {
                 owner.into_iter().chain([object]).filter(|object| remote_of(object).is_some()),
             );
             if own.is_empty() || object.is_suspended() {
-                let why = if object.is_suspended() || owner.is_some() {
-                    "is suspended, or its Repository is"
+                let why = if object.is_suspended() {
+                    "is suspended"
+                } else if owner.is_some() {
+                    "belongs to a Repository that is suspended"
                 } else {
                     "follows no source"
                 };

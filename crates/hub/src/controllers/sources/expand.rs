@@ -207,8 +207,9 @@ impl SourceController {
         let mut credentials = self.parts.sealed.specs::<Credential>();
         credentials.extend(given.iter().filter_map(Object::spec_as).cloned());
         let keys: Vec<SopsKey> = given.iter().filter_map(Object::spec_as).cloned().collect();
-        (!given.is_empty())
-            .then(|| self.loader_with(Fetcher::new(credentials, Arc::default()), &keys))
+        (!given.is_empty()).then(|| {
+            self.loader_with(Fetcher::new(credentials, Arc::default()), &keys, loader.is_preview)
+        })
     }
 }
 

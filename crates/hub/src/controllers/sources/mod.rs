@@ -112,13 +112,18 @@ impl SourceController {
         self.fingerprint(&Vec::from_iter(each))
     }
 
-    fn loader_with(&self, fetcher: Fetcher, more_keys: &[SopsKey]) -> Arc<Loader> {
+    fn loader_with(
+        &self,
+        fetcher: Fetcher,
+        more_keys: &[SopsKey],
+        is_preview: bool,
+    ) -> Arc<Loader> {
         let mut keys = Keyring::default();
         for key in self.parts.sealed.specs::<SopsKey>().iter().chain(more_keys) {
             // Admission reports a key that is not valid.
             let _ = keys.add(key.age.expose());
         }
-        Arc::new(Loader { fetcher, keys, host: Host::Hub, warn: |_| () })
+        Arc::new(Loader { fetcher, keys, host: Host::Hub, is_preview, warn: |_| () })
     }
 
     /// Returns a loader for one check or one request. It fetches each source at most once.
@@ -128,7 +133,7 @@ impl SourceController {
         known.take_if(|(then, _)| *then != logins);
         let memory = known.get_or_insert_with(|| (logins, Arc::default())).1.clone();
         drop(known);
-        self.loader_with(Fetcher::new(self.parts.sealed.specs::<Credential>(), memory), &[])
+        self.loader_with(Fetcher::new(self.parts.sealed.specs::<Credential>(), memory), &[], false)
     }
 
     /// Admits one more diff, sync or webhook, or refuses it at once.

@@ -84,6 +84,15 @@ impl<'a> Content<'a> {
         }
     }
 
+    /// Returns the Addons that have left the directory.
+    pub(super) fn departed_addons(&self, known: &ObjectSet) -> Vec<ObjectReference> {
+        let is_departed = |object: &ObjectReference| {
+            known.state(object).owner.as_ref().is_some_and(|owner| owner.repository == *self.name)
+                && !self.objects.contains(object)
+        };
+        known.of_kind(Kind::Addon).map(ObjectReference::to).filter(is_departed).collect()
+    }
+
     /// Returns the objects that have left the directory: those to delete, and those to keep.
     fn departed(&self, stored: &StoredState) -> (Vec<ObjectReference>, Vec<ObjectReference>) {
         let present = BTreeSet::from_iter(&self.objects);
@@ -135,10 +144,17 @@ impl SourceController {
     }
 
     /// Returns a manifest's fingerprint, which a commit that leaves the object and its files alone does not change.
-    fn manifest_fingerprint(&self, manifest: &Value) -> Fingerprint {
+    pub(super) fn manifest_fingerprint(&self, manifest: &Value) -> Fingerprint {
         let mut manifest = manifest.clone();
         if let Some(source) = manifest.pointer_mut("/spec/source").and_then(Value::as_object_mut) {
-            source.retain(|field, _| field != "origin" && field != "decrypted");
+            source.remove("origin");
+            // The files with stand-ins change whenever the real ones do, and a preview has only those.
+            let masked = source.remove("decrypted").map(|mut parts| parts["masked_files"].take());
+            if let (Some(Value::Object(files)), Some(Value::Object(masked))) =
+                (source.get_mut("files"), masked)
+            {
+                files.extend(masked);
+            }
         }
         self.fingerprint(&manifest)
     }
@@ -212,6 +228,9 @@ impl SourceController {
         let sent = take_values(&mut expanded);
         let admitted =
             self.parts.registry.admit_all(&sent, Purpose::Apply).await.map_err(invalid)?;
+        let moves =
+            self.parts.addons.check_moves(&admitted, &content.departed_addons(&known)).await;
+        moves.map_err(|status| invalid(status.into()))?;
         let mut warnings = Vec::from_iter(
             expanded.iter().filter_map(|one| one.warning.clone()).chain(admitted.warnings()),
         );

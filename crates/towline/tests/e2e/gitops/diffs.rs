@@ -14,6 +14,8 @@ suite! {
     Root: [
         clusters_with_the_same_diff_are_grouped_and_nothing_changes,
         a_job_under_a_grant_sees_a_diff_and_no_secret,
+        an_adoption_shows_no_secret_and_no_false_change,
+        the_hub_compares_a_commit_for_a_job_that_has_no_key,
     ],
     Conformance: [each_cluster_is_compared_with_its_own_objects],
 }
@@ -167,6 +169,75 @@ fn a_job_under_a_grant_sees_a_diff_and_no_secret(world: &World) -> Result<()> {
     assert_fails(job("sync repository fleet --allow-rewrite")?, 4, "administrator role");
     assert_says(&job("sync repository fleet")?.ok()?, "configured");
     super::until_word(space, "new")
+}
+
+fn an_adoption_shows_no_secret_and_no_false_change(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let space = &setup.space;
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: it}\nstringData: {key: '{{ values.word }}'}\n";
+    let files =
+        json!({"files": {"it.yaml.j2": map("is {{ values.word }}"), "secret.yaml.j2": secret}});
+    let version = |word: &str| {
+        setup.addon(files.clone(), json!({"adopt": true, "secretValues": {"word": word}}))
+    };
+    space.kubectl("create configmap it --from-literal").arg("key=is hunter2").ok()?;
+    space.kubectl("create secret generic it --from-literal key=hunter2").ok()?;
+    let changed_lines = |addon: &Value| {
+        let output = diff(&setup, addon, "")?;
+        assert!(output.code == Some(1) && !format!("{output:?}").contains("hunter"), "{output:?}");
+        let in_clusters = output.stdout.split_once("on one:").unwrap().1.lines();
+        anyhow::Ok(Vec::from_iter(in_clusters.filter(|line| line.starts_with('-'))).join("\n"))
+    };
+    assert_eq!(changed_lines(&version("hunter2"))?, "");
+    setup.roll_out(&version("hunter2"))?.ok()?;
+
+    let mut other = version("another");
+    other["metadata"]["name"] = json!(format!("{}-other", space.name));
+    assert_eq!(changed_lines(&other)?, "-  key: (hidden)\n-  key: (hidden, before)");
+    Ok(())
+}
+
+fn the_hub_compares_a_commit_for_a_job_that_has_no_key(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { hub, tree, space, .. } = &setup;
+    let sops = Sops::new(&[])?;
+    setup.put("SopsKey", "fleet", json!({"age": sops.key}))?;
+    let kustomization =
+        "{resources: [it.yaml, db.yaml], secretGenerator: [{name: login, envs: [login.env]}]}";
+    let whole = sops.encrypt("a.yaml", SECRET, "")?;
+    let first = tree.push(
+        "one",
+        &[
+            ("fleet/web.json", &setup.addon(json!({"path": "../web"}), json!({})).to_string()),
+            ("web/kustomization.yaml", kustomization),
+            ("web/it.yaml", &map("one")),
+            ("web/db.yaml", &whole),
+            ("web/login.env", &sops.encrypt("a.env", "PASSWORD=hunter3\n", "")?),
+        ],
+    )?;
+    setup.roll_out(&setup.repository(json!({}))?)?.ok()?;
+    let second = tree.push("two", &[("web/it.yaml", &map("two"))])?;
+    setup.sync()?.ok()?;
+    let at = |commit: &str| {
+        let output = hub.cli(&format!("diff --repository fleet --commit {commit}")).run()?;
+        assert!(!format!("{output:?}").contains("hunter"), "{output:?}");
+        anyhow::Ok(output)
+    };
+    assert_fails(hub.cli(&format!("diff --repository feet --commit {second}")).run()?, 4, "feet");
+    assert_eq!(at(&second)?.ok()?, "");
+    assert_fails(at(&first)?, 1, "on one: 1 object\n# configmap/it");
+    let local = hub.cli("diff --repository fleet -f fleet").current_dir(&tree.path).run()?;
+    assert_fails(local, 2, "as towline diff --commit does");
+
+    hub.cli(&format!("rollback addon {}", space.name)).ok()?;
+    assert_eq!(at(&second)?.ok()?, "");
+    let edited = tree.push("three", &[("web/db.yaml", &format!("extra: true\n{whole}"))])?;
+    assert_fails(at(&edited)?, 2, "its MAC does not match");
+    let misspelt =
+        setup.addon(json!({"files": {"a.yaml": map("a")}}), json!({"dependsOn": ["absent"]}));
+    let invalid = tree.push("four", &[("fleet/web.json", &misspelt.to_string())])?;
+    assert_fails(at(&invalid)?, 2, "fleet/web.json:1: spec.dependsOn");
+    Ok(())
 }
 
 fn each_cluster_is_compared_with_its_own_objects(world: &World) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use towline_testkit::{Hub, Run, free_port};
+use towline_testkit::{Hub, Run, eventually, free_port};
 
 use super::{Setup, Sops, all_output, history, map, object, until_word, word};
 use crate::access::{apply, assert_fails, json_of};
@@ -15,8 +15,8 @@ suite! {
         a_repository_applies_each_commit_whole_and_deletes_only_what_it_made,
         a_repository_manages_only_its_kinds_and_never_deletes_a_plane,
         its_objects_are_changed_by_hand_only_while_it_is_suspended,
-        the_example_repository_is_valid,
-    ],
+        no_commit_deletes_an_object_on_its_way_to_another_addon,
+ the_example_repository_is_valid, ],
 }
 
 fn names(hub: &Hub, kind: &str) -> Result<String> {
@@ -221,6 +221,49 @@ fn its_objects_are_changed_by_hand_only_while_it_is_suspended(world: &World) -> 
     assert_says(&hub.cli(&format!("get addon {name}")).ok()?, "is suspended");
     hub.cli(&format!("resume addon {name}")).ok()?;
     until_word(space, "three")
+}
+
+fn no_commit_deletes_an_object_on_its_way_to_another_addon(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { tree, hub, space, .. } = &setup;
+    let old =
+        setup.addon(json!({"files": {"it.yaml": map("old")}}), json!({"whenUnselected": "delete"}));
+    tree.push("one", &[("fleet/old.json", &old.to_string())])?;
+    setup.roll_out(&setup.repository(json!({}))?)?.ok()?;
+    let identity = || space.kubectl("get configmap it -o jsonpath={.metadata.uid}").ok();
+    let uid = identity()?;
+
+    tree.push(
+        "hidden",
+        &[
+            ("fleet/team/kustomization.yaml", "resources: [a.json]"),
+            ("fleet/team/a.json", &old.to_string()),
+        ],
+    )?;
+    assert_fails(hub.cli("sync").run()?, 1, "remove fleet/team/kustomization.yaml");
+    fs::remove_dir_all(tree.path.join("fleet/team"))?;
+
+    let name = format!("{}-new", space.name);
+    let waves = json!([{"clusters": {}, "approval": true}]);
+    let mut new = setup
+        .addon(json!({"files": {"it.yaml": map("new")}}), json!({"adopt": true, "waves": waves}));
+    new["metadata"]["name"] = json!(name);
+    let refusal = "would be deleted from cluster one before addon";
+    let without_old = |message: &str| {
+        fs::remove_file(tree.path.join("fleet/old.json"))?;
+        tree.push(message, &[("fleet/new.json", &new.to_string())])?;
+        hub.cli("sync").run()
+    };
+    assert_fails(without_old("rename")?, 1, refusal);
+    tree.push("both", &[("fleet/old.json", &old.to_string())])?;
+    hub.cli("sync").ok()?;
+    hub.cli(&format!("sync addon {} --wait --timeout 60s", space.name)).ok()?;
+    assert_fails(without_old("too early")?, 1, refusal);
+    hub.cli(&format!("approve addon {name}")).ok()?;
+    until_word(space, "new")?;
+    eventually("the commit is accepted", || setup.sync()?.ok())?;
+    assert_eq!((names(hub, "addons")?, identity()?), (name, uid));
+    Ok(())
 }
 
 fn the_example_repository_is_valid(_: &World) -> Result<()> {

@@ -195,6 +195,7 @@ fn no_error_quotes_a_secret_however_it_is_transformed(world: &World) -> Result<(
             "the error is withheld",
         ),
         (&label, "Invalid value: \"(hidden)\""),
+        (&label.replace("upper", "repeat 100"), "Invalid value: \"(hidden)…"),
     ] {
         tree.push("bad", &[("templates/it.yaml", template)])?;
         let output = setup.sync()?;
