@@ -147,13 +147,11 @@ fn simulated_clusters(
 }
 
 fn fleets(binary: &Path, cluster: &Cluster, rounds: u8) -> Result<()> {
-    let location = format!(
-        "location / {{ rewrite ^/([^/]+)/api/v1/namespaces/kube-system/(secrets.*) /api/v1/namespaces/$1/$2 break; rewrite ^/[^/]+(.*) $1 break;
-        proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffering off; proxy_read_timeout 1h; }}"
-    );
+    let location = "location / { rewrite ^/([^/]+)/api/v1/namespaces/kube-system/(secrets.*) /api/v1/namespaces/$1/$2 break; rewrite ^/[^/]+(.*) $1 break;
+        proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_buffering off; proxy_read_timeout 1h; }";
     let upstream =
         format!("upstream api {{ server 127.0.0.1:{}; keepalive 1000; }}", cluster.port()?);
-    let proxy = Nginx::start("127.0.0.1", free_port()?, "http2", &upstream, &location)?;
+    let proxy = Nginx::start("127.0.0.1", free_port()?, "http2", &upstream, location)?;
     let api = cluster.http()?;
     table_head(&[
         "clusters",

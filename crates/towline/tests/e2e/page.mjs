@@ -217,8 +217,16 @@ const visits = {
     await open(VIEWER);
     assert.equal(await page.getByRole("table").getByRole("button").count(), 0);
     const status = await page.evaluate(async () => {
-      const action = { action: "suspend", object: { kind: "Repository", name: "fleet" }, suspend: true };
-      const request = { method: "POST", headers: { "Towline-Page": "1" }, body: JSON.stringify(action) };
+      const action = {
+        action: "suspend",
+        object: { kind: "Repository", name: "fleet" },
+        suspend: true,
+      };
+      const request = {
+        method: "POST",
+        headers: { "Towline-Page": "1" },
+        body: JSON.stringify(action),
+      };
       return (await fetch("page/actions", request)).status;
     });
     assert.equal(status, 403);

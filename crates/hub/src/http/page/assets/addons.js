@@ -65,7 +65,11 @@ function version({ reference, commit, digest }) {
  * @returns {Element}
  */
 function actionButton(label, question, action) {
-  const data = { "data-key": label, "data-action": JSON.stringify(action), "data-question": question };
+  const data = {
+    "data-key": label,
+    "data-action": JSON.stringify(action),
+    "data-question": question,
+  };
   return make("button", { type: "button", ...data }, label);
 }
 
@@ -109,9 +113,19 @@ function actions({ name, state, revision, awaitsApproval: wave, lastGood }) {
   return make(
     "div",
     { class: "actions" },
-    wave !== null && actionButton(`Approve wave ${wave}`, `Give revision ${revision} of ${name} to wave ${wave}?`, approve),
+    wave !== null &&
+      actionButton(
+        `Approve wave ${wave}`,
+        `Give revision ${revision} of ${name} to wave ${wave}?`,
+        approve,
+      ),
     suspendButton({ kind: "Addon", name }, state === "suspended"),
-    lastGood && actionButton("Roll back", `Return ${name} to revision ${lastGood} on all its clusters at once?`, rollBack),
+    lastGood &&
+      actionButton(
+        "Roll back",
+        `Return ${name} to revision ${lastGood} on all its clusters at once?`,
+        rollBack,
+      ),
   );
 }
 
