@@ -35,17 +35,10 @@ fn parse_url(text: &str) -> Result<RemoteUrl, Error> {
 }
 
 fn parse_oci(address: &str, version: Option<&VersionRange>) -> Result<Remote, Error> {
-    let last_step = address.rfind('/').unwrap_or(0);
-    let (url, suffix) = address.split_at(
-        address[last_step..].find([':', '@']).map_or(address.len(), |index| last_step + index),
-    );
-    let reference = match (suffix.split_once('@'), suffix.strip_prefix(':'), version) {
-        (Some((_, digest)), ..) => OciReference::Digest(digest.parse().map_err(Error::invalid)?),
-        (None, Some(tag), _) => OciReference::Tag(tag.to_owned()),
-        (None, None, version) => {
-            let (repository, name) = url.split_at(last_step);
-            return Remote::chart(&parse_url(repository)?, &name[1..], version.cloned());
-        }
+    let (url, reference) = OciReference::split_off(address)?;
+    let Some(reference) = reference else {
+        let (repository, name) = url.rsplit_once('/').unwrap_or_default();
+        return Remote::chart(&parse_url(repository)?, name, version.cloned());
     };
     Ok(Remote::new(Artifact { url: parse_url(url)?, reference }, ""))
 }

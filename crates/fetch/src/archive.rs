@@ -63,7 +63,7 @@ mod tests {
     use towline_api::objects::Origin;
 
     use super::*;
-    use crate::remote::Settings;
+    use crate::access::Settings;
     use crate::{Checkout, Fetcher};
 
     /// Each word is a file's name, or `NAME>TARGET` for a link.
@@ -106,8 +106,7 @@ mod tests {
             ("/app/a", "leads out of it"),
             ("a", "the source has no app"),
         ] {
-            let opened =
-                checkout(&fetcher, words, 0).and_then(|it| it.open(&fetcher, it.root(), "app"));
+            let opened = checkout(&fetcher, words, 0).and_then(|it| it.open(it.root(), "app"));
             let message = opened.err().map(|error| error.to_string()).unwrap_or_default();
             assert!(
                 message.contains(expected) && message.is_empty() == expected.is_empty(),

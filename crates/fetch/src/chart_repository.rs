@@ -9,11 +9,13 @@ use towline_api::objects::Origin;
 use towline_api::{RemoteUrl, VersionRange, closest_match};
 use towline_runtime::{files, yaml};
 
+use crate::access::Access;
 use crate::checkout::{Checkout, Writer};
 use crate::error::Error;
-use crate::http::{Access, Request, below, join};
+use crate::http::{Request, below, join};
 use crate::limits;
-use crate::remote::Source;
+use crate::oci::{Artifact, OciReference};
+use crate::source::Source;
 
 #[derive(Debug)]
 pub(crate) struct ChartInIndex {
@@ -74,7 +76,7 @@ impl ChartInIndex {
     }
 
     fn ask_index(&self, access: &Access<'_>) -> Result<Arc<Choice>, Error> {
-        let known: Option<Arc<Choice>> = access.fetcher.memory.get(&self.key());
+        let known: Option<Arc<Choice>> = access.client.memory.get(&self.key());
         let mut request =
             Request::get(below(self.repository.url(), "index.yaml")?, limits::DOWNLOAD_BYTES);
         request.headers.extend(known.iter().flat_map(|known| known.conditions.clone()));
@@ -89,7 +91,7 @@ impl ChartInIndex {
             .map(|time| (header::IF_MODIFIED_SINCE, time.to_owned()));
         let conditions = Vec::from_iter(by_tag.or(by_time));
         let choice = Arc::new(Choice { entry: self.choose(&parse(&answer.body)?)?, conditions });
-        access.fetcher.memory.set(self.key(), choice.clone());
+        access.client.memory.set(self.key(), choice.clone());
         Ok(choice)
     }
 }
@@ -119,7 +121,7 @@ impl Source for ChartInIndex {
     }
 
     fn download(&self, access: &Access<'_>, _: Origin) -> Result<Checkout, Error> {
-        let known = access.fetcher.memory.get(&self.key());
+        let known = access.client.memory.get(&self.key());
         let choice: Arc<Choice> = known.map_or_else(|| self.ask_index(access), Ok)?;
         let origin = choice.entry.origin(&self.repository);
         let address = choice.entry.urls.iter().flatten().next();
@@ -127,11 +129,13 @@ impl Source for ChartInIndex {
             address.ok_or_else(|| Error::invalid(format!("its index has no URL for {origin}")))?;
         let file_name = format!("{}.tgz", self.name.replace('/', "-"));
         let archive = if address.starts_with("oci://") {
-            let artifact = crate::Remote {
-                settings: access.settings.clone(),
-                ..crate::Remote::parse(address, None)?
+            let (url, reference) = OciReference::split_off(address)?;
+            let version = || OciReference::Tag(origin.reference.clone().unwrap_or_default());
+            let artifact = Artifact {
+                url: url.parse().map_err(Error::invalid)?,
+                reference: reference.unwrap_or_else(version),
             };
-            let checkout = access.fetcher.checkout(&artifact)?;
+            let checkout = artifact.download(access, artifact.resolve(access)?)?;
             let file =
                 checkout.single_file().ok_or_else(|| Error::invalid("its artifact is no chart"))?;
             std::fs::read(file)?.into()

@@ -3,17 +3,23 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use towline_api::objects::Origin;
 
+use crate::access::{Access, Client, Settings};
 use crate::error::Error;
-use crate::fetcher::Fetcher;
-use crate::git::Submodule;
-use crate::http::Access;
 use crate::limits;
-use crate::remote::Settings;
+
+/// A part of a checkout that is fetched only when something needs it.
+pub(crate) trait Submodule: Send + Sync {
+    /// Returns its directory within the checkout.
+    fn path(&self) -> &Path;
+
+    fn fetch_into(&self, access: &Access<'_>, writer: &mut Writer) -> Result<(), Error>;
+}
 
 /// Fills a checkout, within its limits.
 pub(crate) struct Writer {
@@ -25,7 +31,7 @@ pub(crate) struct Writer {
     /// Every link, with where it leads. A link that leaves the checkout or leads nowhere was not kept.
     links: Vec<(PathBuf, Option<PathBuf>)>,
     /// The submodules that have not been fetched, since nothing has needed them.
-    pub(crate) submodules: Vec<Submodule>,
+    pub(crate) submodules: Vec<Arc<dyn Submodule>>,
     fetched_submodules: usize,
 }
 
@@ -36,6 +42,7 @@ pub struct Checkout {
     /// The commit's parents.
     pub(crate) parents: Vec<String>,
     pub(crate) settings: Settings,
+    client: Arc<Client>,
     root: PathBuf,
     writer: Mutex<Writer>,
     _folder: TempDir,
@@ -69,6 +76,7 @@ impl Writer {
             origin,
             parents: Vec::new(),
             settings,
+            client: access.client.clone(),
             root,
             writer: writer.into(),
             _folder: folder,
@@ -199,7 +207,7 @@ impl Checkout {
 
     /// Resolves `path`, which is relative to `from`, a directory in the checkout. Any submodule that holds
     /// it or that it holds is fetched. Fails if it is missing, or leads out of the checkout.
-    pub fn find(&self, fetcher: &Fetcher, from: &Path, path: &str) -> Result<PathBuf, Error> {
+    pub fn find(&self, from: &Path, path: &str) -> Result<PathBuf, Error> {
         let mut place = from.to_owned();
         for step in Path::new(path).components() {
             match step {
@@ -212,8 +220,8 @@ impl Checkout {
             }
         }
         let mut writer = self.writer.lock();
-        let overlaps = |module: &Submodule| {
-            let folder = self.root.join(&module.path);
+        let overlaps = |module: &Arc<dyn Submodule>| {
+            let folder = self.root.join(module.path());
             folder.starts_with(&place) || place.starts_with(folder)
         };
         while let Some(index) = writer.submodules.iter().position(overlaps) {
@@ -225,7 +233,10 @@ impl Checkout {
                     limits::SUBMODULES
                 )));
             }
-            module.fetch_into(&fetcher.access(&self.settings), &mut writer)?;
+            module.fetch_into(
+                &Access { client: &self.client, settings: &self.settings },
+                &mut writer,
+            )?;
             writer.submodules.remove(index);
             writer.make_links()?;
         }
@@ -242,8 +253,8 @@ impl Checkout {
     }
 
     /// Like [`Self::find`], for a path that is read whole. Fails if any link in it leads out of it.
-    pub fn open(&self, fetcher: &Fetcher, from: &Path, path: &str) -> Result<PathBuf, Error> {
-        let folder = self.find(fetcher, from, path)?;
+    pub fn open(&self, from: &Path, path: &str) -> Result<PathBuf, Error> {
+        let folder = self.find(from, path)?;
         let writer = self.writer.lock();
         // A hidden link is never read, unless it is named.
         let is_read = |link: &Path| {

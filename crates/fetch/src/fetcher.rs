@@ -1,39 +1,15 @@
 //! Fetching each source once, however many objects follow it.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use towline_api::objects::{Credential, Origin};
 
+use crate::access::{Access, Client, Memory, Settings};
 use crate::checkout::Checkout;
 use crate::error::Error;
-use crate::http::Access;
-use crate::remote::{Remote, Settings};
-
-/// A [`Memory`] that has grown to this many entries is emptied.
-const MAX_REMEMBERED: usize = 4096;
-
-/// What was learnt about servers, and saves requests at the next check: protocols, tokens and ETags.
-///
-/// Use a new one whenever the credentials change.
-#[derive(Default)]
-pub struct Memory(Mutex<HashMap<String, Box<dyn Any + Send>>>);
-
-impl Memory {
-    pub(crate) fn get<T: Clone + 'static>(&self, key: &str) -> Option<T> {
-        self.0.lock().get(key)?.downcast_ref().cloned()
-    }
-
-    pub(crate) fn set(&self, key: String, value: impl Any + Send) {
-        let mut all = self.0.lock();
-        if all.len() >= MAX_REMEMBERED {
-            all.clear();
-        }
-        all.insert(key, Box::new(value));
-    }
-}
+use crate::remote::Remote;
 
 /// The results of one kind of call, by their keys.
 struct Results<T>(Mutex<HashMap<String, Result<T, Error>>>);
@@ -56,35 +32,38 @@ impl<T: Clone> Results<T> {
 /// Fetches sources for one check or one command. It asks each source once, and keeps its checkouts until it
 /// is dropped.
 pub struct Fetcher {
-    pub(crate) credentials: Vec<Credential>,
-    /// Whether to use the logins of the user's own ssh, git, helm and docker.
-    pub(crate) uses_local_logins: bool,
-    pub(crate) memory: Arc<Memory>,
+    client: Arc<Client>,
     versions: Results<Origin>,
     checkouts: Results<Arc<Checkout>>,
     histories: Results<bool>,
 }
 
 impl Fetcher {
-    /// Creates a fetcher that logs in with these credentials and no others.
-    pub fn new(credentials: Vec<Credential>, memory: Arc<Memory>) -> Self {
+    fn of(client: Client) -> Self {
         Self {
-            credentials,
-            uses_local_logins: false,
-            memory,
+            client: Arc::new(client),
             versions: Results::new(),
             checkouts: Results::new(),
             histories: Results::new(),
         }
     }
 
+    /// Creates a fetcher that logs in with these credentials and no others.
+    pub fn new(credentials: Vec<Credential>, memory: Arc<Memory>) -> Self {
+        Self::of(Client { credentials, uses_local_logins: false, memory })
+    }
+
     /// Creates a fetcher that logs in as the user's own ssh, git, helm and docker would.
     pub fn with_local_logins() -> Self {
-        Self { uses_local_logins: true, ..Self::new(Vec::new(), Arc::default()) }
+        Self::of(Client {
+            credentials: Vec::new(),
+            uses_local_logins: true,
+            memory: Arc::default(),
+        })
     }
 
     pub(crate) fn access<'a>(&'a self, settings: &'a Settings) -> Access<'a> {
-        Access { fetcher: self, settings }
+        Access { client: &self.client, settings }
     }
 
     /// Returns the version that a source has now.
@@ -116,22 +95,4 @@ impl Fetcher {
             })
         })
     }
-}
-
-/// Runs a future to its end. It gets a thread and a runtime of its own, since the caller may be inside another
-/// runtime.
-pub(crate) fn block_on<T: Send>(
-    work: impl Future<Output = Result<T, Error>> + Send,
-) -> Result<T, Error> {
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(Error::unavailable)?;
-        let result = runtime.block_on(work);
-        // A name lookup that hangs must not hold up the caller.
-        runtime.shutdown_background();
-        result
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }

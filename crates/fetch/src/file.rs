@@ -3,11 +3,12 @@
 use towline_api::RemoteUrl;
 use towline_api::objects::Origin;
 
+use crate::access::Access;
 use crate::checkout::{Checkout, Writer};
 use crate::error::Error;
-use crate::http::{Access, Request};
+use crate::http::Request;
 use crate::limits;
-use crate::remote::Source;
+use crate::source::Source;
 
 #[derive(Debug)]
 pub(crate) struct SingleFile(pub(crate) RemoteUrl);

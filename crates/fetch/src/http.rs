@@ -12,16 +12,9 @@ use towline_runtime::DialError;
 use towline_runtime::web::{WebClient, WebError};
 use url::{Position, Url};
 
+use crate::access::{Access, Client, block_on};
 use crate::error::Error;
-use crate::fetcher::{Fetcher, block_on};
-use crate::remote::Settings;
 use crate::{limits, local_logins};
-
-/// A fetcher, with the settings of one source.
-pub(crate) struct Access<'a> {
-    pub(crate) fetcher: &'a Fetcher,
-    pub(crate) settings: &'a Settings,
-}
 
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -119,7 +112,7 @@ pub(crate) fn below(base: &Url, rest: &str) -> Result<Url, Error> {
 impl Access<'_> {
     /// Returns the Credential with the longest path among those that cover `url`.
     pub(crate) fn credential(&self, url: &Url) -> Option<Credential> {
-        let Fetcher { credentials, uses_local_logins, memory, .. } = self.fetcher;
+        let Client { credentials, uses_local_logins, memory } = &**self.client;
         let local = uses_local_logins.then(|| local_logins::known(memory, url)).unwrap_or_default();
         let covering =
             credentials.iter().chain(&local).filter(|credential| credential.url.covers(url));
@@ -140,7 +133,7 @@ impl Access<'_> {
     fn client(&self, more_ca: &str) -> Result<WebClient, Error> {
         let pem = format!("{}\n{more_ca}", self.settings.ca);
         let key = format!("client {pem}");
-        if let Some(known) = self.fetcher.memory.get(&key) {
+        if let Some(known) = self.client.memory.get(&key) {
             return Ok(known);
         }
         let ca = match pem.trim() {
@@ -149,7 +142,7 @@ impl Access<'_> {
                 .map_err(|error| Error::invalid(format!("its ca is not valid: {error}")))?,
         };
         let client = WebClient::new(Trust::default().with(&ca).with_system_roots());
-        self.fetcher.memory.set(key, client.clone());
+        self.client.memory.set(key, client.clone());
         Ok(client)
     }
 

@@ -4,6 +4,7 @@
 //! [`Checkout`], which is a temporary directory. Each kind of source implements the trait `Source`. All calls
 //! block. This crate knows nothing about addons, the hub or Kubernetes.
 
+mod access;
 mod address;
 mod archive;
 mod chart_repository;
@@ -17,9 +18,11 @@ mod limits;
 mod local_logins;
 mod oci;
 mod remote;
+mod source;
 
+pub use access::Memory;
 pub use checkout::Checkout;
 pub use error::Error;
-pub use fetcher::{Fetcher, Memory};
+pub use fetcher::Fetcher;
 pub use git::ssh::check_login as check_ssh_login;
 pub use remote::Remote;

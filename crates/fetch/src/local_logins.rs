@@ -13,7 +13,7 @@ use towline_api::objects::Credential;
 use towline_runtime::{env_var, files, yaml};
 use url::{Position, Url};
 
-use crate::fetcher::Memory;
+use crate::access::Memory;
 
 /// The name under which docker and helm keep the login for Docker Hub.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";

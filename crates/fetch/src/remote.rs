@@ -1,50 +1,17 @@
 //! A source, and the settings with which it is reached.
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use towline_api::objects::{GitSource, Location, OciSource, Origin, Subscription};
+use towline_api::objects::{GitSource, Location, OciSource, Subscription};
 use towline_api::{RemoteUrl, VersionRange, is_loopback};
 
+use crate::access::Settings;
 use crate::chart_repository::ChartInIndex;
 use crate::checkout::Checkout;
 use crate::error::Error;
 use crate::git::{GitReference, GitRepository};
-use crate::http::Access;
 use crate::oci::{Artifact, OciReference};
-
-/// One kind of source.
-pub(crate) trait Source: fmt::Debug + Send + Sync {
-    fn url(&self) -> &RemoteUrl;
-
-    /// Asks which version the source has now. While it is unchanged, this takes one small request.
-    fn resolve(&self, access: &Access<'_>) -> Result<Origin, Error>;
-
-    /// Downloads a version that [`Self::resolve`] has returned.
-    fn download(&self, access: &Access<'_>, version: Origin) -> Result<Checkout, Error>;
-
-    /// Returns whether `newer` continues the history of `older`. Only Git has a history to rewrite.
-    fn continues(&self, _: &Access<'_>, _newer: &Checkout, _older: &Origin) -> Result<bool, Error> {
-        Ok(true)
-    }
-}
-
-/// The settings that a source passes on to all that it refers to: submodules, dependencies and remote bases.
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    /// CA certificates in PEM, which are trusted beside the system's.
-    pub(crate) ca: String,
-    pub(crate) timeout: Duration,
-    /// Whether requests may go to this machine. A source elsewhere must not be able to send them there.
-    pub(crate) allows_loopback: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { ca: String::new(), timeout: Duration::from_secs(60), allows_loopback: true }
-    }
-}
+use crate::source::Source;
 
 /// A source, and the file or directory in it that is wanted.
 #[derive(Debug, Clone)]

@@ -102,8 +102,7 @@ impl Loader {
     /// Replaces the files of `source` by those of the version that `remote` has now.
     pub fn embed_remote(&self, source: &mut AddonSource, remote: &Remote) -> Result<(), Failure> {
         let checkout = self.fetcher.checkout(remote)?;
-        let root =
-            checkout.open(&self.fetcher, checkout.root(), remote.path.trim_start_matches('/'))?;
+        let root = checkout.open(checkout.root(), remote.path.trim_start_matches('/'))?;
         self.embed(source, &root, Some(&checkout))
             .map_err(|failure| within_checkout(&checkout, failure))
     }
@@ -148,11 +147,11 @@ impl Loader {
         let folder = Path::new(place.file()).with_file_name("");
         let embedded = match checkout {
             None => self.embed(&mut source, &folder.join(path), None),
-            Some(checkout) => (checkout
-                .open(&self.fetcher, &checkout.root().join(folder), path)
-                .map_err(Failure::from))
-            .and_then(|root| self.embed(&mut source, &root, Some(checkout)))
-            .map_err(|failure| within_checkout(checkout, failure)),
+            Some(checkout) => {
+                (checkout.open(&checkout.root().join(folder), path).map_err(Failure::from))
+                    .and_then(|root| self.embed(&mut source, &root, Some(checkout)))
+                    .map_err(|failure| within_checkout(checkout, failure))
+            }
         };
         embedded
             .map_err(|failure| Failure { message: format!("{place}: {failure}"), ..failure })?;

@@ -203,7 +203,7 @@ impl Loader {
         checkout: &Arc<Checkout>,
         path: &str,
     ) -> Result<Vec<Document>, Failure> {
-        let top = checkout.open(&self.fetcher, checkout.root(), path.trim_start_matches('/'))?;
+        let top = checkout.open(checkout.root(), path.trim_start_matches('/'))?;
         let mut all = self
             .read_tree(&top, Some(checkout))
             .map_err(|failure| within_checkout(checkout, failure))?;

@@ -148,7 +148,7 @@ impl Pass<'_> {
         path: &str,
     ) -> Result<PathBuf, Failure> {
         match checkout {
-            Some(checkout) => Ok(checkout.find(&self.loader.fetcher, from, path)?),
+            Some(checkout) => Ok(checkout.find(from, path)?),
             None => from
                 .join(path)
                 .canonicalize()

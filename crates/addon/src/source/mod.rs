@@ -113,7 +113,7 @@ impl Sources {
         remote: &Remote,
     ) -> Result<Arc<Checkout>, Failure> {
         let checkout = loader.fetcher.checkout(remote)?;
-        let path = checkout.open(&loader.fetcher, checkout.root(), &remote.path)?;
+        let path = checkout.open(checkout.root(), &remote.path)?;
         self.add_path(&path, Some(&checkout))
             .map_err(|failure| within_checkout(&checkout, failure))?;
         Ok(checkout)

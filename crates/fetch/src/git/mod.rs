@@ -19,12 +19,11 @@ use towline_api::{RemoteUrl, VersionRange, closest_match, printable};
 
 use self::pack::Pack;
 use self::protocol::{Advertisement, Command, Ref};
-pub(crate) use self::tree::Submodule;
+use crate::access::Access;
 use crate::checkout::{Checkout, Writer};
 use crate::error::Error;
-use crate::http::Access;
 use crate::limits;
-use crate::remote::Source;
+use crate::source::Source;
 
 const MAX_SHOWN_CHARS: usize = 200;
 

@@ -7,8 +7,9 @@ use towline_api::RemoteUrl;
 use url::Url;
 
 use super::protocol::{Advertisement, Command};
+use crate::access::Access;
 use crate::error::Error;
-use crate::http::{Access, Answer, Request, below, join};
+use crate::http::{Answer, Request, below, join};
 use crate::{limits, local_logins};
 
 /// A server's advertisement, and the URL that it takes commands at after any redirect.
@@ -24,9 +25,9 @@ fn send(access: &Access<'_>, source: &RemoteUrl, request: Request) -> Result<Ans
     let answer = access.send(request.clone())?;
     if answer.status == StatusCode::UNAUTHORIZED
         && !answer.has_logged_in
-        && access.fetcher.uses_local_logins
+        && access.client.uses_local_logins
     {
-        local_logins::ask_git(&access.fetcher.memory, source);
+        local_logins::ask_git(&access.client.memory, source);
         return access.send(request)?.ok();
     }
     answer.ok()
@@ -69,7 +70,7 @@ pub(super) fn exchange(
     source: &RemoteUrl,
     command: &Command<'_>,
 ) -> Result<(Advertisement, Bytes), Error> {
-    let memory = &access.fetcher.memory;
+    let memory = &access.client.memory;
     let key = format!("git {source}");
     let known = memory.get::<Option<Endpoint>>(&key).flatten();
     let endpoint = known.map_or_else(|| discover(access, source), Ok)?;

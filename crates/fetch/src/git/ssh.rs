@@ -19,9 +19,8 @@ use towline_api::objects::Credential;
 use towline_runtime::{Dialer, Loopback};
 
 use super::protocol::{self, Advertisement, Command, FLUSH};
+use crate::access::{Access, block_on};
 use crate::error::Error;
-use crate::fetcher::block_on;
-use crate::http::Access;
 use crate::limits;
 
 const MAX_STDERR_BYTES: usize = 4096;
@@ -251,7 +250,7 @@ pub(super) fn exchange(access: &Access<'_>, url: &RemoteUrl, command: &Command<'
     access.check_host(url.url())?;
     let login =
         access.credential(url.url()).map(|credential| Login::of(&credential)).transpose()?;
-    let uses_program = access.fetcher.uses_local_logins;
+    let uses_program = access.client.uses_local_logins;
     let work = async {
         match login {
             Some(login) => with_login(url, login, command).await,

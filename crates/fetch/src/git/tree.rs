@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gix_hash::{Kind as HashKind, ObjectId};
 use gix_object::tree::EntryKind;
@@ -11,15 +12,14 @@ use towline_api::RemoteUrl;
 
 use super::pack::{Pack, damaged};
 use super::protocol::Command;
-use crate::checkout::Writer;
+use crate::access::Access;
+use crate::checkout::{Submodule, Writer};
 use crate::error::Error;
-use crate::http::Access;
 
 /// A submodule that has not been fetched.
-#[derive(Clone)]
-pub(crate) struct Submodule {
+struct GitSubmodule {
     /// Its directory within the checkout.
-    pub(crate) path: PathBuf,
+    path: PathBuf,
     commit: String,
     url: Result<RemoteUrl, Error>,
 }
@@ -105,17 +105,23 @@ pub(super) fn write(
             }
         }
     }
-    let submodule = |(path, commit): (PathBuf, String)| Submodule {
+    let submodule = |(path, commit): (PathBuf, String)| GitSubmodule {
         url: submodule_url(&gitmodules, &path, url),
         path: base.join(path),
         commit,
     };
-    writer.submodules.extend(modules.into_iter().map(submodule));
+    writer.submodules.extend(
+        modules.into_iter().map(|module| Arc::new(submodule(module)) as Arc<dyn Submodule>),
+    );
     Ok(())
 }
 
-impl Submodule {
-    pub(crate) fn fetch_into(&self, access: &Access<'_>, writer: &mut Writer) -> Result<(), Error> {
+impl Submodule for GitSubmodule {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn fetch_into(&self, access: &Access<'_>, writer: &mut Writer) -> Result<(), Error> {
         let fetch = |url: RemoteUrl| {
             let mut pack = super::fetch(access, &url, &Command::Snapshot(&self.commit))?;
             let commit = pack.commit(&self.commit)?.ok_or_else(|| {

@@ -11,10 +11,11 @@ use towline_api::objects::{OciDigest, Origin};
 use towline_api::{RemoteUrl, VersionRange};
 
 use self::registry::Registry;
+use crate::access::Access;
 use crate::checkout::{Checkout, Writer};
 use crate::error::Error;
-use crate::http::{Access, Answer, join};
-use crate::remote::Source;
+use crate::http::{Answer, join};
+use crate::source::Source;
 use crate::{archive, limits};
 
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
@@ -57,6 +58,21 @@ fn decode<T: DeserializeOwned>(answer: &Answer) -> Result<T, Error> {
     serde_json::from_slice(&answer.body).map_err(|error| {
         Error::unavailable(format!("it does not answer as a registry does: {error}"))
     })
+}
+
+impl OciReference {
+    /// Splits an address into its URL and its tag or digest.
+    pub(crate) fn split_off(address: &str) -> Result<(&str, Option<Self>), Error> {
+        let last_step = address.rfind('/').unwrap_or(0);
+        let end =
+            address[last_step..].find([':', '@']).map_or(address.len(), |index| last_step + index);
+        let (url, suffix) = address.split_at(end);
+        let reference = match suffix.split_once('@') {
+            Some((_, digest)) => Some(Self::Digest(digest.parse().map_err(Error::invalid)?)),
+            None => suffix.strip_prefix(':').map(|tag| Self::Tag(tag.to_owned())),
+        };
+        Ok((url, reference))
+    }
 }
 
 fn digest_of(bytes: &[u8]) -> String {
@@ -135,7 +151,7 @@ impl Source for Artifact {
         // A version's tag is taken to stay where it is, which saves a request at each check.
         let key = format!("{self:?}");
         let known = access
-            .fetcher
+            .client
             .memory
             .get::<Origin>(&key)
             .filter(|known| known.reference.as_ref() == Some(&tag));
@@ -143,7 +159,7 @@ impl Source for Artifact {
             || digest_of_tag(&registry, &tag).map(|digest| origin(Some(tag.clone()), digest)),
             Ok,
         )?;
-        access.fetcher.memory.set(key, version.clone());
+        access.client.memory.set(key, version.clone());
         Ok(version)
     }
 

@@ -5,8 +5,9 @@ use serde::Deserialize;
 use towline_api::{RemoteUrl, is_loopback};
 use url::{Position, Url};
 
+use crate::access::{Access, Settings};
 use crate::error::Error;
-use crate::http::{Access, Answer, Request, authorization, below, join};
+use crate::http::{Answer, Request, authorization, below, join};
 use crate::limits;
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.index.v1+json, */*;q=0.1";
@@ -38,7 +39,7 @@ fn is_own_token_service(registry: &Url, service: &Url) -> bool {
 impl<'a> Registry<'a> {
     pub(super) fn of(access: &'a Access<'a>, source: &'a RemoteUrl) -> Result<Self, Error> {
         let key = format!("registry {source}");
-        if let Some(base) = access.fetcher.memory.get(&key) {
+        if let Some(base) = access.client.memory.get(&key) {
             return Ok(Self { access, source, base });
         }
         let host = match &source.url()[Position::BeforeHost..Position::AfterPort] {
@@ -97,8 +98,8 @@ impl<'a> Registry<'a> {
             authorization: own.filter(|_| is_own),
             ..Request::get(url, limits::LISTING_BYTES)
         };
-        let access = self.with_own_ca();
-        let answer = self.access.fetcher.access(&access).send(request)?.ok()?;
+        let settings = &self.with_own_ca();
+        let answer = Access { settings, ..*self.access }.send(request)?.ok()?;
         let token = serde_json::from_slice(&answer.body)
             .ok()
             .and_then(|Token { token, access_token }| token.or(access_token));
@@ -107,7 +108,7 @@ impl<'a> Registry<'a> {
     }
 
     /// Returns the settings with the CA of the registry's Credential, which its token service may need too.
-    fn with_own_ca(&self) -> crate::remote::Settings {
+    fn with_own_ca(&self) -> Settings {
         let mut settings = self.access.settings.clone();
         settings.ca.extend(
             self.access
@@ -119,7 +120,7 @@ impl<'a> Registry<'a> {
     }
 
     pub(super) fn send(&self, method: Method, url: Url, max_bytes: usize) -> Result<Answer, Error> {
-        let memory = &self.access.fetcher.memory;
+        let memory = &self.access.client.memory;
         let key = format!("authorization {}", self.source);
         let settings = self.with_own_ca();
         let send = |authorization: String| {
@@ -129,7 +130,8 @@ impl<'a> Registry<'a> {
                 authorization: Some(authorization),
                 ..Request::get(url.clone(), max_bytes)
             };
-            self.access.fetcher.access(&settings).send(request.with(header::ACCEPT, MANIFEST_TYPES))
+            Access { settings: &settings, ..*self.access }
+                .send(request.with(header::ACCEPT, MANIFEST_TYPES))
         };
         let mut answer = send(memory.get(&key).unwrap_or_default())?;
         memory.set(format!("registry {}", self.source), self.base.clone());
