@@ -14,11 +14,6 @@ use crate::{
     signal,
 };
 
-pub(crate) const OPENSSL: (&str, &str) = (
-    "openssl-3.6.5-h781a0a9_0.conda",
-    "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
-);
-
 /// The server and its clients, and the libraries that they load.
 const PACKAGES: &[(&str, &str)] = &[
     (
@@ -81,7 +76,7 @@ const PACKAGES: &[(&str, &str)] = &[
         "openldap-2.6.13-hbde042b_0.conda",
         "21c4f6c7f41dc9bec2ea2f9c80440d9a4d45a6f2ac13243e658f10dcf1044146",
     ),
-    OPENSSL,
+    programs::OPENSSL,
     (
         "readline-8.3-hd6e31c0_1.conda",
         "01b3fe073a66e321970d09e04b388708f8cbdca5cdfbfcb7c9eeb470ad10383d",

@@ -131,6 +131,11 @@ pub const CONTROL_PLANE: &[Package] = &[ETCD, SERVER, CLIENT];
 /// The packages for a cluster with a node, and for helm, Prometheus and SeaweedFS.
 pub const ALL: &[Package] = &[ETCD, SERVER, CLIENT, NODE, HELM, COREDNS, PROMETHEUS, SEAWEEDFS];
 
+pub(crate) const OPENSSL: (&str, &str) = (
+    "openssl-3.6.5-h781a0a9_0.conda",
+    "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
+);
+
 /// The packages from PyPI: the clients under test, checkers for the scripts that drive them, and schema checkers.
 const PYTHON_PACKAGES: &[&str] = &[
     "awscli==1.46.3",
@@ -217,6 +222,11 @@ pub fn restic() -> Result<PathBuf> {
 /// Returns the path of kustomize, which is fetched if it is missing.
 pub fn kustomize() -> Result<PathBuf> {
     single(KUSTOMIZE)
+}
+
+/// Returns the path of an OpenSSL that has every cipher, which a system's own build may lack.
+pub fn openssl() -> Result<PathBuf> {
+    Ok(prefix("openssl", &[OPENSSL], |_| Ok(()))?.join("bin/openssl"))
 }
 
 /// Returns the path of sops, which is fetched if it is missing.

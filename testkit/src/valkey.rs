@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::postgres::OPENSSL;
+use crate::programs::OPENSSL;
 use crate::{Process, command, free_port, listening, programs, scratch};
 
 const VALKEY: (&str, &str) = (

@@ -38,6 +38,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             RequiredAccess::Nothing => "It needs no credential.".to_owned(),
             RequiredAccess::Credential => "It needs a credential, and no role.".to_owned(),
             RequiredAccess::Role(role) => format!("It needs the {role} role."),
+            RequiredAccess::Action(action) => format!("It needs the administrator role, or a Grant that allows {}.", json!(action)),
         },
         "security": if route.need == RequiredAccess::Nothing { json!([]) } else { json!([{"bearer": []}]) },
         "parameters": parameters.collect::<Vec<_>>(),

@@ -15,6 +15,7 @@ use super::{
     ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
     RestoreRequest, WatchPlane, WorkerBootstrap,
 };
+use crate::objects::GrantedAction;
 use crate::objects::Object;
 use crate::{Status, printable};
 
@@ -30,6 +31,8 @@ pub enum RequiredAccess {
     Credential,
     /// The caller must have at least this role.
     Role(Role),
+    /// The caller must be an administrator, or have a Grant that allows this.
+    Action(GrantedAction),
 }
 
 const VIEWER: RequiredAccess = RequiredAccess::Role(Role::Viewer);
@@ -105,8 +108,8 @@ routes! {
     Object: GET "objects/{kind}/{name}" -> OK Object, VIEWER, "One object";
     Apply: POST "apply" (ApplyRequest) -> OK ChangeSet, ADMINISTRATOR, "Create or replace objects: all, or none";
     Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
-    Diff: POST "diff" (DiffRequest) -> OK DiffResult, RequiredAccess::Credential, "Show what an apply would change on each cluster, as an administrator or under a grant";
-    Sync: POST "sync" (SyncRequest) -> OK SyncResult, RequiredAccess::Credential, "Check sources now, as an administrator or under a grant";
+    Diff: POST "diff" (DiffRequest) -> OK DiffResult, RequiredAccess::Action(GrantedAction::Diff), "Show what an apply would change on each cluster";
+    Sync: POST "sync" (SyncRequest) -> OK SyncResult, RequiredAccess::Action(GrantedAction::Sync), "Check sources now";
     Webhook: POST "receivers/{name}" (Value) -> ACCEPTED WebhookReceipt, RequiredAccess::Nothing, "Report a push, with the Receiver's secret as GitHub, GitLab or Gitea proves it";
     Suspend: POST "objects/{kind}/{name}/suspension" (SuspendRequest) -> OK ChangeSet, ADMINISTRATOR, "Suspend or resume an Addon or a Repository";
     AddonHistory: GET "addons/{name}/history" -> OK History, VIEWER, "List an Addon's revisions, oldest first";

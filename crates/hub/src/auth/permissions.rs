@@ -42,6 +42,7 @@ impl Permissions {
                     "this needs the hub's {role} role, and {user} has {has}; the token in admin.yaml has every right"
                 )))
             }
+            RequiredAccess::Action(action) => self.check_action(action),
             _ => Ok(()),
         }
     }
@@ -54,7 +55,7 @@ impl Permissions {
             .filter(move |grant| self.may_manage && grant.spec.allow.contains(&action))
     }
 
-    pub(crate) fn check_action(&self, action: GrantedAction) -> Result<(), Status> {
+    fn check_action(&self, action: GrantedAction) -> Result<(), Status> {
         if self.role == Some(Role::Administrator) || self.allowing(action).next().is_some() {
             return Ok(());
         }

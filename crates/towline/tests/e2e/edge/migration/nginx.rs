@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use serde_json::json;
-use towline_testkit::{Nginx, Run, SingleNodeCluster, command, free_port, scratch};
+use towline_testkit::{
+    Nginx, Process, Run, SingleNodeCluster, command, free_port, listening, programs, scratch,
+};
 
 use crate::edge::{EdgeFixture, HttpResponse, exchange, rules};
 use crate::{World, assert_says};
@@ -162,19 +164,25 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         openssl("x509 -req -in request -signkey key -out certificate")?;
         openssl("genpkey -genparam -algorithm DH -pkeyopt group:ffdhe2048 -out group")?;
         assert_says(&openssl("x509 -in certificate -noout -text")?, "Version: 1 ");
-        let [certificate, key, group] =
-            ["certificate", "key", "group"].map(|name| dir.path().join(name));
-        let mut config = String::new();
+        let [certificate, key] = ["certificate", "key"].map(|name| dir.path().join(name));
+        let mut backends = Vec::new();
         let mut ingresses = Vec::new();
         for (number, cipher) in CIPHERS.iter().enumerate() {
             let name = format!("old{number}");
             let port = free_port()?;
-            config += &format!(
-                "server {{ listen {}:{port} ssl; ssl_certificate {certificate:?}; ssl_certificate_key {key:?}; ssl_dhparam {group:?};
-                ssl_protocols {}; ssl_ciphers {cipher}; return 200 $ssl_cipher; }}",
-                SingleNodeCluster::NODE_IP,
-                if number == 0 { "TLSv1.3" } else { "TLSv1.2" },
+            let host = SingleNodeCluster::NODE_IP;
+            let version = if number == 0 { "-tls1_3" } else { "-tls1_2" };
+            let arguments = format!(
+                "s_server -www -accept {host}:{port} -cert certificate -key key -dhparam group {version} -cipher {cipher}"
             );
+            let mut server = command(programs::openssl()?);
+            server
+                .args(arguments.split(' '))
+                .env("OPENSSL_CONF", "/dev/null")
+                .current_dir(dir.path());
+            let mut server = Process::start(&mut server, &dir.path().join(&name))?;
+            listening(&mut server, host, port)?;
+            backends.push(server);
             fixture.service(&name, &[port])?;
             ingresses.push(fixture.object(
                 &name,
@@ -182,7 +190,6 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
                 rules(&[&format!("{name} Prefix / {name}")]),
             ));
         }
-        let _backends = Nginx::start("127.0.0.1", free_port()?, "", &config, "")?;
         let pem = |file| std::fs::read_to_string(file).unwrap();
         fixture.secret("old", json!({"tls.crt": pem(&certificate), "tls.key": pem(&key)}))?;
         let annotations = [("n/backend-protocol", "AUTO_HTTP"), ("n/ssl-redirect", "false")];
@@ -193,12 +200,12 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         for (number, cipher) in CIPHERS.iter().enumerate() {
             assert_says(
                 &edge.get(&format!("http://old{number}/"))?.body,
-                if number == 0 { "TLS_" } else { cipher },
+                &format!("Cipher is {}", if number == 0 { "TLS_" } else { cipher }),
             );
         }
         assert_says(
             &edge.ask("https://old/", &["--cacert", &certificate.to_string_lossy()])?.body,
-            "TLS_",
+            "Cipher is TLS_",
         );
         assert_says(&edge.get("http://old/")?.body, "plain HTTP request");
         Ok(())
