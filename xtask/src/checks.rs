@@ -31,6 +31,7 @@ fn fetch_what_tests_need() -> Result<()> {
         debian::install_npm()?;
         programs::python()?;
         programs::oauth2_proxy()?;
+        programs::openssl()?;
         programs::sops()?;
         programs::age_keygen()?;
         programs::flux()?;

@@ -32,21 +32,22 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
     );
     let mut operation = json!({
-        "operationId": format!("{:?}", route.call),
-        "summary": route.summary,
-        "description": match route.need {
-            RequiredAccess::Nothing => "It needs no credential.".to_owned(),
-            RequiredAccess::Credential => "It needs a credential, and no role.".to_owned(),
-            RequiredAccess::Role(role) => format!("It needs the {role} role."),
-            RequiredAccess::Action(action) => format!("It needs the administrator role, or a Grant that allows {}.", json!(action)),
-        },
-        "security": if route.need == RequiredAccess::Nothing { json!([]) } else { json!([{"bearer": []}]) },
-        "parameters": parameters.collect::<Vec<_>>(),
-        "responses": {
-            route.success.as_str(): {"description": "Done", "content": content(route.response)},
-            "default": {"description": "Refused", "content": content(SchemaGenerator::subschema_for::<Status>)},
-        },
-    });
+           "operationId": format!("{:?}", route.call),
+           "summary": route.summary,
+           "description": match route.need {
+               RequiredAccess::Nothing => "It needs no credential.".to_owned(),
+               RequiredAccess::ReceiverSecret => "It needs the Receiver's secret, and no token.".to_owned(),
+    RequiredAccess::Credential => "It needs a credential, and no role.".to_owned(),
+               RequiredAccess::Role(role) => format!("It needs the {role} role."),
+               RequiredAccess::Action(action) => format!("It needs the administrator role, or a Grant that allows {}.", json!(action)),
+           },
+           "security": if matches!(route.need, RequiredAccess::Nothing | RequiredAccess::ReceiverSecret) { json!([]) } else { json!([{"bearer": []}]) },
+           "parameters": parameters.collect::<Vec<_>>(),
+           "responses": {
+               route.success.as_str(): {"description": "Done", "content": content(route.response)},
+               "default": {"description": "Refused", "content": content(SchemaGenerator::subschema_for::<Status>)},
+           },
+       });
     if let Some(request) = route.request {
         operation["requestBody"] = json!({"required": true, "content": content(request)});
     }

@@ -27,6 +27,8 @@ pub const PREFIX: &str = "/towline/v1/";
 pub enum RequiredAccess {
     /// The route is open to anyone.
     Nothing,
+    /// The request must prove a Receiver's secret, which the route's handler checks.
+    ReceiverSecret,
     /// Any valid credential will do. The route's handler may check more.
     Credential,
     /// The caller must have at least this role.
@@ -110,7 +112,7 @@ routes! {
     Delete: POST "delete" (DeleteRequest) -> OK ChangeSet, ADMINISTRATOR, "Delete objects: all, or none";
     Diff: POST "diff" (DiffRequest) -> OK DiffResult, RequiredAccess::Action(GrantedAction::Diff), "Show what an apply would change on each cluster";
     Sync: POST "sync" (SyncRequest) -> OK SyncResult, RequiredAccess::Action(GrantedAction::Sync), "Check sources now";
-    Webhook: POST "receivers/{name}" (Value) -> ACCEPTED WebhookReceipt, RequiredAccess::Nothing, "Report a push, with the Receiver's secret as GitHub, GitLab or Gitea proves it";
+    Webhook: POST "receivers/{name}" (Value) -> ACCEPTED WebhookReceipt, RequiredAccess::ReceiverSecret, "Report a push, with the Receiver's secret as GitHub, GitLab or Gitea proves it";
     Suspend: POST "objects/{kind}/{name}/suspension" (SuspendRequest) -> OK ChangeSet, ADMINISTRATOR, "Suspend or resume an Addon or a Repository";
     AddonHistory: GET "addons/{name}/history" -> OK History, VIEWER, "List an Addon's revisions, oldest first";
     RollBackAddon: POST "addons/{name}/rollback" (RollbackRequest) -> OK ChangeSet, ADMINISTRATOR, "Return an Addon to an earlier revision, on all its clusters at once";

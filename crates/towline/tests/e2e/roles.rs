@@ -72,11 +72,15 @@ fn every_route_needs_the_role_that_its_document_names(_: &World) -> Result<()> {
     let mut viewers_posts = Vec::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            let need = needs
-                .iter()
-                .position(|need| operation["description"].as_str().unwrap().contains(need))
-                .unwrap();
+            let description = operation["description"].as_str().unwrap();
             let filled = path.replace("{kind}", "grant").replace(['{', '}'], "");
+            if description.contains("the Receiver's secret") {
+                for caller in &callers {
+                    assert_eq!(caller.send("POST", &filled, "")?.status, 401);
+                }
+                continue;
+            }
+            let need = needs.iter().position(|need| description.contains(need)).unwrap();
             for (rank, caller) in callers.iter().enumerate() {
                 let status = caller.send(&method.to_uppercase(), &filled, "")?.status;
                 let expected = (rank < need).then_some(if rank == 0 { 401 } else { 403 });

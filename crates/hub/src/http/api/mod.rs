@@ -67,12 +67,15 @@ pub(crate) async fn serve_api(
     let (head, body) = request.into_parts();
     let found = Route::find(&head.method, head.uri.path());
     let need = found.as_ref().map_or(RequiredAccess::Credential, |(route, _)| route.need);
-    if let (Ok((route, parameters)), RequiredAccess::Nothing) = (&found, need) {
-        if route.call == Call::Webhook {
+    match (&found, need) {
+        (Ok((route, parameters)), RequiredAccess::Nothing) => {
+            return public(hub, route, parameters).await;
+        }
+        (Ok((_, parameters)), RequiredAccess::ReceiverSecret) => {
             entry.set_verb("create");
             return Box::pin(sources::webhook(hub, parameters[0], &head, body, entry)).await;
         }
-        return public(hub, route, parameters).await;
+        _ => {}
     }
     found.iter().for_each(|(route, _)| entry.set_verb(verb(route)));
     let (caller, permissions) = authorise(hub, &head.headers, need, entry).await?;
