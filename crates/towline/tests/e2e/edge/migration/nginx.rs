@@ -190,10 +190,18 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
                 rules(&[&format!("{name} Prefix / {name}")]),
             ));
         }
+        let nginx = Nginx::start(
+            SingleNodeCluster::NODE_IP,
+            free_port()?,
+            "",
+            "",
+            "return 200 $ssl_cipher;",
+        )?;
+        fixture.service("nginx", &[nginx.port])?;
         let pem = |file| std::fs::read_to_string(file).unwrap();
         fixture.secret("old", json!({"tls.crt": pem(&certificate), "tls.key": pem(&key)}))?;
         let annotations = [("n/backend-protocol", "AUTO_HTTP"), ("n/ssl-redirect", "false")];
-        let mut auto = fixture.object("auto", &annotations, rules(&["old Prefix / old0"]));
+        let mut auto = fixture.object("auto", &annotations, rules(&["old Prefix / nginx"]));
         auto["spec"]["tls"] = json!([{"hosts": ["old"], "secretName": "old"}]);
         fixture.echoes("web", &["web"])?;
         fixture.serve(&[&edge], &[ingresses, vec![auto]].concat())?;
@@ -205,7 +213,7 @@ fn old_certificates_and_ciphers_are_served(world: &World) -> Result<()> {
         }
         assert_says(
             &edge.ask("https://old/", &["--cacert", &certificate.to_string_lossy()])?.body,
-            "Cipher is TLS_",
+            "TLS_",
         );
         assert_says(&edge.get("http://old/")?.body, "plain HTTP request");
         Ok(())
