@@ -114,9 +114,7 @@ impl Access<'_> {
     pub(crate) fn credential(&self, url: &Url) -> Option<Credential> {
         let Client { credentials, uses_local_logins, memory } = &**self.client;
         let local = uses_local_logins.then(|| local_logins::known(memory, url)).unwrap_or_default();
-        let covering =
-            credentials.iter().chain(&local).filter(|credential| credential.url.covers(url));
-        covering.max_by_key(|credential| credential.url.repository().len()).cloned()
+        Credential::best_for(url, credentials.iter().chain(&local)).cloned()
     }
 
     pub(crate) fn check_host(&self, url: &Url) -> Result<(), Error> {

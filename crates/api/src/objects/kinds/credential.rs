@@ -49,6 +49,17 @@ impl Credential {
     }
 }
 
+impl Credential {
+    /// Returns the Credential with the longest path among those that cover `url`. Of equals, the last is used.
+    pub fn best_for<'a>(
+        url: &url::Url,
+        all: impl IntoIterator<Item = &'a Self>,
+    ) -> Option<&'a Self> {
+        let covering = all.into_iter().filter(|credential| credential.url.covers(url));
+        covering.max_by_key(|credential| credential.url.repository().len())
+    }
+}
+
 impl Resource for Credential {
     type Status = ();
 

@@ -94,10 +94,7 @@ impl SourceController {
         let all = self.parts.sealed.specs::<Credential>();
         let narrowed = known.iter().filter_map(Object::subscription).filter_map(|subscription| {
             let url = subscription.location.url();
-            let best = all
-                .iter()
-                .filter(|one| one.url.covers(url.url()))
-                .max_by_key(|one| one.url.repository().len())?;
+            let best = Credential::best_for(url.url(), &all)?;
             Some(Credential { url: url.clone(), ..best.clone() })
         });
         self.loader_with(Fetcher::new(narrowed.collect(), Arc::default()), &[], true)

@@ -228,7 +228,7 @@ fn a_kustomization_gets_its_submodules_and_remote_bases_and_nothing_else(
     }
     let resources = [
         "../lib/base",
-        "../shared/above.yaml",
+        "../common/above.yaml",
         &server.url("git/acme/library.git//base?ref=main"),
         &server.url("files/file.yaml"),
     ];
@@ -239,7 +239,7 @@ fn a_kustomization_gets_its_submodules_and_remote_bases_and_nothing_else(
         &[
             (".gitmodules", modules),
             ("app/kustomization.yaml", &kustomization),
-            ("shared/above.yaml", &named("above")),
+            ("common/above.yaml", &named("above")),
         ],
     )?;
     assert_eq!(setup.follow(json!({"git": setup.git(json!({"path": "app"}))?}))?, "pinned");
