@@ -14,6 +14,7 @@ use super::Registry;
 use super::handler::{Admission, AdmissionError, Purpose, StoredState};
 
 /// Objects that are each valid by themselves, in the request's order.
+#[derive(Default)]
 pub(crate) struct Admitted {
     /// The objects, redacted.
     pub(crate) objects: Vec<Object>,
@@ -47,7 +48,7 @@ impl Registry {
         sent: &[Value],
         purpose: Purpose,
     ) -> Result<Admitted, ApplyError> {
-        let mut admitted = Admitted { objects: Vec::new(), admissions: Vec::new() };
+        let mut admitted = Admitted::default();
         let mut causes = Vec::new();
         for (index, value) in sent.iter().enumerate() {
             match self.admit(value, purpose).await {

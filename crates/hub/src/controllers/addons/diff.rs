@@ -151,6 +151,28 @@ impl AddonController {
         sealed.map(|sealed| self.unseal(name, &sealed).map(Arc::new)).transpose()
     }
 
+    /// Renders an Addon with stand-ins, and with what its chart and its `valuesFrom` find in a cluster.
+    pub(super) async fn render_masked_in(
+        &self,
+        name: &AddonName,
+        addon: &Addon,
+        target: &TargetCluster,
+        key: MaskKey,
+    ) -> Result<Release, Failure> {
+        let comparison = Comparison {
+            cluster: target.name.clone(),
+            labels: target.labels.clone(),
+            proposed: Arc::new(addon.clone()),
+            deployed: Vec::new(),
+            key,
+            sandbox: self.sandbox.clone(),
+        };
+        let render = async move |live: &towline_addon::Addon| {
+            comparison.render(live, &comparison.proposed, true, &mut SecretTexts::default()).await
+        };
+        self.in_cluster(&target.name, name.clone(), render).await
+    }
+
     async fn compare(
         &self,
         name: &AddonName,

@@ -7,7 +7,7 @@ use http::StatusCode;
 use towline_addon::ObjectId;
 use towline_addon::render::RenderStep;
 use towline_api::link::addon::DeletionPolicy;
-use towline_api::objects::{Addon, Object, ObjectReference};
+use towline_api::objects::{Addon, Kind, Object, ObjectReference};
 use towline_api::{AddonName, Status};
 
 use super::AddonController;
@@ -36,13 +36,22 @@ fn may_wait(addon: &Addon, targets: &[TargetCluster]) -> bool {
 }
 
 impl AddonController {
-    /// Returns the objects that an Addon has for a cluster, or `None` if only the cluster could tell.
+    /// Returns the objects that an Addon has for a cluster, or `None` if it cannot be rendered just now.
     async fn objects_for(
         &self,
         name: &AddonName,
         addon: &Addon,
         target: &TargetCluster,
     ) -> Option<BTreeSet<ObjectId>> {
+        if target.is_connected
+            && (addon.has_chart() || !addon.values_from.is_empty())
+            && let Ok(release) = self.render_masked_in(name, addon, target, self.move_key).await
+        {
+            let namespace = release.namespace.as_str();
+            return Some(
+                release.manifests.iter().map(|manifest| manifest.key(namespace)).collect(),
+            );
+        }
         let overrides = matching_overrides(addon, &target.name, &target.labels);
         let facts = super::admission::trial_facts(Some(target));
         let input = render_input(name, &masked(addon, &self.move_key), &overrides, facts);
@@ -100,14 +109,17 @@ impl AddonController {
         Ok(all)
     }
 
-    /// Fails if an object leaves one Addon for another that may reach one of its clusters later. `deleted` lists Addons.
+    /// Fails if an object leaves one Addon for another that may reach one of its clusters later.
     pub(crate) async fn check_moves(
         &self,
         admitted: &Admitted,
         deleted: &[ObjectReference],
     ) -> Result<(), Status> {
         let mut changes = BTreeMap::from_iter(
-            deleted.iter().filter_map(|object| Some((object.name.as_str().parse().ok()?, None))),
+            deleted
+                .iter()
+                .filter(|object| object.kind == Kind::Addon)
+                .filter_map(|object| Some((object.name.as_str().parse().ok()?, None))),
         );
         for (object, admission) in admitted.objects.iter().zip(&admitted.admissions) {
             if let Some(((name, _), sealed)) = object.as_addon().zip(admission.sealed_spec.as_ref())

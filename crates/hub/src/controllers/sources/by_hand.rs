@@ -11,7 +11,7 @@ use towline_store::ObjectEdit;
 use super::SourceController;
 use super::check::CheckMode;
 use super::expand::take_values;
-use crate::registry::{ApplyError, Purpose, StoredState, no_such_object, transact};
+use crate::registry::{Admitted, ApplyError, Purpose, StoredState, no_such_object, transact};
 
 /// What an apply did or, in a dry run, would do.
 #[derive(Debug)]
@@ -108,6 +108,7 @@ impl SourceController {
 
     /// Deletes objects. A Repository's objects stay when it is deleted, and no longer belong to it.
     pub(crate) async fn delete(&self, wanted: &DeleteRequest) -> Result<Vec<Change>, Status> {
+        self.parts.addons.check_moves(&Admitted::default(), &wanted.objects).await?;
         let is_deleted = |name: &ObjectName| {
             wanted.objects.iter().any(|one| one.kind == Kind::Repository && one.name == *name)
         };

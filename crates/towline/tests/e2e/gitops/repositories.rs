@@ -16,6 +16,7 @@ suite! {
         a_repository_manages_only_its_kinds_and_never_deletes_a_plane,
         its_objects_are_changed_by_hand_only_while_it_is_suspended,
         no_commit_deletes_an_object_on_its_way_to_another_addon,
+ a_delete_waits_for_an_object_that_renders_only_with_its_cluster,
  the_example_repository_is_valid, ],
 }
 
@@ -264,6 +265,26 @@ fn no_commit_deletes_an_object_on_its_way_to_another_addon(world: &World) -> Res
     eventually("the commit is accepted", || setup.sync()?.ok())?;
     assert_eq!((names(hub, "addons")?, identity()?), (name, uid));
     Ok(())
+}
+
+fn a_delete_waits_for_an_object_that_renders_only_with_its_cluster(world: &World) -> Result<()> {
+    let setup = Setup::start(world)?;
+    let Setup { hub, space, .. } = &setup;
+    space.kubectl("create configmap site --from-literal name=it").ok()?;
+    let from =
+        json!([{"kind": "ConfigMap", "name": "site", "valuesKey": "name", "targetPath": "name"}]);
+    let template = map("old").replace("name: it", "name: '{{ values.name }}'");
+    let old = json!({"whenUnselected": "delete", "valuesFrom": from});
+    setup.roll_out(&setup.addon(json!({"files": {"it.yaml.j2": template}}), old))?.ok()?;
+    let waits = json!({"adopt": true, "waves": [{"clusters": {}, "approval": true}]});
+    let mut new = setup.addon(json!({"files": {"it.yaml": map("new")}}), waits);
+    new["metadata"]["name"] = json!(format!("{}-new", space.name));
+    apply(hub, &[new])?.ok()?;
+    let delete = || hub.cli(&format!("delete addon {}", space.name)).run();
+    assert_fails(delete()?, 2, "would be deleted from cluster one before addon");
+    hub.cli(&format!("approve addon {}-new", space.name)).ok()?;
+    until_word(space, "new")?;
+    eventually("the delete is accepted", || delete()?.ok()).map(drop)
 }
 
 fn the_example_repository_is_valid(_: &World) -> Result<()> {
