@@ -51,7 +51,10 @@ impl ControlPlane {
             bind: advertise.map_or(Ipv4Addr::LOCALHOST, |_| Ipv4Addr::UNSPECIFIED),
             advertise,
             api_host: "127.0.0.1".to_owned(),
-            etcd_host: "127.0.0.1".to_owned(),
+            etcd_hosts: vec!["127.0.0.1".to_owned()],
+            has_old_etcd: true,
+            settings: Default::default(),
+            audit_log: "-".to_owned(),
             hosts: Vec::new(),
             data: "etcd".to_owned(),
             scratch: ".".to_owned(),
@@ -103,7 +106,7 @@ impl ControlPlane {
             .into_iter()
             .filter(|_| !watch_cache);
         self.extra_flags[0].push("--unsafe-no-fsync");
-        // At a plane's own interval, these notices keep a seventh of a core busy in each idle cluster.
+        // A direct watch with no version waits for a notice, and many tests start one.
         self.extra_variables.push(("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "600ms"));
         self.extra_flags[1].extend(direct.into_iter().chain(uncached));
         self.serve().await?;

@@ -7,11 +7,13 @@
 
 mod cluster;
 mod control_plane;
+pub mod current_etcd;
 mod fake_api_server;
 mod fault_proxy;
 pub mod gateway_api;
 mod git_server;
 mod gitea;
+mod go_module;
 mod http;
 mod image;
 mod issuer;

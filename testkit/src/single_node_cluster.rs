@@ -50,10 +50,15 @@ impl SingleNodeCluster {
 
     /// Creates an empty PersistentVolume on the node. The volume and its storage class are both called `name`.
     pub fn add_volume(&self, name: &str) -> Result<()> {
+        self.add_volume_of_class(name, name)
+    }
+
+    /// Creates an empty PersistentVolume of this storage class on the node.
+    pub fn add_volume_of_class(&self, name: &str, class: &str) -> Result<()> {
         let anywhere =
             json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
         let spec = json!({
-            "storageClassName": name, "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
+            "storageClassName": class, "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
             "local": {"path": self.node.folder(name)?}, "nodeAffinity": {"required": {"nodeSelectorTerms": [anywhere]}},
         });
         let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec});

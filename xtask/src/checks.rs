@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use towline_testkit::{OidcProvider, Postgres, Valkey, gateway_api, is_root, programs};
+use towline_testkit::{
+    OidcProvider, Postgres, Valkey, current_etcd, gateway_api, is_root, programs,
+};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
@@ -71,6 +73,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         programs::azurite()?;
         programs::gitea()?;
+        current_etcd::images()?;
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
         show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;
@@ -115,13 +118,15 @@ pub(crate) fn lint() -> Result<()> {
         python.join("mypy"),
         &format!("--strict --cache-dir /dev/null {PYTHON_SCRIPTS}"),
     ))?;
-    let unformatted = tool("gofmt", "-d").arg(gateway_api::DRIVER).output()?;
-    ensure!(
-        unformatted.status.success() && unformatted.stdout.is_empty(),
-        "run gofmt -w on {}",
-        gateway_api::DRIVER
-    );
-    show(&mut gateway_api::go("vet ."))?;
+    for module in [gateway_api::DRIVER, current_etcd::MODULE] {
+        let unformatted = tool("gofmt", "-d").arg(module.folder).output()?;
+        ensure!(
+            unformatted.status.success() && unformatted.stdout.is_empty(),
+            "run gofmt -w on {}",
+            module.folder
+        );
+        show(&mut module.go("vet ."))?;
+    }
     debian::install_npm()?;
     let scripts = OidcProvider::folder()?;
     for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {

@@ -38,8 +38,8 @@ pub struct PlaneOptions {
     pub egress: PathBuf,
     /// The socket through which the API server reaches hosts outside the plane.
     pub outbound: PathBuf,
-    /// The `HOST:PORT` of the plane's etcd.
-    pub etcd: String,
+    /// The `HOST:PORT` of each member of the plane's etcd.
+    pub etcd: Vec<String>,
     /// Whether [`Options::hub`] is where the hub listens on this machine.
     pub is_hub_local: bool,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use towline_api::v1::{
     Call, ExtensionOrder, ExtensionReport, FlowKind, NewPlane, NewWorker, Phase, PlaneAction,
-    PlaneBackup, PlaneStatus, RestoreRequest, WatchPlane, WorkerBootstrap,
+    PlaneBackup, PlaneStatus, RestoreRequest, RestoreWindow, WatchPlane, WorkerBootstrap,
 };
 use towline_api::{ClusterName, NodeName, ObjectName, Period};
 use towline_runtime::{Backoff, Failure, FailureKind};
@@ -70,6 +70,11 @@ impl Client {
     /// Lists a plane's backups, which outlast the plane.
     pub async fn plane_backups(&self, name: &ClusterName) -> Result<Vec<PlaneBackup>, Error> {
         self.without_body(Call::PlaneBackups, &[name.as_str()]).await
+    }
+
+    /// Lists the periods in which a plane can be restored to any second.
+    pub async fn plane_history(&self, name: &ClusterName) -> Result<Vec<RestoreWindow>, Error> {
+        self.without_body(Call::PlaneHistory, &[name.as_str()]).await
     }
 
     /// Has the hub check a backup, and start restoring it into the plane `name`.

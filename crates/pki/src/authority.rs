@@ -99,31 +99,34 @@ fn ca_params(name: &str) -> Result<CertificateParams, Error> {
 impl Authority {
     /// Creates a self-signed CA that is valid for 20 years. Its common name is `name` with a random suffix.
     pub fn generate(name: &str) -> Result<Self, Error> {
-        Self::of(ca_params(name)?, Key::generate()?, None)
+        Self::of(ca_params(name)?, Key::generate()?)
     }
 
-    fn of(
-        params: CertificateParams,
-        key: Key,
-        history: Option<RotationHistory>,
-    ) -> Result<Self, Error> {
+    fn of(params: CertificateParams, key: Key) -> Result<Self, Error> {
         let certificate = Certificate::from_der(params.self_signed(&key.0)?.der())?;
-        Ok(Self { certificate, issuer: Issuer::new(params, key.0), history })
+        Ok(Self { certificate, issuer: Issuer::new(params, key.0), history: None })
     }
 
     /// Creates a CA with a new key, cross-signed so that clients that trust this CA also accept the new CA.
     /// Both CAs have the same [`DataCipher`](crate::DataCipher).
     pub fn successor(&self, name: &str) -> Result<Self, Error> {
+        let (successor, signed) = self.cross_signed(name)?;
+        let new =
+            || RotationHistory { seed: self.seed(), predecessors: Vec::new(), retired: Vec::new() };
+        let mut history = self.history.clone().unwrap_or_else(new);
+        history.predecessors.insert(0, CrossSignature { from: self.certificate.clone(), signed });
+        Ok(Self { history: Some(history), ..successor })
+    }
+
+    /// Creates a CA with no history, and a certificate for that CA which this CA has signed. A peer that
+    /// trusts only this CA accepts the new CA's leaves if they come with that certificate.
+    pub fn cross_signed(&self, name: &str) -> Result<(Self, Certificate), Error> {
         let params = ca_params(name)?;
         let key = Key::generate()?;
         let mut cross_signed = params.clone();
         cross_signed.use_authority_key_identifier_extension = true;
         let signed = Certificate::from_der(cross_signed.signed_by(&key.0, &self.issuer)?.der())?;
-        let new =
-            || RotationHistory { seed: self.seed(), predecessors: Vec::new(), retired: Vec::new() };
-        let mut history = self.history.clone().unwrap_or_else(new);
-        history.predecessors.insert(0, CrossSignature { from: self.certificate.clone(), signed });
-        Self::of(params, key, Some(history))
+        Ok((Self::of(params, key)?, signed))
     }
 
     /// Returns this CA with its predecessors no longer [trusted](Self::trusted).

@@ -19,7 +19,12 @@ pub struct DataCipher {
 impl DataCipher {
     /// Derives the keys from a CA.
     pub fn of(authority: &Authority) -> Self {
-        let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, &authority.seed());
+        Self::from_seed(&authority.seed())
+    }
+
+    /// Derives the keys from 32 random bytes.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        let secret = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, seed);
         let fits = "one block is within HKDF's limit";
         Self {
             cipher: LessSafeKey::new(secret.expand(&[b"cipher"], &AES_256_GCM).expect(fits).into()),

@@ -74,9 +74,18 @@ pub(crate) async fn apply(
     objects: Vec<Value>,
     reporter: Reporter<'_>,
 ) -> Result<(), StepError> {
+    apply_with(addon, objects, ApplyOptions::default(), reporter).await
+}
+
+pub(crate) async fn apply_with(
+    addon: &Addon,
+    objects: Vec<Value>,
+    options: ApplyOptions,
+    reporter: Reporter<'_>,
+) -> Result<(), StepError> {
     let manifests = objects.into_iter().map(Manifest::from).collect();
     let release = Release::new(manifests, addon.inventory_namespace.clone(), Trigger::Apply);
-    let options = ApplyOptions { audience: Audience::Internal, ..ApplyOptions::default() };
+    let options = ApplyOptions { audience: Audience::Internal, ..options };
     addon.apply(&release, &options, &report_waits(reporter)).await?;
     Ok(())
 }

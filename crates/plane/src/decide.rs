@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use towline_api::Period;
 use towline_api::objects::{self, Cron, KubernetesVersion, TimeZoneName};
 use towline_api::v1::FlowKind;
 
@@ -10,6 +11,8 @@ use crate::state::{DesiredState, Operation, Plane, PlanePhase};
 
 /// How long a scheduled time that the hub has missed is still acted on.
 const CATCH_UP: Duration = Duration::from_secs(2 * 3600);
+
+const DEFAULT_HISTORY: Period = Period::from_secs(7 * 86_400);
 
 /// Returns the spec without its hibernation, lifetime and backup settings, which affect no component.
 pub(crate) fn component_spec(spec: &objects::Plane) -> objects::Plane {
@@ -41,6 +44,21 @@ impl Plane {
         self.status.applied.as_ref() != Some(&component_spec(&self.spec))
     }
 
+    /// Whether the spec's settings must pass a trial before a flow of this kind gives them to the components.
+    pub(crate) fn needs_trial(&self, kind: FlowKind) -> bool {
+        let wanted = &self.spec.kubernetes;
+        *wanted != Default::default()
+            && (*wanted != self.status.settings || kind == FlowKind::Upgrade)
+    }
+
+    /// Returns how long the plane's changes are kept, or `None` if they are not recorded.
+    pub fn history(&self) -> Option<Period> {
+        let backup = &self.spec.backup;
+        let is_backed_up = backup.schedule.is_some() || self.status.last_backup.is_some();
+        let history = backup.history.or(is_backed_up.then_some(DEFAULT_HISTORY));
+        history.filter(|history| !history.duration().is_zero())
+    }
+
     /// Returns the flow to run next, if the plane needs one.
     ///
     /// `is_healthy` means that the plane's processes exist and its certificates are not due for renewal. A
@@ -68,6 +86,7 @@ impl Plane {
             _ if status.is_unrestored() => None,
             (_, PlanePhase::New) => Some(FlowKind::Create),
             (Some(Operation::Backup), _) => Some(FlowKind::Backup),
+            (Some(Operation::Rotate { .. }), _) => Some(FlowKind::Rotate),
             (_, PlanePhase::Hibernated) if desired.hibernated => None,
             (_, PlanePhase::Running) if desired.hibernated => Some(FlowKind::Hibernate),
             _ if is_upgrade => Some(FlowKind::Upgrade),
@@ -86,7 +105,7 @@ impl Plane {
         match kind {
             FlowKind::Delete => self.desired.force != now.desired.force,
             _ if now.desired.deleted => true,
-            FlowKind::Backup | FlowKind::Restore => false,
+            FlowKind::Backup | FlowKind::Restore | FlowKind::Rotate => false,
             FlowKind::Hibernate => {
                 !now.desired.hibernated || self.desired.force != now.desired.force
             }

@@ -13,7 +13,7 @@ use crate::config::prefix;
 use crate::context::PlaneContext;
 use crate::error::StepError;
 use crate::etcd::{DiskUsage, Etcd};
-use crate::hosted::HostedProvider;
+use crate::hosted::{HostedProvider, MemberState};
 use crate::hub::HubHandle;
 use crate::keys::Keys;
 use crate::provider::Provider;
@@ -44,7 +44,7 @@ impl HealthChecker {
         keys: &'a Keys,
     ) -> LocalBoxFuture<'a, Result<Health, StepError>> {
         Box::pin(async move {
-            let etcd = Etcd::new(hub, keys)?;
+            let etcd = Etcd::new(hub, &plane.status, keys)?;
             let mut space = etcd.space().await?;
             let is_due = self.last_compaction.is_none_or(|at| at.elapsed() >= COMPACTION_INTERVAL);
             // If the last check could not clear the alarm, the next attempt also waits for the interval.
@@ -69,6 +69,23 @@ impl HealthChecker {
                 is_degraded: space.has_alarm() || space.share() >= DEGRADED_THRESHOLD,
                 problems,
             })
+        })
+    }
+
+    /// Returns the problems of a highly available plane's etcd, and whether a flow should replace a member.
+    pub fn check_members<'a>(
+        hub: &'a dyn HubHandle,
+        context: &'a PlaneContext,
+        plane: &'a Plane,
+    ) -> LocalBoxFuture<'a, Result<(Vec<String>, bool), StepError>> {
+        Box::pin(async move {
+            let host = plane.spec.hosted.as_ref().filter(|host| host.high_availability);
+            let Some(host) = host else { return Ok((Vec::new(), false)) };
+            let states = HostedProvider { hub, context, host }.member_states(plane).await?;
+            let needs_replacement =
+                states.iter().any(|state| matches!(state, MemberState::Lost(_)))
+                    && states.iter().filter(|state| !state.is_ready()).count() == 1;
+            Ok((MemberState::problems(&states), needs_replacement))
         })
     }
 

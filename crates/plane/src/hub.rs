@@ -34,8 +34,8 @@ pub trait HubHandle {
     /// Returns a Kubernetes client for the plane itself, or for its host.
     async fn client(&self, cluster: &ClusterName) -> Result<Arc<Client>, StepError>;
 
-    /// Opens a connection to the plane's etcd, through the plane's agent.
-    async fn etcd(&self) -> Result<Box<dyn Io>, StepError>;
+    /// Opens a connection to a member of the plane's etcd, through the plane's agent.
+    async fn etcd(&self, member: usize) -> Result<Box<dyn Io>, StepError>;
 
     /// Returns the Extension with this name, if the hub has one.
     fn extension(&self, name: &ObjectName) -> Option<Extension>;

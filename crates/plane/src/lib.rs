@@ -11,6 +11,7 @@ mod config;
 mod context;
 mod decide;
 mod encryption;
+mod entry;
 mod error;
 mod etcd;
 mod flow;

@@ -41,13 +41,13 @@ pub(crate) trait Provider {
         reporter: Reporter<'_>,
     ) -> Result<Vec<String>, StepError>;
 
-    fn config(
+    async fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> ControlPlaneConfig;
+    ) -> Result<ControlPlaneConfig, StepError>;
 
     /// Starts or updates a component, and returns once it serves.
     async fn start(
@@ -56,6 +56,15 @@ pub(crate) trait Provider {
         component: Component,
         config: &ControlPlaneConfig,
         files: BTreeMap<String, String>,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError>;
+
+    /// Starts a throwaway control plane with the version and settings of `config`, and removes it again. Fails
+    /// if it does not become ready.
+    async fn try_settings(
+        &self,
+        plane: &Plane,
+        config: &ControlPlaneConfig,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError>;
 

@@ -1,12 +1,12 @@
 //! The state that is stored with a plane's spec. A field that is missing from the JSON has its default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use towline_api::objects::{self, Capability, KubernetesVersion};
-use towline_api::v1::{self, ExtensionOrder, Flow, FlowKind, Phase};
+use towline_api::objects::{self, Capability, KubernetesSettings, KubernetesVersion};
+use towline_api::v1::{self, ExtensionOrder, Flow, FlowKind, Phase, RotationPhase};
 use towline_api::{BackupId, ClusterId, ClusterName, JoinToken, ObjectName};
 
 use crate::config::{Component, Ports};
@@ -53,8 +53,16 @@ pub enum Operation {
     Restore {
         /// The plane whose backup is read. Another plane's name makes this plane a clone.
         from: ClusterName,
-        /// The backup to read.
+        /// The backup to read. With `at`, it only names that time.
         backup: BackupId,
+        /// The second to restore from the recorded changes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        at: Option<Timestamp>,
+    },
+    /// Starts a rotation of the plane's keys, or finishes it.
+    Rotate {
+        /// Whether the old keys are dropped.
+        finish: bool,
     },
 }
 
@@ -109,6 +117,15 @@ pub struct PlaneStatus {
     pub is_quota_doubled: bool,
     /// Whether etcd's files are known to hold no Secret in plain text.
     pub is_encrypted: bool,
+    /// The settings that the components run with. The spec's settings get here once they have passed a trial.
+    pub settings: KubernetesSettings,
+    /// The members that have joined a highly available plane's etcd. It is empty until the first has founded
+    /// the cluster.
+    pub etcd_members: BTreeSet<usize>,
+    /// How far a rotation of the keys has got, if one is under way.
+    pub rotation: Option<RotationPhase>,
+    /// When the last rotation was finished.
+    pub rotated: Option<Timestamp>,
     /// The result of the last health check.
     pub health: Health,
     /// When the components' certificates are due for renewal.
@@ -214,7 +231,10 @@ impl PlaneStatus {
     pub fn failed(&self) -> Option<&Flow> {
         let is_harmless = |flow: &Flow| {
             self.phase != PlanePhase::New
-                && matches!(flow.kind, FlowKind::Backup | FlowKind::Restore | FlowKind::Hibernate)
+                && matches!(
+                    flow.kind,
+                    FlowKind::Backup | FlowKind::Restore | FlowKind::Hibernate | FlowKind::Rotate
+                )
         };
         self.flows.last().filter(|flow| flow.state == Phase::Failed && !is_harmless(flow))
     }
@@ -234,17 +254,24 @@ impl PlaneStatus {
     }
 
     /// Lists the failures that still matter, the latest first. A reconciliation follows a failed
-    /// hibernation or restore at once, and must not hide it.
+    /// hibernation, restore or rotation at once, and must not hide it.
     fn failures(&self) -> impl Iterator<Item = String> {
         let flows = self.flows.iter().enumerate().rev();
         flows.filter_map(|(index, flow)| {
             let overrules = |later: &Flow| match flow.kind {
                 FlowKind::Backup => later.kind == flow.kind,
-                FlowKind::Hibernate | FlowKind::Restore => later.generation > flow.generation,
+                FlowKind::Hibernate | FlowKind::Restore | FlowKind::Rotate => {
+                    later.generation > flow.generation
+                }
                 _ => true,
             };
             labelled(flow).failure().filter(|_| !self.flows[index + 1..].iter().any(overrules))
         })
+    }
+
+    /// Returns the members of etcd that have joined. Until one is recorded, that is the first alone.
+    pub(crate) fn joined_members(&self) -> BTreeSet<usize> {
+        self.etcd_members.iter().copied().chain([0]).collect()
     }
 
     /// Returns the address at which workers and pods reach the API server.
@@ -336,6 +363,8 @@ impl Plane {
             created: *created,
             expires: spec.lifetime.map(|lifetime| lifetime.after(*created)),
             last_backup: status.last_backup.clone(),
+            rotation: status.rotation,
+            rotated: status.rotated,
             problem: (!problems.is_empty()).then(|| problems.join("; ")),
             generation: self.desired.generation,
             observed_generation: status.observed_generation,
@@ -366,6 +395,7 @@ mod tests {
                 "generation": 2, "isApiStale": true, "hasExtraRoom": true, "isEncrypted": true,
                 "health": {"isDegraded": true, "problems": ["full"]}, "renewAt": time, "lastErrand": 2,
                 "lastBackup": null, "backups": [], "isBackedUp": true, "orders": {}, "flows": [],
+                "settings": {}, "etcdMembers": [0, 1], "rotation": "prepared", "rotated": time,
             });
             assert_eq!(json!(from_value::<PlaneStatus>(status.clone()).unwrap()), status);
         }

@@ -37,6 +37,17 @@ pub(crate) enum StepKind {
     Restart,
     DeleteOldPrefixes,
     Erase,
+    Trial,
+    Members,
+    Endpoints,
+    GenerateKeys,
+    TrustKeys,
+    UseKeys,
+    Reencrypt,
+    NodeCertificates,
+    DropKeys,
+    RenewTokens,
+    EndRotation,
 }
 
 impl StepKind {
@@ -78,6 +89,17 @@ impl StepKind {
             Self::Restart,
             Self::DeleteOldPrefixes,
             Self::Erase,
+            Self::Trial,
+            Self::Members,
+            Self::Endpoints,
+            Self::GenerateKeys,
+            Self::TrustKeys,
+            Self::UseKeys,
+            Self::Reencrypt,
+            Self::NodeCertificates,
+            Self::DropKeys,
+            Self::RenewTokens,
+            Self::EndRotation,
         ]
         .into_iter()
     }
@@ -137,6 +159,17 @@ impl StepKind {
             Self::Restart => "restart",
             Self::DeleteOldPrefixes => "delete the earlier objects",
             Self::Erase => "erase its data",
+            Self::Trial => "try the settings",
+            Self::Members => "complete etcd",
+            Self::Endpoints => "publish the API address",
+            Self::GenerateKeys => "generate keys",
+            Self::TrustKeys => "trust the new keys",
+            Self::UseKeys => "use the new keys",
+            Self::Reencrypt => "encrypt Secrets again",
+            Self::NodeCertificates => "wait for the nodes",
+            Self::DropKeys => "drop the old keys",
+            Self::RenewTokens => "renew stored tokens",
+            Self::EndRotation => "publish the CAs",
         }
     }
 
@@ -201,6 +234,17 @@ mod tests {
             "restart",
             "delete the earlier objects",
             "erase its data",
+            "try the settings",
+            "complete etcd",
+            "publish the API address",
+            "generate keys",
+            "trust the new keys",
+            "use the new keys",
+            "encrypt Secrets again",
+            "wait for the nodes",
+            "drop the old keys",
+            "renew stored tokens",
+            "publish the CAs",
         ];
         assert_eq!(Vec::from_iter(StepKind::all().map(StepKind::key)), stored);
         for kind in StepKind::all() {

@@ -39,6 +39,8 @@ pub(crate) struct Condition {
     #[serde(rename = "type")]
     type_: String,
     pub(crate) status: String,
+    #[serde(rename = "lastTransitionTime")]
+    changed_at: Option<jiff::Timestamp>,
     pub(crate) reason: Option<String>,
     pub(crate) message: String,
 }
@@ -47,6 +49,8 @@ pub(crate) struct Condition {
 #[serde(default)]
 pub(crate) struct ContainerStatus {
     pub(crate) state: ContainerState,
+    #[serde(rename = "restartCount")]
+    pub(crate) restart_count: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,6 +66,12 @@ pub(crate) struct Waiting {
 }
 
 impl PodView {
+    /// Returns when the pod last became ready or unready, or else when it was created.
+    pub(crate) fn readiness_changed_at(&self) -> Option<jiff::Timestamp> {
+        let ready = self.status.conditions.iter().find(|one| one.type_ == "Ready");
+        ready.and_then(|ready| ready.changed_at).or(self.metadata.creation_timestamp)
+    }
+
     pub(crate) fn namespace(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }

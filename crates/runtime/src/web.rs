@@ -1,13 +1,18 @@
-//! One HTTP request on a connection of its own. No redirect is followed.
+//! Small HTTP/1 requests, each on a connection of its own or on a [`Connection`]. No redirect is followed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use tokio_util::task::AbortOnDropHandle;
 use towline_api::WebUrl;
 use towline_pki::{Certificate, Trust};
 
@@ -69,27 +74,60 @@ fn send_and_collect(
     request: Request<Bytes>,
     max_bytes: usize,
 ) -> BoxFuture<'static, Result<Response<Bytes>, WebError>> {
-    Box::pin(async move {
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
-            .await
-            .map_err(|error| WebError::Http(error.into()))?;
-        let answer = async move {
-            let (head, body) = sender
-                .send_request(request.map(Full::new))
-                .await
-                .map_err(|error| WebError::Http(error.into()))?
-                .into_parts();
-            let body = Limited::new(body, max_bytes).collect().await.map_err(|error| {
-                match error.is::<http_body_util::LengthLimitError>() {
-                    true => WebError::TooLarge { max_bytes },
-                    false => WebError::Http(error),
-                }
-            })?;
-            Ok(Response::from_parts(head, body.to_bytes()))
-        };
-        // The connection ends once the sender is dropped, and its errors surface through the response.
-        tokio::join!(answer, connection).0
-    })
+    Box::pin(async move { Connection::open(io).await?.exchange(request, max_bytes).await })
+}
+
+fn http_error(error: hyper::Error) -> WebError {
+    WebError::Http(error.into())
+}
+
+/// An HTTP/1 connection that carries one request after another.
+pub struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// The task that moves the connection's bytes. Its errors surface through the responses.
+    _driver: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Connection {
+    /// Starts speaking HTTP/1 on `io`.
+    pub async fn open(io: Box<dyn Io>) -> Result<Self, WebError> {
+        let (sender, driver) = handshake(TokioIo::new(io)).await.map_err(http_error)?;
+        Ok(Self { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+    }
+
+    async fn send(&mut self, request: Request<Bytes>) -> Result<Response<Incoming>, WebError> {
+        self.sender.ready().await.map_err(http_error)?;
+        self.sender.send_request(request.map(Full::new)).await.map_err(http_error)
+    }
+
+    /// Sends `request`, and reads a body of up to `max_bytes`. The caller sets the path and `Host`.
+    pub async fn exchange(
+        &mut self,
+        request: Request<Bytes>,
+        max_bytes: usize,
+    ) -> Result<Response<Bytes>, WebError> {
+        let (head, body) = self.send(request).await?.into_parts();
+        let body = Limited::new(body, max_bytes).collect().await.map_err(|error| {
+            match error.is::<http_body_util::LengthLimitError>() {
+                true => WebError::TooLarge { max_bytes },
+                false => WebError::Http(error),
+            }
+        })?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    }
+
+    /// Sends `request` as the connection's last, and returns the response's body as it arrives.
+    pub async fn stream(
+        mut self,
+        request: Request<Bytes>,
+    ) -> Result<BoxStream<'static, std::io::Result<Bytes>>, WebError> {
+        let chunks = self.send(request).await?.into_body().into_data_stream();
+        Ok(Box::pin(chunks.map_err(move |error| {
+            // The closure owns the connection, so that it stays open for as long as the stream.
+            let _ = &self;
+            std::io::Error::other(error)
+        })))
+    }
 }
 
 /// A client for small JSON documents on other servers. It honours `HTTPS_PROXY`.

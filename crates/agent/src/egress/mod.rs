@@ -75,7 +75,7 @@ struct WorkerLink {
 type Workers = BTreeMap<NodeName, WorkerLink>;
 
 pub(crate) struct Egress {
-    etcd: String,
+    etcd: Vec<String>,
     workers: watch::Sender<Workers>,
     links: AtomicU64,
     budget: Arc<MemoryBudget>,
@@ -154,11 +154,12 @@ impl Egress {
         responder: Responder,
     ) -> Result<(), StreamError> {
         let (head, receiver) = request.into_parts();
+        let target = head.uri.path().trim_start_matches('/');
         if StreamType::of(&head.headers) == Some(StreamType::Etcd) {
-            return splice_to(&self.etcd, receiver, responder).await;
+            let member = self.etcd.get(target.parse().unwrap_or(0)).ok_or(StreamError::Reset)?;
+            return splice_to(member, receiver, responder).await;
         }
-        let node: NodeName =
-            head.uri.path().trim_start_matches('/').parse().map_err(|_| StreamError::Reset)?;
+        let node: NodeName = target.parse().map_err(|_| StreamError::Reset)?;
         let (socket, pump) = as_socket(receiver, responder.respond(Response::new(()))?);
         let link = async {
             let (opener, driver) = Opener::start(socket, self.budget.clone()).await?;

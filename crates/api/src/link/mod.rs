@@ -114,7 +114,8 @@ pub enum StreamType {
     /// A worker's whole link, relayed to a plane's agent, which is the HTTP/2 client on that link. The path is
     /// the name of the worker's node.
     Worker,
-    /// A connection through a plane's agent to the plane's etcd.
+    /// A connection through a plane's agent to the plane's etcd. The path is the member's number, or is empty
+    /// for the first member.
     Etcd,
     /// A connection through a worker to the `HOST:PORT` in the path.
     Dial,

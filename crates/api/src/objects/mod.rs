@@ -34,8 +34,10 @@ pub use self::kinds::notifier::{
     CommitStatus, Event, EventType, Forge, Notifier, NotifierStatus, Webhook,
 };
 pub use self::kinds::plane::{
-    BackupPolicy, Cron, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane,
-    RequiredExtension, SleepSchedule, TimeZoneName, VersionError,
+    AdmissionPlugin, AdmissionPlugins, ApiName, AuditPolicy, BackupPolicy, ContainerResources,
+    Cron, FeatureGate, Hibernation, Hosted, Images, KubernetesSettings, KubernetesVersion, Network,
+    Networks, Plane, PlaneResources, RequiredExtension, ResourceAmounts, SleepSchedule,
+    TimeZoneName, VersionError,
 };
 pub use self::kinds::receiver::{Receiver, ReceiverStatus};
 pub use self::kinds::repository::{Repository, RepositoryStatus};

@@ -30,7 +30,8 @@ pub use self::extensions::{
 };
 pub use self::openapi::openapi;
 pub use self::planes::{
-    NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest, WatchPlane, WorkerBootstrap,
+    NODE_CA_ANNOTATION, NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest,
+    RestoreWindow, WatchPlane, WorkerBootstrap,
 };
 pub use self::rollouts::{ApprovalRequest, RollbackRequest};
 pub use self::routes::{Call, PREFIX, RequiredAccess, Route};
@@ -42,7 +43,9 @@ pub use crate::objects::kinds::addon::{
     Approval, ClusterRollout, History, HistoryEntry, Rollout, RolloutOutcome,
 };
 pub use crate::objects::kinds::grant::{ClaimMismatch, Role, WITHHELD_CLAIM_ADVICE};
-pub use crate::objects::kinds::plane::status::{Flow, FlowKind, Phase, PlaneStatus, Step};
+pub use crate::objects::kinds::plane::status::{
+    Flow, FlowKind, Phase, PlaneStatus, RotationPhase, Step,
+};
 pub use crate::objects::{ObjectReference, StatusCause};
 use crate::{ClusterId, ClusterName, HubUrl, JoinToken, LabelKey, Labels, Period, Version};
 

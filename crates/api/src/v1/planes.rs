@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::objects::{self, Hosted, KubernetesVersion, Networks};
 use crate::{BackupId, ClusterName, Domain, JoinToken, Labels, NodeName, Period};
 
+/// The annotation on a Node in which its worker reports the digest of the CA that issued the kubelet's
+/// certificate.
+pub const NODE_CA_ANNOTATION: &str = "towline.dev/ca";
+
 /// A request to create a plane.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +49,12 @@ pub enum PlaneAction {
     },
     /// Writes a backup.
     Backup,
+    /// Gives the plane new CAs, a new service account key and a new encryption key.
+    Rotate {
+        /// Ends a rotation that has been started, after which the old keys are no longer accepted.
+        #[serde(default)]
+        finish: bool,
+    },
     /// Stops the plane, and erases its data.
     Delete {
         /// Deletes the plane even if its host or an extension does not answer. Whatever those hold is left
@@ -72,6 +82,9 @@ pub struct RestoreRequest {
     pub from: Option<ClusterName>,
     /// The backup to restore. The default is the latest backup.
     pub backup: Option<BackupId>,
+    /// The second to restore, from the recorded changes. It cannot be given with `backup`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
     /// Where a new plane runs. The default is where the backed-up plane ran.
     pub hosted: Option<Hosted>,
     /// Runs a new plane on the hub's machine, wherever the backed-up plane ran.
@@ -90,6 +103,17 @@ pub struct PlaneBackup {
     /// Whether the backup holds the objects that a restore replaced. Such a backup is restored only by its id.
     #[serde(default, rename = "beforeRestore")]
     pub is_before_restore: bool,
+}
+
+/// A period in which a plane's changes were recorded, so that `at` can restore its seconds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RestoreWindow {
+    /// The first second.
+    pub from: Timestamp,
+    /// The last second.
+    pub until: Timestamp,
+    /// The size of the period's files in bytes.
+    pub bytes: u64,
 }
 
 /// A request for what a node needs to join a plane.

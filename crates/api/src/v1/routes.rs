@@ -13,7 +13,7 @@ use super::{Approval, ApprovalRequest, History, RollbackRequest};
 use super::{DiffRequest, DiffResult, SuspendRequest, SyncRequest, SyncResult, WebhookReceipt};
 use super::{
     ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
-    RestoreRequest, WatchPlane, WorkerBootstrap,
+    RestoreRequest, RestoreWindow, WatchPlane, WorkerBootstrap,
 };
 use crate::objects::GrantedAction;
 use crate::objects::Object;
@@ -122,8 +122,9 @@ routes! {
     CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to create a plane, as an administrator or under a grant";
     Plane: GET "planes/{name}" -> OK PlaneStatus, RequiredAccess::Credential, "One plane";
     WatchPlane: POST "planes/{name}/watch" (WatchPlane) -> OK PlaneStatus, RequiredAccess::Credential, "One plane, once it has changed";
-    OrderPlane: POST "planes/{name}/orders" (PlaneAction) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up or delete a plane";
+    OrderPlane: POST "planes/{name}/orders" (PlaneAction) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to hibernate, wake, reconcile, upgrade, back up, rotate or delete a plane";
     PlaneBackups: GET "planes/{name}/backups" -> OK Vec<PlaneBackup>, RequiredAccess::Credential, "List a plane's backups, which outlast it";
+    PlaneHistory: GET "planes/{name}/history" -> OK Vec<RestoreWindow>, RequiredAccess::Credential, "List the periods in which a plane can be restored to any second";
     RestorePlane: POST "planes/{name}/restore" (RestoreRequest) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Check a backup, and begin to restore it";
     AddWorker: POST "planes/{name}/workers" (NewWorker) -> CREATED WorkerBootstrap, RequiredAccess::Credential, "Get what a node needs to join a plane";
     RemoveWorker: DELETE "planes/{name}/workers/{node}" -> OK PlaneStatus, RequiredAccess::Credential, "Revoke a worker, and delete its Node";

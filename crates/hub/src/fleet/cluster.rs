@@ -1,5 +1,6 @@
 //! One cluster: its links here and on other replicas, and which of them a request takes.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ use super::stats::LinkStats;
 use crate::database::now_millis;
 use crate::limits;
 
+/// How long other agents are preferred to one that could not reach its API server.
+const FAILURE_MEMORY: Duration = Duration::from_secs(30);
+
 #[derive(Clone)]
 pub(crate) enum LinkRoute {
     Local(Arc<Link>),
@@ -30,6 +34,17 @@ impl LinkRoute {
             Self::Local(link) => link.record.link,
             Self::Remote(lease) => lease.link.link,
         }
+    }
+
+    fn enrolled(&self) -> Timestamp {
+        match self {
+            Self::Local(link) => link.record.enrolled,
+            Self::Remote(lease) => lease.link.enrolled,
+        }
+    }
+
+    fn is_cut(&self) -> bool {
+        matches!(self, Self::Local(link) if link.is_cut())
     }
 }
 
@@ -65,6 +80,8 @@ struct State {
     links: Vec<Arc<Link>>,
     /// The leases of other replicas, sorted by fence.
     leases: Vec<Arc<Lease>>,
+    /// The links whose agents have lately failed to reach their API server, and when.
+    failures: Vec<(LinkId, Instant)>,
     connected: bool,
     /// When `connected` last changed.
     since: Option<Timestamp>,
@@ -79,22 +96,27 @@ struct State {
 }
 
 impl State {
-    /// Chooses the route for requests. The latest enrolment wins, so an agent that was left running in a
-    /// replaced cluster gets no requests. Within that enrolment the order is: a local link that is not cut,
-    /// then the latest lease, then a local link that was just cut.
-    fn best(&self) -> Option<LinkRoute> {
+    /// Lists the links that take requests, and then the leases.
+    fn candidates(&self) -> impl Iterator<Item = LinkRoute> {
         let serving = self.links.iter().filter(|link| link.is_serving());
-        let local = serving.max_by_key(|link| (link.record.enrolled, !link.is_cut()));
-        let remote = self.leases.iter().max_by_key(|lease| lease.link.enrolled);
-        match (local, remote) {
-            (Some(link), Some(lease))
-                if (link.record.enrolled, !link.is_cut()) > (lease.link.enrolled, false) =>
-            {
-                Some(LinkRoute::Local(link.clone()))
-            }
-            (_, Some(lease)) => Some(LinkRoute::Remote(lease.clone())),
-            (link, None) => link.cloned().map(LinkRoute::Local),
-        }
+        let local = serving.cloned().map(LinkRoute::Local);
+        local.chain(self.leases.iter().cloned().map(LinkRoute::Remote))
+    }
+
+    fn recent_failure(&self, link: LinkId) -> Option<Instant> {
+        let (_, at) = self.failures.iter().find(|(failed, _)| *failed == link)?;
+        (at.elapsed() < FAILURE_MEMORY).then_some(*at)
+    }
+
+    /// Chooses the route for requests. The latest enrolment wins, so an agent that was left running in a
+    /// replaced cluster gets no requests. Within that enrolment, a link that was just cut comes last, and an
+    /// agent that cannot reach its API server next to last. Then a local link comes before the latest lease.
+    fn best(&self) -> Option<LinkRoute> {
+        self.candidates().max_by_key(|route| {
+            let is_local = matches!(route, LinkRoute::Local(_));
+            let failure = Reverse(self.recent_failure(route.link()));
+            (route.enrolled(), !route.is_cut(), failure, is_local)
+        })
     }
 }
 
@@ -138,10 +160,7 @@ impl Cluster {
 
     /// Returns the route for a new request, if there is a usable one.
     pub(crate) fn route(&self) -> Option<LinkRoute> {
-        self.state
-            .lock()
-            .best()
-            .filter(|route| !matches!(route, LinkRoute::Local(link) if link.is_cut()))
+        self.state.lock().best().filter(|route| !route.is_cut())
     }
 
     /// Waits for a route, with no timeout.
@@ -153,6 +172,25 @@ impl Cluster {
                 None => changed.await,
             }
         }
+    }
+
+    /// Returns a route to each agent of the latest enrolment.
+    pub(crate) fn routes(&self) -> Vec<LinkRoute> {
+        let state = self.state.lock();
+        let latest = state.candidates().map(|route| route.enrolled()).max();
+        state.candidates().filter(|route| Some(route.enrolled()) == latest).collect()
+    }
+
+    /// Whether this replica is the one that acts on the cluster's behalf, where several hold its links.
+    pub(crate) fn is_led_here(&self) -> bool {
+        matches!(self.routes().into_iter().min_by_key(LinkRoute::link), Some(LinkRoute::Local(_)))
+    }
+
+    /// Makes requests prefer other agents to this one, which could not reach its API server.
+    pub(crate) fn record_failure(&self, link: LinkId) {
+        let failures = &mut self.state.lock().failures;
+        failures.retain(|(other, at)| *other != link && at.elapsed() < FAILURE_MEMORY);
+        failures.push((link, Instant::now()));
     }
 
     pub(crate) fn is_hibernated(&self) -> bool {

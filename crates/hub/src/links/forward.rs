@@ -214,6 +214,9 @@ impl ClusterRequest {
             _ => self.unanswered(retry_class, &error.to_string()),
         })?;
         if let Some(delivery) = Delivery::of(response.headers()) {
+            if matches!(delivery, Delivery::NotSent | Delivery::Unknown) {
+                self.cluster.record_failure(route.link());
+            }
             return Err(Box::pin(self.undelivered(delivery, response, retry_class)).await);
         }
         if let RequestBody::Body(upload) = request_body {

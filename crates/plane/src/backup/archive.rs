@@ -10,23 +10,21 @@ use std::pin::Pin;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use towline_api::objects::{self, KubernetesVersion};
 use towline_api::{ClusterId, ClusterName};
 use towline_pki::{ChunkCipher, Passphrase};
 
+use crate::entry::Entry;
 use crate::error::StepError;
 use crate::keys::Keys;
+use crate::state::Plane;
 
 const MAGIC_PREFIX: &[u8] = b"towline-plane-backup-";
 const MAGIC: &[u8; 23] = b"towline-plane-backup-1\n";
 /// The size limit of a chunk, which is twice the largest page.
 const MAX_CHUNK_BYTES: u32 = 128 << 20;
-
-/// A key in etcd, without the plane's prefix, and its value.
-pub(crate) type Entry = (String, Vec<u8>);
 
 /// The header of a backup, which describes the plane as it was when the backup was made.
 #[derive(Serialize, Deserialize)]
@@ -40,6 +38,25 @@ pub struct BackupManifest {
     /// The version of Kubernetes that wrote the objects.
     pub version: KubernetesVersion,
     pub(crate) keys: Keys,
+    /// The seed of the key that encrypts the changes after this backup, if it starts a recording.
+    #[serde(default, rename = "changesKey", skip_serializing_if = "Option::is_none")]
+    pub(crate) changes_key: Option<[u8; 32]>,
+}
+
+impl BackupManifest {
+    pub(crate) fn of(plane: &Plane, keys: &Keys) -> Result<Self, StepError> {
+        Ok(Self {
+            name: plane.name.clone(),
+            id: plane.id,
+            spec: plane.spec.clone(),
+            version: plane
+                .status
+                .version
+                .ok_or_else(|| StepError::permanent("it has never run"))?,
+            keys: keys.clone(),
+            changes_key: None,
+        })
+    }
 }
 
 /// Derives the key on a blocking thread, because that takes a tenth of a second.
@@ -51,6 +68,15 @@ async fn derive_cipher(passphrase: Passphrase, salt: [u8; 16]) -> Result<ChunkCi
 
 fn with_length(bytes: &[u8]) -> Vec<u8> {
     [&u32::try_from(bytes.len()).expect("it is far smaller").to_be_bytes(), bytes].concat()
+}
+
+pub(super) fn encode_page(entries: &[Entry]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    entries
+        .iter()
+        .flat_map(|(key, value)| [key.as_bytes(), value])
+        .try_for_each(|bytes| encoder.write_all(&with_length(bytes)))?;
+    encoder.finish()
 }
 
 pub(super) struct Writer(ChunkCipher);
@@ -73,12 +99,7 @@ impl Writer {
     }
 
     pub(super) fn page(&mut self, entries: &[Entry]) -> io::Result<Vec<u8>> {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        entries
-            .iter()
-            .flat_map(|(key, value)| [key.as_bytes(), value])
-            .try_for_each(|bytes| encoder.write_all(&with_length(bytes)))?;
-        Ok(self.chunk(encoder.finish()?, false))
+        Ok(self.chunk(encode_page(entries)?, false))
     }
 
     pub(super) fn end(&mut self) -> Vec<u8> {
@@ -89,7 +110,7 @@ impl Writer {
 type Source = Pin<Box<dyn AsyncRead + Send>>;
 
 /// Decrypts the pages that follow a backup's manifest.
-pub struct Reader {
+pub(super) struct Reader {
     /// How errors name the backup.
     name: String,
     source: Source,
@@ -128,7 +149,7 @@ fn unreadable(name: &str, error: &ReadError) -> StepError {
     }
 }
 
-fn entries(page: &[u8]) -> Option<Vec<Entry>> {
+pub(super) fn decode_page(page: &[u8]) -> Option<Vec<Entry>> {
     let mut plain = Vec::new();
     let mut all = Vec::new();
     GzDecoder::new(page).take(MAX_CHUNK_BYTES.into()).read_to_end(&mut plain).ok()?;
@@ -185,24 +206,21 @@ impl Reader {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Entry>>, StepError> {
-        let page = self
-            .chunk(ReadError::Damaged)
-            .await
-            .and_then(|page| page.map(|page| entries(&page).ok_or(ReadError::Damaged)).transpose());
+        let page = self.chunk(ReadError::Damaged).await.and_then(|page| {
+            page.map(|page| decode_page(&page).ok_or(ReadError::Damaged)).transpose()
+        });
         page.map_err(|error| unreadable(&self.name, &error))
     }
 
     /// Reads and authenticates the rest of the backup. Fails if any of it is damaged or missing.
-    pub fn check(mut self) -> BoxFuture<'static, Result<(), StepError>> {
-        Box::pin(async move {
-            while self
-                .chunk(ReadError::Damaged)
-                .await
-                .map_err(|error| unreadable(&self.name, &error))?
-                .is_some()
-            {}
-            Ok(())
-        })
+    pub(super) async fn check(mut self) -> Result<(), StepError> {
+        while self
+            .chunk(ReadError::Damaged)
+            .await
+            .map_err(|error| unreadable(&self.name, &error))?
+            .is_some()
+        {}
+        Ok(())
     }
 }
 
@@ -233,6 +251,7 @@ mod tests {
             spec,
             version: "1.34.3".parse().unwrap(),
             keys,
+            changes_key: None,
         };
         let entries = [("pods/a".to_owned(), vec![0, 255]), ("é".to_owned(), Vec::new())];
         let (mut writer, head) = Writer::begin(KEY.parse().unwrap(), &manifest).await.unwrap();

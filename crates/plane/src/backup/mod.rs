@@ -2,6 +2,10 @@
 
 mod archive;
 pub(crate) mod clone;
+mod history;
+mod journal;
+mod recorder;
+mod source;
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -16,8 +20,8 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    Certificate, ClientConfigKey, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig,
-    WriteMultipart,
+    Certificate, ClientConfigKey, ClientOptions, GetResult, ObjectStore, ObjectStoreExt,
+    RetryConfig, WriteMultipart,
 };
 use tokio_util::io::StreamReader;
 use towline_api::v1::PlaneBackup;
@@ -25,9 +29,11 @@ use towline_api::{BackupId, ClusterName, printable};
 use towline_pki::Passphrase;
 use towline_runtime::{causes, files};
 
-pub(crate) use self::archive::Entry;
-use self::archive::Writer;
-pub use self::archive::{BackupManifest, Reader};
+pub use self::archive::BackupManifest;
+use self::archive::{Reader, Writer};
+pub use self::recorder::{Recorder, RecordingInputs};
+pub use self::source::{RestorePoint, RestoreSource};
+use crate::entry::Entry;
 use crate::error::StepError;
 
 const SUFFIX: &str = ".backup";
@@ -145,10 +151,12 @@ impl BackupStore {
 
     /// Returns the object store, and the path of the plane's directory in it.
     fn store(&self, plane: &ClusterName) -> Result<(Arc<dyn ObjectStore>, Path), StepError> {
+        self.directory(plane.as_str())
+    }
+
+    fn directory(&self, name: &str) -> Result<(Arc<dyn ObjectStore>, Path), StepError> {
         match &self.location {
-            Location::Bucket(store, prefix) => {
-                Ok((store.clone(), prefix.clone().join(plane.as_str())))
-            }
+            Location::Bucket(store, prefix) => Ok((store.clone(), prefix.clone().join(name))),
             Location::Folder(folder) => {
                 std::fs::DirBuilder::new()
                     .recursive(true)
@@ -157,7 +165,10 @@ impl BackupStore {
                     .map_err(|error| self.store_error(&error))?;
                 let store = LocalFileSystem::new_with_prefix(folder)
                     .map_err(|error| self.store_error(&error))?;
-                Ok((Arc::new(store.with_fsync(true)), Path::from(plane.as_str())))
+                Ok((
+                    Arc::new(store.with_fsync(true).with_automatic_cleanup(true)),
+                    Path::from(name),
+                ))
             }
         }
     }
@@ -255,14 +266,25 @@ impl BackupStore {
         is_before_restore: bool,
         manifest: &BackupManifest,
         next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
-        mut on_progress: impl FnMut(usize),
+        on_progress: impl FnMut(usize),
     ) -> Result<(), StepError> {
         let (store, folder) = self.store(&manifest.name)?;
-        self.check_key_is_not_lost(&*store).await?;
+        let path = folder.join(file_name(id, is_before_restore));
+        self.write_to(&*store, &path, manifest, next, on_progress).await
+    }
+
+    async fn write_to(
+        &self,
+        store: &dyn ObjectStore,
+        path: &Path,
+        manifest: &BackupManifest,
+        next: impl AsyncFnMut() -> Result<Option<Vec<Entry>>, StepError>,
+        mut on_progress: impl FnMut(usize),
+    ) -> Result<(), StepError> {
+        self.check_key_is_not_lost(store).await?;
         // Spool first: etcd keeps a revision for only minutes, and a slow upload would outlast that.
         let mut file = self.spool(manifest, next, &mut on_progress).await?;
-        let path = folder.join(file_name(id, is_before_restore));
-        let upload = self.with_timeout(store.put_multipart(&path)).await?;
+        let upload = self.with_timeout(store.put_multipart(path)).await?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
         let mut part = vec![0; PART_BYTES];
         loop {
@@ -282,7 +304,7 @@ impl BackupStore {
         }
         let Err(error) = upload.finish().await else { return Ok(()) };
         // The store may have completed the upload, with only its response lost.
-        let _ = self.delete(&manifest.name, id, is_before_restore).await;
+        let _ = self.with_timeout(store.delete(path)).await;
         Err(self.store_error(&error))
     }
 
@@ -307,33 +329,34 @@ impl BackupStore {
     }
 
     /// Opens a backup and reads its manifest. Fails if the backup is missing, or the key does not open it.
-    pub fn open<'a>(
-        &'a self,
-        plane: &'a ClusterName,
-        id: &'a BackupId,
-    ) -> BoxFuture<'a, Result<(BackupManifest, Reader), StepError>> {
-        Box::pin(async move {
-            let (store, folder) = self.store(plane)?;
-            let get = async |is_before_restore| {
-                let path = folder.clone().join(file_name(id, is_before_restore));
-                self.with_timeout(unless_missing(store.get(&path))).await
-            };
-            let file = match get(false).await? {
-                Some(file) => file,
-                None => get(true).await?.ok_or_else(|| {
-                    StepError::permanent(format!(
-                        "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
-                    ))
-                })?,
-            };
-            let source = StreamReader::new(file.into_stream().map_err(std::io::Error::other));
-            Reader::begin(
-                format!("the backup {id} of plane \"{plane}\""),
-                self.passphrase(false)?,
-                Box::pin(source),
-            )
-            .await
-        })
+    async fn open_backup(
+        &self,
+        plane: &ClusterName,
+        id: &BackupId,
+    ) -> Result<(BackupManifest, Reader), StepError> {
+        let (store, folder) = self.store(plane)?;
+        let get = async |is_before_restore| {
+            let path = folder.clone().join(file_name(id, is_before_restore));
+            self.with_timeout(unless_missing(store.get(&path))).await
+        };
+        let file = match get(false).await? {
+            Some(file) => file,
+            None => get(true).await?.ok_or_else(|| {
+                StepError::permanent(format!(
+                    "plane \"{plane}\" has no backup {id}; see: towline plane backups {plane}"
+                ))
+            })?,
+        };
+        self.read(format!("the backup {id} of plane \"{plane}\""), file).await
+    }
+
+    async fn read(
+        &self,
+        name: String,
+        file: GetResult,
+    ) -> Result<(BackupManifest, Reader), StepError> {
+        let source = StreamReader::new(file.into_stream().map_err(std::io::Error::other));
+        Reader::begin(name, self.passphrase(false)?, Box::pin(source)).await
     }
 }
 

@@ -100,3 +100,58 @@ pub(super) struct Alarm {
     member_id: Option<String>,
     pub(super) alarm: String,
 }
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct MemberList {
+    pub(super) members: Vec<Member>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct MemberAdded {
+    pub(super) member: Member,
+}
+
+/// One member of etcd, as the cluster lists it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Member {
+    #[serde(rename = "ID", skip_serializing_if = "Option::is_none")]
+    pub(super) id: Option<String>,
+    #[serde(rename = "peerURLs", skip_serializing_if = "Vec::is_empty")]
+    pub(super) peer_urls: Vec<String>,
+    /// Whether the member only copies the data, and has no vote yet.
+    #[serde(rename = "isLearner", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_learner: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct WatchRequest {
+    pub(super) create_request: WatchCreateRequest,
+}
+
+#[derive(Serialize)]
+pub(super) struct WatchCreateRequest {
+    pub(super) key: String,
+    pub(super) range_end: String,
+    pub(super) start_revision: String,
+}
+
+/// One line of a watch's response. A line that has no `result` is an error.
+#[derive(Deserialize)]
+pub(super) struct WatchLine {
+    pub(super) result: Option<WatchResponse>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WatchResponse {
+    pub(super) canceled: bool,
+    pub(super) events: Vec<Event>,
+}
+
+/// A put, or a deletion, whose `kv` has no value.
+#[derive(Deserialize)]
+pub(super) struct Event {
+    pub(super) kv: KeyValue,
+}

@@ -1,9 +1,12 @@
 //! Reads and writes a plane's etcd through the JSON gateway. Every etcd release has that gateway, so the hub
 //! needs no other program.
 
+mod members;
 mod messages;
 mod space;
+mod watch;
 
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,19 +20,23 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio_rustls::TlsConnector;
 use towline_api::{Period, printable};
 use towline_pki::{Certificate, Credentials, Trust};
-use towline_runtime::web;
+use towline_runtime::web::Connection;
 
 use self::messages::{
     Compare, DeleteRangeRequest, RangeRequest, RangeResponse, RequestOp, TxnRequest,
 };
 pub(crate) use self::space::DiskUsage;
-use crate::backup::Entry;
+pub(crate) use self::watch::{Change, Watch};
+use crate::encryption::StorageKey;
+use crate::entry::Entry;
 use crate::error::StepError;
 use crate::hub::HubHandle;
 use crate::keys::{CertificateSubject, Keys};
+use crate::state::PlaneStatus;
 
 /// The time limit of a call, which is enough to defragment the largest database.
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 const PAGE_KEYS: u32 = 512;
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// An older etcd's gateway relays no response over 4 MiB, so pages grow only while they are below this size.
@@ -53,6 +60,8 @@ pub(crate) enum Error {
     Unanswered(Box<dyn std::error::Error>),
     #[error("etcd did not answer: it did not tell its size")]
     SizeUnknown,
+    #[error("etcd has compacted its latest changes, or they are too large to read")]
+    ChangesLost,
     #[error("etcd answered {0}: {1}")]
     Refused(StatusCode, String),
 }
@@ -70,6 +79,12 @@ fn unanswered(cause: impl Into<Box<dyn std::error::Error>>) -> Error {
 pub(crate) struct Etcd<'a> {
     hub: &'a dyn HubHandle,
     tls: TlsConnector,
+    /// The members that a call may go to.
+    members: Vec<usize>,
+    /// The position in `members` of the one that is tried first.
+    preferred: Cell<usize>,
+    /// A connection to that member, while no call uses it.
+    idle: RefCell<Option<Connection>>,
 }
 
 /// Pages through all keys under a prefix, at one revision.
@@ -84,32 +99,82 @@ pub(crate) struct Pages<'a> {
 }
 
 impl<'a> Etcd<'a> {
-    pub(crate) fn new(hub: &'a dyn HubHandle, keys: &Keys) -> Result<Self, StepError> {
+    pub(crate) fn new(
+        hub: &'a dyn HubHandle,
+        status: &PlaneStatus,
+        keys: &Keys,
+    ) -> Result<Self, StepError> {
         let own = keys.etcd.issue(
             &CertificateSubject { user: "towline", ..CertificateSubject::default() },
-            Period::from_secs(86_400),
+            Period::from_secs(2 * 86_400),
         )?;
         let credentials =
             Credentials::new(&Certificate::all_from_pem(&own.certificate)?, &own.key)?;
         let config = Trust::default()
-            .with(&Certificate::all_from_pem(&keys.etcd.certificate)?)
+            .with(&Certificate::all_from_pem(&keys.bundle(|keys| &keys.etcd))?)
             .client_config(Some(&credentials));
-        Ok(Self { hub, tls: Arc::new(config).into() })
+        Ok(Self::of_members(hub, Arc::new(config).into(), Vec::from_iter(status.joined_members())))
     }
 
-    async fn send(&self, request: http::request::Builder, body: String) -> Result<Bytes, Error> {
-        let exchange = async {
+    fn of_members(hub: &'a dyn HubHandle, tls: TlsConnector, members: Vec<usize>) -> Self {
+        Self { hub, tls, members, preferred: Cell::new(0), idle: RefCell::default() }
+    }
+
+    /// Returns a client for each member alone.
+    fn each_member(&self) -> impl Iterator<Item = Self> {
+        self.members
+            .iter()
+            .map(|member| Self::of_members(self.hub, self.tls.clone(), vec![*member]))
+    }
+
+    async fn connect(&self) -> Result<Connection, Error> {
+        let connecting = async {
             let name = ServerName::try_from("localhost").expect("a valid DNS name");
-            let socket = self.hub.etcd().await.map_err(unanswered)?;
+            let member = self.members[self.preferred.get()];
+            let socket = self.hub.etcd(member).await.map_err(unanswered)?;
             let io = self.tls.connect(name, socket).await.map_err(unanswered)?;
-            let request = request.header(header::HOST, "localhost").body(body.into());
-            web::exchange(Box::new(io), request.map_err(unanswered)?, MAX_RESPONSE_BYTES)
-                .await
-                .map_err(unanswered)
+            Connection::open(Box::new(io)).await.map_err(unanswered)
         };
-        let (status, body) =
-            tokio::time::timeout(CALL_TIMEOUT, exchange).await.map_err(unanswered)??;
+        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(unanswered)?
+    }
+
+    /// Makes the next call go to another member, if there is one.
+    pub(crate) fn prefer_next_member(&self) {
+        self.idle.take();
+        self.preferred.set((self.preferred.get() + 1) % self.members.len());
+    }
+
+    /// Tries each member in turn, since any one may be down or still joining. Every call can be repeated.
+    async fn send(&self, request: http::request::Builder, body: String) -> Result<Bytes, Error> {
+        let request = request
+            .header(header::HOST, "localhost")
+            .body(Bytes::from(body))
+            .map_err(unanswered)?;
+        // An idle connection may have ended unnoticed, so a failure on it does not count.
+        let mut tries = self.members.len() + usize::from(self.idle.borrow().is_some());
+        loop {
+            tries -= 1;
+            match self.send_once(request.clone()).await {
+                Err(Error::Unanswered(_) | Error::Refused(..)) if tries > 0 => {
+                    self.prefer_next_member()
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn send_once(&self, request: Request<Bytes>) -> Result<Bytes, Error> {
+        let mut connection = match self.idle.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
+        let exchange =
+            tokio::time::timeout(CALL_TIMEOUT, connection.exchange(request, MAX_RESPONSE_BYTES));
+        let response = exchange.await.map_err(unanswered)?.map_err(unanswered)?;
+        let status = response.status();
+        let body = response.into_body();
         if status.is_success() {
+            self.idle.replace(Some(connection));
             return Ok(body);
         }
         match printable(&String::from_utf8_lossy(&body), 300) {
@@ -132,6 +197,19 @@ impl<'a> Etcd<'a> {
     /// Makes a call, and discards its response.
     async fn execute(&self, path: &str, request: &impl Serialize) -> Result<(), Error> {
         self.call::<IgnoredAny>(path, request).await.map(drop)
+    }
+
+    /// Returns the revision that includes every write which etcd has acknowledged.
+    pub(crate) async fn revision(&self) -> Result<i64, Error> {
+        let range = RangeRequest {
+            key: BASE64.encode("/"),
+            range_end: String::new(),
+            limit: 1,
+            keys_only: true,
+            revision: None,
+        };
+        let revision = self.call::<RangeResponse>("kv/range", &range).await?.header.revision;
+        revision.unwrap_or_default().parse().map_err(unanswered)
     }
 
     pub(crate) async fn has_keys(&self, prefix: &str) -> Result<bool, Error> {
@@ -197,6 +275,21 @@ impl<'a> Etcd<'a> {
 }
 
 impl Pages<'_> {
+    /// Reads the keys as they were at `revision`, instead of as they are at the first page.
+    pub(crate) fn at(self, revision: i64) -> Self {
+        Self { revision: Some(revision.to_string()), ..self }
+    }
+
+    /// Reads the next page, with its Secrets in plain text.
+    pub(crate) async fn next_decrypted(
+        &mut self,
+        key: &StorageKey,
+    ) -> Result<Option<Vec<Entry>>, StepError> {
+        let Some(page) = self.next().await? else { return Ok(None) };
+        let mut entries: Vec<_> = page.into_iter().map(|stored| stored.entry).collect();
+        entries.iter_mut().try_for_each(|entry| key.decrypt(entry)).map(|()| Some(entries))
+    }
+
     /// Reads the next page. Keys with a lease, such as Events, are left out, because they would never expire
     /// once restored.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<StoredEntry>>, StepError> {

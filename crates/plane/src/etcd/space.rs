@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use futures_util::future::join_all;
 use http::Request;
 
 use super::messages::{
@@ -13,7 +14,7 @@ use super::{Error, Etcd};
 const QUOTA_METRIC: &str = "etcd_server_quota_backend_bytes ";
 /// A file of etcd's write-ahead log is closed at 64 MB.
 const LOG_FILE_MIB: usize = 64;
-/// More writes than lie between two of etcd's snapshots, which `config::WRITES_PER_SNAPSHOT` sets.
+/// More writes than lie between two of etcd's snapshots, which `ETCD_SNAPSHOT_COUNT` sets.
 const WRITES_PAST_A_SNAPSHOT: usize = 210;
 
 pub(crate) struct DiskUsage {
@@ -22,8 +23,8 @@ pub(crate) struct DiskUsage {
     bytes_in_use: f64,
     pub(crate) quota: f64,
     revision: Option<String>,
-    /// The NOSPACE alarm. While it is raised, etcd refuses every write.
-    alarm: Option<Alarm>,
+    /// The members' NOSPACE alarms. While one is raised, etcd refuses every write.
+    alarms: Vec<Alarm>,
 }
 
 impl DiskUsage {
@@ -32,12 +33,22 @@ impl DiskUsage {
     }
 
     pub(crate) fn has_alarm(&self) -> bool {
-        self.alarm.is_some()
+        !self.alarms.is_empty()
     }
 }
 
 impl Etcd<'_> {
+    /// Returns the usage of the fullest member that answers.
     pub(crate) async fn space(&self) -> Result<DiskUsage, Error> {
+        let answers =
+            join_all(self.each_member().map(async |member| member.own_space().await)).await;
+        let bytes = |answer: &Result<DiskUsage, Error>| {
+            answer.as_ref().ok().map(|space| space.bytes as u64)
+        };
+        answers.into_iter().max_by_key(bytes).unwrap_or(Err(Error::SizeUnknown))
+    }
+
+    async fn own_space(&self) -> Result<DiskUsage, Error> {
         let status: StatusResponse = self.call("maintenance/status", &Empty {}).await?;
         let alarms: AlarmResponse =
             self.call("maintenance/alarm", &AlarmRequest { action: "GET", alarm: None }).await?;
@@ -50,7 +61,7 @@ impl Etcd<'_> {
             bytes_in_use: number(status.db_size_in_use.as_deref())?,
             quota: number(metrics.lines().find_map(|line| line.strip_prefix(QUOTA_METRIC)))?,
             revision: status.header.revision,
-            alarm: alarms.alarms.into_iter().find(|one| one.alarm == "NOSPACE"),
+            alarms: alarms.alarms.into_iter().filter(|one| one.alarm == "NOSPACE").collect(),
         })
     }
 
@@ -62,8 +73,13 @@ impl Etcd<'_> {
         }
     }
 
+    /// Defragments one member after another, since each serves nothing meanwhile. Fails only if none could.
     async fn defragment(&self) -> Result<(), Error> {
-        self.execute("maintenance/defragment", &Empty {}).await
+        let mut outcome = Err(Error::SizeUnknown);
+        for member in self.each_member() {
+            outcome = outcome.or(member.execute("maintenance/defragment", &Empty {}).await);
+        }
+        outcome
     }
 
     /// Drops earlier versions of objects, shrinks the file, and clears the alarm if there is then room.
@@ -76,7 +92,7 @@ impl Etcd<'_> {
             space = self.space().await?;
         }
         let has_room = space.share() < 1.0;
-        if let Some(alarm) = space.alarm.take_if(|_| has_room) {
+        while let Some(alarm) = space.alarms.pop_if(|_| has_room) {
             self.execute(
                 "maintenance/alarm",
                 &AlarmRequest { action: "DEACTIVATE", alarm: Some(alarm) },

@@ -2,6 +2,8 @@
 //! holds the objects that outlast the pods, such as the Services and the volume.
 
 mod manifests;
+mod members;
+mod part;
 mod pod;
 
 use std::collections::BTreeMap;
@@ -9,16 +11,20 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use async_trait::async_trait;
 use http::StatusCode;
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{self as core, Namespace, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{self as core, Namespace, Pod};
 use towline_addon::{Addon, ApplyOptions};
-use towline_api::JoinToken;
 use towline_api::link::addon::ProtectedKind;
 use towline_api::objects::{self, KubernetesVersion};
+use towline_api::{JoinToken, Period};
 use towline_kube::{Api, Error, KindName, Resource, ServiceAddresses, object_meta};
 use towline_ready::{ObjectSelection, WaitCriteria, WaitTarget};
 
 use self::manifests::{ManifestBuilder, PORTS};
+pub(crate) use self::members::MemberState;
+pub(crate) use self::part::MEMBERS;
+use self::part::Part;
 use self::pod::{SCRATCH, VOLUME};
 use crate::addons::{apply, report_waits, wait};
 use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports};
@@ -26,10 +32,16 @@ use crate::context::PlaneContext;
 use crate::error::StepError;
 use crate::flow::Reporter;
 use crate::hub::HubHandle;
-use crate::provider::{ExpectedData, Provider, data_is_gone};
+use crate::provider::{ExpectedData, Provider};
 use crate::state::Plane;
+use crate::views::PodView;
 
 const BASE: &str = "base";
+/// The time for a trial, which may have to pull its images.
+const TRIAL_TIMEOUT: Period = Period::from_secs(300);
+/// A pod that is still there this long after its grace period is on a node that has stopped.
+const STUCK_POD_TIME: Period = Period::from_secs(30);
+const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(500);
 
 pub(crate) struct HostedProvider<'a> {
     pub(crate) hub: &'a dyn HubHandle,
@@ -71,6 +83,7 @@ impl HostedProvider<'_> {
         resource: Resource,
         selection: ObjectSelection,
         criteria: WaitCriteria,
+        timeout: Period,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         let kind = KindName::Exact {
@@ -88,9 +101,100 @@ impl HostedProvider<'_> {
             criteria,
             absences: Vec::new(),
             stable_for: None,
-            timeout: self.context.step_timeout,
+            timeout,
         };
         wait(self.hub.client(&self.host.cluster).await?, &wait_spec, reporter).await
+    }
+
+    async fn pods(&self, plane: &Plane, parts: &[Part]) -> Result<Vec<PodView>, StepError> {
+        let client = self.hub.client(&self.host.cluster).await?;
+        let pods = Api::<Pod>::namespaced(&client, self.host.namespace().as_str());
+        let pods = pods.with_labels(&self.builder(plane).selector(parts)).view::<PodView>();
+        pods.list().await.map_err(|error| self.read_error(error))
+    }
+
+    async fn apply_part(
+        &self,
+        plane: &Plane,
+        part: Part,
+        config: &ControlPlaneConfig,
+        files: &BTreeMap<String, String>,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        let addon = self.addon(plane, &part.name()).await?;
+        let mut objects = self.builder(plane).part(part, config, files);
+        towline_kube::openshift::remove_fixed_ids(&addon.client, &mut objects).await?;
+        apply(&addon, objects, reporter).await
+    }
+
+    /// Applies a part, and returns once only its new pods run, and are ready.
+    async fn roll_out(
+        &self,
+        plane: &Plane,
+        part: Part,
+        config: &ControlPlaneConfig,
+        files: &BTreeMap<String, String>,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        self.apply_part(plane, part, config, files, reporter).await?;
+        let step_timeout = self.context.step_timeout;
+        self.wait(
+            Resource::of::<Deployment>(),
+            ObjectSelection::Named(self.builder(plane).name(part)),
+            WaitCriteria { fail_fast: true, ..WaitCriteria::default() },
+            if part == Part::Trial { step_timeout.min(TRIAL_TIMEOUT) } else { step_timeout },
+            reporter,
+        )
+        .await?;
+        // An old API server still writes while it drains, with its old keys and settings.
+        let is_draining = |pod: &PodView| {
+            pod.metadata
+                .deletion_timestamp
+                .is_some_and(|at| Timestamp::now() < STUCK_POD_TIME.after(at))
+        };
+        let is_rolling = part == Part::Api && config.is_highly_available();
+        while is_rolling && self.pods(plane, &[part]).await?.iter().any(is_draining) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// Deletes the addons of these parts, and returns once their pods are gone.
+    async fn remove(
+        &self,
+        plane: &Plane,
+        parts: &[Part],
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        self.delete_addons(plane, parts, reporter).await?;
+        let labels = Some(self.builder(plane).selector(parts));
+        let pods = ObjectSelection::Selected { labels, fields: None, min_count: 0 };
+        let criteria = WaitCriteria {
+            conditions: vec!["delete".parse().map_err(StepError::permanent)?],
+            ..WaitCriteria::default()
+        };
+        self.wait(Resource::of::<Pod>(), pods, criteria, self.context.step_timeout, reporter).await
+    }
+
+    async fn delete_addons(
+        &self,
+        plane: &Plane,
+        parts: &[Part],
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        for part in parts {
+            let addon = self.addon(plane, &part.name()).await?;
+            addon.delete(&ApplyOptions::default(), &report_waits(reporter)).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the trial that a cancelled flow has left running, if there is one.
+    async fn remove_trial(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError> {
+        if self.pods(plane, &[Part::Trial]).await?.is_empty() {
+            return Ok(());
+        }
+        self.remove(plane, &[Part::Trial], reporter).await
     }
 
     fn read_error(&self, error: Error) -> StepError {
@@ -113,7 +217,6 @@ impl Provider for HostedProvider<'_> {
         reporter: Reporter<'_>,
     ) -> Result<Ports, StepError> {
         let addon = self.addon(plane, BASE).await?;
-        let claim = self.builder(plane).name(Component::Etcd);
         let namespaces = Api::<Namespace>::all(&addon.client);
         if !namespaces
             .exists(addon.inventory_namespace.as_str())
@@ -128,21 +231,10 @@ impl Provider for HostedProvider<'_> {
                 _ => {}
             }
         }
-        let claims = Api::<PersistentVolumeClaim>::namespaced(
-            &addon.client,
-            addon.inventory_namespace.as_str(),
-        );
-        if data == ExpectedData::Required
-            && !claims.exists(&claim).await.map_err(|error| self.read_error(error))?
-        {
-            return Err(data_is_gone(
-                plane,
-                &format_args!(
-                    "the PersistentVolumeClaim {}/{claim} of cluster \"{}\"",
-                    addon.inventory_namespace, self.host.cluster
-                ),
-            ));
+        if data == ExpectedData::Required {
+            self.check_volumes(plane).await?;
         }
+        self.remove_trial(plane, reporter).await?;
         apply(&addon, self.builder(plane).base(), reporter).await.map(|()| PORTS)
     }
 
@@ -151,13 +243,14 @@ impl Provider for HostedProvider<'_> {
         plane: &Plane,
         reporter: Reporter<'_>,
     ) -> Result<Vec<String>, StepError> {
-        let name = self.builder(plane).name(Component::Api);
+        let name = self.builder(plane).name(Part::Api);
         let client = self.hub.client(&self.host.cluster).await?;
         if self.host.load_balancer {
             self.wait(
                 Resource::of::<core::Service>(),
                 ObjectSelection::Named(name.clone()),
                 WaitCriteria::default(),
+                self.context.step_timeout,
                 reporter,
             )
             .await?;
@@ -187,42 +280,47 @@ impl Provider for HostedProvider<'_> {
         Ok(hosts)
     }
 
-    fn config(
+    async fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> ControlPlaneConfig {
+    ) -> Result<ControlPlaneConfig, StepError> {
         let builder = self.builder(plane);
         let domain = plane.spec.domain();
-        let [api_host, etcd_host] = [Component::Api, Component::Etcd]
-            .map(|component| format!("{}.{}.svc", builder.name(component), self.host.namespace()));
+        let host_of = |part| format!("{}.{}.svc", builder.name(part), self.host.namespace());
+        let etcd_hosts = Vec::from_iter(builder.parts(Component::Etcd).into_iter().map(host_of));
+        let etcd_address = |host: &String| format!("{host}:{}", ports.etcd);
         let agent = AgentSettings {
             token,
             hub: self.host.hub.clone(),
             domain: domain.clone(),
-            etcd: format!("{etcd_host}:{}", ports.etcd),
+            etcd: etcd_address(&etcd_hosts[0]),
+            further_etcd: etcd_hosts[1..].iter().map(etcd_address).collect(),
             egress: format!("{SCRATCH}/egress.sock"),
             secret: builder.agent_name().parse().ok(),
             outer_ca: self.context.outer_ca.clone(),
         };
-        ControlPlaneConfig {
+        Ok(ControlPlaneConfig {
             version,
             domain,
             networks: plane.spec.networks,
             ports,
             bind: Ipv4Addr::UNSPECIFIED,
             advertise: plane.status.advertised(),
-            api_host,
-            etcd_host,
+            api_host: host_of(Part::Api),
+            etcd_hosts,
+            has_old_etcd: plane.spec.images.etcd.is_some() && !self.host.high_availability,
+            settings: plane.status.settings.clone(),
+            audit_log: "-".to_owned(),
             hosts: Vec::new(),
             data: format!("{VOLUME}/etcd"),
             scratch: SCRATCH.to_owned(),
             etcd_prefix_index: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
-        }
+        })
     }
 
     async fn start(
@@ -233,18 +331,22 @@ impl Provider for HostedProvider<'_> {
         files: BTreeMap<String, String>,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
-        let builder = self.builder(plane);
-        let addon = self.addon(plane, component.name()).await?;
-        let mut objects = builder.component(component, config, &files);
-        towline_kube::openshift::remove_fixed_ids(&addon.client, &mut objects).await?;
-        apply(&addon, objects, reporter).await?;
-        self.wait(
-            Resource::of::<Deployment>(),
-            ObjectSelection::Named(builder.name(component)),
-            WaitCriteria { fail_fast: true, ..WaitCriteria::default() },
-            reporter,
-        )
-        .await
+        match self.builder(plane).parts(component)[..] {
+            [part] => self.roll_out(plane, part, config, &files, reporter).await,
+            _ => self.start_members(plane, config, &files, reporter).await,
+        }
+    }
+
+    async fn try_settings(
+        &self,
+        plane: &Plane,
+        config: &ControlPlaneConfig,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        let trial = config.for_trial(PORTS);
+        let outcome =
+            self.roll_out(plane, Part::Trial, &trial, &trial.trial_files()?, reporter).await;
+        self.remove(plane, &[Part::Trial], reporter).await.and(outcome)
     }
 
     async fn stop(
@@ -253,23 +355,11 @@ impl Provider for HostedProvider<'_> {
         component: Component,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
-        self.addon(plane, component.name())
-            .await?
-            .delete(&ApplyOptions::default(), &report_waits(reporter))
-            .await?;
-        let pods = ObjectSelection::Selected {
-            labels: Some(self.builder(plane).selector(component)),
-            fields: None,
-            min_count: 0,
-        };
-        let criteria = WaitCriteria {
-            conditions: vec!["delete".parse().map_err(StepError::permanent)?],
-            ..WaitCriteria::default()
-        };
-        self.wait(Resource::of::<Pod>(), pods, criteria, reporter).await
+        self.remove(plane, &self.builder(plane).parts(component), reporter).await
     }
 
     async fn erase(&self, plane: &Plane, reporter: Reporter<'_>) -> Result<(), StepError> {
+        self.remove_trial(plane, reporter).await?;
         let options = ApplyOptions {
             also_delete: vec![ProtectedKind::Claims],
             delete_kept: true,

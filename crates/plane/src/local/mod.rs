@@ -3,6 +3,7 @@
 
 mod programs;
 mod supervisor;
+mod trial;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -23,7 +24,7 @@ pub use self::programs::ProgramError;
 use self::programs::Programs;
 pub use self::supervisor::exec_component;
 use self::supervisor::{ProcessSpec, SupervisedProcess};
-use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports};
+use crate::config::{AgentSettings, Component, ControlPlaneConfig, Ports, Program};
 use crate::error::StepError;
 use crate::flow::Reporter;
 use crate::ports::free_port;
@@ -85,6 +86,29 @@ fn failed(path: &Path) -> impl Fn(std::io::Error) -> StepError {
 
 fn make_folder(path: &Path) -> Result<(), StepError> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed(path))
+}
+
+/// Writes a component's files. They need no fsync, because each start writes them again.
+fn write_files(folder: &Path, files: &BTreeMap<String, String>) -> Result<(), StepError> {
+    make_folder(folder)?;
+    files.iter().try_for_each(|(name, text)| {
+        let file = fs::OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(folder.join(name));
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(failed(folder))
+    })
+}
+
+/// Fails if one of the programs keeps crashing.
+fn check_crashes(processes: &[SupervisedProcess]) -> Result<(), StepError> {
+    let mut crashes = processes.iter().filter_map(SupervisedProcess::crashes);
+    match crashes.find(|crashes| crashes.count >= MAX_CRASHES) {
+        Some(crashes) => Err(StepError::Permanent(crashes.cause, crashes.last_lines)),
+        None => Ok(()),
+    }
 }
 
 impl LocalProvider {
@@ -192,6 +216,29 @@ impl LocalProvider {
         self.options.dir.join(format!("{}-{}", plane.name, plane.id))
     }
 
+    /// Says how to run each program in `folder`, with its log in the directory `logs`.
+    async fn process_specs(
+        &self,
+        plane: &Plane,
+        config: &ControlPlaneConfig,
+        programs: Vec<Program>,
+        folder: &Path,
+        logs: &Path,
+    ) -> Result<Vec<ProcessSpec>, StepError> {
+        let (_, paths) =
+            self.programs.find(Some(config.version)).await.map_err(StepError::permanent)?;
+        let binary = &self.options.binary;
+        let spec = |program: Program| ProcessSpec {
+            plane: plane.name.clone(),
+            launcher: binary.clone(),
+            path: paths.get(program.name).unwrap_or(binary).clone(),
+            folder: folder.to_owned(),
+            log: logs.join(format!("{}.log", program.name.replace("towline", "agent"))),
+            program,
+        };
+        Ok(programs.into_iter().map(spec).collect())
+    }
+
     fn bind(&self) -> Ipv4Addr {
         self.options.address.unwrap_or(Ipv4Addr::LOCALHOST)
     }
@@ -253,13 +300,13 @@ impl Provider for LocalProvider {
         Ok(self.options.address.iter().map(ToString::to_string).collect())
     }
 
-    fn config(
+    async fn config(
         &self,
         plane: &Plane,
         version: KubernetesVersion,
         ports: Ports,
         token: JoinToken,
-    ) -> ControlPlaneConfig {
+    ) -> Result<ControlPlaneConfig, StepError> {
         let etcd = format!("127.0.0.1:{}", ports.etcd);
         let hub = Some(self.options.hub.clone());
         let agent = AgentSettings {
@@ -267,11 +314,12 @@ impl Provider for LocalProvider {
             hub,
             domain: plane.spec.domain(),
             etcd,
+            further_etcd: Vec::new(),
             egress: EGRESS.to_owned(),
             secret: None,
             outer_ca: None,
         };
-        ControlPlaneConfig {
+        Ok(ControlPlaneConfig {
             version,
             domain: plane.spec.domain(),
             networks: plane.spec.networks,
@@ -279,14 +327,21 @@ impl Provider for LocalProvider {
             bind: self.bind(),
             advertise: plane.status.advertised(),
             api_host: self.bind().to_string(),
-            etcd_host: "127.0.0.1".to_owned(),
+            etcd_hosts: vec!["127.0.0.1".to_owned()],
+            has_old_etcd: self
+                .programs
+                .has_old_etcd(version)
+                .await
+                .map_err(StepError::permanent)?,
+            settings: plane.status.settings.clone(),
+            audit_log: "../audit.log".to_owned(),
             hosts: Vec::new(),
             data: "../data".to_owned(),
             scratch: ".".to_owned(),
             etcd_prefix_index: plane.status.etcd_prefix_index,
             quota: plane.etcd_quota(),
             agent: Some(agent),
-        }
+        })
     }
 
     async fn start(
@@ -297,23 +352,11 @@ impl Provider for LocalProvider {
         files: BTreeMap<String, String>,
         _: Reporter<'_>,
     ) -> Result<(), StepError> {
-        let (_, paths) =
-            self.programs.find(Some(config.version)).await.map_err(StepError::permanent)?;
         let plane_dir = self.folder(plane);
-        let binary = &self.options.binary;
         let folder = plane_dir.join(component.name());
-        let specs: Vec<_> = config
-            .programs(component)
-            .into_iter()
-            .map(|program| ProcessSpec {
-                plane: plane.name.clone(),
-                launcher: binary.clone(),
-                path: paths.get(program.name).unwrap_or(binary).clone(),
-                folder: folder.clone(),
-                log: plane_dir.join(format!("{}.log", program.name.replace("towline", "agent"))),
-                program,
-            })
-            .collect();
+        let specs = self
+            .process_specs(plane, config, config.programs(component), &folder, &plane_dir)
+            .await?;
         let commands: Vec<_> = specs.iter().map(|spec| (&spec.path, &spec.program.flags)).collect();
         let version = (component != Component::Etcd).then_some(config.version);
         let digest = towline_pki::digest(format!("{version:?} {commands:?} {files:?}").as_bytes());
@@ -330,19 +373,8 @@ impl Provider for LocalProvider {
             Some(running) => running,
             None => {
                 self.stop_component(plane.id, component).await;
-                make_folder(&folder)?;
                 let _ = fs::remove_file(folder.join(EGRESS));
-                // The files need no fsync, because each start writes them again.
-                for (name, text) in &files {
-                    let file = fs::OpenOptions::new()
-                        .write(true)
-                        .create(true)
-                        .truncate(true)
-                        .mode(0o600)
-                        .open(folder.join(name));
-                    file.and_then(|mut file| file.write_all(text.as_bytes()))
-                        .map_err(failed(&folder))?;
-                }
+                write_files(&folder, &files)?;
                 let running = Arc::new(Running {
                     digest,
                     processes: specs.into_iter().map(SupervisedProcess::start).collect(),
@@ -366,17 +398,21 @@ impl Provider for LocalProvider {
             if serves {
                 return Ok(());
             }
-            if let Some(crashes) = running
-                .processes
-                .iter()
-                .filter_map(SupervisedProcess::crashes)
-                .find(|crashes| crashes.count >= MAX_CRASHES)
-            {
+            if let Err(error) = check_crashes(&running.processes) {
                 self.stop_component(plane.id, component).await;
-                return Err(StepError::Permanent(crashes.cause, crashes.last_lines));
+                return Err(error);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+
+    async fn try_settings(
+        &self,
+        plane: &Plane,
+        config: &ControlPlaneConfig,
+        _: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        self.run_trial(plane, config).await
     }
 
     async fn stop(

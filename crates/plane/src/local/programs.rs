@@ -63,8 +63,8 @@ pub enum ProgramError {
 
 pub(super) struct Programs {
     folders: Vec<PathBuf>,
-    /// Each API server's version, cached until the file's modification time changes.
-    versions: Mutex<HashMap<PathBuf, (SystemTime, KubernetesVersion)>>,
+    /// What each program prints as its version, cached until the file's modification time changes.
+    versions: Mutex<HashMap<PathBuf, (SystemTime, String)>>,
 }
 
 fn look_in(folders: impl IntoIterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
@@ -78,18 +78,25 @@ fn on_path(name: &str) -> Option<PathBuf> {
     look_in(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()), name)
 }
 
+/// Reads the output of `etcd --version`. The API server asks for progress from 3.4.31 and 3.5.13 on.
+fn answers_progress_requests(output: &str) -> bool {
+    let number = output.strip_prefix("etcd Version: ").unwrap_or_default().split(['.', '-', '\n']);
+    let number: Vec<u32> = number.map_while(|part| part.parse().ok()).collect();
+    number >= vec![3, 5, 13] || (vec![3, 4, 31]..vec![3, 5]).contains(&number)
+}
+
 impl Programs {
     pub(super) fn new(folders: Vec<PathBuf>) -> Self {
         Self { folders, versions: Mutex::default() }
     }
 
-    async fn version_of(&self, path: &Path) -> Result<KubernetesVersion, ProgramError> {
+    /// Returns what a program prints for `--version`.
+    async fn version_text(&self, path: &Path) -> Result<String, ProgramError> {
         let cannot_run = |cause| ProgramError::CannotRun { path: path.to_owned(), cause };
         let changed = path.metadata().and_then(|file| file.modified()).map_err(cannot_run)?;
-        if let Some((_, version)) =
-            self.versions.lock().get(path).filter(|(then, _)| *then == changed)
+        if let Some((_, text)) = self.versions.lock().get(path).filter(|(then, _)| *then == changed)
         {
-            return Ok(*version);
+            return Ok(text.clone());
         }
         let command = tokio::process::Command::new(path)
             .arg("--version")
@@ -100,16 +107,29 @@ impl Programs {
             .await
             .map_err(|elapsed| cannot_run(std::io::Error::other(elapsed)))?
             .map_err(cannot_run)?;
-        let output = String::from_utf8_lossy(&output.stdout);
+        let text = String::from_utf8_lossy(&output.stdout).into_owned();
+        self.versions.lock().insert(path.to_owned(), (changed, text.clone()));
+        Ok(text)
+    }
+
+    async fn version_of(&self, path: &Path) -> Result<KubernetesVersion, ProgramError> {
+        let output = self.version_text(path).await?;
         let number = output
             .strip_prefix("Kubernetes ")
             .and_then(|rest| rest.split(['-', '+', '\n']).next()?.parse().ok());
-        let version = number.ok_or_else(|| ProgramError::UnknownVersion {
+        number.ok_or_else(|| ProgramError::UnknownVersion {
             path: path.to_owned(),
             output: printable(output.trim(), 100),
-        })?;
-        self.versions.lock().insert(path.to_owned(), (changed, version));
-        Ok(version)
+        })
+    }
+
+    /// Whether the etcd that goes with this version of Kubernetes cannot be asked for its progress.
+    pub(super) async fn has_old_etcd(
+        &self,
+        version: KubernetesVersion,
+    ) -> Result<bool, ProgramError> {
+        let (_, paths) = self.find(Some(version)).await?;
+        Ok(!answers_progress_requests(&self.version_text(&paths["etcd"]).await?))
     }
 
     /// Returns the newest version that matches, with the path of each program. If directories were named,
@@ -148,5 +168,18 @@ impl Programs {
                 .map(|name| Ok((name, locate(*source, name)?)))
                 .collect::<Result<_, ProgramError>>()?,
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_etcd_of_unknown_version_counts_as_old() {
+        let answers =
+            |number| answers_progress_requests(&format!("etcd Version: {number}\nGit SHA: 1\n"));
+        assert!(["3.4.31", "3.5.13", "3.6.0", "3.7.0-rc.0"].into_iter().all(answers));
+        assert!(!["3.4.16", "3.5.12", "3.3.40", "unknown"].into_iter().any(answers));
     }
 }

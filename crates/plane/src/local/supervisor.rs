@@ -17,6 +17,7 @@ use towline_api::{ClusterName, printable};
 use towline_runtime::{Backoff, Failure, files};
 
 use crate::config::Program;
+use crate::error::StepError;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 /// A program that has run this long is considered healthy again.
@@ -94,6 +95,17 @@ impl ProcessSpec {
         file.take(TAIL_BYTES).read_to_end(&mut tail)?;
         let lines: Vec<_> = String::from_utf8_lossy(&tail).lines().map(str::to_owned).collect();
         Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].to_vec())
+    }
+
+    /// Runs a program that exits by itself. Fails with the end of its log unless it succeeds.
+    pub(super) async fn run_once(&self) -> Result<(), StepError> {
+        let exit = async { self.spawn()?.wait().await }.await.map_err(StepError::permanent)?;
+        if exit.success() {
+            return Ok(());
+        }
+        let last_lines = self.last_lines().unwrap_or_default();
+        let cause = last_lines.last().map_or("", String::as_str);
+        Err(StepError::permanent(format!("{} ended ({exit}): {cause}", self.program.name)))
     }
 
     async fn monitor(&self, state: &watch::Sender<ProcessState>) -> Infallible {

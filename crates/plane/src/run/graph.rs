@@ -1,11 +1,12 @@
 //! Lists the steps of each flow, and their dependencies. This module does no I/O.
 
+use towline_api::BackupId;
 use towline_api::objects::Capability;
 use towline_api::v1::FlowKind;
 
 use crate::config::Component;
 use crate::flow::Graph;
-use crate::state::Plane;
+use crate::state::{Operation, Plane, PlanePhase};
 use crate::step::StepKind;
 
 /// Builds a graph in which each stage's steps depend on all steps of the last non-empty stage before it.
@@ -24,6 +25,12 @@ fn in_stages(stages: &[&[(StepKind, bool)]]) -> Graph<StepKind> {
         }
     }
     graph
+}
+
+/// Whether the backup that is to be restored is from before the plane's last rotation ended.
+fn restores_old_tokens(plane: &Plane) -> bool {
+    let Some(Operation::Restore { backup, .. }) = plane.pending_operation() else { return false };
+    plane.status.rotated.is_some_and(|rotated| *backup < BackupId::at(rotated))
 }
 
 pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
@@ -62,6 +69,26 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             &always(Switch),
             &always(Restart),
             &always(DeleteOldPrefixes),
+            &[(RenewTokens, restores_old_tokens(plane))],
+        ]),
+        FlowKind::Rotate
+            if plane.pending_operation() == Some(&Operation::Rotate { finish: true }) =>
+        {
+            in_stages(&[
+                &always(EnsureRunning),
+                &always(NodeCertificates),
+                &always(Reencrypt),
+                &always(DropKeys),
+                &always(RenewTokens),
+                &always(EndRotation),
+            ])
+        }
+        FlowKind::Rotate => in_stages(&[
+            &always(EnsureRunning),
+            &always(GenerateKeys),
+            &always(TrustKeys),
+            &always(UseKeys),
+            &always(Reencrypt),
         ]),
         FlowKind::Delete => in_stages(&[
             &[deprovision(Workers), deprovision(Capability::Dns)],
@@ -79,16 +106,22 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             let applies_whole_spec = plane.is_changed() || plane.pending_operation().is_some();
             let orders_all = has_extensions && applies_whole_spec;
             let is_create = kind == FlowKind::Create;
+            let needs_trial = plane.needs_trial(kind);
+            let is_highly_available = plane.spec.is_highly_available();
             in_stages(&[
+                // The plane serves with its earlier settings, whether the trial passes or not.
+                &[(EnsureRunning, needs_trial && plane.status.phase != PlanePhase::New)],
                 &[(Extensions, orders_all)],
                 &always(Prepare),
                 &[(Address, plane.spec.hosted.as_ref().is_some_and(|hosted| hosted.load_balancer))],
                 &[(Provide(LoadBalancer), orders_all)],
                 &always(Certificates),
+                &[(Trial, needs_trial)],
                 &always(Start(Component::Etcd)),
                 &always(Start(Component::Api)),
                 &always(Tunnel),
                 &[(Encrypt, !plane.status.is_encrypted)],
+                &[(Endpoints, is_highly_available)],
                 // On creation the controllers start late, because their start takes the CPU from all other
                 // steps.
                 &[(Start(Component::Controllers), !is_create)],
@@ -100,6 +133,8 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                     (Extensions, has_extensions && !orders_all),
                 ],
                 &[(Start(Component::Controllers), is_create)],
+                // A wake does not wait for the last member. The health check finds one that is lost.
+                &[(Members, is_highly_available && (kind != FlowKind::Wake || applies_whole_spec))],
                 &[(Provide(Workers), has_extensions)],
             ])
         }

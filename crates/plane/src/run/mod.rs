@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
+use rustix::process::{Signal, getpid, kill_process};
 use towline_api::Period;
 use towline_api::v1::{Flow, FlowKind, Phase, Step};
 use towline_ready::Absence;
@@ -70,6 +71,10 @@ impl<'a> FlowRun<'a> {
         secrets: PlaneSecrets,
     ) -> Self {
         plane.status.is_encrypted |= plane.status.phase == PlanePhase::New;
+        // The default settings need no trial.
+        if plane.spec.kubernetes == Default::default() {
+            plane.status.settings = Default::default();
+        }
         let graph = graph(kind, &plane);
         let has_lost_processes = plane.spec.hosted.is_none() && !plane.status.is_stopping();
         let status = &mut plane.status;
@@ -134,6 +139,18 @@ impl<'a> FlowRun<'a> {
         change(&mut self.plane.borrow_mut().status)
     }
 
+    /// A hook for tests, in builds with debug assertions. It kills the process once at each named point of each
+    /// kind of flow. A step's point comes after its work is done, and before that is saved.
+    pub(crate) fn crash_point(&self, name: &str) {
+        let folder = cfg!(debug_assertions).then(|| std::env::var_os("TOWLINE_TEST_CRASHES"));
+        let Some(folder) = folder.flatten() else { return };
+        let file =
+            std::path::Path::new(&folder).join(format!("{} {name}", self.kind.plane_state()));
+        if std::fs::File::create_new(file).is_ok() {
+            let _ = kill_process(getpid(), Signal::KILL);
+        }
+    }
+
     /// Runs the flow to its end, or cancels it when `superseded` completes.
     pub fn finish(self, superseded: LocalBoxFuture<'a, ()>) -> LocalBoxFuture<'a, FlowResult> {
         Box::pin(async move {
@@ -147,6 +164,7 @@ impl<'a> FlowRun<'a> {
                 plane.desired.operation.as_ref().filter(|(_, operation)| match operation {
                     Operation::Backup => kind == FlowKind::Backup,
                     Operation::Restore { .. } => kind == FlowKind::Restore,
+                    Operation::Rotate { .. } => kind == FlowKind::Rotate,
                     Operation::Reconcile => !matches!(kind, FlowKind::Backup | FlowKind::Restore),
                 });
             let mut status = plane.status;
@@ -187,23 +205,6 @@ impl<'a> FlowRun<'a> {
             }
         }
         flow::drive(self, &graph).await
-    }
-}
-
-/// A hook for tests, in builds with debug assertions. It kills the process once for each step, after the
-/// step's work is done and before that is saved.
-#[cfg(debug_assertions)]
-fn crash_point(flow: &Flow, step_kind: StepKind) {
-    let Some(folder) = std::env::var_os("TOWLINE_TEST_CRASHES") else { return };
-    if std::fs::File::create_new(std::path::Path::new(&folder).join(format!(
-        "{} {}",
-        flow.kind.plane_state(),
-        step_kind.key()
-    )))
-    .is_ok()
-    {
-        let _ =
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     }
 }
 
@@ -265,15 +266,20 @@ impl StepRunner for FlowRun<'_> {
             StepKind::Load => self.load_backup(reporter).await,
             StepKind::Switch => self.switch().await,
             StepKind::DeleteOldPrefixes => self.delete_old_prefixes(reporter).await,
+            StepKind::Trial => self.try_settings(reporter).await,
+            StepKind::Members => self.complete_etcd(reporter).await,
+            StepKind::Endpoints => self.publish_endpoints().await,
+            StepKind::GenerateKeys => self.generate_keys(),
+            StepKind::TrustKeys => self.roll_out_keys(reporter).await,
+            StepKind::UseKeys => self.use_new_keys(reporter).await,
+            StepKind::Reencrypt => self.reencrypt_secrets().await,
+            StepKind::NodeCertificates => self.check_node_certificates().await,
+            StepKind::DropKeys => self.drop_old_keys(reporter).await,
+            StepKind::RenewTokens => self.renew_stored_tokens().await,
+            StepKind::EndRotation => self.end_rotation().await,
         }?;
         self.bytes_transferred.set(0);
-        #[cfg(debug_assertions)]
-        self.plane
-            .borrow()
-            .status
-            .running()
-            .into_iter()
-            .for_each(|flow| crash_point(flow, step_kind));
+        self.crash_point(step_kind.key());
         Ok(())
     }
 

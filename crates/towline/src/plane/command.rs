@@ -72,6 +72,17 @@ pub(crate) enum Command {
         #[arg(long)]
         version: KubernetesVersion,
     },
+    /// Replace a plane's CAs, service account key and encryption key, in two steps
+    #[command(
+        after_help = "Example:\n  towline plane rotate dev\n  towline plane rotate dev --finish"
+    )]
+    Rotate {
+        #[command(flatten)]
+        operation: OperationArgs,
+        /// Run the second step, after which the old keys are no longer accepted
+        #[arg(long)]
+        finish: bool,
+    },
     /// Delete a plane with all its objects; its backups are kept
     #[command(after_help = "Example:\n  towline plane delete dev --yes")]
     Delete {
@@ -96,9 +107,17 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Restore a plane from a backup, or clone a plane under a new name
+    /// List the periods in which a plane can be restored to any second
+    #[command(after_help = "Example:\n  towline plane history dev")]
+    History {
+        /// The plane's name
+        name: ClusterName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Restore a plane to a backup or to a second, or clone a plane under a new name
     #[command(
-        after_help = "Examples:\n  towline plane restore dev --yes\n  towline plane restore copy --from dev"
+        after_help = "Examples:\n  towline plane restore dev --yes\n  towline plane restore dev --at 2030-01-07T09:41:00Z\n  towline plane restore copy --from dev"
     )]
     Restore {
         #[command(flatten)]
@@ -109,6 +128,9 @@ pub(crate) enum Command {
         /// The backup's id, from `towline plane backups` [default: the latest backup]
         #[arg(long, value_name = "ID")]
         backup: Option<BackupId>,
+        /// The second to restore, with its offset from UTC, such as 2030-01-07T09:41:00Z
+        #[arg(long, value_name = "TIME", conflicts_with = "backup", value_parser = super::flags::time)]
+        at: Option<jiff::Timestamp>,
         #[command(flatten)]
         host: HostArgs,
         /// Run a new plane on the hub's machine [default: where the plane in the backup ran]

@@ -36,13 +36,13 @@ pub(super) fn run(command: Command) -> Result<(), Failure> {
     let settings: AgentSettings = yaml::read(&files::read_text(file)?)
         .map_err(|problem| files::Error::content(file, problem))?;
     let outbound = settings.outbound();
-    let AgentSettings { token, hub, domain, etcd, egress, secret, .. } = settings;
+    let AgentSettings { token, hub, domain, etcd, further_etcd, egress, secret, .. } = settings;
     let options = Options {
         cluster: ConfigSource::file(AgentSettings::KUBECONFIG),
         plane: Some(PlaneOptions {
             egress: egress.into(),
             outbound,
-            etcd,
+            etcd: [vec![etcd], further_etcd].concat(),
             is_hub_local: secret.is_none(),
         }),
         identity_location: secret

@@ -1,15 +1,19 @@
 //! The flags that make a Plane's spec.
 
 use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::str::FromStr;
 
+use jiff::Timestamp;
 use towline_api::objects::{
-    BackupPolicy, Cron, Hibernation, Hosted, KubernetesVersion, Network, Networks, Plane,
-    RequiredExtension, SleepSchedule, TimeZoneName,
+    AdmissionPlugin, AdmissionPlugins, ApiName, BackupPolicy, Cron, FeatureGate, Hibernation,
+    Hosted, KubernetesSettings, KubernetesVersion, Network, Networks, Plane, RequiredExtension,
+    SleepSchedule, TimeZoneName,
 };
 use towline_api::{
-    ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, Period,
+    ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, ParseError, Period,
 };
-use towline_runtime::Failure;
+use towline_runtime::{Failure, files, yaml};
 
 use crate::flag_value;
 
@@ -27,12 +31,76 @@ pub(crate) struct HostArgs {
     /// Expose the plane's API server to workers through a LoadBalancer Service in the --host cluster
     #[arg(long, requires = "host")]
     load_balancer: bool,
+    /// Run three members of etcd, and two pods each of the API server and the controllers
+    #[arg(long, alias = "ha", requires = "host")]
+    high_availability: bool,
+}
+
+/// Parses the value of `--at`. A time with no offset is refused, since the hub may be in another zone.
+pub(super) fn time(text: &str) -> Result<Timestamp, ParseError> {
+    let rule = "write the date, the time and its offset from UTC, such as 2030-01-07T09:41:00Z or 2030-01-07T10:41:00+01:00";
+    text.trim().parse().map_err(|_| ParseError::value("time", text, rule))
+}
+
+/// Parses `NAME=true` or `NAME=false`, as Kubernetes' own flags have them. `NAME` alone is true.
+fn switch<T: FromStr<Err = ParseError>>(text: &str) -> Result<(T, bool), ParseError> {
+    let (name, value) = text.split_once('=').unwrap_or((text, "true"));
+    let is_on = value.trim().to_lowercase().parse();
+    Ok((
+        name.trim().parse()?,
+        is_on.map_err(|_| {
+            ParseError::value("switch", text, "write it as NAME=true or NAME=false")
+        })?,
+    ))
+}
+
+#[derive(clap::Args)]
+struct KubernetesArgs {
+    /// Feature gates for the API server and the controllers, separated by commas
+    #[arg(long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = switch::<FeatureGate>)]
+    feature_gates: Vec<(FeatureGate, bool)>,
+    /// Alpha and beta APIs to serve, separated by commas
+    #[arg(long, value_name = "GROUP/VERSION=true", value_delimiter = ',', value_parser = switch::<ApiName>)]
+    runtime_config: Vec<(ApiName, bool)>,
+    /// Admission plugins to turn on, separated by commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    enable_admission_plugins: Vec<AdmissionPlugin>,
+    /// Admission plugins to turn off, separated by commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    disable_admission_plugins: Vec<AdmissionPlugin>,
+    /// A file with the API server's audit Policy [default: the API server keeps no audit log]
+    #[arg(long, value_name = "FILE")]
+    audit_policy_file: Option<PathBuf>,
+}
+
+impl KubernetesArgs {
+    fn read(self) -> Result<KubernetesSettings, files::Error> {
+        let read_policy = |path: PathBuf| {
+            yaml::read(&files::read_text(&path)?)
+                .map_err(|problem| files::Error::content(&path, problem))
+        };
+        Ok(KubernetesSettings {
+            feature_gates: self.feature_gates.into_iter().collect(),
+            runtime_config: self.runtime_config.into_iter().collect(),
+            admission_plugins: AdmissionPlugins {
+                enable: self.enable_admission_plugins.into_iter().collect(),
+                disable: self.disable_admission_plugins.into_iter().collect(),
+            },
+            audit_policy: self.audit_policy_file.map(read_policy).transpose()?,
+        })
+    }
 }
 
 impl HostArgs {
     pub(super) fn read(self) -> Option<Hosted> {
-        let Self { host, namespace, storage_class, load_balancer } = self;
-        Some(Hosted { namespace, storage_class, load_balancer, ..Hosted::on(host?) })
+        let Self { host, namespace, storage_class, load_balancer, high_availability } = self;
+        Some(Hosted {
+            namespace,
+            storage_class,
+            load_balancer,
+            high_availability,
+            ..Hosted::on(host?)
+        })
     }
 }
 
@@ -78,6 +146,12 @@ pub(crate) struct SpecArgs {
     /// How many backups to keep [default: 14]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,
+    /// How far back the plane can be restored to any second [default: 7d, once the plane has a backup or a
+    /// backup schedule]
+    #[arg(long, value_name = "DURATION")]
+    history: Option<Period>,
+    #[command(flatten)]
+    kubernetes: KubernetesArgs,
     /// Delete the plane this long after its creation [default: never]
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<Period>,
@@ -96,6 +170,7 @@ impl SpecArgs {
             hosted: self.host.read(),
             networks: Networks { pods: self.pod_network, services: self.service_network },
             domain: self.domain,
+            kubernetes: self.kubernetes.read()?,
             extensions: self
                 .extensions
                 .into_iter()
@@ -107,6 +182,7 @@ impl SpecArgs {
                 schedule: self.backup_schedule,
                 time_zone,
                 keep: self.keep.and_then(NonZeroU16::new),
+                history: self.history,
             },
             ..Plane::default()
         };

@@ -124,6 +124,25 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         Command::Backup(operation) => {
             operation.start(hub, PlaneAction::Backup, FlowKind::Backup).await
         }
+        Command::Rotate { operation, finish } => {
+            operation.start(hub, PlaneAction::Rotate { finish }, FlowKind::Rotate).await?;
+            if !finish && !operation.no_wait {
+                output::note(format_args!(
+                    "The old keys are still accepted. Replace any token or certificate that you made from them, and then run: towline plane rotate {} --finish",
+                    operation.name
+                ));
+            }
+            Ok(())
+        }
+        Command::History { name, format } => {
+            format.list(&hub.plane_history(&name).await?, ["FROM", "UNTIL", "KIB"], |window| {
+                [
+                    window.from.to_string(),
+                    window.until.to_string(),
+                    window.bytes.div_ceil(1024).to_string(),
+                ]
+            })
+        }
         Command::Delete { operation, force, yes } => {
             if !yes {
                 hub.plane(&operation.name).await?;
@@ -140,10 +159,14 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
                 [backup.id.to_string(), backup.bytes.div_ceil(1024).to_string(), note.to_owned()]
             })
         }
-        Command::Restore { operation, from, backup, host, local, yes } => {
+        Command::Restore { operation, from, backup, at, host, local, yes } => {
             let hosted: Option<Hosted> = host.read();
-            restore(hub, operation, RestoreRequest { from, backup, hosted, local, replace: yes })
-                .await
+            restore(
+                hub,
+                operation,
+                RestoreRequest { from, backup, at, hosted, local, replace: yes },
+            )
+            .await
         }
         Command::Join { name, node, dir, json } => {
             join(hub, &name, &node, (!json).then(|| dir.unwrap_or(node.as_str().into()))).await

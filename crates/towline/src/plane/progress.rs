@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use towline_api::Period;
-use towline_api::v1::{Flow, Phase, PlaneStatus, Step};
+use towline_api::v1::{Flow, Phase, PlaneStatus, RotationPhase, Step};
 use towline_client::{Client, PlaneGoal};
 use towline_runtime::Failure;
 
@@ -87,5 +87,13 @@ pub(super) fn show(plane: &PlaneStatus, format: &Format) -> Result<(), Failure> 
     }
     table(std::slice::from_ref(plane))?;
     let server = plane.server.iter().map(|server| format!("Workers reach it at {server}."));
-    output::lines(server.chain(plane.flows.iter().flat_map(flow_lines)))
+    let rotation = plane.rotation.iter().map(|phase| {
+        let flag = if *phase == RotationPhase::Preparing { "" } else { " --finish" };
+        format!(
+            "A rotation of its keys is {}. Continue with: towline plane rotate {}{flag}",
+            output::json_name(phase),
+            plane.name
+        )
+    });
+    output::lines(server.chain(rotation).chain(plane.flows.iter().flat_map(flow_lines)))
 }

@@ -92,8 +92,9 @@ pub(super) async fn check_spec(
     let wanted = last.as_ref().map_or(spec.version, towline_plane::Plane::wanted_version);
     wanted.map_or(Ok(()), step).map_err(|problem| invalid("version", &problem))?;
     context.version(spec, wanted).await.map_err(|problem| ValidationError::at(&[], problem))?;
-    match (&spec.backup.schedule, &context.backups) {
-        (Some(_), Err(why)) => Err(invalid("backup", why)),
+    let records = spec.backup.history.is_some_and(|history| !history.duration().is_zero());
+    match (spec.backup.schedule.is_some() || records, &context.backups) {
+        (true, Err(why)) => Err(invalid("backup", why)),
         _ => Ok(()),
     }
 }

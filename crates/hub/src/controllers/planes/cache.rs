@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use towline_api::{ClusterId, ReplicaId};
 use towline_plane::{HealthChecker, Plane};
@@ -19,6 +19,8 @@ pub(crate) struct PlaneHandle {
     /// Tracks callers' requests, so that an idle plane can hibernate.
     pub(super) activity: Arc<Activity>,
     pub(super) health_checker: tokio::sync::Mutex<HealthChecker>,
+    /// Why this replica cannot record the plane's changes, if it has tried and failed.
+    pub(super) recording_problem: Mutex<Option<String>>,
 }
 
 #[derive(Clone)]
@@ -109,6 +111,7 @@ impl PlaneCache {
                     stored: stored.clone().into(),
                     activity: Arc::default(),
                     health_checker: tokio::sync::Mutex::default(),
+                    recording_problem: Mutex::default(),
                 })
             };
             *known.entry(id).or_insert_with(new).stored.write() = stored.clone();

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::uri::PathAndQuery;
 use jiff::Timestamp;
 use serde_json::json;
 use towline_api::link::StreamType;
@@ -145,14 +144,18 @@ impl HubHandle for FlowHost<'_> {
         Ok(client)
     }
 
-    async fn etcd(&self) -> Result<Box<dyn Io>, StepError> {
+    async fn etcd(&self, member: usize) -> Result<Box<dyn Io>, StepError> {
         let cluster_request = self.planes.links.forwarder.request_to(&self.cluster);
         let route = self
             .cluster
             .route()
             .ok_or_else(|| StepError::transient(self.cluster.unavailable_error()))?;
         let (receiver, sender, handle) = cluster_request
-            .connect(route, StreamType::Etcd, PathAndQuery::from_static("/"))
+            .connect(
+                route,
+                StreamType::Etcd,
+                format!("/{member}").parse().map_err(StepError::permanent)?,
+            )
             .await
             .map_err(StepError::transient)?;
         let (socket, carrying) = towline_tunnel::as_socket(receiver, sender);

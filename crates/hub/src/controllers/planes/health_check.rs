@@ -7,14 +7,13 @@ use towline_plane::{HealthChecker, Plane, PlanePhase, PlaneStatus, StepError};
 use super::PlaneController;
 use super::cache::PlaneHandle;
 use super::flow_host::{FlowHost, release};
-use crate::fleet::LinkRoute;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 
-/// Returns whether this replica checks the plane. Only the replica that holds the plane's link does.
+/// Returns whether this replica checks the plane. Only one of the replicas that hold its links does.
 pub(super) fn is_for_this_replica(planes: &PlaneController, plane: &Plane) -> bool {
-    let route = planes.fleet.by_id(plane.id).and_then(|cluster| cluster.route());
-    plane.status.phase == PlanePhase::Running && matches!(route, Some(LinkRoute::Local(_)))
+    plane.status.phase == PlanePhase::Running
+        && planes.fleet.by_id(plane.id).is_some_and(|cluster| cluster.is_led_here())
 }
 
 /// Runs one health check, which is abandoned as soon as the plane's revision changes.
@@ -47,12 +46,20 @@ async fn check_health(
     let host = FlowHost::new(planes, plane).map_err(StepError::transient)?;
     let keys = planes.secrets(handle).map_err(StepError::permanent)?.keys;
     let keys = keys.ok_or_else(|| StepError::permanent("it has no keys"))?;
-    let health = handle.health_checker.lock().await.check(&host, plane, &keys).await?;
+    let mut health = handle.health_checker.lock().await.check(&host, plane, &keys).await?;
+    let members = HealthChecker::check_members(&host, &planes.context, plane).await;
+    let (member_problems, has_lost_member) = members.unwrap_or_else(|error| {
+        (vec![format!("the members of etcd cannot be checked: {error}")], false)
+    });
+    health.problems.extend(member_problems);
+    health
+        .problems
+        .extend(handle.recording_problem.lock().clone().filter(|_| plane.history().is_some()));
     let has_address_changed =
         matches!(HealthChecker::has_address_changed(&host, &planes.context, plane).await, Ok(true));
     Ok(PlaneStatus {
         health,
-        is_reconciled: plane.status.is_reconciled && !has_address_changed,
+        is_reconciled: plane.status.is_reconciled && !has_address_changed && !has_lost_member,
         ..plane.status.clone()
     })
 }

@@ -8,7 +8,10 @@ mod health_check;
 mod operations;
 mod options;
 mod reconcile;
+mod recording;
+mod restore_points;
 mod wake;
+mod worker_link;
 mod workers;
 
 use std::sync::Arc;

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde_json::json;
 use towline_api::objects::{self, Kind, KubernetesVersion, Object, review};
-use towline_api::v1::PlaneAction;
+use towline_api::v1::{PlaneAction, RotationPhase};
 use towline_api::{Status, printable};
 use towline_plane::backup::BackupStore;
-use towline_plane::{DesiredState, Operation, Plane, StepError};
+use towline_plane::{DesiredState, Operation, Plane, PlanePhase, StepError};
 use towline_store::ObjectEdit;
 
 use super::PlaneController;
@@ -77,12 +77,15 @@ impl PlaneController {
                     .await;
             }
             PlaneAction::Backup => self.backup_store().map(|_| Some(Operation::Backup))?,
-            PlaneAction::Reconcile if plane.desired.hibernated => {
+            PlaneAction::Reconcile | PlaneAction::Rotate { .. } if plane.desired.hibernated => {
                 return Err(Status::conflict(format!(
                     "plane \"{name}\" is hibernated; run: towline plane wake {name}"
                 )));
             }
             PlaneAction::Reconcile => Some(Operation::Reconcile),
+            PlaneAction::Rotate { finish } => {
+                check_rotation(plane, finish).map(|()| Some(Operation::Rotate { finish }))?
+            }
             _ => None,
         };
         if plane.status.is_unrestored() && !matches!(action, PlaneAction::Delete { .. }) {
@@ -212,6 +215,27 @@ impl PlaneController {
     }
 }
 
+/// Fails unless the plane's rotation is ready for its first step, or with `finish` for its second.
+fn check_rotation(plane: &Plane, finish: bool) -> Result<(), Status> {
+    let name = &plane.name;
+    let problem = match (plane.status.rotation, finish) {
+        _ if plane.status.phase == PlanePhase::New => "has not started yet".to_owned(),
+        (None, true) => {
+            format!("has no rotation to finish; start one with: towline plane rotate {name}")
+        }
+        (Some(RotationPhase::Preparing), true) => {
+            format!(
+                "does not use its new keys everywhere yet; first run: towline plane rotate {name}"
+            )
+        }
+        (Some(RotationPhase::Finishing), false) => {
+            format!("has a rotation to finish first; run: towline plane rotate {name} --finish")
+        }
+        _ => return Ok(()),
+    };
+    Err(Status::conflict(format!("plane \"{name}\" {problem}")))
+}
+
 /// Fails if another operation is pending, since only one can wait at a time. A second backup or
 /// reconciliation merges with the first. `desired` must come from the transaction that stores the operation.
 fn check_no_pending_operation(
@@ -222,7 +246,7 @@ fn check_no_pending_operation(
     match desired.operation_after(plane.status.last_operation) {
         Some(other) if other != operation && *other != Operation::Reconcile => {
             Err(Status::conflict(format!(
-                "plane \"{}\" has a backup or a restore to finish first; see: towline plane show {0}",
+                "plane \"{}\" has a backup, a restore or a rotation to finish first; see: towline plane show {0}",
                 plane.name
             )))
         }

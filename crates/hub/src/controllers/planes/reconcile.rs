@@ -19,7 +19,7 @@ use towline_runtime::Failure;
 
 use super::cache::PlaneHandle;
 use super::flow_host::{FlowHost, release};
-use super::{PlaneController, edit_desired_state, health_check};
+use super::{PlaneController, edit_desired_state, health_check, recording};
 use crate::database::store_call;
 use crate::error::internal_error;
 
@@ -62,6 +62,7 @@ impl PlaneThread {
 enum Task {
     Flow,
     Schedule,
+    Recording,
 }
 
 async fn reconcile_all(planes: &PlaneController) {
@@ -97,6 +98,11 @@ async fn reconcile_all(planes: &PlaneController) {
                         .map(move |()| (Task::Schedule, id))
                         .boxed_local(),
                 );
+            }
+            if recording::is_due(planes, &plane) && busy.insert((Task::Recording, id)) {
+                let handle = handle.clone();
+                let work = async move { recording::run(planes, &handle).await };
+                tasks.push(work.map(move |()| (Task::Recording, id)).boxed_local());
             }
             let runs_elsewhere = owner.is_some_and(|owner| {
                 owner != planes.replica

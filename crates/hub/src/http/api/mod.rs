@@ -227,6 +227,7 @@ impl ApiRequest {
             | Call::WatchPlane
             | Call::OrderPlane
             | Call::PlaneBackups
+            | Call::PlaneHistory
             | Call::RestorePlane
             | Call::AddWorker
             | Call::RemoveWorker

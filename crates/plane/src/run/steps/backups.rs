@@ -4,10 +4,10 @@
 //! restore is atomic, and every resourceVersion is higher than any that a client has seen.
 
 use jiff::Timestamp;
+use towline_api::BackupId;
 use towline_api::v1::Phase;
-use towline_api::{BackupId, ClusterName};
 
-use crate::backup::{BackupManifest, BackupStore, clone};
+use crate::backup::{BackupManifest, BackupStore, RestorePoint, RestoreSource, clone};
 use crate::config::{Component, prefix};
 use crate::encryption::StorageKey;
 use crate::error::StepError;
@@ -37,7 +37,7 @@ impl FlowRun<'_> {
     }
 
     pub(super) fn etcd(&self) -> Result<Etcd<'_>, StepError> {
-        Etcd::new(self.hub, &self.keys()?)
+        Etcd::new(self.hub, &self.plane.borrow().status, &self.keys()?)
     }
 
     /// Returns a counter for the bytes of one attempt. A step that gets further than before is given more
@@ -50,32 +50,30 @@ impl FlowRun<'_> {
         }
     }
 
-    /// Returns the index of the etcd prefix to restore into, the source plane, and the backup.
-    fn restore_request(&self) -> Result<(u64, ClusterName, BackupId), StepError> {
-        match self.plane().desired.operation {
-            Some((requested_at, Operation::Restore { from, backup })) => {
-                Ok((requested_at, from, backup))
-            }
-            _ => Err(StepError::permanent("no backup was named")),
-        }
+    /// Opens what is to be restored, and returns it with the index of the etcd prefix to restore into.
+    async fn open_restore_point(&self) -> Result<(u64, BackupManifest, RestoreSource), StepError> {
+        let Some((requested_at, Operation::Restore { from, backup, at })) =
+            self.plane().desired.operation
+        else {
+            return Err(StepError::permanent("no backup was named"));
+        };
+        let point = at.map_or(RestorePoint::Backup(&backup), RestorePoint::Second);
+        let (manifest, source) = self.backup_store()?.open(&from, point).await?;
+        Ok((requested_at, manifest, source))
     }
 
     async fn back_up(&self, cause: BackupCause) -> Result<BackupId, StepError> {
-        let Plane { name, id, spec, status, .. } = self.plane();
+        let plane = self.plane();
+        let status = &plane.status;
         let etcd = self.etcd()?;
         let keys = self.keys()?;
         // A flow that is run again replaces its own backup.
         let backup =
             BackupId::at(status.running().map_or_else(Timestamp::now, |flow| flow.started));
-        let version = status.version.ok_or_else(|| StepError::permanent("it has never run"))?;
         let mut pages = etcd.pages(&prefix(status.etcd_prefix_index));
         let key = StorageKey::of(&keys);
-        let next = async || {
-            let Some(page) = pages.next().await? else { return Ok(None) };
-            let mut entries: Vec<_> = page.into_iter().map(|stored| stored.entry).collect();
-            entries.iter_mut().try_for_each(|entry| key.decrypt(entry)).map(|()| Some(entries))
-        };
-        let manifest = BackupManifest { name, id, spec, version, keys };
+        let next = async || pages.next_decrypted(&key).await;
+        let manifest = BackupManifest::of(&plane, &keys)?;
         self.backup_store()?
             .write(&backup, cause == BackupCause::Restore, &manifest, next, self.progress_counter())
             .await?;
@@ -126,9 +124,12 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// The backup's keys replace the plane's, unless the plane is a clone.
+    /// A plane takes the keys of an earlier plane of its name. It keeps its own if it is a clone, and if the
+    /// backup is its own, whose keys a rotation may have retired.
     fn keys_after(&self, manifest: BackupManifest) -> Result<Keys, StepError> {
-        if manifest.name == self.plane().name { Ok(manifest.keys) } else { self.keys() }
+        let Plane { name, id, status, .. } = self.plane();
+        let is_predecessor = manifest.name == name && manifest.id != id && status.rotated.is_none();
+        if is_predecessor { Ok(manifest.keys) } else { self.keys() }
     }
 
     pub(crate) async fn load_backup(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
@@ -153,9 +154,8 @@ impl FlowRun<'_> {
     }
 
     async fn load_once(&self) -> Result<Loaded, StepError> {
-        let (prefix_index, from, backup) = self.restore_request()?;
+        let (prefix_index, manifest, mut reader) = self.open_restore_point().await?;
         let etcd = self.etcd()?;
-        let (manifest, mut reader) = self.backup_store()?.open(&from, &backup).await?;
         let original = Some(manifest.name.clone()).filter(|name| *name != self.plane().name);
         let key = StorageKey::of(&self.keys_after(manifest)?);
         let mut on_progress = self.progress_counter();
@@ -177,11 +177,11 @@ impl FlowRun<'_> {
     }
 
     pub(crate) async fn switch(&self) -> Result<(), StepError> {
-        let (prefix_index, from, backup) = self.restore_request()?;
-        let (manifest, _) = self.backup_store()?.open(&from, &backup).await?;
+        let (prefix_index, manifest, _) = self.open_restore_point().await?;
         let version = manifest.version;
         let keys = self.keys_after(manifest)?;
         if keys.cluster.key != self.keys()?.cluster.key {
+            self.update(|status| status.rotation = keys.rotation());
             let secrets = &mut *self.secrets.borrow_mut();
             secrets.keys = Some(keys);
             secrets.hosts.clear();

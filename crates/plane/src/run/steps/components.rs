@@ -1,5 +1,6 @@
 //! Starts and stops a plane's components, and applies its addons.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
@@ -46,12 +47,19 @@ impl FlowRun<'_> {
         }
     }
 
+    fn has_unfinished(&self, step_kind: StepKind) -> bool {
+        let plane = self.plane.borrow();
+        let mut steps = plane.status.running().into_iter().flat_map(|flow| &flow.steps);
+        steps.any(|step| step_kind.matches(step) && step.state != Phase::Done)
+    }
+
     /// Returns the version to run. It changes only in a flow that brings the plane to its spec.
     async fn version(&self) -> Result<KubernetesVersion, StepError> {
         let plane = self.plane();
         let keeps_version = match self.kind {
             FlowKind::Restore => self.with_step(StepKind::Switch, |step| step.state != Phase::Done),
-            other => matches!(other, FlowKind::Backup | FlowKind::Hibernate),
+            FlowKind::Backup | FlowKind::Hibernate | FlowKind::Rotate => true,
+            _ => self.has_unfinished(StepKind::Trial),
         };
         let wanted = plane.same_version().filter(|_| keeps_version).or(plane.wanted_version());
         let version =
@@ -64,12 +72,13 @@ impl FlowRun<'_> {
         Ok(version)
     }
 
-    async fn config(&self) -> Result<ControlPlaneConfig, StepError> {
+    pub(super) async fn config(&self) -> Result<ControlPlaneConfig, StepError> {
         let version = self.version().await?;
         let (token, _) = self.secrets.borrow().join.clone().ok_or_else(unprepared)?;
         self.with_provider(async |provider, plane| {
-            let mut config =
-                provider.config(plane, version, plane.status.ports.ok_or_else(unprepared)?, token);
+            let mut config = provider
+                .config(plane, version, plane.status.ports.ok_or_else(unprepared)?, token)
+                .await?;
             config.hosts = plane.status.addresses.clone();
             config
                 .hosts
@@ -85,6 +94,9 @@ impl FlowRun<'_> {
         let is_restore = self.kind == FlowKind::Restore;
         let has_loaded =
             is_restore && self.with_step(StepKind::Load, |step| step.state == Phase::Done);
+        if is_restore && !has_loaded {
+            self.forget_lost_members().await?;
+        }
         let data = match self.plane().status.phase {
             PlanePhase::New if !has_loaded => ExpectedData::Nothing,
             _ if is_restore => ExpectedData::Optional,
@@ -147,18 +159,43 @@ impl FlowRun<'_> {
         Ok(())
     }
 
+    /// Tries the spec's settings and version on a throwaway control plane, and then lets the plane have them.
+    pub(crate) async fn try_settings(&self, reporter: Reporter<'_>) -> Result<(), StepError> {
+        let plane = self.plane();
+        let version = self.context.version(&plane.spec, plane.wanted_version()).await;
+        let config = ControlPlaneConfig {
+            version: version.map_err(StepError::permanent)?,
+            settings: plane.spec.kubernetes,
+            ..self.config().await?
+        };
+        self.with_provider(async |provider, plane| {
+            provider.try_settings(plane, &config, reporter).await
+        })
+        .await?;
+        self.update(|status| status.settings = config.settings);
+        Ok(())
+    }
+
+    pub(super) fn files(
+        &self,
+        component: Component,
+        config: &ControlPlaneConfig,
+    ) -> Result<BTreeMap<String, String>, StepError> {
+        let secrets = self.secrets.borrow();
+        Ok(config.files(
+            component,
+            secrets.keys.as_ref().ok_or_else(unprepared)?,
+            &secrets.certificates,
+        ))
+    }
+
     pub(crate) async fn start(
         &self,
         component: Component,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
         let config = self.config().await?;
-        let secrets = self.secrets.borrow().clone();
-        let files = config.files(
-            component,
-            secrets.keys.as_ref().ok_or_else(unprepared)?,
-            &secrets.certificates,
-        );
+        let files = self.files(component, &config)?;
         self.with_provider(async |provider, plane| {
             provider.start(plane, component, &config, files, reporter).await
         })

@@ -4,7 +4,9 @@ mod backups;
 mod components;
 mod encryption;
 mod extensions;
+mod members;
 mod nodes;
+mod rotation;
 mod webhooks;
 
 pub use extensions::extension_problem;

@@ -68,16 +68,28 @@ impl CrashingHub {
 
     /// Restarts the hub after each crash until the plane is in `state`, or is gone if `state` is `None`.
     pub(super) fn settle(&mut self, state: Option<&str>) -> Result<()> {
+        self.settle_at(state, || Ok(true))
+    }
+
+    /// Like [`Self::settle`], for a flow that the hub starts by itself, and whose effect `is_done` sees.
+    pub(super) fn settle_when(&mut self, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+        self.settle_at(Some("ready"), is_done)
+    }
+
+    fn settle_at(&mut self, state: Option<&str>, is_done: impl Fn() -> Result<bool>) -> Result<()> {
         loop {
             let planes = eventually("it has settled", || {
                 if self.hub.process.exit_status().is_some() {
                     return Ok(None);
                 }
+                let is_done = is_done()?;
                 let planes = json_of(&mut self.hub.cli("plane list -o json"))?;
                 let plane = &planes[0];
                 ensure!(
                     plane["state"] == "failed"
-                        || plane["state"] == json!(state) && plane["asked"] == plane["settled"],
+                        || is_done
+                            && plane["state"] == json!(state)
+                            && plane["asked"] == plane["settled"],
                     "{planes:#}"
                 );
                 Ok(Some(planes))

@@ -1,11 +1,16 @@
 //! Tests of the control planes that a hub runs.
 
+pub(crate) mod availability;
 pub(crate) mod backups;
 pub(crate) mod crashes;
 pub(crate) mod extensions;
+pub(crate) mod history;
 pub(crate) mod hosted;
 pub(crate) mod lifecycle;
+mod load;
 pub(crate) mod refusals;
+pub(crate) mod rotation;
+pub(crate) mod settings;
 pub(crate) mod slow_store;
 pub(crate) mod storage;
 pub(crate) mod tenants;

@@ -1,8 +1,11 @@
 //! The kind Plane: a control plane that the hub runs.
 
+mod audit_policy;
 mod network;
 mod resource;
+mod resources;
 mod schedule;
+mod settings;
 pub mod status;
 mod version;
 
@@ -12,8 +15,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::audit_policy::AuditPolicy;
 pub use self::network::{Network, Networks};
+pub use self::resources::{ContainerResources, PlaneResources, ResourceAmounts};
 pub use self::schedule::{Cron, TimeZoneName};
+pub use self::settings::{
+    AdmissionPlugin, AdmissionPlugins, ApiName, FeatureGate, KubernetesSettings,
+};
 pub use self::version::{KubernetesVersion, VersionError};
 use crate::objects::{Object, is_default, or_empty};
 use crate::{
@@ -49,6 +57,9 @@ pub struct Plane {
     /// The DNS name at which workers reach the API server. By default they use the server's address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns_name: Option<Domain>,
+    /// The feature gates, APIs, admission plugins and audit policy of the plane's programs.
+    #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    pub kubernetes: KubernetesSettings,
     /// The container images that the plane uses.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub images: Images,
@@ -92,6 +103,13 @@ pub struct Hosted {
     /// address. The default is `false`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub load_balancer: bool,
+    /// Runs three members of etcd, and two pods each of the API server and the controllers, on different nodes
+    /// where the host has enough. It can be turned on later, and not off. The default is `false`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub high_availability: bool,
+    /// The CPU and memory of the plane's containers.
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    pub resources: PlaneResources,
     /// Annotations for the API server's Service. By default there are none.
     #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub service_annotations: BTreeMap<LabelKey, String>,
@@ -181,6 +199,10 @@ pub struct BackupPolicy {
     /// How many backups are kept. The default is `14`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep: Option<std::num::NonZeroU16>,
+    /// How far back the plane can be restored to any second, up to `90d`. `0s` records no changes. The default
+    /// is `7d` for a plane that has a schedule or a backup, and otherwise `0s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<Period>,
 }
 
 impl Default for Hibernation {
@@ -210,6 +232,8 @@ impl Hosted {
             storage_class: None,
             volume_size: None,
             load_balancer: false,
+            high_availability: false,
+            resources: PlaneResources::default(),
             service_annotations: BTreeMap::new(),
             image_pull_secret: None,
             hub: None,
@@ -247,6 +271,11 @@ impl Plane {
     /// Returns `domain`, or its default.
     pub fn domain(&self) -> Domain {
         self.domain.clone().unwrap_or_else(|| "cluster.local".parse().expect("it is a domain"))
+    }
+
+    /// Whether the plane is hosted, with `highAvailability`.
+    pub fn is_highly_available(&self) -> bool {
+        self.hosted.as_ref().is_some_and(|hosted| hosted.high_availability)
     }
 
     /// Returns the cluster that runs the plane's pods, or `None` for a local plane.

@@ -10,6 +10,7 @@ use crate::{Image, MAX_LABELS, ObjectName, Period};
 
 const MAX_EXTENSIONS: usize = 8;
 const MAX_SCHEDULES: usize = 16;
+const MAX_HISTORY: Period = Period::from_secs(90 * 86_400);
 
 impl Resource for Plane {
     type Status = status::PlaneStatus;
@@ -21,11 +22,12 @@ impl Resource for Plane {
     const IN_USE_ADVICE: &str = "take it out of that plane's spec first";
 
     fn validate_json(object: &Value) -> Result<(), ValidationError> {
-        for field in ["networks", "images", "hibernation", "backup"] {
+        for field in ["networks", "kubernetes", "images", "hibernation", "backup"] {
             require_maps(object, &[&["spec", field]])?;
         }
         require_unit(object, &["spec", "lifetime"])?;
         require_unit(object, &["spec", "hibernation", "idle"])?;
+        require_unit(object, &["spec", "backup", "history"])?;
         if object["spec"]["version"].is_number() {
             let problem = "put it in quotes, since as a number 1.30 is 1.3";
             return Err(ValidationError::at(&["spec", "version"], problem));
@@ -111,6 +113,13 @@ impl Plane {
                 "a restore and a defragmentation need three times that, and 256Mi; raise hosted.volumeSize",
             );
         }
+        self.kubernetes.check(&[parent, &["kubernetes"]].concat(), self.hosted.is_none())?;
+        if let Some(hosted) = &self.hosted {
+            hosted.resources.check(&[parent, &["hosted", "resources"]].concat())?;
+        }
+        if self.backup.history > Some(MAX_HISTORY) {
+            return invalid(&["backup", "history"], &format!("it must be {MAX_HISTORY} or less"));
+        }
         if self.extensions.len() > MAX_EXTENSIONS {
             return invalid(&["extensions"], &format!("a plane has at most {MAX_EXTENSIONS}"));
         }
@@ -155,6 +164,10 @@ impl Plane {
             () if location(self) != location(old) => (
                 "hosted",
                 "the cluster, namespace and storage class cannot change; back it up, and restore it under another name or once it is deleted",
+            ),
+            () if old.is_highly_available() && !self.is_highly_available() => (
+                "hosted",
+                "highAvailability cannot be turned off; back the plane up, and restore it with --host",
             ),
             () if self.networks != old.networks => {
                 ("networks", "they cannot change; make a new plane")

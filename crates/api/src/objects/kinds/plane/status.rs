@@ -18,7 +18,8 @@ pub struct PlaneStatus {
     /// The id of the plane's cluster.
     pub id: ClusterId,
     /// `ready`, `degraded`, `hibernated` or `failed`. While a flow runs, the state is `creating`,
-    /// `reconciling`, `hibernating`, `waking`, `upgrading`, `backing up`, `restoring` or `deleting`.
+    /// `reconciling`, `hibernating`, `waking`, `upgrading`, `backing up`, `restoring`, `rotating` or
+    /// `deleting`.
     pub state: String,
     /// The Kubernetes version that the plane last ran.
     pub version: Option<KubernetesVersion>,
@@ -32,6 +33,12 @@ pub struct PlaneStatus {
     pub expires: Option<Timestamp>,
     /// The plane's latest backup, if there is one.
     pub last_backup: Option<BackupId>,
+    /// How far a rotation of the plane's keys has got. It is null if none is under way.
+    #[serde(default)]
+    pub rotation: Option<RotationPhase>,
+    /// When the last rotation was finished. It is null if there has been none.
+    #[serde(default)]
+    pub rotated: Option<Timestamp>,
     /// Why a flow failed, or what is wrong with the plane's components, its space in etcd or its system pods.
     pub problem: Option<String>,
     /// A counter that increases with each request to change the plane.
@@ -70,6 +77,18 @@ impl PlaneStatus {
     }
 }
 
+/// How far a rotation of a plane's keys has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RotationPhase {
+    /// The new keys exist, and not every component uses them yet.
+    Preparing,
+    /// Every component uses the new keys, and still accepts the old ones.
+    Prepared,
+    /// The old keys are gone from the hub, and not yet from every component.
+    Finishing,
+}
+
 /// What a flow does to its plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -88,6 +107,8 @@ pub enum FlowKind {
     Backup,
     /// Replaces the plane's objects by those of a backup.
     Restore,
+    /// Starts or finishes the replacement of the plane's keys.
+    Rotate,
     /// Stops the plane, and erases its data.
     Delete,
     /// A newer hub reported a flow that this release does not know.
@@ -106,6 +127,7 @@ impl FlowKind {
             Self::Upgrade => "upgrading",
             Self::Backup => "backing up",
             Self::Restore => "restoring",
+            Self::Rotate => "rotating",
             Self::Delete => "deleting",
             Self::Unknown => "changing",
         }

@@ -6,9 +6,10 @@ mod restore;
 
 use std::sync::Arc;
 
-use towline_api::Status;
 use towline_api::objects::{self, Kind};
 use towline_api::v1::{Call, NewWorker, PlaneAction, Role, WatchPlane};
+use towline_api::{ClusterName, Status};
+use towline_plane::StepError;
 
 use super::ApiRequest;
 use crate::controllers::planes::{PlaneHandle, Precondition, backup_error, no_such_plane};
@@ -42,6 +43,28 @@ impl ApiRequest {
         self.reply(&self.hub.planes.describe(
             &self.hub.planes.cache.by_name(name).ok_or_else(|| no_such_plane(name))?.plane(),
         ))
+    }
+
+    /// Returns the name under which a plane's backups are stored, if the caller may list them.
+    fn stored_name(&self, name: &str) -> Result<ClusterName, Status> {
+        if !self.has_role(Role::Viewer) {
+            self.plane(name, Role::Viewer)?;
+        }
+        name.parse().map_err(Status::bad_request)
+    }
+
+    /// Replies with a list from the store of backups. A deleted plane's files stay, so the plane has to exist
+    /// only if the list is empty.
+    fn reply_unless_unknown<T: serde::Serialize>(
+        &self,
+        name: &str,
+        listed: Result<Vec<T>, StepError>,
+    ) -> ApiResponse {
+        let listed = listed.map_err(backup_error)?;
+        if listed.is_empty() {
+            self.plane(name, Role::Viewer)?;
+        }
+        self.reply(&listed)
     }
 
     /// Creates a plane. Repeating the same request, as a retried job does, wakes the plane and is not an
@@ -115,17 +138,12 @@ impl ApiRequest {
                 self.reply(&hub.planes.describe(&now))
             }
             Call::PlaneBackups => {
-                if !self.has_role(Role::Viewer) {
-                    self.plane(name, Role::Viewer)?;
-                }
-                let plane = name.parse().map_err(Status::bad_request)?;
-                let backups =
-                    hub.planes.backup_store()?.list(&plane).await.map_err(backup_error)?;
-                // A deleted plane's backups stay, so the plane has to exist only if the list is empty.
-                if backups.is_empty() {
-                    self.plane(name, Role::Viewer)?;
-                }
-                self.reply(&backups)
+                let plane = self.stored_name(name)?;
+                self.reply_unless_unknown(name, hub.planes.backup_store()?.list(&plane).await)
+            }
+            Call::PlaneHistory => {
+                let plane = self.stored_name(name)?;
+                self.reply_unless_unknown(name, hub.planes.backup_store()?.windows(&plane).await)
             }
             Call::RestorePlane => {
                 self.restore(objects::Plane::check_name(name).map_err(Status::bad_request)?).await

@@ -1,9 +1,10 @@
 //! Restoring a plane, or cloning one.
 
+use jiff::Timestamp;
 use towline_api::v1::{NewPlane, RestoreRequest, Role};
-use towline_api::{ClusterName, Labels, Status, objects};
+use towline_api::{BackupId, ClusterName, Labels, Status, objects};
 use towline_plane::Operation;
-use towline_plane::backup::BackupManifest;
+use towline_plane::backup::{BackupManifest, RestorePoint};
 
 use crate::controllers::planes::{Precondition, backup_error};
 use crate::http::api::ApiRequest;
@@ -12,7 +13,7 @@ use crate::limits;
 
 impl ApiRequest {
     pub(super) async fn restore(&mut self, name: ClusterName) -> ApiResponse {
-        let RestoreRequest { from, backup, hosted, local, replace } = parse(&self.body)?;
+        let RestoreRequest { from, backup, at, hosted, local, replace } = parse(&self.body)?;
         let hub = self.hub.clone();
         let from = from.unwrap_or(name.clone());
         let is_administrator = self.has_role(Role::Administrator);
@@ -26,37 +27,31 @@ impl ApiRequest {
             .map(|_| self.plane(name.as_str(), Role::Administrator))
             .transpose()?
             .map(|handle| handle.plane());
-        let backup = match backup {
-            Some(backup) => backup,
-            None => {
-                hub.planes
-                    .backup_store()?
-                    .list(&from)
-                    .await
-                    .map_err(backup_error)?
-                    .into_iter()
-                    .rfind(|backup| !backup.is_before_restore)
-                    .ok_or_else(|| Status::not_found(format!("plane \"{from}\" has no backup")))?
-                    .id
+        // A second begins at its whole number.
+        let at = at.and_then(|at| Timestamp::from_second(at.as_second()).ok());
+        let backup = match (backup, at) {
+            (Some(_), Some(_)) => {
+                return Err(Status::bad_request("give a backup or a time, and not both"));
             }
+            (Some(backup), None) => backup,
+            (None, Some(at)) => {
+                hub.planes.await_recording(&from, at).await.map(|()| BackupId::at(at))?
+            }
+            (None, None) => hub.planes.latest_backup(&from).await?,
         };
-        let (BackupManifest { id, spec: was, version, .. }, reader) = tokio::time::timeout(
-            limits::BACKUP_OPENING,
-            hub.planes.backup_store()?.open(&from, &backup),
-        )
-        .await
-        .map_err(|_| Status::bad_gateway("the store of backups stopped answering"))?
-        .map_err(backup_error)?;
+        let point = at.map_or(RestorePoint::Backup(&backup), RestorePoint::Second);
+        let (BackupManifest { id, spec: was, version, .. }, reader) =
+            hub.planes.open_restore_point(&from, point).await?;
         if own_source.is_some_and(|source| source.plane().id != id) {
             return Err(Status::forbidden(format!(
-                "the backup {backup} is of an earlier plane \"{from}\", and only an administrator may restore it"
+                "{point} is of an earlier plane \"{from}\", and only an administrator may restore it"
             )));
         }
         // The flow also checks for damage before it replaces anything, so this check need not wait for a
         // slow store.
         let checked = tokio::time::timeout(limits::BACKUP_CHECK, reader.check()).await;
         checked.unwrap_or(Ok(())).map_err(backup_error)?;
-        let operation = Operation::Restore { from: from.clone(), backup: backup.clone() };
+        let operation = Operation::Restore { from: from.clone(), backup: backup.clone(), at };
         let (object, quota) = match &existing {
             Some(_) if !replace => {
                 return Err(Status::conflict(format!(
@@ -118,7 +113,7 @@ impl ApiRequest {
         };
         self.hub.planes.put(object, precondition, Some(operation)).await?;
         self.record_change(format_args!(
-            "restored the backup {backup} of plane \"{from}\" as plane \"{name}\""
+            "restored {point} of plane \"{from}\" as plane \"{name}\""
         ));
         self.show(name.as_str())
     }

@@ -1,0 +1,62 @@
+//! Recording a plane's changes, on the replica that leads the plane's cluster.
+
+use std::time::Duration;
+
+use towline_api::Period;
+use towline_plane::backup::{Recorder, RecordingInputs};
+use towline_plane::{Plane, PlanePhase, StepError};
+
+use super::PlaneController;
+use super::cache::PlaneHandle;
+use super::flow_host::FlowHost;
+
+/// The pause after a failure. Each attempt begins with a full backup.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+
+/// Returns how long the plane's changes are kept, if they should be recorded now.
+fn history(plane: &Plane) -> Option<Period> {
+    let status = &plane.status;
+    let is_serving =
+        status.phase == PlanePhase::Running && !status.is_stopping() && !plane.desired.deleted;
+    plane.history().filter(|_| is_serving)
+}
+
+/// Whether this replica should start to record the plane. A plane that runs only for a backup is left alone.
+pub(super) fn is_due(planes: &PlaneController, plane: &Plane) -> bool {
+    history(plane).is_some()
+        && !plane.desired.hibernated
+        && planes.context.backups.is_ok()
+        && planes.fleet.by_id(plane.id).is_some_and(|cluster| cluster.is_led_here())
+}
+
+pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle) {
+    let report = |problem: Option<String>| {
+        *handle.recording_problem.lock() =
+            problem.map(|cause| format!("its changes are not being recorded: {cause}"));
+    };
+    let outcome = record(planes, handle, &report).await;
+    report(outcome.as_ref().err().map(ToString::to_string));
+    if outcome.is_err() {
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
+async fn record(
+    planes: &PlaneController,
+    handle: &PlaneHandle,
+    report: &dyn Fn(Option<String>),
+) -> Result<(), StepError> {
+    let host = FlowHost::new(planes, &handle.plane()).map_err(StepError::transient)?;
+    let inputs = || {
+        let plane = Plane::clone(&handle.plane());
+        // A recording outlasts a lost link, and ends when another replica takes the lead.
+        let cluster = planes.fleet.by_id(plane.id)?;
+        let history =
+            history(&plane).filter(|_| cluster.is_led_here() || cluster.routes().is_empty())?;
+        Some(RecordingInputs { plane, keys: planes.secrets(handle).ok()?.keys?, history })
+    };
+    let backups = planes.context.backups.as_ref().map_err(StepError::permanent)?;
+    // Without this, a plane whose keys cannot be read would be tried again with no pause.
+    inputs().ok_or_else(|| StepError::transient("its keys cannot be read"))?;
+    Recorder { hub: &host, backups, inputs: &inputs, report }.run().await
+}

@@ -1,0 +1,114 @@
+//! Tests of replacing a local plane's keys.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use towline_testkit::{Hub, KubeEnv, Run, eventually};
+
+use super::crashes::CrashingHub;
+use super::{contents, create, files_holding, fill, plane};
+use crate::access::{assert_fails, json_of};
+use crate::{World, assert_says, binary};
+
+suite! {
+    Conformance: [the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on],
+}
+
+/// A client of the API server itself, with the CA and the credentials that a plane has at one time.
+struct DirectClients {
+    by_token: KubeEnv,
+    by_certificate: KubeEnv,
+    ca: String,
+}
+
+impl DirectClients {
+    fn of(hub: &Hub, env: &KubeEnv) -> Result<Self> {
+        let folder = hub.file("planes").read_dir()?.next().context("it has no folder")??.path();
+        let kubeconfig = std::fs::read_to_string(folder.join("api/agent.kubeconfig"))?;
+        let by_token = KubeEnv::new(&kubeconfig)?;
+        let token = env.kubectl("create token default").ok()?;
+        by_token.kubectl("config set-credentials token --token").arg(token.trim()).ok()?;
+        by_token.kubectl("config set-context --current --user token").ok()?;
+        let ca = std::fs::read_to_string(folder.join("api/ca.crt"))?;
+        Ok(Self { by_token, by_certificate: KubeEnv::new(&kubeconfig)?, ca })
+    }
+
+    /// Returns whether the server accepts each client. Either way, the client has accepted the server.
+    fn are_accepted(&self) -> Result<[bool; 2]> {
+        let is_accepted = |client: &KubeEnv| {
+            let said = client.kubectl("get --raw /api").run()?;
+            ensure!(said.code == Some(0) || said.stderr.contains("logged in"), "{said:?}");
+            Ok(said.code == Some(0))
+        };
+        Ok([is_accepted(&self.by_token)?, is_accepted(&self.by_certificate)?])
+    }
+}
+
+fn stored_token_is_valid(env: &KubeEnv) -> Result<()> {
+    eventually("the stored token is accepted", || {
+        let token = env
+            .kubectl("get secret robot -o")
+            .arg("go-template={{.data.token | base64decode}}")
+            .ok()?;
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
+        let answer = env
+            .kubectl("create -f - -o jsonpath={.status.authenticated}")
+            .run_with(&review.to_string())?
+            .ok()?;
+        ensure!(answer == "true");
+        Ok(())
+    })
+}
+
+fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Result<()> {
+    let hub = Hub::start(binary(), &[])?;
+    hub.cli("plane create dev").ok()?;
+    let env = hub.kube_env("dev")?;
+    let written = fill(&env)?;
+    let metadata =
+        json!({"name": "robot", "annotations": {"kubernetes.io/service-account.name": "default"}});
+    create(
+        &env,
+        &[
+            json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": metadata}),
+        ],
+    )?;
+    stored_token_is_valid(&env)?;
+    hub.cli("plane backup dev").ok()?;
+    let old = DirectClients::of(&hub, &env)?;
+    assert_fails(hub.cli("plane rotate dev --finish").run()?, 1, "no rotation to finish");
+
+    let mut crashing = CrashingHub::new(hub, Vec::new())?;
+    crashing.order("rotate dev", Some("ready"))?;
+    assert_says(&crashing.hub.cli("plane show dev").ok()?, "towline plane rotate dev --finish");
+    let new = DirectClients::of(&crashing.hub, &env)?;
+    assert_eq!([old.are_accepted()?, new.are_accepted()?], [[true; 2]; 2]);
+    assert_says(
+        &files_holding(&crashing.hub.file("planes"), "k8s:enc:secretbox:v1:towline-1:")?,
+        "member",
+    );
+
+    crashing.order("rotate dev --finish", Some("ready"))?;
+    assert_eq!(crashing.crashes(["rotating"]), [9]);
+    crashing.hub.variables.clear();
+    crashing.hub.restart(&[])?;
+    let hub = &crashing.hub;
+    let is_rotated = || {
+        assert_eq!(contents(&env)?, written);
+        assert_eq!([old.are_accepted()?, new.are_accepted()?], [[false; 2], [true; 2]]);
+        stored_token_is_valid(&env)?;
+        eventually("only the new CA is published", || {
+            let published = json_of(&mut env.kubectl(
+                "get -n kube-system configmap extension-apiserver-authentication -o json",
+            ))?;
+            let published = published["data"]["client-ca-file"].as_str().context("it has no CA")?;
+            ensure!(!published.contains(&old.ca) && new.ca.starts_with(published), "{published}");
+            Ok(())
+        })
+    };
+    is_rotated()?;
+    assert_eq!(plane(hub, "dev")?["rotation"], json!(null));
+
+    // A backup from before the rotation does not bring the old keys back.
+    hub.cli("plane restore dev --yes").ok()?;
+    is_rotated()
+}
