@@ -46,8 +46,7 @@ pub(crate) enum StepKind {
     Reencrypt,
     NodeCertificates,
     DropKeys,
-    RenewTokens,
-    EndRotation,
+    RenewCredentials,
 }
 
 impl StepKind {
@@ -98,8 +97,7 @@ impl StepKind {
             Self::Reencrypt,
             Self::NodeCertificates,
             Self::DropKeys,
-            Self::RenewTokens,
-            Self::EndRotation,
+            Self::RenewCredentials,
         ]
         .into_iter()
     }
@@ -168,8 +166,7 @@ impl StepKind {
             Self::Reencrypt => "encrypt Secrets again",
             Self::NodeCertificates => "wait for the nodes",
             Self::DropKeys => "drop the old keys",
-            Self::RenewTokens => "renew stored tokens",
-            Self::EndRotation => "publish the CAs",
+            Self::RenewCredentials => "renew stored credentials",
         }
     }
 
@@ -243,8 +240,7 @@ mod tests {
             "encrypt Secrets again",
             "wait for the nodes",
             "drop the old keys",
-            "renew stored tokens",
-            "publish the CAs",
+            "renew stored credentials",
         ];
         assert_eq!(Vec::from_iter(StepKind::all().map(StepKind::key)), stored);
         for kind in StepKind::all() {

@@ -28,7 +28,7 @@ fn in_stages(stages: &[&[(StepKind, bool)]]) -> Graph<StepKind> {
 }
 
 /// Whether the backup that is to be restored is from before the plane's last rotation ended.
-fn restores_old_tokens(plane: &Plane) -> bool {
+fn predates_rotation(plane: &Plane) -> bool {
     let Some(Operation::Restore { backup, .. }) = plane.pending_operation() else { return false };
     plane.status.rotated.is_some_and(|rotated| *backup < BackupId::at(rotated))
 }
@@ -69,7 +69,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
             &always(Switch),
             &always(Restart),
             &always(DeleteOldPrefixes),
-            &[(RenewTokens, restores_old_tokens(plane))],
+            &[(RenewCredentials, predates_rotation(plane))],
         ]),
         FlowKind::Rotate
             if plane.pending_operation() == Some(&Operation::Rotate { finish: true }) =>
@@ -79,8 +79,7 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                 &always(NodeCertificates),
                 &always(Reencrypt),
                 &always(DropKeys),
-                &always(RenewTokens),
-                &always(EndRotation),
+                &always(RenewCredentials),
             ])
         }
         FlowKind::Rotate => in_stages(&[

@@ -275,8 +275,7 @@ impl StepRunner for FlowRun<'_> {
             StepKind::Reencrypt => self.reencrypt_secrets().await,
             StepKind::NodeCertificates => self.check_node_certificates().await,
             StepKind::DropKeys => self.drop_old_keys(reporter).await,
-            StepKind::RenewTokens => self.renew_stored_tokens().await,
-            StepKind::EndRotation => self.end_rotation().await,
+            StepKind::RenewCredentials => self.renew_stored_credentials().await,
         }?;
         self.bytes_transferred.set(0);
         self.crash_point(step_kind.key());

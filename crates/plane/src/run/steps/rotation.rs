@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use serde::Deserialize;
 use serde_json::json;
-use towline_api::v1::{NODE_CA_ANNOTATION, RotationPhase};
+use towline_api::v1::{FlowKind, NODE_CA_ANNOTATION, RotationPhase};
 use towline_kube::{Api, Metadata};
 use towline_pki::Certificate;
 
@@ -79,8 +79,10 @@ impl FlowRun<'_> {
         self.roll_out_keys(reporter).await
     }
 
-    /// Empties the token of each service account's Secret, so that the controller manager signs another.
-    pub(crate) async fn renew_stored_tokens(&self) -> Result<(), StepError> {
+    /// Removes what the plane's objects hold of the old keys, which ends a rotation. The controller manager signs
+    /// another token for each Secret that has lost its own. The API server only ever adds to
+    /// [`AGGREGATION_CAS`], and writes that ConfigMap again if it is deleted.
+    pub(crate) async fn renew_stored_credentials(&self) -> Result<(), StepError> {
         let client = self.hub.client(&self.plane().name).await?;
         let tokens =
             Api::<Secret>::all(&client).with_field("type", "kubernetes.io/service-account-token");
@@ -92,17 +94,13 @@ impl FlowRun<'_> {
             let patched = secrets.patch(&metadata.name, &json!({"data": {"token": null}})).await;
             towline_kube::optional(patched)?;
         }
-        Ok(())
-    }
-
-    /// The API server only ever adds to [`AGGREGATION_CAS`]. It writes that ConfigMap again if it is deleted.
-    pub(crate) async fn end_rotation(&self) -> Result<(), StepError> {
-        let client = self.hub.client(&self.plane().name).await?;
         Api::<ConfigMap>::namespaced(&client, "kube-system").delete(AGGREGATION_CAS).await?;
-        self.update(|status| {
-            status.rotation = None;
-            status.rotated = Some(jiff::Timestamp::now());
-        });
+        if self.kind == FlowKind::Rotate {
+            self.update(|status| {
+                status.rotation = None;
+                status.rotated = Some(jiff::Timestamp::now());
+            });
+        }
         Ok(())
     }
 }

@@ -88,7 +88,7 @@ fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Res
     );
 
     crashing.order("rotate dev --finish", Some("ready"))?;
-    assert_eq!(crashing.crashes(["rotating"]), [9]);
+    assert_eq!(crashing.crashes(["rotating"]), [8]);
     crashing.hub.variables.clear();
     crashing.hub.restart(&[])?;
     let hub = &crashing.hub;
