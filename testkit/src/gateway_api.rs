@@ -26,7 +26,7 @@ pub fn go(arguments: &str) -> Command {
 }
 
 /// Runs Go with no time limit, since a first build takes minutes.
-fn output_of(go: &mut Command) -> Result<Vec<u8>> {
+pub(crate) fn output_of(go: &mut Command) -> Result<Vec<u8>> {
     let output = go.output().context("cannot run go; install Go 1.26 or later")?;
     ensure!(output.status.success(), "{go:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
     Ok(output.stdout)

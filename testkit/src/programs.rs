@@ -121,6 +121,11 @@ const EARLIER_SERVER: Package = Package {
     sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
     programs: SERVER.programs,
 };
+const EARLIER_NODE: Package = Package {
+    file: "kubernetes-node-1.33.4-hc050d84_0.conda",
+    sha256: "9b18045f00f969cfd1691a7744bdd536e531c80b01178b73fadfc3fc181cb8aa",
+    programs: NODE.programs,
+};
 
 /// The packages for kubectl alone.
 pub const KUBECTL: &[Package] = &[CLIENT];
@@ -197,6 +202,12 @@ pub fn fetch(packages: &[Package]) -> Result<()> {
 pub fn earlier_version() -> Result<PathBuf> {
     let folder = pinned_folder("programs", [EARLIER_SERVER.file].into_iter());
     fetch_into(&folder, &[EARLIER_SERVER]).map(|()| folder)
+}
+
+/// Returns the folder with the previous minor version's kubelet and kube-proxy, which is fetched if it is missing.
+pub fn earlier_node() -> Result<PathBuf> {
+    let folder = pinned_folder("programs", [EARLIER_NODE.file].into_iter());
+    fetch_into(&folder, &[EARLIER_NODE]).map(|()| folder)
 }
 
 /// Returns the path of Traefik, which is fetched if it is missing. Only a benchmark needs it.

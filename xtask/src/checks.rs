@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use towline_testkit::{OidcProvider, Postgres, Valkey, gateway_api, is_root, programs};
+use towline_testkit::{
+    MachineRoom, OidcProvider, Postgres, Valkey, gateway_api, is_root, programs,
+};
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
 
-const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
+const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/programs.sh crates/workers/src/worker.sh testkit/src/machine.sh";
 const PAGE: &str = "crates/hub/src/http/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 /// These scripts are tests, and so have no type annotations.
@@ -71,6 +73,9 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         programs::azurite()?;
         programs::gitea()?;
+        if suite.is_none_or(|suite| suite == "plane") {
+            MachineRoom::fetch()?;
+        }
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
         show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;

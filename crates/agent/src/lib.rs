@@ -15,6 +15,7 @@ mod forward;
 mod health;
 mod identity_store;
 mod impersonation;
+mod kubelet;
 mod link;
 mod options;
 mod outage;

@@ -16,6 +16,7 @@ use towline_runtime::{Drain, Failure, files, yaml};
 use crate::dial::HubDialer;
 use crate::enrol::EnrolledAgent;
 use crate::identity_store::IdentityStore;
+use crate::kubelet::Kubelet;
 use crate::link::serve::LinkRole;
 use crate::link::{drain_after, stay_linked};
 use crate::worker_dialer::WorkerDialer;
@@ -61,6 +62,8 @@ pub struct Options {
     pub kubelet: SocketAddr,
     /// The hub's URL, which replaces the address in the join token.
     pub hub: Option<HubUrl>,
+    /// The shell command that restarts this node's kubelet.
+    pub restart_kubelet: Option<String>,
 }
 
 /// Links [`RESOLVERS_FILE`] to the machine's upstream resolvers. With systemd-resolved,
@@ -84,7 +87,7 @@ pub fn run(
     stop: LocalBoxFuture<'static, ()>,
 ) -> LocalBoxFuture<'static, Result<(), Failure>> {
     Box::pin(async move {
-        let Options { data_dir, kubelet, hub } = options;
+        let Options { data_dir, kubelet, hub, restart_kubelet } = options;
         let drain = Drain::default();
         let Settings { node, networks, token, outer_ca } =
             Settings::read(&data_dir.join(SETTINGS_FILE))?;
@@ -98,6 +101,8 @@ pub fn run(
                 data_dir.join(RESOLVERS_FILE).display()
             ))
         })?;
+        let own_kubelet =
+            Kubelet { node: node.clone(), folder: data_dir, restart_command: restart_kubelet };
         let work = async {
             let agent = EnrolledAgent::load_or_enrol(store, dialer, Some(token), None, &[]).await?;
             stay_linked(
@@ -111,6 +116,7 @@ pub fn run(
         };
         tokio::select! {
             result = work => result,
+            never = own_kubelet.keep_registered() => match never {},
             () = drain_after(stop, &drain, DRAIN_TIMEOUT) => Ok(()),
         }
     })

@@ -10,7 +10,7 @@ use towline_api::{
     ClusterName, Credential, Group, HubUrl, Kubeconfig, KubeconfigCluster, KubeconfigUser,
     Namespace, Period, TokenId,
 };
-use towline_kube::manifest;
+use towline_kube::{ConfigSource, manifest};
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files, yaml};
 
@@ -193,6 +193,17 @@ impl Client {
             .into());
         }
         Ok(names.into_iter().map(|name| (name, None)).collect())
+    }
+
+    /// Returns a client that calls a cluster through the hub, with this client's own credential.
+    pub async fn cluster_client(&self, name: &ClusterName) -> Result<towline_kube::Client, Error> {
+        let ca = self.public_ca().await?.0.as_deref().map(Certificate::bundle);
+        let cluster = KubeconfigCluster::through_hub(&self.settings.url, name, ca.as_deref());
+        let user = KubeconfigUser::token(name, &self.credential().await?);
+        let mut kubeconfig = Kubeconfig::default();
+        kubeconfig.add(name.as_str(), None, cluster, user);
+        let source = ConfigSource::in_memory(&kubeconfig).map_err(Failure::failed)?;
+        Ok(towline_kube::Client::new(source).await.map_err(Failure::failed)?)
     }
 
     /// Returns a session with no role if the caller can get one, and otherwise the caller's own credential.

@@ -20,7 +20,7 @@ pub(crate) fn official_image(images: &Images, name: &str) -> String {
 }
 
 /// Substitutes each `$NAME` and parses the result. The values are validated, and hold no YAML syntax.
-fn render_template(
+pub(crate) fn render_template(
     template: &str,
     values: &[(&str, &dyn ToString)],
 ) -> Result<Vec<Value>, StepError> {

@@ -27,7 +27,8 @@ const DEGRADED_THRESHOLD: f64 = 0.9;
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 /// A system pod may take this long to start, unless it has failed outright.
 const POD_START_TIMEOUT: Duration = Duration::from_secs(120);
-const SYSTEM_POD_SELECTOR: &str = "k8s-app in (kube-dns,kube-proxy)";
+const SYSTEM_POD_SELECTOR: &str =
+    "k8s-app in (kube-dns,kube-proxy,towline-flannel,towline-local-path)";
 
 /// Checks the health of one plane, and remembers when it last compacted that plane's etcd.
 #[derive(Default)]
@@ -55,6 +56,7 @@ impl HealthChecker {
                 space = etcd.reclaim_space().await?;
             }
             let mut problems = Vec::from_iter(lack_of_space(&space));
+            let mut addon_failure = None;
             // Without any node, it is normal for the pods to be pending.
             if etcd.has_keys(&format!("{}/minions", prefix(plane.status.etcd_prefix_index))).await?
             {
@@ -62,11 +64,13 @@ impl HealthChecker {
                 let api =
                     Api::<Pod>::namespaced(&client, "kube-system").with_labels(SYSTEM_POD_SELECTOR);
                 let pods = api.view::<PodView>().list().await?;
-                problems
-                    .extend(pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now())));
+                addon_failure = pods.iter().find_map(|pod| failure_to_start(pod, Timestamp::now()));
             }
+            let has_failing_addon = addon_failure.is_some();
+            problems.extend(addon_failure);
             Ok(Health {
                 is_degraded: space.has_alarm() || space.share() >= DEGRADED_THRESHOLD,
+                has_failing_addon,
                 problems,
             })
         })

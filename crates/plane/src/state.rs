@@ -109,6 +109,9 @@ pub struct PlaneStatus {
     pub is_quota_doubled: bool,
     /// Whether etcd's files are known to hold no Secret in plain text.
     pub is_encrypted: bool,
+    /// Whether the plane is new, and has yet to get the default addons that its spec does not switch off.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_default_addons: bool,
     /// The result of the last health check.
     pub health: Health,
     /// When the components' certificates are due for renewal.
@@ -146,6 +149,9 @@ pub enum BackupCause {
 pub struct Health {
     /// Whether the API server refuses writes, or is about to.
     pub is_degraded: bool,
+    /// Whether a pod of the plane's own addons cannot start.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failing_addon: bool,
     /// One message for users about each problem.
     pub problems: Vec<String>,
 }
@@ -313,6 +319,7 @@ impl Plane {
             (None, Some(_)) => "failed",
             (None, None) if self.status.phase == PlanePhase::Hibernated => "hibernated",
             (None, None) if self.status.health.is_degraded => "degraded",
+            (None, None) if self.status.health.has_failing_addon => "degraded",
             (None, None) => "ready",
         }
     }

@@ -17,6 +17,7 @@ pub(crate) enum StepKind {
     Encrypt,
     KubeProxy,
     Dns,
+    DefaultAddons,
     Uncordon,
     /// Does everything from [`Self::Prepare`] to starting the controllers, for a flow that needs a running
     /// plane.
@@ -56,6 +57,7 @@ impl StepKind {
             Self::Encrypt,
             Self::KubeProxy,
             Self::Dns,
+            Self::DefaultAddons,
             Self::Uncordon,
             Self::EnsureRunning,
             Self::Webhooks,
@@ -115,6 +117,7 @@ impl StepKind {
             Self::Encrypt => "encrypt Secrets",
             Self::KubeProxy => "apply kube-proxy",
             Self::Dns => "apply cluster DNS",
+            Self::DefaultAddons => "apply default addons",
             Self::Uncordon => "uncordon nodes",
             Self::EnsureRunning => "see that it runs",
             Self::Webhooks => "check webhooks",
@@ -179,6 +182,7 @@ mod tests {
             "encrypt Secrets",
             "apply kube-proxy",
             "apply cluster DNS",
+            "apply default addons",
             "uncordon nodes",
             "see that it runs",
             "check webhooks",

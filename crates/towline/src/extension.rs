@@ -7,7 +7,7 @@ use towline_api::objects::Network;
 use towline_api::{Image, ObjectName};
 use towline_client::{Client, Settings};
 use towline_runtime::Failure;
-use towline_workers::extension;
+use towline_workers::{extension, pool};
 
 use crate::server::{self, Logging};
 
@@ -19,6 +19,14 @@ Example:
 
 It finds the hub through your config, like other commands. A token from
 `towline token create --group extension:NAME` is enough.";
+
+const POOL_HELP: &str = "\
+Example:
+  echo '{apiVersion: towline.dev/v1, kind: Extension, metadata: {name: ssh-pool}, spec: {provides: workers}}' | towline apply -f -
+  export TOWLINE_TOKEN=$(towline token create ssh-pool --group extension:ssh-pool --ttl never)
+  towline extension ssh-pool --machines machines.yaml --data-dir pool
+
+It finds the hub through your config, like other commands. Its token must be in the group extension:NAME.";
 
 /// Run one of the extensions for planes that are built into towline
 #[derive(clap::Subcommand)]
@@ -45,22 +53,46 @@ pub(crate) enum Command {
         #[command(flatten)]
         logging: Logging,
     },
+    /// Lend machines to planes as workers, and install, upgrade and wipe them over SSH
+    #[command(after_help = POOL_HELP)]
+    SshPool {
+        /// The name of the Extension object that this process serves
+        #[arg(long, env = "TOWLINE_NAME", default_value = "ssh-pool")]
+        name: ObjectName,
+        /// The file that lists the machines, with their host keys
+        #[arg(long, env = "TOWLINE_MACHINES", value_name = "FILE")]
+        machines: PathBuf,
+        /// The directory that records which machine is lent to which plane
+        #[arg(long, env = "TOWLINE_DATA_DIR", value_name = "DIR")]
+        data_dir: PathBuf,
+        #[command(flatten)]
+        logging: Logging,
+    },
 }
 
-pub(crate) fn run(
-    Command::LocalWorkers { name, data_dir, network, images, pause_image, logging }: Command,
-) -> Result<(), Failure> {
-    let images = images
-        .map(|folder| {
-            folder.canonicalize().map_err(|error| {
-                Failure::input(format!("cannot use --images {}: {error}", folder.display()))
+pub(crate) fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::LocalWorkers { name, data_dir, network, images, pause_image, logging } => {
+            let images = images
+                .map(|folder| {
+                    folder.canonicalize().map_err(|error| {
+                        Failure::input(format!("cannot use --images {}: {error}", folder.display()))
+                    })
+                })
+                .transpose()?;
+            let hub = Client::new(Settings::from_env()?);
+            let binary = std::env::current_exe().map_err(Failure::failed)?;
+            let options =
+                extension::Options { name, data_dir, network, images, pause_image, binary };
+            server::run(&logging, Builder::new_current_thread(), async |stop| {
+                extension::run(&hub, options, stop).await
             })
-        })
-        .transpose()?;
-    let hub = Client::new(Settings::from_env()?);
-    let binary = std::env::current_exe().map_err(Failure::failed)?;
-    let options = extension::Options { name, data_dir, network, images, pause_image, binary };
-    server::run(&logging, Builder::new_current_thread(), async |stop| {
-        extension::run(&hub, options, stop).await
-    })
+        }
+        Command::SshPool { name, machines, data_dir, logging } => {
+            let hub = Client::new(Settings::from_env()?);
+            server::run(&logging, Builder::new_current_thread(), async |stop| {
+                pool::run(&hub, pool::Options { name, machines, data_dir }, stop).await
+            })
+        }
+    }
 }

@@ -17,6 +17,7 @@ mod hub;
 mod install;
 mod kubeconfig;
 mod login;
+mod node;
 mod objects;
 mod output;
 mod plane;
@@ -103,6 +104,8 @@ enum Command {
     Waf(waf::Command),
     #[command(subcommand)]
     S3(Box<s3::Command>),
+    #[command(subcommand)]
+    Node(Box<node::Command>),
     Worker(worker::Args),
     #[command(subcommand)]
     Extension(extension::Command),
@@ -216,6 +219,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Edge(command) => edge::run(*command),
         Command::Waf(command) => waf::run(command),
         Command::S3(command) => s3::run(*command),
+        Command::Node(command) => node::run(*command),
         Command::Worker(args) => worker::run(args),
         Command::Extension(command) => extension::run(command),
         Command::Login(args) => on_one_thread(login::run(args)),

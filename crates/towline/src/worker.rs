@@ -24,12 +24,17 @@ pub(crate) struct Args {
     /// The URL at which to dial the hub [default: the hub's own URL]
     #[arg(long, env = "TOWLINE_HUB", value_name = "URL")]
     hub: Option<HubUrl>,
+    /// A shell command that restarts this node's kubelet, with which the worker brings the node back after
+    /// its plane has hibernated [default: you restart it]
+    #[arg(long, env = "TOWLINE_RESTART_KUBELET", value_name = "COMMAND")]
+    restart_kubelet: Option<String>,
     #[command(flatten)]
     logging: Logging,
 }
 
-pub(crate) fn run(Args { data_dir, kubelet, hub, logging }: Args) -> Result<(), Failure> {
-    let options = towline_agent::worker::Options { data_dir, kubelet, hub };
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    let Args { data_dir, kubelet, hub, restart_kubelet, logging } = args;
+    let options = towline_agent::worker::Options { data_dir, kubelet, hub, restart_kubelet };
     server::run(&logging, Builder::new_current_thread(), async |stop| {
         towline_agent::worker::run(options, stop).await
     })

@@ -98,6 +98,7 @@ impl NodePool {
             state,
             message,
             addresses: Vec::new(),
+            progress: 0,
             nodes: self.nodes.iter().map(|node| node.name.clone()).collect(),
         }
     }

@@ -11,6 +11,8 @@ use towline_runtime::{Failure, yaml};
 
 /// The file that the kubelet writes once it has a certificate of its own.
 pub(crate) const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
+/// The file that the worker writes once it has enrolled.
+pub(crate) const IDENTITY_FILE: &str = "identity.json";
 
 /// Writes the files that a kubelet and a worker start from, and removes the kubelet's credentials from any
 /// earlier join. The fields of `overrides` replace those of the kubelet's configuration.

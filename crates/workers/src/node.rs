@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-use towline_api::objects::Network;
+use towline_api::objects::{DefaultAddons, Network};
 use towline_api::v1::WorkerBootstrap;
 use towline_api::{NodeName, printable};
 use towline_runtime::{Backoff, Failure, files};
 
-use crate::folder::{OWN_CERTIFICATE, kubelet_flags, write_node_dir};
+use crate::folder::{IDENTITY_FILE, OWN_CERTIFICATE, kubelet_flags, write_node_dir};
 use crate::options::Options;
 
 /// The script that runs a node. Its working directory must hold `containerd.toml`, `cni/`, `programs.sh` and
@@ -119,7 +119,7 @@ fn resolvers(gateway: Ipv4Addr) -> String {
 
 impl Node {
     pub(crate) fn has_joined(folder: &Path) -> bool {
-        folder.join(OWN_CERTIFICATE).is_symlink() && folder.join("identity.json").exists()
+        folder.join(OWN_CERTIFICATE).is_symlink() && folder.join(IDENTITY_FILE).exists()
     }
 
     pub(crate) fn join(folder: &Path, bootstrap: &WorkerBootstrap) -> Result<(), Failure> {
@@ -143,13 +143,7 @@ impl Node {
         for (file, text) in [
             ("node.sh", NODE_SCRIPT.to_owned()),
             ("worker.sh", include_str!("worker.sh").to_owned()),
-            (
-                "programs.sh",
-                format!(
-                    "kubelet {} --node-ip {node_ip} &\n\"$TOWLINE\" worker --data-dir . &\n",
-                    kubelet_flags(&name)
-                ),
-            ),
+            ("programs.sh", include_str!("programs.sh").to_owned()),
             (
                 "containerd.toml",
                 containerd_settings(options.pause_image.as_ref().map(|image| image.as_str())),
@@ -162,6 +156,15 @@ impl Node {
         ] {
             files::write_public(&folder.join(file), &text)?;
         }
+        // A hibernation deletes the node's directory, so the volumes are kept beside it.
+        let volumes = folder.with_file_name("volumes").join(name.as_str());
+        std::fs::create_dir_all(&volumes).map_err(Failure::failed)?;
+        let _ = std::fs::remove_file(folder.join("volumes"));
+        std::os::unix::fs::symlink(
+            Path::new("../volumes").join(name.as_str()),
+            folder.join("volumes"),
+        )
+        .map_err(Failure::failed)?;
         let _ = std::fs::remove_file(folder.join("images"));
         options
             .images
@@ -197,6 +200,14 @@ impl Node {
             ("NODE_IP", node_ip.to_string()),
             ("PODS", addressing.pods.to_string()),
             ("PEERS", peers.join(" ")),
+            (
+                "KUBELET_FLAGS",
+                format!(
+                    "{} --node-ip {node_ip} --node-labels {}=true",
+                    kubelet_flags(&name),
+                    DefaultAddons::OWN_NETWORK_LABEL
+                ),
+            ),
         ]);
         let stop = CancellationToken::new();
         let (sender, state) = watch::channel(NodeState::Starting);

@@ -2,7 +2,7 @@
 # Runs containerd and the programs in programs.sh, until one of them exits or standard input closes.
 #
 # The script starts in the node's network namespace, in a directory that holds containerd.toml, cni/,
-# programs.sh and any images/. It creates mount, UTS, IPC, PID and cgroup namespaces, so that when it
+# programs.sh and any images/ and volumes/. It creates mount, UTS, IPC, PID and cgroup namespaces, so that when it
 # exits the kernel kills every pod and drops every mount.
 set -euo pipefail
 
@@ -70,12 +70,14 @@ inner() {
   local setting image
   mount -t proc proc /proc
   mount -t tmpfs -o mode=755 tmpfs /run
-  mkdir -p images var/lib var/log
-  # Bind these two directories first, because the mounts below may hide their paths.
+  mkdir -p images volumes var/lib var/log
+  # Bind these three directories first, because the mounts below may hide their paths.
   mount --mkdir --no-canonicalize --bind . /run/node
   mount --mkdir --bind images/ /run/images
+  mount --mkdir --bind volumes/ /run/volumes
   cd /run/node
   mount --bind var/lib /var/lib
+  mount --mkdir --bind /run/volumes /var/lib/towline-volumes
   mount --bind var/log /var/log
   mount_cgroups
   # The kubelet requires these sysctls. They apply to the whole machine, so it is shown copies.

@@ -4,6 +4,7 @@ mod access;
 mod addon;
 mod distance;
 mod edge;
+mod first_pod;
 mod fleet;
 mod gitops;
 mod paths;
@@ -74,6 +75,8 @@ enum Part {
     Gitops,
     /// Creating and waking a local plane, beside the start of bare etcd and kube-apiserver
     Plane,
+    /// From `plane create` to a first running pod, on a machine from a pool; needs root
+    FirstPod,
     /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
     Edge,
     /// An HTTPRoute's CPU beside an Ingress and Traefik, and the edge's pace and memory with many; needs root
@@ -137,6 +140,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Plane) {
         programs::fetch(programs::CONTROL_PLANE)?;
         plane::run(&towline, args.rounds)?;
+    }
+    if wants(Part::FirstPod) && !is_root() {
+        println!("\nThe first pod was not measured: it needs root.");
+    } else if wants(Part::FirstPod) {
+        debian::install(&[debian::NODE, &["systemd"]].concat())?;
+        first_pod::run(&towline, args.rounds)?;
     }
     let wants_edge = [Part::Edge, Part::Gateway, Part::Firewall].into_iter().any(wants);
     if wants_edge && !is_root() {

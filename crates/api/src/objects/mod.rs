@@ -34,8 +34,9 @@ pub use self::kinds::notifier::{
     CommitStatus, Event, EventType, Forge, Notifier, NotifierStatus, Webhook,
 };
 pub use self::kinds::plane::{
-    BackupPolicy, Cron, Hibernation, Hosted, Images, KubernetesVersion, Network, Networks, Plane,
-    RequiredExtension, SleepSchedule, TimeZoneName, VersionError,
+    BackupPolicy, Cron, DefaultAddons, HIBERNATION_LEASE, Hibernation, Hosted, Images,
+    KubernetesVersion, Network, Networks, Plane, RequiredExtension, SleepSchedule, TimeZoneName,
+    VersionError,
 };
 pub use self::kinds::receiver::{Receiver, ReceiverStatus};
 pub use self::kinds::repository::{Repository, RepositoryStatus};

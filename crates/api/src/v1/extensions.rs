@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::objects::Networks;
+use crate::objects::{KubernetesVersion, Networks};
 use crate::{ClusterId, ClusterName, Domain, NodeName, Period};
 
 /// An extension's report on its health and its orders. It replaces the previous report.
@@ -44,6 +44,10 @@ pub struct OrderReport {
     /// The nodes that the extension has started. The flow waits until they are ready.
     #[serde(default)]
     pub nodes: Vec<NodeName>,
+    /// A count of the work that is done, such as the nodes that are upgraded. The plane's step does not time
+    /// out while this number changes.
+    #[serde(default)]
+    pub progress: u32,
 }
 
 /// How far an extension has got with an order.
@@ -81,6 +85,24 @@ pub struct ExtensionOrder {
     pub dns_name: Option<Domain>,
     /// The Plane's `networks`.
     pub networks: Networks,
+    /// The Kubernetes version that the plane runs. It is null until the plane's API server has first started.
+    #[serde(default)]
+    pub version: Option<KubernetesVersion>,
+    /// Why the order is `absent`. It is null if the order is `present`.
+    #[serde(default)]
+    pub reason: Option<AbsenceReason>,
+}
+
+/// Why an extension should remove its resources for a plane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AbsenceReason {
+    /// The plane hibernates, and will want its data when it wakes.
+    Hibernation,
+    /// The plane is deleted, with all its data.
+    Deletion,
+    /// The plane no longer requires the extension.
+    Removal,
 }
 
 /// Whether an extension's resources for a plane should exist.

@@ -26,7 +26,7 @@ pub use self::audit::{
 };
 pub use self::changes::{ApplyRequest, Change, ChangeSet, DeleteRequest, Effect, StatusDetails};
 pub use self::extensions::{
-    DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState,
+    AbsenceReason, DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState,
 };
 pub use self::openapi::openapi;
 pub use self::planes::{

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::objects::{self, Hosted, KubernetesVersion, Networks};
-use crate::{BackupId, ClusterName, Domain, JoinToken, Labels, NodeName, Period};
+use crate::{BackupId, ClusterId, ClusterName, Domain, JoinToken, Labels, NodeName, Period};
 
 /// A request to create a plane.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +107,10 @@ pub struct NewWorker {
 pub struct WorkerBootstrap {
     /// The node's name.
     pub node: NodeName,
+    /// The plane's name.
+    pub plane: ClusterName,
+    /// The plane's id. A later plane of the same name has another id.
+    pub plane_id: ClusterId,
     /// The URL of the plane's API server.
     pub server: String,
     /// The plane's Kubernetes version, for choosing a kubelet.

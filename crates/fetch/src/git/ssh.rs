@@ -6,13 +6,9 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use gix_packetline::PacketLineRef;
-use russh::client::{self, Config, Handler};
+use russh::ChannelMsg;
+use russh::keys::decode_secret_key;
 use russh::keys::known_hosts::known_host_keys_path;
-use russh::keys::{
-    HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate,
-    decode_secret_key,
-};
-use russh::{ChannelMsg, Preferred};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use towline_api::RemoteUrl;
 use towline_api::objects::Credential;
@@ -22,15 +18,11 @@ use super::protocol::{self, Advertisement, Command, FLUSH};
 use crate::access::{Access, block_on};
 use crate::error::Error;
 use crate::limits;
+use crate::ssh::{Login, LoginError};
 
 const MAX_STDERR_BYTES: usize = 4096;
 
 type Exchanged = Result<(Advertisement, Bytes), Error>;
-
-struct Login {
-    key: PrivateKey,
-    host_keys: Vec<PublicKey>,
-}
 
 fn host_and_port(url: &RemoteUrl) -> (String, u16) {
     let host = url.url().host_str().unwrap_or_default().trim_matches(['[', ']']);
@@ -62,27 +54,13 @@ impl Login {
                 "knownHosts has no key for this host and port; get them with: ssh-keyscan -p {port} {host}"
             )));
         }
-        Ok(Self { key, host_keys: known.into_iter().map(|(_, key)| key).collect() })
+        Ok(Self { key: Arc::new(key), host_keys: known.into_iter().map(|(_, key)| key).collect() })
     }
 }
 
 /// Checks that a Credential's SSH key can be read, and that its known hosts include its own.
 pub fn check_login(credential: &Credential) -> Result<(), Error> {
     Login::of(credential).map(drop)
-}
-
-struct HostCheck(Vec<PublicKey>);
-
-impl Handler for HostCheck {
-    type Error = russh::Error;
-
-    async fn check_server_key(
-        &mut self,
-        shown: &PublicKeyOrCertificate,
-    ) -> Result<bool, russh::Error> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
-        Ok(self.0.iter().any(|known| known.key_data() == key.key_data()))
-    }
 }
 
 /// Returns the command that the server's shell runs, with the path in quotes.
@@ -150,47 +128,20 @@ fn explained(result: Exchanged, stderr: &[u8]) -> Exchanged {
     }
 }
 
-async fn with_login(
-    url: &RemoteUrl,
-    Login { key, host_keys }: Login,
-    command: &Command<'_>,
-) -> Exchanged {
-    let failed = |error| match error {
-        russh::Error::UnknownKey => {
-            Error::unavailable("its host key is not in the credential's knownHosts")
-        }
-        other => Error::unavailable(format!("SSH has failed: {other}")),
-    };
+async fn with_login(url: &RemoteUrl, login: Login, command: &Command<'_>) -> Exchanged {
+    let failed = |error| Error::unavailable(LoginError::Protocol(error));
     let (host, port) = host_and_port(url);
     let dialer = Dialer::from_env(&host, port, Loopback::Direct).map_err(Error::unavailable)?;
-    // The server must prove itself with a kind of key that is known, although it may have others.
-    let is_known = |kind: &&russh::keys::Algorithm| {
-        host_keys.iter().any(|key| {
-            key.algorithm() == **kind || key.algorithm().is_rsa() && (*kind).clone().is_rsa()
-        })
-    };
-    let kinds: Vec<_> = Preferred::DEFAULT.key.iter().filter(is_known).cloned().collect();
-    let mut config = Config::default();
-    config.preferred.key = kinds.into();
-    let io = dialer.plain().await.map_err(Error::unavailable)?;
-    let mut session =
-        client::connect_stream(Arc::new(config), io, HostCheck(host_keys)).await.map_err(failed)?;
-    let hash = match key.algorithm().is_rsa() {
-        true => session
-            .best_supported_rsa_hash()
-            .await
-            .map_err(failed)?
-            .unwrap_or(Some(HashAlg::Sha512)),
-        false => None,
-    };
     let user = Some(url.url().username()).filter(|user| !user.is_empty()).unwrap_or("git");
-    let login =
-        session.authenticate_publickey(user, PrivateKeyWithHashAlg::new(Arc::new(key), hash));
-    if !login.await.map_err(failed)?.success() {
-        return Err(Error::unavailable(format!(
-            "it refuses the credential's sshKey for the user {user}"
-        )));
-    }
+    let session = login.open(&dialer, user).await.map_err(|error| match error {
+        LoginError::HostKey => {
+            Error::unavailable("its host key is not in the credential's knownHosts")
+        }
+        LoginError::Refused(user) => {
+            Error::unavailable(format!("it refuses the credential's sshKey for the user {user}"))
+        }
+        other => Error::unavailable(other),
+    })?;
     let mut channel = session.channel_open_session().await.map_err(failed)?;
     channel.set_env(false, "GIT_PROTOCOL", "version=2").await.map_err(failed)?;
     channel.exec(false, upload_pack(url)).await.map_err(failed)?;

@@ -95,7 +95,8 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                 &[
                     (KubeProxy, applies_whole_spec),
                     (Dns, applies_whole_spec),
-                    (Uncordon, matches!(kind, FlowKind::Reconcile | FlowKind::Upgrade)),
+                    (DefaultAddons, applies_whole_spec),
+                    (Uncordon, !is_create),
                     (Provide(Capability::Dns), orders_all),
                     (Extensions, has_extensions && !orders_all),
                 ],

@@ -70,6 +70,7 @@ impl<'a> FlowRun<'a> {
         secrets: PlaneSecrets,
     ) -> Self {
         plane.status.is_encrypted |= plane.status.phase == PlanePhase::New;
+        plane.status.awaits_default_addons |= kind == FlowKind::Create;
         let graph = graph(kind, &plane);
         let has_lost_processes = plane.spec.hosted.is_none() && !plane.status.is_stopping();
         let status = &mut plane.status;
@@ -242,6 +243,7 @@ impl StepRunner for FlowRun<'_> {
             StepKind::Encrypt => self.encrypt_secrets(reporter).await,
             StepKind::KubeProxy => self.apply_kube_proxy(reporter).await,
             StepKind::Dns => self.apply_dns(reporter).await,
+            StepKind::DefaultAddons => self.apply_default_addons(reporter).await,
             StepKind::EnsureRunning => self.ensure_running(reporter).await,
             StepKind::Restart => match self.stop(Component::Controllers, reporter).await {
                 Ok(()) => self.ensure_running(reporter).await,

@@ -118,9 +118,9 @@ pub(crate) enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Write the files that a machine needs to join a plane as a worker
+    /// Print the command that makes a machine a plane's node, or write the files for joining by hand
     #[command(
-        after_help = "Examples:\n  towline plane join dev --node edge-1 --dir edge-1\n  towline plane join dev --node edge-1 --json"
+        after_help = "Examples:\n  towline plane join dev --node edge-1 --command | ssh edge-1 sh\n  towline plane join dev --node edge-1 --dir edge-1\n  towline plane join dev --node edge-1 --json"
     )]
     Join {
         /// The plane's name
@@ -134,6 +134,10 @@ pub(crate) enum Command {
         /// Print everything as JSON, including the keys, instead of writing files
         #[arg(long, conflicts_with = "dir")]
         json: bool,
+        /// Print one line that installs and starts the node on a machine with systemd, instead of writing
+        /// files
+        #[arg(long, conflicts_with_all = ["dir", "json"])]
+        command: bool,
     },
     /// Remove a worker from a plane: revoke its access to the hub, and delete its Node
     #[command(after_help = "Example:\n  towline plane leave dev --node edge-1")]

@@ -3,8 +3,8 @@
 use std::num::NonZeroU16;
 
 use towline_api::objects::{
-    BackupPolicy, Cron, Hibernation, Hosted, KubernetesVersion, Network, Networks, Plane,
-    RequiredExtension, SleepSchedule, TimeZoneName,
+    BackupPolicy, Cron, DefaultAddons, Hibernation, Hosted, KubernetesVersion, Network, Networks,
+    Plane, RequiredExtension, SleepSchedule, TimeZoneName,
 };
 use towline_api::{
     ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, Period,
@@ -57,6 +57,12 @@ pub(crate) struct SpecArgs {
     /// The network for the cluster IPs of Services
     #[arg(long, value_name = "CIDR", default_value_t = Networks::default().services)]
     service_network: Network,
+    /// Leave out Flannel, so that you can install another pod network
+    #[arg(long)]
+    no_network: bool,
+    /// Leave out the local-path provisioner and its StorageClass
+    #[arg(long)]
+    no_storage: bool,
     /// An Extension that the plane requires, such as one that provides workers; may be repeated
     #[arg(long = "extension", value_name = "NAME")]
     extensions: Vec<ObjectName>,
@@ -96,6 +102,10 @@ impl SpecArgs {
             hosted: self.host.read(),
             networks: Networks { pods: self.pod_network, services: self.service_network },
             domain: self.domain,
+            addons: DefaultAddons {
+                network: self.no_network.then_some(false),
+                storage: self.no_storage.then_some(false),
+            },
             extensions: self
                 .extensions
                 .into_iter()

@@ -7,7 +7,7 @@ use towline_runtime::Failure;
 
 use super::command::{Command, OperationArgs};
 use super::confirm::confirm;
-use super::join::join;
+use super::join::{join, print_command};
 use super::progress;
 use crate::output;
 
@@ -145,12 +145,13 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
             restore(hub, operation, RestoreRequest { from, backup, hosted, local, replace: yes })
                 .await
         }
-        Command::Join { name, node, dir, json } => {
+        Command::Join { name, node, command: true, .. } => print_command(hub, &name, &node).await,
+        Command::Join { name, node, dir, json, .. } => {
             join(hub, &name, &node, (!json).then(|| dir.unwrap_or(node.as_str().into()))).await
         }
         Command::Leave { name, node } => {
             hub.remove_worker(&name, &node).await?;
-            output::lines([format!("node {node} has left plane \"{name}\"; stop its kubelet, whose own certificate still holds")].into_iter())
+            output::lines([format!("node {node} has left plane \"{name}\"; stop its kubelet, whose own certificate still holds, as with: towline node uninstall")].into_iter())
         }
         Command::Component(_) => unreachable!("it needs no hub"),
     }

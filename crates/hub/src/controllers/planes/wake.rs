@@ -2,6 +2,7 @@
 
 use tokio::time::{Instant, sleep_until};
 use towline_api::Status;
+use towline_api::objects::Extension;
 use towline_plane::PlanePhase;
 
 use super::PlaneController;
@@ -13,7 +14,8 @@ use crate::limits;
 
 impl PlaneController {
     /// Waits until the request may proceed, and returns a guard that keeps the plane from being idle. Returns
-    /// `None` for a cluster that is not a plane, and for the hub's own requests.
+    /// `None` for a cluster that is not a plane, and for the requests of the hub itself and of the plane's
+    /// extensions.
     pub(crate) async fn wake_for_request(
         &self,
         cluster: &Cluster,
@@ -24,6 +26,11 @@ impl PlaneController {
         else {
             return Ok(None);
         };
+        let groups = &access.permissions.identity.groups;
+        let is_caller = |name| Extension::group(name).is_some_and(|group| groups.contains(&group));
+        if handle.plane().status.orders.keys().any(is_caller) {
+            return Ok(None);
+        }
         let in_use = handle.activity.begin();
         if handle.plane().holds_requests() || cluster.route().is_none() {
             Box::pin(self.wait_until_awake(cluster, &handle, access)).await?;

@@ -82,6 +82,8 @@ impl PlaneController {
             .token;
         Ok(WorkerBootstrap {
             node,
+            plane: name.clone(),
+            plane_id: *id,
             server,
             version,
             ca: keys.cluster.certificate,

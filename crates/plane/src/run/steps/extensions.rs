@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use towline_api::objects::Capability;
 use towline_api::v1::{
-    DesiredPresence, ExtensionOrder, ExtensionReport, FlowKind, OrderReport, OrderState,
+    AbsenceReason, DesiredPresence, ExtensionOrder, ExtensionReport, FlowKind, OrderReport,
+    OrderState,
 };
 use towline_api::{ObjectName, Period};
 
@@ -80,9 +81,13 @@ impl FlowRun<'_> {
                         message: String::new(),
                         addresses: Vec::new(),
                         nodes: Vec::new(),
+                        progress: 0,
                     });
                 }
-                Some(order_report) => format!("is at work: {}", order_report.message),
+                Some(order_report) => {
+                    self.bytes_transferred.set(order_report.progress.into());
+                    format!("is at work: {}", order_report.message)
+                }
                 None => "has not taken the order".to_owned(),
             };
             reporter(format!(
@@ -118,6 +123,12 @@ impl FlowRun<'_> {
             port: status.ports.map_or(0, |ports| ports.api),
             dns_name: spec.dns_name.clone(),
             networks: spec.networks,
+            version: status.version,
+            reason: Some(match self.kind {
+                FlowKind::Hibernate => AbsenceReason::Hibernation,
+                FlowKind::Delete => AbsenceReason::Deletion,
+                _ => AbsenceReason::Removal,
+            }),
         };
         let earlier = status.orders.iter().filter(|(_, (other, _))| *other == capability);
         let mut orders: std::collections::BTreeMap<_, _> = earlier
@@ -127,6 +138,7 @@ impl FlowRun<'_> {
                     ExtensionOrder {
                         revision: template.revision,
                         wanted: DesiredPresence::Absent,
+                        reason: template.reason,
                         ..order.clone()
                     },
                 )
@@ -150,6 +162,7 @@ impl FlowRun<'_> {
                 ExtensionOrder {
                     wanted: DesiredPresence::Present,
                     config: required.config.clone(),
+                    reason: None,
                     ..template.clone()
                 },
             );

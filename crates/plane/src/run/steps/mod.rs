@@ -2,8 +2,10 @@
 
 mod backups;
 mod components;
+mod default_addons;
 mod encryption;
 mod extensions;
+mod hibernation_lease;
 mod nodes;
 mod webhooks;
 

@@ -13,6 +13,7 @@ use towline_api::NodeName;
 use towline_kube::{Api, Client, Collection, Error, KindName, Resource, object_meta};
 use towline_ready::{Absence, ObjectSelection, WaitCriteria, WaitSpec, WaitTarget};
 
+use super::hibernation_lease;
 use super::webhooks::blocking;
 use crate::addons;
 use crate::error::StepError;
@@ -130,6 +131,14 @@ impl FlowRun<'_> {
         let deadline = Instant::now() + DRAIN_TIMEOUT;
         self.pods_to_delete(&client).await?;
         let nodes = node_api(&client).list().await?;
+        if !nodes.is_empty() {
+            match hibernation_lease::create(&client).await {
+                Err(error) if self.plane().desired.force => {
+                    tracing::warn!("cannot tell the workers of the hibernation: {error}")
+                }
+                created => created?,
+            }
+        }
         for node in &nodes {
             set_cordon(&client, node, true).await?;
         }
@@ -156,9 +165,11 @@ impl FlowRun<'_> {
         Ok(())
     }
 
-    /// Uncordons the nodes that an unfinished hibernation cordoned.
+    /// Lets the workers register their Nodes again, and uncordons the nodes that an unfinished hibernation
+    /// cordoned.
     pub(crate) async fn uncordon(&self) -> Result<(), StepError> {
         let client = self.plane_client().await?;
+        hibernation_lease::delete(&client).await?;
         for node in node_api(&client).list().await? {
             if node.metadata.annotation(CORDONED).is_some() {
                 set_cordon(&client, &node, false).await?;

@@ -6,7 +6,7 @@ use towline_testkit::{Hub, KubeEnv, Run};
 
 use super::{WokenPlane, check_contains, check_output, for_each_release, installations};
 use crate::access::json_of;
-use crate::plane::files_holding;
+use crate::plane::{default_addons, files_holding};
 use crate::{World, assert_says, binary};
 
 suite! {
@@ -29,6 +29,8 @@ fn a_sleeping_plane_wakes_with_its_objects_and_installations(_: &World) -> Resul
         let WokenPlane { hub, direct } = &plane;
         hub.cli("plane reconcile dev --timeout 120s").ok()?;
         check_plane(hub, direct, sample)?;
+        // A plane from before the default addons may have a network and storage of its own.
+        assert_eq!(default_addons::installed(direct)?, [""; 0]);
 
         let caller = hub.http()?.bearer(&sample.credential("/kubeconfig")?);
         let prices = caller.get("/api/v1/namespaces/shop/configmaps/prices")?.text()?;

@@ -105,7 +105,7 @@ fn a_new_plane_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
     let mut crashing = CrashingHub::new(Hub::start(binary(), &[])?, Vec::new())?;
     crashing.order("create dev", Some("ready"))?;
     fill(&crashing.hub.kube_env("dev")?)?;
-    assert_eq!(crashing.crashes(["creating"]), [8]);
+    assert_eq!(crashing.crashes(["creating"]), [9]);
     Ok(())
 }
 
@@ -136,6 +136,6 @@ fn every_flow_converges_after_a_kill_at_each_step(_: &World) -> Result<()> {
         "restoring",
         "deleting",
     ];
-    assert_eq!(crashing.crashes(flows), [8, 10, 6, 9, 9, 3, 6, 4]);
+    assert_eq!(crashing.crashes(flows), [9, 10, 7, 10, 10, 3, 6, 4]);
     Ok(())
 }

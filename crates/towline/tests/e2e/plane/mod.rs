@@ -2,9 +2,12 @@
 
 pub(crate) mod backups;
 pub(crate) mod crashes;
+pub(crate) mod default_addons;
 pub(crate) mod extensions;
 pub(crate) mod hosted;
 pub(crate) mod lifecycle;
+pub(crate) mod machines;
+pub(crate) mod pools;
 pub(crate) mod refusals;
 pub(crate) mod slow_store;
 pub(crate) mod storage;

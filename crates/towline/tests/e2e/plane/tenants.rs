@@ -107,7 +107,7 @@ fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &Wor
         eventually("the problem is shown", || {
             let plane = plane(&hub, "dev")?;
             ensure!(
-                plane["state"] == "ready" && plane["problem"].to_string().contains(expected),
+                plane["state"] == "degraded" && plane["problem"].to_string().contains(expected),
                 "{plane:#}"
             );
             Ok(())
@@ -125,7 +125,7 @@ fn a_pod_that_would_be_lost_keeps_the_plane_awake_and_problems_are_shown(_: &Wor
     apply(&hub, &[object("Plane", "dev", json!({"hibernation": {"idle": "5s"}}))])?.ok()?;
     problem("no controller owns the pod default/notebook")?;
     apply(&hub, &[object("Plane", "dev", json!({}))])?.ok()?;
-    reaches(&hub, "dev", "ready")?;
+    reaches(&hub, "dev", "degraded")?;
     assert_fails(hub.cli("plane hibernate dev").run()?, 1, "--force");
     env.kubectl("get pod notebook").ok()?;
     env.kubectl("delete pod notebook --force").ok()?;

@@ -1,5 +1,6 @@
 //! The kind Plane: a control plane that the hub runs.
 
+mod addons;
 mod network;
 mod resource;
 mod schedule;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::addons::{DefaultAddons, HIBERNATION_LEASE};
 pub use self::network::{Network, Networks};
 pub use self::schedule::{Cron, TimeZoneName};
 pub use self::version::{KubernetesVersion, VersionError};
@@ -52,6 +54,9 @@ pub struct Plane {
     /// The container images that the plane uses.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub images: Images,
+    /// Switches the default addons, for the pod network and for storage, on or off.
+    #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
+    pub addons: DefaultAddons,
     /// The Extensions that the plane requires, up to 8. By default there are none.
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "is_default")]
     pub extensions: Vec<RequiredExtension>,
@@ -105,7 +110,7 @@ pub struct Hosted {
 
 /// The container images of a plane.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Images {
     /// The registry for all Kubernetes images, as `HOST` or `HOST/PATH`. The default is `registry.k8s.io`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +121,16 @@ pub struct Images {
     /// The image of the cluster DNS. The default is `coredns/coredns:v1.12.1` in the registry of `mirror`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dns: Option<Image>,
+    /// The image of the network addon. The default is `ghcr.io/flannel-io/flannel:v0.28.11`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flannel: Option<Image>,
+    /// The image of the storage addon. The default is `docker.io/rancher/local-path-provisioner:v0.0.37`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_path: Option<Image>,
+    /// The image with which the storage addon makes and deletes directories. The default is
+    /// `docker.io/library/busybox:1.37.0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busybox: Option<Image>,
     /// The image of a hosted plane's agent. The default is the hub's `--plane-image`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub towline: Option<Image>,

@@ -21,7 +21,7 @@ impl Resource for Plane {
     const IN_USE_ADVICE: &str = "take it out of that plane's spec first";
 
     fn validate_json(object: &Value) -> Result<(), ValidationError> {
-        for field in ["networks", "images", "hibernation", "backup"] {
+        for field in ["networks", "images", "addons", "hibernation", "backup"] {
             require_maps(object, &[&["spec", field]])?;
         }
         require_unit(object, &["spec", "lifetime"])?;
