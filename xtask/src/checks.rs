@@ -5,13 +5,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
-    OidcProvider, Postgres, Valkey, current_etcd, gateway_api, is_root, programs,
+    MachineRoom, OidcProvider, Postgres, Valkey, current_etcd, gateway_api, is_root, programs,
 };
 
 use crate::cargo::{cargo, show, tool};
 use crate::{debian, demo_check, package_check};
 
-const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/worker.sh";
+const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/src/programs.sh crates/workers/src/worker.sh testkit/src/machine.sh";
 const PAGE: &str = "crates/hub/src/http/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 /// These scripts are tests, and so have no type annotations.
@@ -73,7 +73,10 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         programs::azurite()?;
         programs::gitea()?;
-        current_etcd::images()?;
+        if suite.is_none_or(|suite| suite == "plane") {
+            MachineRoom::fetch()?;
+            current_etcd::images()?;
+        }
         let module = suite.map(|suite| format!("{suite}::")).unwrap_or_default();
         // These tests are heavy, and some have real deadlines.
         show(end_to_end("--ignored --test-threads 3").arg(format!("{CONFORMANCE}{module}")))?;

@@ -15,6 +15,8 @@ mod forward;
 mod health;
 mod identity_store;
 mod impersonation;
+mod kubelet;
+mod kubelet_trust;
 mod link;
 mod options;
 mod outage;

@@ -10,12 +10,12 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-struct RetryLog {
+pub(crate) struct RetryLog {
     last: Option<(String, Instant)>,
 }
 
 impl RetryLog {
-    fn record(&mut self, cause: String) {
+    pub(crate) fn record(&mut self, cause: String) {
         let is_repeat = self
             .last
             .as_ref()

@@ -122,10 +122,15 @@ pub struct PlaneStatus {
     /// The members that have joined a highly available plane's etcd. It is empty until the first has founded
     /// the cluster.
     pub etcd_members: BTreeSet<usize>,
+    /// The member that is joining, or being replaced. It would refuse requests, so its Service takes none.
+    pub etcd_learner: Option<usize>,
     /// How far a rotation of the keys has got, if one is under way.
     pub rotation: Option<RotationPhase>,
     /// When the last rotation was finished.
     pub rotated: Option<Timestamp>,
+    /// Whether the plane is new, and has yet to get the default addons that its spec does not switch off.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_default_addons: bool,
     /// The result of the last health check.
     pub health: Health,
     /// When the components' certificates are due for renewal.
@@ -163,6 +168,9 @@ pub enum BackupCause {
 pub struct Health {
     /// Whether the API server refuses writes, or is about to.
     pub is_degraded: bool,
+    /// Whether a pod of the plane's own addons cannot start.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failing_addon: bool,
     /// One message for users about each problem.
     pub problems: Vec<String>,
 }
@@ -274,6 +282,14 @@ impl PlaneStatus {
         self.etcd_members.iter().copied().chain([0]).collect()
     }
 
+    /// Returns the members of etcd that serve clients.
+    pub(crate) fn voters(&self) -> Vec<usize> {
+        self.joined_members()
+            .into_iter()
+            .filter(|member| self.etcd_learner != Some(*member))
+            .collect()
+    }
+
     /// Returns the address at which workers and pods reach the API server.
     pub fn advertised(&self) -> Option<Ipv4Addr> {
         self.load_balancer_addresses
@@ -340,6 +356,7 @@ impl Plane {
             (None, Some(_)) => "failed",
             (None, None) if self.status.phase == PlanePhase::Hibernated => "hibernated",
             (None, None) if self.status.health.is_degraded => "degraded",
+            (None, None) if self.status.health.has_failing_addon => "degraded",
             (None, None) => "ready",
         }
     }
@@ -395,7 +412,7 @@ mod tests {
                 "generation": 2, "isApiStale": true, "hasExtraRoom": true, "isEncrypted": true,
                 "health": {"isDegraded": true, "problems": ["full"]}, "renewAt": time, "lastErrand": 2,
                 "lastBackup": null, "backups": [], "isBackedUp": true, "orders": {}, "flows": [],
-                "settings": {}, "etcdMembers": [0, 1], "rotation": "prepared", "rotated": time,
+                "settings": {}, "etcdMembers": [0, 1], "etcdLearner": 1, "rotation": "prepared", "rotated": time,
             });
             assert_eq!(json!(from_value::<PlaneStatus>(status.clone()).unwrap()), status);
         }

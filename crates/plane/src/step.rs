@@ -17,6 +17,7 @@ pub(crate) enum StepKind {
     Encrypt,
     KubeProxy,
     Dns,
+    DefaultAddons,
     Uncordon,
     /// Does everything from [`Self::Prepare`] to starting the controllers, for a flow that needs a running
     /// plane.
@@ -66,6 +67,7 @@ impl StepKind {
             Self::Encrypt,
             Self::KubeProxy,
             Self::Dns,
+            Self::DefaultAddons,
             Self::Uncordon,
             Self::EnsureRunning,
             Self::Webhooks,
@@ -135,6 +137,7 @@ impl StepKind {
             Self::Encrypt => "encrypt Secrets",
             Self::KubeProxy => "apply kube-proxy",
             Self::Dns => "apply cluster DNS",
+            Self::DefaultAddons => "apply default addons",
             Self::Uncordon => "uncordon nodes",
             Self::EnsureRunning => "see that it runs",
             Self::Webhooks => "check webhooks",
@@ -209,6 +212,7 @@ mod tests {
             "encrypt Secrets",
             "apply kube-proxy",
             "apply cluster DNS",
+            "apply default addons",
             "uncordon nodes",
             "see that it runs",
             "check webhooks",

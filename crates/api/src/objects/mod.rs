@@ -35,9 +35,9 @@ pub use self::kinds::notifier::{
 };
 pub use self::kinds::plane::{
     AdmissionPlugin, AdmissionPlugins, ApiName, AuditPolicy, BackupPolicy, ContainerResources,
-    Cron, FeatureGate, Hibernation, Hosted, Images, KubernetesSettings, KubernetesVersion, Network,
-    Networks, Plane, PlaneResources, RequiredExtension, ResourceAmounts, SleepSchedule,
-    TimeZoneName, VersionError,
+    Cron, DefaultAddons, FeatureGate, HIBERNATION_LEASE, Hibernation, Hosted, Images,
+    KubernetesSettings, KubernetesVersion, Network, Networks, Plane, PlaneResources,
+    RequiredExtension, ResourceAmounts, SleepSchedule, TimeZoneName, VersionError,
 };
 pub use self::kinds::receiver::{Receiver, ReceiverStatus};
 pub use self::kinds::repository::{Repository, RepositoryStatus};

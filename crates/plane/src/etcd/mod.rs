@@ -113,7 +113,7 @@ impl<'a> Etcd<'a> {
         let config = Trust::default()
             .with(&Certificate::all_from_pem(&keys.bundle(|keys| &keys.etcd))?)
             .client_config(Some(&credentials));
-        Ok(Self::of_members(hub, Arc::new(config).into(), Vec::from_iter(status.joined_members())))
+        Ok(Self::of_members(hub, Arc::new(config).into(), status.voters()))
     }
 
     fn of_members(hub: &'a dyn HubHandle, tls: TlsConnector, members: Vec<usize>) -> Self {

@@ -189,16 +189,15 @@ impl ManifestBuilder<'_> {
 
     /// Builds the objects that outlast the plane's pods.
     pub(super) fn base(&self) -> Vec<Value> {
-        let etcd_ports = [("https", PORTS.etcd), ("peer", PORTS.etcd_peer)];
         let is_replicated = self.host.high_availability;
-        let etcd_ports = &etcd_ports[..1 + usize::from(is_replicated)];
+        let voters = self.plane.status.voters();
         let mut objects =
             vec![self.service(Part::Api, &[("https", PORTS.api)]), self.network_policy()];
         for member in 0..self.members() {
-            objects.extend([
-                self.service(Part::Member(member), etcd_ports),
-                self.volume_claim(member),
-            ]);
+            let client_port = voters.contains(&member).then_some(("https", PORTS.etcd));
+            let peer_port = is_replicated.then_some(("peer", PORTS.etcd_peer));
+            let ports = Vec::from_iter(client_port.into_iter().chain(peer_port));
+            objects.extend([self.service(Part::Member(member), &ports), self.volume_claim(member)]);
         }
         if is_replicated {
             objects.extend(Component::ALL.map(|component| self.disruption_budget(component)));

@@ -244,7 +244,16 @@ impl HostedProvider<'_> {
             reporter(format!("the PersistentVolumeClaim {} is being deleted", builder.name(part)));
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        apply(&base, builder.base(), reporter).await
+        self.apply_base(plane, reporter).await
+    }
+
+    /// Applies the objects that outlast the pods, among them the Services that lead to etcd's voters.
+    pub(crate) async fn apply_base(
+        &self,
+        plane: &Plane,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        apply(&self.addon(plane, BASE).await?, self.builder(plane).base(), reporter).await
     }
 }
 

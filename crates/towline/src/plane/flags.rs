@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use towline_api::objects::{
-    AdmissionPlugin, AdmissionPlugins, ApiName, BackupPolicy, Cron, FeatureGate, Hibernation,
-    Hosted, KubernetesSettings, KubernetesVersion, Network, Networks, Plane, RequiredExtension,
-    SleepSchedule, TimeZoneName,
+    AdmissionPlugin, AdmissionPlugins, ApiName, BackupPolicy, Cron, DefaultAddons, FeatureGate,
+    Hibernation, Hosted, KubernetesSettings, KubernetesVersion, Network, Networks, Plane,
+    RequiredExtension, SleepSchedule, TimeZoneName,
 };
 use towline_api::{
     ClusterName, Domain, LabelKey, LabelValue, Labels, Namespace, ObjectName, ParseError, Period,
@@ -125,6 +125,12 @@ pub(crate) struct SpecArgs {
     /// The network for the cluster IPs of Services
     #[arg(long, value_name = "CIDR", default_value_t = Networks::default().services)]
     service_network: Network,
+    /// Leave out Flannel, so that you can install another pod network
+    #[arg(long)]
+    no_network: bool,
+    /// Leave out the local-path provisioner and its StorageClass
+    #[arg(long)]
+    no_storage: bool,
     /// An Extension that the plane requires, such as one that provides workers; may be repeated
     #[arg(long = "extension", value_name = "NAME")]
     extensions: Vec<ObjectName>,
@@ -171,6 +177,10 @@ impl SpecArgs {
             networks: Networks { pods: self.pod_network, services: self.service_network },
             domain: self.domain,
             kubernetes: self.kubernetes.read()?,
+            addons: DefaultAddons {
+                network: self.no_network.then_some(false),
+                storage: self.no_storage.then_some(false),
+            },
             extensions: self
                 .extensions
                 .into_iter()

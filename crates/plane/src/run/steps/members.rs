@@ -35,7 +35,10 @@ impl FlowRun<'_> {
             return provider.check_volumes(&plane).await;
         }
         self.stop(Component::Etcd, &drop).await?;
-        self.update(|status| status.etcd_members.clear());
+        self.update(|status| {
+            status.etcd_members.clear();
+            status.etcd_learner = None;
+        });
         self.save().await
     }
 
@@ -87,6 +90,7 @@ impl FlowRun<'_> {
         let own = match own {
             Some(own) => own,
             None => {
+                self.set_learner(provider, Some(member), reporter).await?;
                 if self.plane().status.etcd_members.contains(&member) {
                     provider.wipe_member(&self.plane(), member, reporter).await?;
                 }
@@ -106,10 +110,28 @@ impl FlowRun<'_> {
             };
             etcd.promote(&own).await.map_err(catching_up)?;
         }
+        if self.plane().status.etcd_learner == Some(member) {
+            self.set_learner(provider, None, reporter).await?;
+        }
         match &states[member] {
             MemberState::Ready(_) => Ok(()),
             _ => Err(StepError::transient(format!("member {member} of etcd is not ready"))),
         }
+    }
+
+    /// Closes the learner's Service to clients, and opens those of the voters. The status follows the Services,
+    /// so that an interrupted change is made again.
+    async fn set_learner(
+        &self,
+        provider: &HostedProvider<'_>,
+        learner: Option<usize>,
+        reporter: Reporter<'_>,
+    ) -> Result<(), StepError> {
+        let mut plane = self.plane();
+        plane.status.etcd_learner = learner;
+        provider.apply_base(&plane, reporter).await?;
+        self.update(|status| status.etcd_learner = learner);
+        self.save().await
     }
 
     /// Points the Service `kubernetes` at the address that the API servers share.

@@ -3,11 +3,14 @@
 pub(crate) mod availability;
 pub(crate) mod backups;
 pub(crate) mod crashes;
+pub(crate) mod default_addons;
 pub(crate) mod extensions;
 pub(crate) mod history;
 pub(crate) mod hosted;
 pub(crate) mod lifecycle;
 mod load;
+pub(crate) mod machines;
+pub(crate) mod pools;
 pub(crate) mod refusals;
 pub(crate) mod rotation;
 pub(crate) mod settings;

@@ -2,15 +2,17 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use towline_testkit::{Hub, KubeEnv, Run, eventually};
+use towline_testkit::{Hub, KubeEnv, MachineRoom, Run, eventually};
 
 use super::crashes::CrashingHub;
-use super::{contents, create, files_holding, fill, plane};
+use super::machines::{apply_plane, deploy_with_claim, fetch, in_a_room};
+use super::{contents, create, files_holding, fill, plane, reachable_hub, reaches};
 use crate::access::{assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
 suite! {
     Conformance: [the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on],
+    ExclusiveConformance: [a_node_follows_and_its_pods_keep_running],
 }
 
 /// A client of the API server itself, with the CA and the credentials that a plane has at one time.
@@ -111,4 +113,52 @@ fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Res
     // A backup from before the rotation does not bring the old keys back.
     hub.cli("plane restore dev --yes").ok()?;
     is_rotated()
+}
+
+fn a_node_follows_and_its_pods_keep_running(_: &World) -> Result<()> {
+    in_a_room(|room| {
+        let hub = reachable_hub()?;
+        let machine =
+            room.machine(1, &format!("{}ln -s /towline /usr/local/bin", MachineRoom::BARE))?;
+        std::fs::copy(binary(), machine.file("/towline"))?;
+        apply_plane(&hub, json!({}))?;
+        reaches(&hub, "dev", "ready")?;
+        let env = hub.kube_env("dev")?;
+        let line = hub.cli("plane join dev --node edge-1 --command").ok()?;
+        let line = format!(
+            "{} --mirror {} --images /images --pause-image pause:local\n",
+            line.trim(),
+            room.mirror_url()
+        );
+        machine.ssh("sh").run_with(&line)?.ok()?;
+        deploy_with_claim(&env, "web", json!({}))?;
+        let page = fetch(&env, "web", "http://web:8080/data/name")?;
+        let containers = || env.kubectl("get pods -A -l app=web -o jsonpath={..containerID}").ok();
+        let system = || {
+            env.kubectl("get pods -n kube-system -l k8s-app=kube-dns -o jsonpath={..containerID}")
+                .ok()
+        };
+        let before = [containers()?, system()?];
+        let old_ca = machine.ssh("cat /var/lib/towline-node/ca.crt").ok()?;
+
+        hub.cli("plane rotate dev").ok()?;
+        hub.cli("plane rotate dev --finish").ok().with_context(|| machine.journal())?;
+
+        // DNS and kube-proxy started with the old CA and old tokens, and must still learn of a new Service.
+        env.kubectl("expose deployment web --name later --port 8080").ok()?;
+        assert_eq!(
+            fetch(&env, "web", "http://later:8080/data/name").with_context(|| machine.journal())?,
+            page
+        );
+        assert_eq!([containers()?, system()?], before);
+        eventually("the node has dropped the old CA", || {
+            let trusted = machine.ssh("cd /var/lib/towline-node; cat ca.crt; grep -o 'authority-data: .*' kubelet.kubeconfig | cut -d' ' -f2 | base64 -d").ok()?;
+            ensure!(
+                !trusted.contains(&old_ca) && trusted.matches("BEGIN").count() == 2,
+                "{trusted}"
+            );
+            Ok(())
+        })?;
+        fetch(&env, "web", "http://later:8080/data/name").map(drop)
+    })
 }
