@@ -124,6 +124,7 @@ fn each_server_reaches_a_worker(hub: &Hub, env: &KubeEnv, host: &KubeEnv) -> Res
         ],
     )?;
     env.kubectl("create clusterrolebinding direct --clusterrole cluster-admin --serviceaccount default:default").ok()?;
+    env.kubectl(r#"run web --image web --overrides {"spec":{"nodeName":"edge-1"}}"#).ok()?;
     let token = env.kubectl("create token default").ok()?;
     for address in pods(host, "api", "status.podIP")? {
         let direct = KubeEnv::new(&json!({
@@ -133,11 +134,7 @@ fn each_server_reaches_a_worker(hub: &Hub, env: &KubeEnv, host: &KubeEnv) -> Res
             "users": [{"name": "pod", "user": {"token": token.trim()}}],
         }).to_string())?;
         direct.kubectl("get node edge-1").ok()?;
-        assert_fails(
-            direct.kubectl("get --raw /api/v1/nodes/edge-1/proxy/healthz").run()?,
-            1,
-            "must be logged in",
-        );
+        assert_fails(direct.kubectl("logs web").run()?, 1, "provide credentials");
     }
     hub.cli("plane leave dev --node edge-1").ok().map(drop)
 }
