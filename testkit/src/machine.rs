@@ -19,12 +19,19 @@ rm -rf /etc/machine-id /etc/resolv.conf /etc/cni /etc/containerd /etc/environmen
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 "#;
 
+/// The network namespace outlasts the machine's processes, so it is reset as a new kernel would be. From its
+/// router, and so from a control plane, the machine then accepts only SSH.
+const RESET_NETWORK: &str = r#"
+for link in $(ip -brief link | cut -d' ' -f1 | grep -vE '^(lo$|eth0@|veth)'); do ip link delete "${link%@*}"; done
+for table in filter nat mangle; do iptables -t $table -F; iptables -t $table -X; done
+iptables -A INPUT -s "$(ip route show default | cut -d' ' -f3)" -p tcp ! --dport 22 --syn -j REJECT
+"#;
+
 /// A running machine. It is switched off, and its disk is deleted, when this value is dropped.
 pub struct Machine {
     /// The machine's IPv4 address.
     pub address: String,
-    /// The machine's network namespace.
-    pub network: Netns,
+    network: Netns,
     script: Option<Child>,
     key: PathBuf,
     dir: TempDir,
@@ -56,6 +63,7 @@ impl Machine {
 
     /// Boots the machine, and waits until its sshd answers. The caller's network must reach the machine.
     pub fn switch_on(&mut self) -> Result<()> {
+        self.network.shell(RESET_NETWORK)?;
         let log = File::create(self.dir.path().join("log"))?;
         let mut script = command("bash");
         script.arg("machine.sh").current_dir(&self.dir).stdin(Stdio::piped());

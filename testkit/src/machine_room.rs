@@ -123,10 +123,8 @@ impl MachineRoom {
             network.id()
         );
         command("sh").args(["-ec", &cable]).ok()?;
-        // From the router, and so from the control plane, only SSH may connect to the machine.
         network.shell(&format!(
-            "ip address add {address}/24 dev eth0; ip link set eth0 up; ip route add default via {router}
-            iptables -A INPUT -s {router} -p tcp ! --dport 22 --syn -j REJECT"
+            "ip address add {address}/24 dev eth0; ip link set eth0 up; ip route add default via {router}"
         ))?;
         let ca = fs::read_to_string(self.mirror.tls.ca())?;
         let setup = format!(

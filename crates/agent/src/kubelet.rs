@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 use towline_api::NodeName;
 use towline_api::objects::{DefaultAddons, HIBERNATION_LEASE};
-use towline_kube::{Api, Client, ConfigSource};
+use towline_kube::{Api, Client, ConfigSource, PartialObject};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// The interval while the plane is away, which is short so that the node follows a wake closely.
@@ -24,6 +24,7 @@ const RESTART_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a Node may be missing from a plane that has not been away. In that time a kubelet that has just
 /// started registers, and a worker that was removed from its plane exits.
 const GRACE: Duration = Duration::from_secs(30);
+const NETWORK_POD_SELECTOR: &str = "k8s-app=towline-flannel";
 
 /// The kubelet that shares the worker's directory.
 pub(crate) struct Kubelet {
@@ -49,6 +50,7 @@ pub(crate) enum RestartError {
 /// What the API server says about this node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Registration {
+    /// The Node exists, or its pods still do.
     Registered,
     Missing,
     /// The API server does not answer, or the plane is hibernating.
@@ -93,6 +95,14 @@ impl Kubelet {
 
     async fn registration(&self, client: &Client) -> Result<Registration, towline_kube::Error> {
         if Api::<Node>::all(client).exists(self.node.as_str()).await? {
+            return Ok(Registration::Registered);
+        }
+        // Kubernetes deletes a missing Node's pods after about a minute. A pod that outlived the old Node
+        // would keep an address from the old subnet, so the new Node has to wait until then.
+        let network_pods = Api::<Pod>::namespaced(client, "kube-system")
+            .with_labels(NETWORK_POD_SELECTOR)
+            .with_field("spec.nodeName", self.node.as_str());
+        if !network_pods.view::<PartialObject>().list().await?.is_empty() {
             return Ok(Registration::Registered);
         }
         // The Lease is made before the Nodes are deleted, so it is read second.

@@ -11,7 +11,9 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use tokio::sync::Notify;
 use towline_api::objects::decode;
-use towline_api::v1::{DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState};
+use towline_api::v1::{
+    AbsenceReason, DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState,
+};
 use towline_api::{ClusterId, NodeName};
 use towline_client::{Client, Error};
 use towline_runtime::files::DataDir;
@@ -122,6 +124,15 @@ impl WorkerExtension<'_> {
     }
 
     fn count(&self, order: &ExtensionOrder) -> Result<u32, Failure> {
+        let volumes = self.folder(order.id).join("volumes");
+        let nodes = volumes.read_dir().into_iter().flatten().flatten();
+        let mut data = nodes.filter_map(|node| node.path().read_dir().ok()).flatten();
+        if order.reason == Some(AbsenceReason::Removal) && data.next().is_some() {
+            return Err(Failure::failed(format!(
+                "{} holds the data of claims; delete those, or put the extension back into the plane's spec",
+                volumes.display()
+            )));
+        }
         if order.wanted == DesiredPresence::Absent {
             return Ok(0);
         }

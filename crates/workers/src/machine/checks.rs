@@ -106,7 +106,9 @@ pub(super) fn obstacles(bootstrap: &WorkerBootstrap, node_ip: Option<Ipv4Addr>) 
 
 /// Lists the signs that the machine already runs a node that towline has not installed.
 pub(super) fn foreign_node() -> Vec<Obstacle> {
-    let paths = [KUBELET_ROOT, DATA, PROGRAM_ROOT, DefaultAddons::CNI_CONFIG].map(Into::into);
+    let paths =
+        [KUBELET_ROOT, DATA, PROGRAM_ROOT, DefaultAddons::CNI_CONFIG, DefaultAddons::VOLUMES]
+            .map(Into::into);
     let taken =
         paths.into_iter().chain(UNITS.map(layout::unit_file)).filter(|path| !is_vacant(path));
     let mut found: Vec<_> =

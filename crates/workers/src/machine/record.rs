@@ -35,10 +35,15 @@ pub(super) fn lock() -> Result<File, Failure> {
     Ok(file)
 }
 
-/// Whether nothing is at `path` but an empty directory.
+/// The directory that a new file system already has.
+pub(super) const LOST_AND_FOUND: &str = "lost+found";
+
+/// Whether nothing is at `path` but an empty directory or an empty disk.
 pub(super) fn is_vacant(path: &Path) -> bool {
     match path.read_dir() {
-        Ok(mut entries) => entries.next().is_none(),
+        Ok(mut entries) => {
+            entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOST_AND_FOUND))
+        }
         Err(_) => path.symlink_metadata().is_err(),
     }
 }

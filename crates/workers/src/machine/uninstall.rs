@@ -11,7 +11,7 @@ use towline_runtime::Failure;
 use super::layout::{
     self, CONTAINERD_UNIT, DATA, KUBELET_UNIT, PROGRAM_ROOT, STATE, UNITS, WORKER_UNIT,
 };
-use super::record::{self, Record, is_vacant, lock};
+use super::record::{self, LOST_AND_FOUND, Record, is_vacant, lock};
 use super::system::{entries, io_failure, remove, run, systemctl};
 use super::{Progress, firewall};
 
@@ -66,14 +66,20 @@ fn unmount_below(folders: &[PathBuf]) -> Result<(), Failure> {
     }
 }
 
+/// Deletes the files in [`CNI_RESULTS`] of one sandbox. Their names are `NETWORK-SANDBOX-INTERFACE`.
+fn remove_cni_results(sandbox: &str) -> Result<(), Failure> {
+    let infix = format!("-{sandbox}-");
+    let files = entries(CNI_RESULTS).into_iter();
+    files.filter(|file| file.to_string_lossy().contains(&infix)).try_for_each(remove)
+}
+
 /// Kills every container of the node's own containerd, and then containerd with its shims.
 fn stop_containers() -> Result<(), Failure> {
     let root = format!("{STATE}/runc/k8s.io");
-    let results = entries(CNI_RESULTS);
     for container in entries(&root) {
         let id = container.file_name().unwrap_or_default().to_string_lossy();
         run(layout::program("runc"), &["--root", &root, "delete", "--force", &id])?;
-        results.iter().filter(|file| file.to_string_lossy().contains(&*id)).try_for_each(remove)?;
+        remove_cni_results(&id)?;
     }
     // This fails if the unit has no process.
     let _ = run("systemctl", &["kill", "--signal=KILL", CONTAINERD_UNIT]);
@@ -94,6 +100,12 @@ fn remove_network() -> Result<(), Failure> {
             let _ = run("ip", &["link", "delete", device]);
         }
     }
+    // runc does not know the sandboxes from before a power cut, but their files name the addon's network.
+    for file in entries(CNI_RESULTS) {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let sandbox = name.strip_prefix("towline-").and_then(|rest| rest.strip_suffix("-eth0"));
+        sandbox.map_or(Ok(()), remove_cni_results)?;
+    }
     remove(DefaultAddons::CNI_CONFIG)?;
     remove(DefaultAddons::NETWORK_STATE)?;
     firewall::remove_rules()
@@ -104,7 +116,10 @@ fn remove_or_empty(path: &Path) -> Result<(), Failure> {
     if !path.is_dir() {
         return remove(path);
     }
-    entries(path).into_iter().try_for_each(remove)?;
+    entries(path)
+        .into_iter()
+        .filter(|entry| !entry.ends_with(LOST_AND_FOUND))
+        .try_for_each(remove)?;
     let _ = std::fs::remove_dir(path);
     Ok(())
 }

@@ -44,6 +44,13 @@ impl Snapshot {
         self.nodes.iter().find(|node| node.metadata.name == name.as_str())
     }
 
+    pub(super) fn why_unready(&self, name: &NodeName) -> String {
+        match self.node(name).and_then(NodeView::readiness_message) {
+            Some(message) => format!("it is not ready: {}", printable(message, 200)),
+            None => "its kubelet has not registered".to_owned(),
+        }
+    }
+
     pub(super) fn has_volumes(&self, name: &NodeName) -> bool {
         self.volumes.iter().any(|volume| volume.is_on(name.as_str()))
     }
@@ -104,11 +111,12 @@ impl Snapshot {
     pub(super) async fn adjust(
         &self,
         client: &Client,
+        pool: &str,
         config: &PoolConfig,
         Member { name, phase, .. }: &Member,
     ) -> Result<Option<String>, Error> {
         let Some(node) = self.node(name).filter(|_| !phase.is_wiping()) else { return Ok(None) };
-        if let Some(patch) = node.patch(config, phase.repels_pods()) {
+        if let Some(patch) = node.patch(pool, config, phase.repels_pods()) {
             return match Api::<Node>::all(client).patch(name.as_str(), &patch).await {
                 Err(error) if !error.is_status(StatusCode::CONFLICT) => Err(error),
                 _ => Ok(Some("its labels and taints are being set".to_owned())),

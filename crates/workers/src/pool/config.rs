@@ -114,6 +114,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_example_for_previews_asks_for_nodes() {
+        let example = include_str!("../../../../examples/access/previews.yaml");
+        let grant: Value = towline_runtime::yaml::read(example).unwrap();
+        let config = &grant["spec"]["planes"]["template"]["extensions"][0]["config"];
+        let PoolConfig { min, max, .. } = PoolConfig::read(config, 3).unwrap();
+        assert_eq!((min, max), (1, 3));
+    }
+
+    #[test]
     fn a_mistake_names_its_field() {
         let taint = json!({"key": "a", "effect": "NoSchedule"});
         for (config, expected) in [

@@ -24,9 +24,9 @@ use futures_util::future::{LocalBoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_api::v1::{ExtensionOrder, ExtensionReport, OrderReport, OrderState};
+use towline_api::v1::{ExtensionOrder, ExtensionReport, OrderReport, OrderState, Role};
 use towline_api::{ClusterId, NodeName, ObjectName};
-use towline_client::Client;
+use towline_client::{Client, Error};
 use towline_runtime::files::DataDir;
 use towline_runtime::{Backoff, Failure};
 
@@ -145,6 +145,19 @@ impl Pool<'_> {
         Ok(())
     }
 
+    /// Refuses an administrator's token. The hub would accept it, but the pool's requests would then keep
+    /// planes from being idle.
+    async fn check_token(&self) -> Result<(), Error> {
+        match self.hub.whoami().await?.role != Some(Role::Administrator) {
+            true => Ok(()),
+            false => Err(Failure::access(format!(
+                "set TOWLINE_TOKEN to a token from: towline token create --group extension:{} --ttl never",
+                self.name
+            ))
+            .into()),
+        }
+    }
+
     /// Reports to the hub and takes its orders. It fails if the hub refuses the very first report.
     async fn report(&self) -> Result<(), Failure> {
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
@@ -153,8 +166,14 @@ impl Pool<'_> {
         loop {
             let orders = changes.borrow_and_update().values().cloned().collect();
             let report = ExtensionReport { problem: None, orders };
+            let call = async {
+                if !has_served {
+                    self.check_token().await?;
+                }
+                self.hub.report_extension(&self.name, &report).await
+            };
             let answer = tokio::select! {
-                answer = self.hub.report_extension(&self.name, &report) => answer,
+                answer = call => answer,
                 _ = changes.changed() => continue,
             };
             match answer {

@@ -104,6 +104,25 @@ impl Pool<'_> {
         Ok(count.saturating_sub(free.len()))
     }
 
+    /// Deletes the pool's Nodes whose machines the plane no longer has, as a restore brings them back.
+    /// Returns whether there were any.
+    async fn remove_stale_nodes(
+        &self,
+        order: &ExtensionOrder,
+        snapshot: &Snapshot,
+        loans: &Loans,
+    ) -> Result<bool, PassError> {
+        let is_stale = |name: &&NodeName| {
+            !loans.contains_key(*name)
+                && snapshot.node(name).is_some_and(|node| node.is_from(self.name.as_str()))
+        };
+        let stale = Vec::from_iter(self.inventory.keys().filter(is_stale));
+        for name in &stale {
+            self.hub.remove_worker(&order.plane, name).await?;
+        }
+        Ok(!stale.is_empty())
+    }
+
     /// A shortage fails the order if a machine could not join. Otherwise the order waits for a free machine.
     fn shortage(&self, missing: usize) -> Outcome {
         let faults = self.faults.borrow();
@@ -134,6 +153,9 @@ impl Pool<'_> {
             || loans.len() > config.min
             || loans.values().any(|loan| loan.phase.repels_pods());
         let snapshot = Snapshot::take(client, needs_pods).await?;
+        if self.remove_stale_nodes(order, &snapshot, &loans).await? {
+            return Ok(Outcome::Working("it is deleting Nodes that have no machine".to_owned()));
+        }
         let members = snapshot.members(&loans, &self.with_data.borrow(), &mut memory.timers);
         let Plan { lend, changes } =
             plan(&config, order.version, &members, snapshot.has_pending_pods(&config));
@@ -144,10 +166,10 @@ impl Pool<'_> {
         let mut unfinished = Vec::new();
         for member in &members {
             let Member { name, phase, unready_for, .. } = member;
-            let obstacle = snapshot.adjust(client, &config, member).await?;
+            let obstacle = snapshot.adjust(client, self.name.as_str(), &config, member).await?;
             let is_late =
                 *phase == Phase::Active && unready_for.is_some() && member.counts(&config);
-            let obstacle = obstacle.or(is_late.then(|| "it is not ready".to_owned()));
+            let obstacle = obstacle.or(is_late.then(|| snapshot.why_unready(name)));
             if obstacle.is_some() || *phase != Phase::Active && !phase.is_wiping() {
                 unfinished.push(self.describe(name, *phase, obstacle));
             }

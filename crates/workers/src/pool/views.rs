@@ -65,6 +65,7 @@ struct Condition {
     type_: String,
     status: String,
     reason: String,
+    message: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,6 +76,8 @@ struct NodeInfo {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Managed {
+    /// The name of the pool's Extension.
+    pool: String,
     labels: Vec<String>,
     /// Each is `KEY:EFFECT`.
     taints: Vec<String>,
@@ -89,6 +92,20 @@ impl NodeView {
         self.status.conditions.iter().any(|one| one.type_ == "Ready" && one.status == "True")
     }
 
+    /// Returns what the kubelet or the node controller says about the Node's readiness.
+    pub(super) fn readiness_message(&self) -> Option<&str> {
+        self.status.conditions.iter().find(|one| one.type_ == "Ready").map(|one| &*one.message)
+    }
+
+    fn managed(&self) -> Managed {
+        let stored = self.metadata.annotation(MANAGED);
+        stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn is_from(&self, pool: &str) -> bool {
+        self.managed().pool == pool
+    }
+
     pub(super) fn version(&self) -> Option<KubernetesVersion> {
         self.status.node_info.kubelet_version.split(['-', '+']).next()?.parse().ok()
     }
@@ -98,10 +115,13 @@ impl NodeView {
     }
 
     /// Returns the merge patch that gives the Node the plane's labels and taints, unless it has them.
-    pub(super) fn patch(&self, config: &PoolConfig, repels_pods: bool) -> Option<Value> {
-        let stored = self.metadata.annotation(MANAGED);
-        let earlier: Managed =
-            stored.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    pub(super) fn patch(
+        &self,
+        pool: &str,
+        config: &PoolConfig,
+        repels_pods: bool,
+    ) -> Option<Value> {
+        let earlier = self.managed();
         let draining = Taint {
             key: DRAINING_TAINT.to_owned(),
             effect: "NoSchedule".to_owned(),
@@ -109,6 +129,7 @@ impl NodeView {
         };
         let wanted: Vec<_> = config.taints.iter().chain(repels_pods.then_some(&draining)).collect();
         let managed = Managed {
+            pool: pool.to_owned(),
             labels: config.labels.keys().cloned().collect(),
             taints: wanted.iter().copied().map(taint_id).collect(),
         };
@@ -225,20 +246,21 @@ mod tests {
     #[test]
     fn a_patch_drops_the_pools_earlier_labels_and_taints_and_keeps_the_others() {
         let taint = |key| json!({"key": key, "effect": "NoSchedule"});
-        let earlier = json!({"labels": ["old"], "taints": ["old:NoSchedule"]}).to_string();
+        let earlier =
+            json!({"pool": "a", "labels": ["old"], "taints": ["old:NoSchedule"]}).to_string();
         let metadata =
             json!({"labels": {"old": "a", "own": "b"}, "annotations": {MANAGED: earlier}});
         let taints = ["old", "own", JOINING_TAINT].map(taint);
         let node: NodeView =
             from_value(json!({"metadata": metadata, "spec": {"taints": taints}})).unwrap();
-        let mut patch = node.patch(&config(), false).unwrap();
+        let mut patch = node.patch("a", &config(), false).unwrap();
         assert_eq!(patch["metadata"]["labels"], json!({"old": null, "tier": "ci"}));
         assert_eq!(patch["spec"]["taints"], json!([taint("own"), config().taints[0]]));
 
         patch["metadata"]["labels"] = json!({"own": "b", "tier": "ci"});
         let patched: NodeView = from_value(patch).unwrap();
-        assert_eq!(patched.patch(&config(), false), None);
-        assert!(patched.patch(&config(), true).is_some());
+        assert_eq!(patched.patch("a", &config(), false), None);
+        assert!(patched.patch("a", &config(), true).is_some());
     }
 
     #[test]

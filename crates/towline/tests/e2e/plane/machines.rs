@@ -127,6 +127,11 @@ fn one_command_makes_a_node_that_comes_back_and_another_cleans_the_machine(
         assert_eq!(page().with_context(|| machine.journal())?, first);
         reaches(&hub, "dev", "ready")?;
 
+        // A Node that someone deletes comes back, once Kubernetes has deleted its pods.
+        env.kubectl("delete node edge-1").ok()?;
+        eventually("its pods are deleted", || holds!(container()?.is_empty()))?;
+        assert_eq!(page().with_context(|| machine.journal())?, first);
+
         assert_fails(machine.ssh("towline node uninstall").run()?, 2, "--delete-volumes");
         assert_eq!(page()?, first);
         machine.ssh("towline node uninstall --delete-volumes").ok()?;

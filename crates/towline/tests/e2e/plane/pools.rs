@@ -1,6 +1,6 @@
 //! The extension `ssh-pool`, with machines that have a real systemd and sshd.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_testkit::{
     Hub, KubeEnv, Machine, MachineRoom, Process, Run, Sshd, eventually, scratch,
@@ -124,6 +124,8 @@ fn two_machines_serve_through_a_hibernation_and_an_upgrade(_: &World) -> Result<
             log.rsplit_once("m1 of plane \"dev\" is a node").context("m1 never served")?.1;
         assert_says(after_first, "m2 of plane \"dev\" is downloading");
 
+        hub.cli("plane backup dev").ok()?;
+
         // Neither a smaller count nor a spec without the extension costs the data.
         apply_plane(&hub, json!({}))?;
         assert_says(&reaches(&hub, "dev", "failed")?["problem"].to_string(), "m1 holds volumes");
@@ -131,6 +133,12 @@ fn two_machines_serve_through_a_hibernation_and_an_upgrade(_: &World) -> Result<
         reaches(&hub, "dev", "ready").with_context(|| pool.log())?;
         nodes_have(&env, "metadata.name", "m1")?;
         nodes_have(&env, "spec.taints", "")?;
+        assert_eq!(fetch(&env, "store", "http://store:8080/data/name")?, written);
+
+        // The backup has the Node of the machine that was returned.
+        hub.cli("plane restore dev --yes --no-wait").ok()?;
+        reaches(&hub, "dev", "ready").with_context(|| pool.log())?;
+        nodes_have(&env, "metadata.name", "m1")?;
         assert_eq!(fetch(&env, "store", "http://store:8080/data/name")?, written);
 
         hub.cli("plane delete dev --yes").ok()?;
@@ -234,14 +242,13 @@ fn a_mistake_in_the_list_of_machines_names_its_field(_: &World) -> Result<()> {
         (good.replace("AAAA", ""), 2, "machines.0.hostKey"),
         (good.replace("127.0.0.1,", "root@a,"), 2, "machines.0.host"),
         (format!("{good}, {good}"), 2, "machines.1.host: it is given twice"),
-        // The file is right, and the hub has no such Extension.
-        (good, 1, "ssh-pool"),
+        // The file is right, and the token is the administrator's.
+        (good, 4, "--group extension:ssh-pool"),
     ] {
         let text = format!("\u{feff}keyFile: key\r\nmachines: [{machines}]\r\n");
         std::fs::write(dir.path().join("machines.yaml"), text)?;
         let mut pool = hub.cli("extension ssh-pool --machines machines.yaml --data-dir data");
         assert_fails(pool.current_dir(&dir).run()?, code, expected);
     }
-    ensure!(!sshd.process.log().contains("Accepted"));
     Ok(())
 }

@@ -11,6 +11,7 @@ use towline_testkit::{
     Hub, Image, KubeEnv, Netns, Node, Process, Run, SingleNodeCluster, eventually, scratch,
 };
 
+use super::machines::{deploy_with_claim, fetch};
 use super::{create, object, plane, processes_in, programs_of, reachable_hub, step};
 use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
@@ -27,8 +28,8 @@ fn machine() -> Result<Netns> {
     Ok(machine)
 }
 
-fn create_plane(hub: &Hub, extensions: Value) -> Result<KubeEnv> {
-    let spec = json!({"domain": "corp.example", "images": {"dns": "coredns:local"}, "extensions": extensions});
+fn create_plane(hub: &Hub, addons: Value, extensions: Value) -> Result<KubeEnv> {
+    let spec = json!({"domain": "corp.example", "images": {"dns": "coredns:local"}, "addons": addons, "extensions": extensions});
     hub.cli("apply --wait -f -").run_with(&object("Plane", "dev", spec).to_string())?.ok()?;
     hub.kube_env("dev")
 }
@@ -58,7 +59,7 @@ fn deploy(env: &KubeEnv) -> Result<()> {
 
 fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> Result<()> {
     let dir = scratch("workers")?;
-    let images = [Image::basics()?, vec![Image::node_addons()?]].concat();
+    let images = [Image::basics()?, Image::default_addons()?, vec![Image::node_addons()?]].concat();
     std::fs::create_dir(dir.path().join("images"))?;
     for (number, image) in images.iter().enumerate() {
         std::os::unix::fs::symlink(image, dir.path().join(format!("images/{number}")))?;
@@ -71,11 +72,21 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
             "extension local-workers --data-dir data --images images --pause-image pause:local",
         );
         let extension = Process::start(command.current_dir(&dir), &dir.path().join("log"))?;
-        let env = create_plane(&hub, json!([{"name": "local-workers", "config": {"count": 2}}]))
-            .with_context(|| extension.log())?;
+        let env = create_plane(
+            &hub,
+            json!({}),
+            json!([{"name": "local-workers", "config": {"count": 2}}]),
+        )
+        .with_context(|| extension.log())?;
         assert_eq!(env.kubectl("get nodes -o name").ok()?, "node/local-1\nnode/local-2\n");
         deploy(&env)?;
         serve_and_call(&env)?;
+        deploy_with_claim(&env, "store", json!({}))?;
+        let written = fetch(&env, "web", "http://store:8080/data/name")?;
+        assert_eq!(
+            env.kubectl("get pods -n kube-system -l k8s-app=towline-flannel -o name").ok()?,
+            ""
+        );
 
         hub.cli("plane hibernate dev").ok()?;
         let asleep = plane(&hub, "dev")?;
@@ -92,6 +103,20 @@ fn the_extensions_nodes_run_pods_and_are_drained_for_hibernation(_: &World) -> R
 
         hub.cli("plane wake dev").ok()?;
         serve_and_call(&env)?;
+        assert_eq!(fetch(&env, "web", "http://store:8080/data/name")?, written);
+
+        // The worker restarts its kubelet, and nothing else of the node.
+        env.kubectl("delete node local-2").ok()?;
+        eventually("the node is back", || env.kubectl("get node local-2").ok())?;
+        assert!(!extension.log().contains("started again"), "{}", extension.log());
+
+        let without = object("Plane", "dev", json!({"domain": "corp.example"})).to_string();
+        assert_fails(
+            hub.cli("apply --wait -f -").run_with(&without)?,
+            1,
+            "holds the data of claims",
+        );
+
         hub.cli("plane delete dev --yes").ok()?;
         assert_eq!(processes_in(&dir.path().join("data")), []);
         Ok(())
@@ -149,7 +174,7 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
     machine.enter(|| {
         let hub = reachable_hub()?;
         let dir = scratch("node")?;
-        let env = create_plane(&hub, json!([]))?;
+        let env = create_plane(&hub, json!({"network": false, "storage": false}), json!([]))?;
         hub.cli("plane join dev --node edge-1 --dir").arg(dir.path()).ok()?;
         let file = dir.path().join("kubelet.yaml");
         let mut settings: Value = towline_runtime::yaml::read(&std::fs::read_to_string(&file)?)
