@@ -24,6 +24,12 @@ use crate::impersonation::check_target;
 use crate::outage::{OutageGate, Unavailable};
 use crate::policy::CallerPolicy;
 
+/// What an API server reports, with the code 500, for a request that met an election in etcd.
+const ELECTION_ERRORS: [&str; 3] =
+    ["etcdserver: leader changed", "etcdserver: no leader", "etcdserver: request timed out"];
+/// A longer response is not one of those.
+const MAX_STATUS_BYTES: usize = 1024;
+
 pub(crate) struct Forwarder {
     pub(crate) health: Health,
     pub(crate) cluster: Arc<Client>,
@@ -71,6 +77,39 @@ fn bad_gateway(cause: impl std::fmt::Display) -> Status {
     Status::bad_gateway(format!("the cluster's agent reports: {cause}"))
 }
 
+fn is_short_server_error(response: &Response<ResponseBody>) -> bool {
+    let is_short = || {
+        let length = response.headers().get(http::header::CONTENT_LENGTH);
+        length
+            .and_then(|length| length.to_str().ok()?.parse().ok())
+            .is_some_and(|length: usize| length <= MAX_STATUS_BYTES)
+    };
+    response.status() == StatusCode::INTERNAL_SERVER_ERROR && is_short()
+}
+
+/// Has the hub retry a read that an election in etcd has failed, and passes any other error on unchanged.
+async fn reply_to_failed_read(
+    responder: Responder,
+    context: RequestContext,
+    response: Response<ResponseBody>,
+) -> Result<(), StreamError> {
+    let (mut head, body) = response.into_parts();
+    let cause = match body.collect().await.map(|all| all.to_bytes()) {
+        Err(error) => error.to_string(),
+        Ok(body) => match ELECTION_ERRORS
+            .into_iter()
+            .find(|error| String::from_utf8_lossy(&body).contains(error))
+        {
+            Some(error) => format!("the API server answered: {error}"),
+            None => {
+                scrub_response(&mut head.headers);
+                return responder.reply(Response::from_parts(head, Full::from(body))).await;
+            }
+        },
+    };
+    responder.reply(context.response(&bad_gateway(cause), Some(Delivery::Unknown))).await
+}
+
 impl Forwarder {
     /// Forwards one request. It returns, and so cancels the upstream request, as soon as the caller hangs up.
     pub(crate) async fn forward(
@@ -98,6 +137,7 @@ impl Forwarder {
     ) -> Result<(), StreamError> {
         let context = RequestContext::of(&request);
         let (head, body) = request.into_parts();
+        let is_read = head.method == Method::GET;
         let body = RequestBody::new(body.map_err(io::Error::other));
         let exchange =
             async { self.cluster.send(Request::from_parts(self.prepare(head).await?, body)).await };
@@ -106,7 +146,12 @@ impl Forwarder {
             answer = exchange => answer,
             () = responder.abandoned() => return Err(StreamError::Reset),
         };
-        self.reply(responder, context, answer).await
+        match answer {
+            Ok(response) if is_read && is_short_server_error(&response) => {
+                Box::pin(reply_to_failed_read(responder, context, response)).await
+            }
+            answer => self.reply(responder, context, answer).await,
+        }
     }
 
     async fn upgrade(
