@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::json;
 use towline_api::Period;
 
-use super::{AgentSettings, CONTROLLERS, Component, ControlPlaneConfig};
+use super::{AgentSettings, CONTROLLERS, Component, ControlPlaneConfig, ETCD_CAS};
 use crate::encryption::StorageKey;
 use crate::keys::{CertificateSubject, KeyPair, Keys};
 
@@ -72,7 +72,7 @@ impl ControlPlaneConfig {
         keys: &Keys,
         certificates: &BTreeMap<String, KeyPair>,
     ) -> BTreeMap<String, String> {
-        let etcd_ca = ("etcd-ca.crt", keys.bundle(|keys| &keys.etcd));
+        let etcd_ca = (ETCD_CAS, keys.bundle(|keys| &keys.etcd));
         let cluster_ca = ("ca.crt", keys.cluster_bundle());
         let signing_key = ("service-accounts.key", keys.signing.key.clone());
         let (pairs, others): (&[&str], _) = match component {

@@ -130,6 +130,8 @@ pub struct ControlPlaneConfig {
     pub agent: Option<AgentSettings>,
 }
 
+/// The file of the CAs that etcd and its clients accept.
+pub(crate) const ETCD_CAS: &str = "etcd-ca.crt";
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 pub(crate) fn prefix(index: u64) -> String {

@@ -27,7 +27,7 @@ use towline_api::Image;
 use towline_api::objects::Hosted;
 
 use super::part::{MEMBERS, Part};
-use crate::config::{Component, ControlPlaneConfig, Ports};
+use crate::config::{Component, ControlPlaneConfig, ETCD_CAS, Ports};
 use crate::state::Plane;
 
 pub(super) const PORTS: Ports = Ports { api: 6443, etcd: 2379, etcd_peer: 2380 };
@@ -240,7 +240,21 @@ impl ManifestBuilder<'_> {
         ]
     }
 
-    fn deployment(&self, part: Part, config: &ControlPlaneConfig) -> Value {
+    fn deployment(
+        &self,
+        part: Part,
+        config: &ControlPlaneConfig,
+        files: &BTreeMap<String, String>,
+    ) -> Value {
+        // etcd reads its own certificate at each handshake, and so restarts only for other CAs. A restart of its
+        // leader can fail the writes that are in flight.
+        let trusted = files.get(ETCD_CAS).filter(|_| matches!(part, Part::Member(_)));
+        let annotation = |name: &str, value: String| BTreeMap::from([(name.to_owned(), value)]);
+        let on_pod = trusted.map(|cas| {
+            annotation("towline.dev/cas", towline_pki::digest(cas.as_bytes()).to_string())
+        });
+        let annotations =
+            trusted.is_none().then(|| annotation("towline.dev/restart-on", "secrets".to_owned()));
         let is_replicated =
             self.host.high_availability && matches!(part, Part::Api | Part::Controllers);
         let strategy = match part {
@@ -260,13 +274,16 @@ impl ManifestBuilder<'_> {
             strategy: Some(strategy),
             selector: self.label_selector(part),
             template: PodTemplateSpec {
-                metadata: Some(ObjectMeta { name: None, ..self.metadata(part) }),
+                metadata: Some(ObjectMeta {
+                    name: None,
+                    annotations: on_pod,
+                    ..self.metadata(part)
+                }),
                 spec: Some(self.pod_spec(part, config)),
             },
             ..Default::default()
         };
-        let annotations =
-            Some([("towline.dev/restart-on".to_owned(), "secrets".to_owned())].into());
+
         let metadata = ObjectMeta { annotations, ..self.metadata(part) };
         to_json(&Deployment { metadata, spec, status: None })
     }
@@ -295,7 +312,7 @@ impl ManifestBuilder<'_> {
             data: Some(data.collect()),
             ..Default::default()
         };
-        objects.extend([to_json(&secret), self.deployment(part, config)]);
+        objects.extend([to_json(&secret), self.deployment(part, config, files)]);
         objects
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_testkit::{
-    Hub, KubeEnv, Process, Run, Signal, SingleNodeCluster, current_etcd, eventually, scratch,
-    signal,
+    Hub, KubeEnv, Process, Run, Signal, SingleNodeCluster, command, current_etcd, eventually,
+    scratch, signal,
 };
 
 use super::crashes::CrashingHub;
@@ -139,6 +139,12 @@ fn each_server_reaches_a_worker(hub: &Hub, env: &KubeEnv, host: &KubeEnv) -> Res
     hub.cli("plane leave dev --node edge-1").ok().map(drop)
 }
 
+fn etcd_certificate(host: &KubeEnv) -> Result<String> {
+    let address = format!("{}:2379", pods(host, "etcd1", "status.podIP")?[0]);
+    let shown = command("openssl").args(["s_client", "-connect", &address]).run_with("")?.stdout;
+    Ok(shown.split("CERTIFICATE-----").nth(1).context("it showed no certificate")?.to_owned())
+}
+
 fn no_read_fails_through_kills_an_upgrade_and_a_rotation(_: &World) -> Result<()> {
     with_host(|hub, host| {
         apply(&hub, &spec("1.33.4", false))?.ok()?;
@@ -170,22 +176,35 @@ fn no_read_fails_through_kills_an_upgrade_and_a_rotation(_: &World) -> Result<()
             })
             .map(drop)
         })?;
-        for (label, order) in [
-            ("upgrade", "upgrade dev --version 1.34.3"),
-            ("rotation", "rotate dev"),
-            ("finish", "rotate dev --finish"),
-        ] {
-            let outcome = under_load(&hub, &env, label, || {
-                hub.cli(&format!("plane {order} --no-wait")).ok()?;
+        let published = env
+            .kubectl("get endpointslice kubernetes -o jsonpath={.endpoints[0].addresses[0]}:{.ports[0].port}")
+            .ok()?;
+        assert_eq!(plane(&hub, "dev")?["server"], format!("https://{published}"));
+
+        // Another name has every certificate issued again, as a renewal does.
+        let certificate = etcd_certificate(host)?;
+        let mut renamed = spec("1.33.4", true);
+        renamed[0]["spec"]["dnsName"] = json!("dev.corp.example");
+        let outcome = under_load(&hub, &env, "upgrade", || {
+            apply(&hub, &renamed)?.ok()?;
+            settle(&hub)?;
+            hub.cli("plane upgrade dev --version 1.34.3 --no-wait").ok()?;
+            settle(&hub).map(drop)
+        })?;
+        assert_eq!(outcome.failed_writes, [""; 0]);
+        eventually("etcd serves its new certificate", || {
+            ensure!(etcd_certificate(host)? != certificate);
+            Ok(())
+        })?;
+        under_load(&hub, &env, "rotation", || {
+            ["", "--finish"].into_iter().try_for_each(|flag| {
+                hub.cli(&format!("plane rotate dev {flag} --no-wait")).ok()?;
                 settle(&hub).map(drop)
-            })?;
-            assert_eq!(outcome.failed_writes, [""; 0], "{label}");
-        }
+            })
+        })?;
         assert_eq!((minor_version(&env)?, contents(&env)?), ("34".to_owned(), written));
         let shown = plane(&hub, "dev")?;
         assert!(shown["rotated"].is_string(), "{shown:#}");
-        let published = env.kubectl("get endpointslice kubernetes -o jsonpath={.endpoints[0].addresses[0]}:{.ports[0].port}").ok()?;
-        assert_eq!(shown["server"], format!("https://{published}"));
         assert_says(&shown["problem"].to_string(), "share the host's node");
         Ok(())
     })
