@@ -233,12 +233,15 @@ fn a_lost_member_is_replaced_and_a_killed_hub_goes_on(_: &World) -> Result<()> {
                 .settle_when(|| Ok(volume().is_ok_and(|now| !now.is_empty() && now != before)))?;
             wait_for_pods(host)
         };
-        lose("etcd", &|pod| {
+        // A leader that comes back empty is simply sent a snapshot by its successor. A follower crashes.
+        let metrics = format!("http://{}:2381/metrics", pods(host, "etcd", "status.podIP")?[0]);
+        let first_leads = command("curl").args(["-sS", &metrics]).ok()?.contains("etcd_server_is_leader 1");
+        lose(if first_leads { "etcd1" } else { "etcd" }, &|pod| {
             in_host(host, &format!("exec {pod} -- rm -r /var/lib/plane/etcd/member"))?;
             kill(host, pod, &["etcd"])
         })?;
-        lose("etcd2", &|pod| {
-            in_host(host, "delete pvc dev-etcd2 --wait=false")?;
+        lose("etcd", &|pod| {
+            in_host(host, "delete pvc dev-etcd --wait=false")?;
             in_host(host, &format!("delete pod {pod}")).map(drop)
         })?;
         assert_eq!(contents(&env)?, written);
