@@ -119,8 +119,8 @@ mod tests {
 
     /// Builds a serving node with a workload, and changes it by each word of `facts`.
     fn member(index: usize, facts: &str) -> Member {
-        let has = |fact| facts.split(' ').any(|word| word == fact);
-        let time = |short, long| match (has(short), has(long)) {
+        let has = |fact: &str| facts.split(' ').any(|word| word == fact);
+        let time = |short: &str, long: &str| match (has(short), has(long)) {
             (_, true) => Some(Duration::from_secs(3600)),
             (is_short, _) => is_short.then_some(Duration::ZERO),
         };
