@@ -28,6 +28,7 @@ pub(crate) const TESTS: &[&str] = &[
     "pgbouncer",
     "python3-venv",
     "skopeo",
+    "sudo",
     "systemd",
     "tinyproxy-bin",
 ];

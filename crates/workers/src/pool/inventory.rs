@@ -1,6 +1,6 @@
 //! The file that lists a pool's machines, and how to log in to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use russh::keys::{PublicKey, decode_secret_key};
 use serde::Deserialize;
 use towline_api::objects::decode;
-use towline_api::{Image, NodeName, RemoteUrl};
+use towline_api::{Digest, Image, NodeName, RemoteUrl};
 use towline_fetch::ssh::Login;
 use towline_runtime::{Failure, files, yaml};
 
@@ -30,11 +30,28 @@ struct InventoryFile {
 struct Entry {
     name: NodeName,
     host: String,
-    port: Option<std::num::NonZeroU16>,
+    port: Option<u16>,
     user: Option<String>,
     host_key: String,
     node_ip: Option<Ipv4Addr>,
     binary: Option<PathBuf>,
+}
+
+/// A towline binary, which all machines that use it share.
+pub(super) struct Binary {
+    pub(super) content: Vec<u8>,
+    pub(super) digest: Digest,
+    /// The CPU that it runs on, as `uname -m` prints it. It is known only for the pool's own binary.
+    pub(super) architecture: Option<&'static str>,
+}
+
+impl Binary {
+    /// Reads the file at `path`, or with `None` the running program.
+    fn read(path: Option<&Path>) -> std::io::Result<Self> {
+        let content = std::fs::read(path.unwrap_or(Path::new("/proc/self/exe")))?;
+        let architecture = path.is_none().then_some(std::env::consts::ARCH);
+        Ok(Self { digest: towline_pki::digest(&content), content, architecture })
+    }
 }
 
 /// One machine of a pool.
@@ -43,8 +60,7 @@ pub(super) struct Machine {
     pub(super) port: u16,
     pub(super) user: String,
     pub(super) login: Login,
-    /// The towline binary for this machine. `None` means the pool's own.
-    pub(super) binary: Option<PathBuf>,
+    pub(super) binary: Arc<Binary>,
     /// The flags for `towline node install`.
     pub(super) install_flags: Vec<String>,
 }
@@ -84,11 +100,15 @@ pub(super) fn read(path: &Path) -> Result<Inventory, Failure> {
         invalid(&"keyFile: it must hold a private key with no passphrase, as ssh-keygen writes it")
     })?);
     let mut inventory = Inventory::new();
+    let mut binaries = BTreeMap::new();
     for (index, entry) in file.machines.iter().enumerate() {
         let invalid = |field: &str, problem: &str| {
             Failure::from(invalid(&format!("machines.{index}.{field}: {problem}")))
         };
-        let port = entry.port.map_or(22, u16::from);
+        let port = entry.port.unwrap_or(22);
+        if port == 0 {
+            return Err(invalid("port", "it must be from 1 to 65535"));
+        }
         let is_host = |letter: char| letter.is_ascii_alphanumeric() || "-._:".contains(letter);
         if entry.host.is_empty() || !entry.host.chars().all(is_host) {
             return Err(invalid("host", "write a host name or an IP address"));
@@ -102,10 +122,14 @@ pub(super) fn read(path: &Path) -> Result<Inventory, Failure> {
                 "write the content of the machine's /etc/ssh/ssh_host_ed25519_key.pub",
             )
         })?;
-        let binary = entry.binary.as_deref().map(beside);
-        if binary.as_ref().is_some_and(|binary| !binary.is_file()) {
-            return Err(invalid("binary", "there is no such file"));
-        }
+        let binary = match binaries.entry(entry.binary.as_deref().map(beside)) {
+            btree_map::Entry::Occupied(known) => Arc::clone(known.get()),
+            btree_map::Entry::Vacant(place) => {
+                let binary = Binary::read(place.key().as_deref());
+                let binary = binary.map_err(|error| invalid("binary", &error.to_string()))?;
+                Arc::clone(place.insert(Arc::new(binary)))
+            }
+        };
         let machine = Machine {
             host: entry.host.clone(),
             port,

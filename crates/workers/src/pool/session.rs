@@ -1,6 +1,5 @@
 //! Runs `towline node` on one machine, over SSH.
 
-use std::path::Path;
 use std::time::Duration;
 
 use russh::ChannelMsg;
@@ -10,7 +9,7 @@ use towline_api::printable;
 use towline_fetch::ssh::{HostCheck, LoginError};
 use towline_runtime::Dialer;
 
-use super::inventory::Machine;
+use super::inventory::{Binary, Machine};
 
 /// The pool's own directory on a machine, which holds only the binary that it runs there.
 const FOLDER: &str = "/opt/towline-pool";
@@ -33,8 +32,6 @@ pub(super) enum SessionError {
     Exited { code: u32, message: String },
     #[error("its CPU is {0}; name a towline for that CPU as the machine's binary")]
     OtherArchitecture(String),
-    #[error("cannot read the towline binary: {0}")]
-    Binary(#[from] std::io::Error),
 }
 
 /// Quotes a word for a POSIX shell.
@@ -108,17 +105,12 @@ impl<'a> Session<'a> {
     /// Copies towline to the machine, unless the same binary is there already.
     async fn upload(&self) -> Result<(), SessionError> {
         let facts = self.run(&format!("uname -m; sha256sum {FOLDER}/towline || true"), b"").await?;
-        let architecture = std::env::consts::ARCH;
-        if self.machine.binary.is_none() && !facts.lines().any(|line| line == architecture) {
+        let Binary { content, digest, architecture } = &*self.machine.binary;
+        if architecture.is_some_and(|own| !facts.lines().any(|line| line == own)) {
             let found = facts.lines().next().unwrap_or_default();
             return Err(SessionError::OtherArchitecture(printable(found, 40)));
         }
-        let path = self.machine.binary.as_deref().unwrap_or(Path::new("/proc/self/exe")).to_owned();
-        let read = tokio::task::spawn_blocking(move || {
-            std::fs::read(path).map(|content| (towline_pki::digest(&content).to_string(), content))
-        });
-        let (digest, content) = read.await.map_err(std::io::Error::other)??;
-        if facts.contains(&digest) {
+        if facts.contains(&digest.to_string()) {
             return Ok(());
         }
         // A copy that was cut short fails the check, and so never gets the name.
@@ -126,7 +118,7 @@ impl<'a> Session<'a> {
             "mkdir -p {FOLDER}; cd {FOLDER}; rm -f partial; cat >partial; \
              echo '{digest}  partial' | sha256sum -c; chmod 755 partial; mv partial towline"
         );
-        self.run(&script, &content).await.map(drop)
+        self.run(&script, content).await.map(drop)
     }
 
     /// Runs `towline node` with these arguments.

@@ -30,7 +30,7 @@ fn a_sleeping_plane_wakes_with_its_objects_and_installations(_: &World) -> Resul
         hub.cli("plane reconcile dev --timeout 120s").ok()?;
         check_plane(hub, direct, sample)?;
         // A plane from before the default addons may have a network and storage of its own.
-        assert_eq!(default_addons::installed(direct)?, [""; 0]);
+        assert_eq!(default_addons::installed(direct)?, ["fast=<none>"]);
 
         let caller = hub.http()?.bearer(&sample.credential("/kubeconfig")?);
         let prices = caller.get("/api/v1/namespaces/shop/configmaps/prices")?.text()?;

@@ -89,9 +89,12 @@ fn two_machines_serve_through_a_hibernation_and_an_upgrade(_: &World) -> Result<
             Vec::from_iter(REACHABLE.into_iter().chain(versions.iter().map(String::as_str)));
         let hub = Hub::start_on(binary(), 8443, &flags)?;
         let first = room.machine(1, "")?;
-        let second = room.machine(2, MachineRoom::BARE)?;
+        let admin = "useradd --password '*' admin; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin";
+        let second = room.machine(2, &format!("{}{admin}", MachineRoom::BARE))?;
         let clean = [traces(&first)?, traces(&second)?];
-        let pool = room.pool(&hub, &room.inventory(&[&first, &second])?)?;
+        let mut inventory = room.inventory(&[&first, &second])?;
+        inventory["machines"][1]["user"] = "admin".into();
+        let pool = room.pool(&hub, &inventory)?;
         let taint = json!({"key": "shared", "effect": "PreferNoSchedule"});
         let mut spec = from_pool(
             json!({"count": 2, "labels": {"node-role.kubernetes.io/worker": "ci"}, "taints": [taint]}),
