@@ -66,6 +66,16 @@ pub(crate) struct Waiting {
 }
 
 impl PodView {
+    /// Returns why the pod has no node, or why one of its containers waits.
+    pub(crate) fn why_not_started(&self) -> Option<&str> {
+        let unscheduled = self.status.conditions.iter().filter(|one| one.type_ == "PodScheduled");
+        let waiting =
+            self.status.container_statuses.iter().filter_map(|one| one.state.waiting.as_ref());
+        let messages =
+            unscheduled.map(|one| &*one.message).chain(waiting.map(|state| &*state.message));
+        messages.into_iter().find(|message| !message.is_empty())
+    }
+
     /// Returns when the pod last became ready or unready, or else when it was created.
     pub(crate) fn readiness_changed_at(&self) -> Option<jiff::Timestamp> {
         let ready = self.status.conditions.iter().find(|one| one.type_ == "Ready");

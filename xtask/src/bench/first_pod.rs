@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use towline_testkit::{Hub, MachineRoom, Netns, Run, eventually};
 
-use super::{median, table_head};
+use super::{median_and_range, table_head};
 
 const MILESTONES: [&str; 3] = ["the API answers", "the node is ready", "the pod runs"];
 
@@ -50,9 +50,7 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     table_head(&["from the creation of a plane until", "s"]);
     for (index, milestone) in MILESTONES.into_iter().enumerate() {
         let times = samples.iter().map(|times| times[index]);
-        let least = times.clone().fold(f64::MAX, f64::min);
-        let most = times.clone().fold(0.0, f64::max);
-        println!("| {milestone} | {:.1} ({least:.1} to {most:.1}) |", median(times));
+        println!("| {milestone} | {} |", median_and_range(times, 1));
     }
     Ok(())
 }

@@ -7,6 +7,8 @@ mod edge;
 mod first_pod;
 mod fleet;
 mod gitops;
+mod hosted_plane;
+mod idle_plane;
 mod paths;
 mod plane;
 mod proxies;
@@ -75,6 +77,10 @@ enum Part {
     Gitops,
     /// Creating and waking a local plane, beside the start of bare etcd and kube-apiserver
     Plane,
+    /// The CPU of a local plane that has nothing to do, on an old and a current etcd
+    IdlePlane,
+    /// Creating and waking a hosted plane, with and without high availability; needs root
+    HostedPlane,
     /// From `plane create` to a first running pod, on a machine from a pool; needs root
     FirstPod,
     /// The edge's CPU beside nginx, HAProxy and Traefik, and its pace and memory with many Ingresses; needs root
@@ -141,6 +147,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         programs::fetch(programs::CONTROL_PLANE)?;
         plane::run(&towline, args.rounds)?;
     }
+    if wants(Part::IdlePlane) {
+        programs::fetch(programs::CONTROL_PLANE)?;
+        idle_plane::run(&towline)?;
+    }
+    if wants(Part::HostedPlane) && !is_root() {
+        println!("\nThe hosted plane was not measured: it needs root.");
+    } else if wants(Part::HostedPlane) {
+        debian::install(debian::NODE)?;
+        programs::fetch(programs::ALL)?;
+        hosted_plane::run(&towline, args.rounds)?;
+    }
     if wants(Part::FirstPod) && !is_root() {
         println!("\nThe first pod was not measured: it needs root.");
     } else if wants(Part::FirstPod) {
@@ -199,4 +216,11 @@ fn target(met: bool, text: &str) {
 fn resident_mib(ids: &[u32]) -> Result<f64> {
     let kib: u64 = ids.iter().map(|id| towline_testkit::resident_kib(*id)).sum::<Result<_>>()?;
     Ok(kib as f64 / 1024.0)
+}
+
+/// Formats samples as their median, followed by their range in brackets.
+fn median_and_range(samples: impl Iterator<Item = f64> + Clone, decimals: usize) -> String {
+    let least = samples.clone().fold(f64::MAX, f64::min);
+    let most = samples.clone().fold(0.0, f64::max);
+    format!("{:.decimals$} ({least:.decimals$} to {most:.decimals$})", median(samples))
 }

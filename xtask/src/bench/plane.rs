@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use towline_testkit::{ControlPlane, Hub, Run, scratch};
 
-use super::{median, table_head, target};
+use super::{median, median_and_range, table_head, target};
 
 /// Lets the controllers finish starting, so that a plane wakes with all that they write.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -26,9 +26,9 @@ fn bare(runtime: &tokio::runtime::Runtime) -> Result<[f64; 2]> {
 }
 
 /// Returns the seconds that `plane create` and `plane wake` take.
-fn through(hub: &Hub) -> Result<[f64; 2]> {
+pub(super) fn create_and_wake(hub: &Hub, flags: &str) -> Result<[f64; 2]> {
     let order = |arguments: &str| timed(|| hub.cli(&format!("plane {arguments}")).ok().map(drop));
-    let create = order("create dev")?;
+    let create = order(&format!("create dev {flags}"))?;
     std::thread::sleep(SETTLING);
     order("hibernate dev")?;
     let wake = order("wake dev")?;
@@ -43,7 +43,7 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     // only fills the page cache.
     for round in 0..=usize::from(rounds) * 2 {
         for index in [round % 2, 1 - round % 2] {
-            let times = if index == 0 { bare(&runtime)? } else { through(&hub)? };
+            let times = if index == 0 { bare(&runtime)? } else { create_and_wake(&hub, "")? };
             samples[index].extend((round > 0).then_some(times));
         }
     }
@@ -51,11 +51,7 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     let ratios = [(0, "create"), (1, "wake")].map(|(when, name)| {
         let [bare, own] = samples.each_ref().map(|all| all.iter().map(move |times| times[when]));
         let ratio = median(own.clone()) / median(bare.clone());
-        let [bare, own] = [bare, own].map(|times| {
-            let least = times.clone().fold(f64::MAX, f64::min);
-            let most = times.clone().fold(0.0, f64::max);
-            format!("{:.2} ({least:.2} to {most:.2})", median(times))
-        });
+        let [bare, own] = [bare, own].map(|times| median_and_range(times, 2));
         println!("| {name} | {bare} | {own} | {ratio:.2} |");
         (name, ratio)
     });

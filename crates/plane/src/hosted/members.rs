@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use towline_addon::ApplyOptions;
-use towline_api::Period;
 use towline_api::link::addon::ProtectedKind;
+use towline_api::{Period, printable};
 use towline_kube::Api;
 
 use super::manifests::PART_LABEL;
@@ -29,8 +29,8 @@ const CRASHES: u32 = 2;
 pub(crate) enum MemberState {
     /// The member is in step with a quorum, and runs on this node.
     Ready(String),
-    /// The member is not ready, and may still become so.
-    Starting,
+    /// The member is not ready, and may still become so. The text is empty, or a colon and the cause.
+    Starting(String),
     /// The member will not recover by itself, for this reason.
     Lost(String),
 }
@@ -57,14 +57,19 @@ impl MemberState {
             Some(pod) if is_overdue(pod) => {
                 Self::Lost(format!("it has not been ready for {UNREADY_TIME}"))
             }
-            _ => Self::Starting,
+            _ => {
+                let cause = pod.and_then(PodView::why_not_started);
+                Self::Starting(
+                    cause.map(|cause| format!(": {}", printable(cause, 300))).unwrap_or_default(),
+                )
+            }
         }
     }
 
     /// Says what keeps these members from surviving the loss of any one node.
     pub(crate) fn problems(states: &[Self]) -> Vec<String> {
         let problem = |(member, state): (usize, &Self)| match state {
-            Self::Starting => Some(format!("member {member} of etcd is not ready")),
+            Self::Starting(cause) => Some(format!("member {member} of etcd is not ready{cause}")),
             Self::Lost(cause) => Some(format!("member {member} of etcd is lost: {cause}")),
             Self::Ready(node) => {
                 let first = states
@@ -278,7 +283,7 @@ mod tests {
         };
         let lost = |cause: &str| MemberState::Lost(cause.to_owned());
         assert_eq!(judge("True", "08:00", 9, false), MemberState::Ready("a".to_owned()));
-        assert_eq!(judge("False", "09:56", 1, true), MemberState::Starting);
+        assert_eq!(judge("False", "09:56", 1, true), MemberState::Starting(String::new()));
         assert_eq!(judge("False", "09:54", 1, true), lost("it has not been ready for 5m"));
         assert_eq!(judge("False", "09:59", 2, true), lost("it keeps crashing"));
         assert_eq!(judge("False", "09:59", 0, false), lost("its volume is gone"));

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
 use towline_api::Period;
 use towline_plane::backup::{Recorder, RecordingInputs};
 use towline_plane::{Plane, PlanePhase, StepError};
+use towline_runtime::Backoff;
 
 use super::PlaneController;
 use super::cache::PlaneHandle;
 use super::flow_host::FlowHost;
 
-/// The pause after a failure. Each attempt begins with a full backup.
-const RETRY_DELAY: Duration = Duration::from_secs(10);
+/// The pauses after failures grow, since each attempt begins with a full backup.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Returns how long the plane's changes are kept, if they should be recorded now.
 fn history(plane: &Plane) -> Option<Period> {
@@ -34,10 +37,20 @@ pub(super) async fn run(planes: &PlaneController, handle: &PlaneHandle) {
         *handle.recording_problem.lock() =
             problem.map(|cause| format!("its changes are not being recorded: {cause}"));
     };
-    let outcome = record(planes, handle, &report).await;
-    report(outcome.as_ref().err().map(ToString::to_string));
-    if outcome.is_err() {
-        tokio::time::sleep(RETRY_DELAY).await;
+    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+    loop {
+        let started = Instant::now();
+        let outcome = record(planes, handle, &report).await;
+        report(outcome.as_ref().err().map(ToString::to_string));
+        if started.elapsed() >= LONGEST_RETRY {
+            backoff.reset();
+        }
+        if outcome.is_err() {
+            backoff.wait().await;
+        }
+        if outcome.is_ok() || !is_due(planes, &handle.plane()) {
+            return;
+        }
     }
 }
 
@@ -56,7 +69,7 @@ async fn record(
         Some(RecordingInputs { plane, keys: planes.secrets(handle).ok()?.keys?, history })
     };
     let backups = planes.context.backups.as_ref().map_err(StepError::permanent)?;
-    // Without this, a plane whose keys cannot be read would be tried again with no pause.
+    // The recorder would return at once, and be started again with no pause.
     inputs().ok_or_else(|| StepError::transient("its keys cannot be read"))?;
     Recorder { hub: &host, backups, inputs: &inputs, report }.run().await
 }

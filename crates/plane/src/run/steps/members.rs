@@ -75,10 +75,11 @@ impl FlowRun<'_> {
         }
         let states = provider.member_states(&self.plane()).await?;
         let mut own = listed.into_iter().find(|listed| listed.has_url(&url));
-        let others_are_ready =
-            (0..MEMBERS).all(|other| other == member || states[other].is_ready());
+        let others =
+            self.plane().status.joined_members().into_iter().filter(|other| *other != member);
+        let others = Vec::from_iter(others.map(|other| states[other].is_ready()));
         if let MemberState::Lost(cause) = &states[member]
-            && let Some(lost) = own.take_if(|own| others_are_ready && !own.is_learner)
+            && let Some(lost) = own.take_if(|_| !others.is_empty() && !others.contains(&false))
         {
             tracing::warn!(
                 "plane \"{}\": member {member} of etcd is replaced, since {cause}",
@@ -102,21 +103,23 @@ impl FlowRun<'_> {
         if self.update(|status| status.etcd_members.insert(member)) {
             self.save().await?;
         }
+        let not_ready = |otherwise: String| {
+            let cause = match &states[member] {
+                MemberState::Starting(cause) if !cause.is_empty() => cause.clone(),
+                MemberState::Lost(cause) => format!(": {cause}"),
+                _ => otherwise,
+            };
+            StepError::transient(format!("member {member} of etcd is not ready{cause}"))
+        };
         if own.is_learner {
             let files = self.files(Component::Etcd, &config)?;
             provider.start_member(&self.plane(), member, &config, &files, reporter).await?;
-            let catching_up = |error| {
-                StepError::transient(format!("member {member} of etcd has not caught up: {error}"))
-            };
-            etcd.promote(&own).await.map_err(catching_up)?;
+            etcd.promote(&own).await.map_err(|error| not_ready(format!(": {error}")))?;
         }
         if self.plane().status.etcd_learner == Some(member) {
             self.set_learner(provider, None, reporter).await?;
         }
-        match &states[member] {
-            MemberState::Ready(_) => Ok(()),
-            _ => Err(StepError::transient(format!("member {member} of etcd is not ready"))),
-        }
+        if states[member].is_ready() { Ok(()) } else { Err(not_ready(String::new())) }
     }
 
     /// Closes the learner's Service to clients, and opens those of the voters. The status follows the Services,

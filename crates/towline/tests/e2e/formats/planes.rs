@@ -1,16 +1,16 @@
-//! A sleeping local plane, and a plane's backup.
+//! A sleeping local plane, a plane's backup, and a recording of a plane's changes.
 
 use anyhow::Result;
 use towline_testkit::sample::Sample;
-use towline_testkit::{Hub, KubeEnv, Run};
+use towline_testkit::{Hub, KubeEnv, Run, command, scratch};
 
 use super::{WokenPlane, check_contains, check_output, for_each_release, installations};
 use crate::access::json_of;
 use crate::plane::{default_addons, files_holding};
-use crate::{World, assert_says, binary};
+use crate::{World, assert_says, binary, repository};
 
 suite! {
-    Unprivileged: [a_sleeping_plane_wakes_with_its_objects_and_installations, a_backup_restores_on_an_empty_hub],
+    Unprivileged: [a_sleeping_plane_wakes_with_its_objects_and_installations, a_backup_restores_on_an_empty_hub, a_recording_restores_on_an_empty_hub],
 }
 
 /// `direct` has the CA and a service account token from the release, so it works only if the plane has kept its keys.
@@ -61,4 +61,21 @@ fn a_backup_restores_on_an_empty_hub(_: &World) -> Result<()> {
         hub.cli("plane restore dev --timeout 120s").ok()?;
         check_plane(&hub, &sample.plane_client(&hub)?, sample)
     })
+}
+
+/// In the sample, the Secret `login` was created after the recording began, and changed after the second `at`.
+fn a_recording_restores_on_an_empty_hub(_: &World) -> Result<()> {
+    let dir = scratch("recording")?;
+    let archive = repository("crates/towline/tests/e2e/formats/plane-recording-1.tar.gz");
+    command("tar").arg("-xzf").arg(archive).arg("-C").arg(dir.path()).ok()?;
+    let backups = format!("--plane-backups={}/plane-backups", dir.path().display());
+    let key = format!("--plane-backup-key-file={}/plane-backup.key", dir.path().display());
+    let hub = Hub::start(binary(), &[&backups, &key])?;
+    hub.cli("plane restore dev --at").arg(std::fs::read_to_string(dir.path().join("at"))?).ok()?;
+    let env = hub.kube_env("dev")?;
+    assert_eq!(
+        env.kubectl("get secret login -o").arg("go-template={{.data.value|base64decode}}").ok()?,
+        "first"
+    );
+    Ok(())
 }

@@ -34,7 +34,7 @@ fn spec(version: &str, is_highly_available: bool) -> [Value; 1] {
 /// Runs a test beside a hub whose cluster `big` can host planes. The test gets that cluster's own client.
 fn with_host(test: impl FnOnce(Hub, &KubeEnv) -> Result<()> + Send) -> Result<()> {
     let host = SingleNodeCluster::with_images(binary(), "corp.example", &current_etcd::images()?)?;
-    (0..8).try_for_each(|number| host.add_volume_of_class(&format!("volume-{number}"), "fast"))?;
+    (0..12).try_for_each(|number| host.add_volume_of_class(&format!("volume-{number}"), "fast"))?;
     host.inside.enter(|| {
         let hub = reachable_hub()?;
         let _agent = hub.connect("big", host.cluster.plane.admin_kubeconfig(), &[])?;
@@ -235,7 +235,8 @@ fn a_lost_member_is_replaced_and_a_killed_hub_goes_on(_: &World) -> Result<()> {
         };
         // A leader that comes back empty is simply sent a snapshot by its successor. A follower crashes.
         let metrics = format!("http://{}:2381/metrics", pods(host, "etcd", "status.podIP")?[0]);
-        let first_leads = command("curl").args(["-sS", &metrics]).ok()?.contains("etcd_server_is_leader 1");
+        let first_leads =
+            command("curl").args(["-sS", &metrics]).ok()?.contains("etcd_server_is_leader 1");
         lose(if first_leads { "etcd1" } else { "etcd" }, &|pod| {
             in_host(host, &format!("exec {pod} -- rm -r /var/lib/plane/etcd/member"))?;
             kill(host, pod, &["etcd"])
