@@ -22,7 +22,8 @@ fn cpu_times(folder: &Path) -> Result<BTreeMap<&'static str, f64>> {
     for process in std::fs::read_dir("/proc")?.flatten() {
         if process.path().join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(folder)) {
             let program = process.path().join("exe").read_link()?;
-            let column = COLUMNS.into_iter().find(|column| program.ends_with(column)).unwrap_or("towline");
+            let column =
+                COLUMNS.into_iter().find(|column| program.ends_with(column)).unwrap_or("towline");
             times.insert(column, cpu_seconds(&[process.file_name().to_string_lossy().parse()?])?);
         }
     }

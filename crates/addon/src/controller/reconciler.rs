@@ -174,6 +174,7 @@ impl<'a> Reconciler<'a> {
             audience: Audience::AddonObject,
             adopt: sync_policy.adopt,
             recreate: sync_policy.recreate,
+            no_prune: sync_policy.defers_pruning,
             also_delete: sync_policy.also_delete.clone(),
             report_drift_only: sync_policy.drift == DriftPolicy::Report,
             phase: match () {

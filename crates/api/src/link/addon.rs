@@ -122,6 +122,10 @@ pub struct SyncPolicy {
     /// Whether to run `post-` hooks and prune without waiting for readiness.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finish_at_once: bool,
+    /// Whether the agent must keep the objects that the addon no longer has, since another addon that has yet to
+    /// arrive may adopt them. The hub sets this for each cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub defers_pruning: bool,
 }
 
 /// The values that a chart sees in `.Release`.

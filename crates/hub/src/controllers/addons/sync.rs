@@ -7,8 +7,8 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 use towline_addon::Release;
 use towline_api::link::addon::{
-    AddonState, AddonStatus, ClusterFacts, ContentVersion, DesiredAddon, MAX_DESIRED_STATE_BYTES,
-    RenderedAddon, StatusReport,
+    AddonState, AddonStatus, ClusterFacts, ContentVersion, DeletionPolicy, DesiredAddon,
+    MAX_DESIRED_STATE_BYTES, RenderedAddon, StatusReport, SyncPolicy,
 };
 use towline_api::objects::Addon;
 use towline_api::{AddonName, Status};
@@ -165,6 +165,16 @@ impl AgentSession<'_> {
                 .is_some_and(|rollout| rollout.clusters.get(&id) == Some(&true))
         });
         self.last_sent.retain(|name, _| reported(name).is_some());
+        // An object may be on its way to one of these, and must not be deleted before that addon arrives.
+        let adopters = Vec::from_iter(rollouts.addons.iter().filter_map(|(name, rollout)| {
+            let has_arrived = reported(name)
+                .is_some_and(|report| Some(report.version.revision) == rollout.revision);
+            (rollout.sync_policy.adopt && is_selected(name) && !has_arrived).then_some(name)
+        }));
+        let awaits_adopter = |name: &AddonName| adopters.iter().any(|adopter| *adopter != name);
+        let must_stay = |name: &AddonName, policy: &SyncPolicy| {
+            policy.when_unselected == DeletionPolicy::Delete && awaits_adopter(name)
+        };
         let mut add = |last_sent: &mut HashMap<AddonName, SentState>,
                        name: &AddonName,
                        now: SentState,
@@ -190,8 +200,13 @@ impl AgentSession<'_> {
                 &mut self.last_sent,
                 name,
                 SentState {
-                    sync_policy: Some(rollout.sync_policy.clone()),
-                    is_unselected: is_open.is_none() && !rollout.sync_policy.suspend,
+                    sync_policy: Some(SyncPolicy {
+                        defers_pruning: awaits_adopter(name),
+                        ..rollout.sync_policy.clone()
+                    }),
+                    is_unselected: is_open.is_none()
+                        && !rollout.sync_policy.suspend
+                        && !must_stay(name, &rollout.sync_policy),
                     is_known_addon: true,
                 },
                 content,
@@ -207,6 +222,8 @@ impl AgentSession<'_> {
             // read the Addon.
             if self.last_sent.get(name).is_none_or(|last_sent| last_sent.is_known_addon) {
                 match store_call(self.controller.parts.store.addon_source(name)).await? {
+                    StoredAddonSource::Deleted(Some(sync_policy))
+                        if must_stay(name, &sync_policy) => {}
                     StoredAddonSource::Deleted(sync_policy) => add(
                         &mut self.last_sent,
                         name,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_api::link::addon::{AddonState, AddonStatus};
+use towline_api::link::addon::{AddonState, AddonStatus, SyncPolicy};
 use towline_api::objects::Addon;
 use towline_api::{AddonName, ClusterId, ClusterName, Labels};
 
@@ -35,10 +35,9 @@ impl TargetCluster {
             .map(|report| match report.state {
                 // The sync policy has changed since the report, and the new policy may fix the problem.
                 AddonState::Failed | AddonState::Suspended
-                    if report
-                        .sync_policy
-                        .as_ref()
-                        .is_some_and(|then| *then != addon.sync_policy()) =>
+                    if report.sync_policy.as_ref().is_some_and(|then| {
+                        SyncPolicy { defers_pruning: false, ..then.clone() } != addon.sync_policy()
+                    }) =>
                 {
                     AddonState::Progressing
                 }

@@ -16,8 +16,10 @@ suite! {
         a_repository_manages_only_its_kinds_and_never_deletes_a_plane,
         its_objects_are_changed_by_hand_only_while_it_is_suspended,
         no_commit_deletes_an_object_on_its_way_to_another_addon,
- a_delete_waits_for_an_object_that_renders_only_with_its_cluster,
- the_example_repository_is_valid, ],
+        a_delete_waits_for_an_object_that_renders_only_with_its_cluster,
+        a_move_that_the_hub_could_not_check_deletes_nothing,
+        the_example_repository_is_valid,
+    ],
 }
 
 fn names(hub: &Hub, kind: &str) -> Result<String> {
@@ -285,6 +287,35 @@ fn a_delete_waits_for_an_object_that_renders_only_with_its_cluster(world: &World
     hub.cli(&format!("approve addon {}-new", space.name)).ok()?;
     until_word(space, "new")?;
     eventually("the delete is accepted", || delete()?.ok()).map(drop)
+}
+
+fn a_move_that_the_hub_could_not_check_deletes_nothing(world: &World) -> Result<()> {
+    let mut setup = Setup::start(world)?;
+    setup.space.kubectl("create configmap site --from-literal name=it").ok()?;
+    let from =
+        json!([{"kind": "ConfigMap", "name": "site", "valuesKey": "name", "targetPath": "name"}]);
+    let named = |name: &str| map("old").replace("name: it", &format!("name: '{name}'"));
+    let files = json!({"it.yaml.j2": named("{{ values.name }}"), "dropped.yaml": named("dropped")});
+    setup.roll_out(&setup.addon(json!({"files": files}), json!({"valuesFrom": from})))?.ok()?;
+    setup.agent.terminate()?;
+    setup.agent.exit_code()?;
+
+    let old = setup.addon(json!({"files": {"later.yaml": named("later")}}), json!({}));
+    let waits = json!({"adopt": true, "waves": [{"clusters": {}, "approval": true}]});
+    let mut new = setup.addon(json!({"files": {"it.yaml": map("new")}}), waits);
+    new["metadata"]["name"] = json!(format!("{}-new", setup.space.name));
+    let uid = setup.space.get("configmap/it")?["metadata"]["uid"].take();
+    apply(&setup.hub, &[old.clone(), new])?.ok()?;
+    setup.agent.restart()?;
+    setup.roll_out(&old)?.ok()?;
+    let Setup { hub, space, .. } = &setup;
+    assert!(space.has("configmap/later")? && space.has("configmap/it")?);
+
+    hub.cli(&format!("approve addon {}-new", space.name)).ok()?;
+    until_word(space, "new")?;
+    eventually("the pruning has caught up", || holds!(!space.has("configmap/dropped")?))?;
+    assert_eq!(space.get("configmap/it")?["metadata"]["uid"], uid);
+    Ok(())
 }
 
 fn the_example_repository_is_valid(_: &World) -> Result<()> {

@@ -135,6 +135,7 @@ impl Addon {
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             readiness_rules: self.readiness_rules.clone(),
             finish_at_once: self.finish_at_once,
+            defers_pruning: false,
         }
     }
 
