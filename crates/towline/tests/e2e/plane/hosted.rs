@@ -64,7 +64,7 @@ let host = &single_node.cluster.direct;
             crashing.order("delete dev --yes", None)?;
             let kinds = "pods,services,secrets,deployments,persistentvolumeclaims,roles";
             assert_eq!(in_host(&format!("get {kinds} -o name"))?, "");
-            assert_eq!(crashing.crashes(["creating", "hibernating", "waking", "deleting"]), [13, 11, 9, 7]);
+            assert_eq!(crashing.crashes(["creating", "hibernating", "waking", "deleting"]), [14, 11, 10, 7]);
 
             // The hosted plane's backup can also be restored as a local plane.
             crashing.hub.variables.clear();
