@@ -8,6 +8,7 @@ use towline_testkit::{Hub, Run, eventually, free_port};
 
 use super::{Setup, Sops, all_output, history, map, object, until_word, word};
 use crate::access::{apply, assert_fails, json_of};
+use crate::space::Space;
 use crate::{World, assert_says};
 
 suite! {
@@ -304,17 +305,25 @@ fn a_move_that_the_hub_could_not_check_deletes_nothing(world: &World) -> Result<
     let waits = json!({"adopt": true, "waves": [{"clusters": {}, "approval": true}]});
     let mut new = setup.addon(json!({"files": {"it.yaml": map("new")}}), waits);
     new["metadata"]["name"] = json!(format!("{}-new", setup.space.name));
-    let uid = setup.space.get("configmap/it")?["metadata"]["uid"].take();
+    let uid = |space: &Space<'_>, name: &str| {
+        space
+            .kubectl(&format!(
+                "get configmap {name} --ignore-not-found -o jsonpath={{.metadata.uid}}"
+            ))
+            .ok()
+    };
+    let moving = uid(&setup.space, "it")?;
     apply(&setup.hub, &[old.clone(), new])?.ok()?;
     setup.agent.restart()?;
     setup.roll_out(&old)?.ok()?;
     let Setup { hub, space, .. } = &setup;
-    assert!(space.has("configmap/later")? && space.has("configmap/it")?);
+    assert!(!uid(space, "later")?.is_empty() && !moving.is_empty());
+    assert_eq!(uid(space, "it")?, moving);
 
     hub.cli(&format!("approve addon {}-new", space.name)).ok()?;
     until_word(space, "new")?;
-    eventually("the pruning has caught up", || holds!(!space.has("configmap/dropped")?))?;
-    assert_eq!(space.get("configmap/it")?["metadata"]["uid"], uid);
+    eventually("the pruning has caught up", || holds!(uid(space, "dropped")?.is_empty()))?;
+    assert_eq!(uid(space, "it")?, moving);
     Ok(())
 }
 

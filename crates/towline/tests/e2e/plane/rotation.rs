@@ -144,13 +144,6 @@ fn a_node_follows_and_its_pods_keep_running(_: &World) -> Result<()> {
         hub.cli("plane rotate dev").ok()?;
         hub.cli("plane rotate dev --finish").ok().with_context(|| machine.journal())?;
 
-        // DNS and kube-proxy started with the old CA and old tokens, and must still learn of a new Service.
-        env.kubectl("expose deployment web --name later --port 8080").ok()?;
-        assert_eq!(
-            fetch(&env, "web", "http://later:8080/data/name").with_context(|| machine.journal())?,
-            page
-        );
-        assert_eq!([containers()?, system()?], before);
         eventually("the node has dropped the old CA", || {
             let trusted = machine.ssh("cd /var/lib/towline-node; cat ca.crt; grep -o 'authority-data: .*' kubelet.kubeconfig | cut -d' ' -f2 | base64 -d").ok()?;
             ensure!(
@@ -159,6 +152,14 @@ fn a_node_follows_and_its_pods_keep_running(_: &World) -> Result<()> {
             );
             Ok(())
         })?;
-        fetch(&env, "web", "http://later:8080/data/name").map(drop)
+
+        // DNS and kube-proxy started with the old CA and old tokens, and must still learn of a new Service.
+        env.kubectl("expose deployment web --name later --port 8080").ok()?;
+        assert_eq!(
+            fetch(&env, "web", "http://later:8080/data/name").with_context(|| machine.journal())?,
+            page
+        );
+        assert_eq!([containers()?, system()?], before);
+        Ok(())
     })
 }

@@ -12,7 +12,7 @@ use towline_testkit::{
 };
 
 use super::machines::{deploy_with_claim, fetch};
-use super::{create, object, plane, processes_in, programs_of, reachable_hub, step};
+use super::{create, large_map, object, plane, processes_in, programs_of, reachable_hub, step};
 use crate::access::{apply, assert_fails, json_of};
 use crate::{World, assert_says, binary};
 
@@ -194,6 +194,10 @@ fn a_machine_joins_by_hand_and_serves_a_webhook(_: &World) -> Result<()> {
         let node = edge.enter(|| Node::run(dir, "100.96.0.0/24", &images, &programs))?;
         deploy(&env)?;
         serve_and_call(&env).with_context(|| node.log())?;
+        // Both directions arrive whole, though the caller's ends first.
+        let text = large_map("text").to_string().repeat(4);
+        let echoed = env.kubectl("exec -i deployment/web -- cat").run_with(&text)?.ok()?;
+        ensure!(echoed == text, "{} of {} bytes came back", echoed.len(), text.len());
         call_webhook(&env, &edge)?;
 
         assert_fails(hub.cli("plane leave dev --node edge-2").run()?, 1, "has no node edge-2");
