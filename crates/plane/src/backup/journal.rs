@@ -160,7 +160,7 @@ mod tests {
                     let revision = changes.len() as i64 + 1;
                     let entry = (
                         random.char('a'..='d').to_string(),
-                        vec![revision as u8; random.usize(..2)],
+                        revision.to_string().repeat(random.usize(..2)).into_bytes(),
                     );
                     state.insert(entry.0.clone(), entry.1.clone());
                     changes.push_back((revision, entry));

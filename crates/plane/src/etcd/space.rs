@@ -42,10 +42,10 @@ impl Etcd<'_> {
     pub(crate) async fn space(&self) -> Result<DiskUsage, Error> {
         let answers =
             join_all(self.each_member().map(async |member| member.own_space().await)).await;
-        let bytes = |answer: &Result<DiskUsage, Error>| {
-            answer.as_ref().ok().map(|space| space.bytes as u64)
-        };
-        answers.into_iter().max_by_key(bytes).unwrap_or(Err(Error::SizeUnknown))
+        let bytes =
+            |answer: &Result<DiskUsage, Error>| answer.as_ref().map_or(-1.0, |space| space.bytes);
+        let fullest = answers.into_iter().max_by(|one, other| bytes(one).total_cmp(&bytes(other)));
+        fullest.unwrap_or(Err(Error::SizeUnknown))
     }
 
     async fn own_space(&self) -> Result<DiskUsage, Error> {

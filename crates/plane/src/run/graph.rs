@@ -123,12 +123,11 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                 &[(Endpoints, is_highly_available)],
                 // On creation the controllers start late, because their start takes the CPU from all other
                 // steps.
-                &[(Start(Component::Controllers), !is_create)],
+                &[(Start(Component::Controllers), !is_create), (Uncordon, !is_create)],
                 &[
                     (KubeProxy, applies_whole_spec),
                     (Dns, applies_whole_spec),
                     (DefaultAddons, applies_whole_spec),
-                    (Uncordon, !is_create),
                     (Provide(Capability::Dns), orders_all),
                     (Extensions, has_extensions && !orders_all),
                 ],

@@ -11,7 +11,7 @@ use crate::{ParseError, Quantity};
 
 /// Under this limit, a program answers too slowly for its own probes.
 const MIN_CPU_LIMIT: Cpu = Cpu { millis: 100 };
-const MAX_CORES: f64 = 1024.0;
+const MAX_MILLIS: u32 = 1_024_000;
 
 /// An amount of CPU, in Kubernetes' notation: `250m`, `0.5` or `2`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,10 +26,13 @@ impl TryFrom<Value> for Cpu {
     fn try_from(value: Value) -> Result<Self, ParseError> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let (number, scale) = text.strip_suffix('m').map_or((&*text, 1000.0), |rest| (rest, 1.0));
-        let millis = number.parse::<f64>().ok().map(|number| (number * scale).round());
-        let millis = millis.filter(|millis| (1.0..=MAX_CORES * 1000.0).contains(millis));
+        let millis = number
+            .parse::<f64>()
+            .ok()
+            .and_then(|number| format!("{:.0}", number * scale).parse().ok());
         millis
-            .map(|millis| Self { millis: millis as u32 })
+            .filter(|millis| (1..=MAX_MILLIS).contains(millis))
+            .map(|millis| Self { millis })
             .ok_or_else(|| ParseError::value("amount of CPU", &text, "write it as 250m, 0.5 or 2"))
     }
 }
