@@ -119,6 +119,8 @@ pub struct PlaneStatus {
     pub is_encrypted: bool,
     /// The settings that the components run with. The spec's settings get here once they have passed a trial.
     pub settings: KubernetesSettings,
+    /// Whether the plane has started with earlier settings than its spec's. No caller is served under those.
+    pub awaits_settings: bool,
     /// The members that have joined a highly available plane's etcd. It is empty until the first has founded
     /// the cluster.
     pub etcd_members: BTreeSet<usize>,
@@ -325,6 +327,7 @@ impl Plane {
         status.phase != PlanePhase::Running
             || status.is_stopping()
             || status.is_api_stale
+            || status.awaits_settings
             || matches!(self.pending_operation(), Some(Operation::Restore { .. }))
     }
 
@@ -412,7 +415,7 @@ mod tests {
                 "generation": 2, "isApiStale": true, "hasExtraRoom": true, "isEncrypted": true,
                 "health": {"isDegraded": true, "problems": ["full"]}, "renewAt": time, "lastErrand": 2,
                 "lastBackup": null, "backups": [], "isBackedUp": true, "orders": {}, "flows": [],
-                "settings": {}, "etcdMembers": [0, 1], "etcdLearner": 1, "rotation": "prepared", "rotated": time,
+                "settings": {}, "awaitsSettings": true, "etcdMembers": [0, 1], "etcdLearner": 1, "rotation": "prepared", "rotated": time,
             });
             assert_eq!(json!(from_value::<PlaneStatus>(status.clone()).unwrap()), status);
         }

@@ -161,6 +161,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
             certificates.about().outer_ca,
         )?,
         cache: plane_cache,
+        recordings: Default::default(),
         replica: id,
         store: store.clone(),
         mirror: mirror.clone(),

@@ -121,6 +121,7 @@ pub fn run(
             () = stop => accepting.abort(),
         }
         let _ = accepting.await;
+        hub.planes.recordings.finish().await;
         plane_thread.stop().await;
         drain_and_close(&hub, options.drain_timeout).await;
         hub.planes.stop_local_planes().await;

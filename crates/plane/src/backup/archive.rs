@@ -48,7 +48,11 @@ impl BackupManifest {
         Ok(Self {
             name: plane.name.clone(),
             id: plane.id,
-            spec: plane.spec.clone(),
+            // The spec's own settings may not have passed their trial.
+            spec: objects::Plane {
+                kubernetes: plane.status.settings.clone(),
+                ..plane.spec.clone()
+            },
             version: plane
                 .status
                 .version

@@ -39,6 +39,7 @@ const MAX_RECORDING_BYTES: usize = 256 << 20;
 const MAX_RECORDING_TIME: Duration = Duration::from_secs(86_400);
 /// A watch that is this many marks behind is started again, on another member if there is one.
 const MAX_WAITING_MARKS: usize = 30;
+const LAST_MARK_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The plane and its keys as they are now.
@@ -237,7 +238,11 @@ impl Session<'_> {
         let mut total_bytes = 0;
         let mut due = Instant::now();
         loop {
-            let is_over = (self.recorder.inputs)().is_none_or(|now| now.identity() != identity)
+            let inputs = (self.recorder.inputs)();
+            if inputs.is_none() {
+                self.wait_for_mark().await;
+            }
+            let is_over = inputs.is_none_or(|now| now.identity() != identity)
                 || total_bytes >= MAX_RECORDING_BYTES
                 || Instant::now() >= end;
             if is_over || Instant::now() >= due || self.journal.borrow().bytes >= FLUSH_BYTES {
@@ -253,6 +258,15 @@ impl Session<'_> {
                 }
             }
             sleep(SECOND).await;
+        }
+    }
+
+    /// Waits briefly for a mark that follows every change so far.
+    async fn wait_for_mark(&self) {
+        let now = Timestamp::now();
+        let deadline = Instant::now() + LAST_MARK_TIMEOUT;
+        while self.journal.borrow().last_mark.second < now && Instant::now() < deadline {
+            sleep(SECOND / 20).await;
         }
     }
 

@@ -147,13 +147,25 @@ impl BackupStore {
         plane: &ClusterName,
         at: Timestamp,
     ) -> Result<(BackupManifest, RestoreSource), StepError> {
-        let (recording, listed) = self.recording_at(plane, at).await?.map_err(|last| {
-            let nearest = last.map(|last| format!(", and the last second before it is {last}"));
-            StepError::permanent(format!(
-                "plane \"{plane}\" was not recorded at {at}{}; see: towline plane history {plane}",
-                nearest.unwrap_or_default()
-            ))
-        })?;
+        let (recording, listed) = match self.recording_at(plane, at).await? {
+            Ok(found) => found,
+            Err(last) => {
+                let next = self
+                    .recordings(plane)
+                    .await?
+                    .into_iter()
+                    .map(|(from, ..)| from)
+                    .find(|from| *from > at);
+                let nearest = [("before", last), ("after", next)].into_iter();
+                let nearest = nearest.filter_map(|(side, second)| {
+                    Some(format!("; the nearest second {side} it is {}", second?))
+                });
+                return Err(StepError::permanent(format!(
+                    "plane \"{plane}\" was not recorded at {at}{}; see: towline plane history {plane}",
+                    nearest.collect::<String>()
+                )));
+            }
+        };
         let path = recording.directory.clone().join(BASE);
         let open = async || {
             self.read(path.to_string(), self.with_timeout(recording.store.get(&path)).await?).await

@@ -80,6 +80,8 @@ pub(crate) fn graph(kind: FlowKind, plane: &Plane) -> Graph<StepKind> {
                 &always(Reencrypt),
                 &always(DropKeys),
                 &always(RenewCredentials),
+                // The latest backup would otherwise bring the old keys back once the plane is deleted.
+                &[(Snapshot, plane.status.last_backup.is_some())],
             ])
         }
         FlowKind::Rotate => in_stages(&[

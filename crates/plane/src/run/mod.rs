@@ -76,6 +76,8 @@ impl<'a> FlowRun<'a> {
             plane.status.settings = Default::default();
         }
         plane.status.awaits_default_addons |= kind == FlowKind::Create;
+        plane.status.awaits_settings |=
+            plane.status.phase != PlanePhase::Running && plane.needs_trial(FlowKind::Wake);
         let graph = graph(kind, &plane);
         let has_lost_processes = plane.spec.hosted.is_none() && !plane.status.is_stopping();
         let status = &mut plane.status;
@@ -186,6 +188,8 @@ impl<'a> FlowRun<'a> {
                         status.applied = Some(component_spec(&plane.spec));
                     }
                 }
+                // The settings are not coming, so the plane serves with those that it has.
+                (Phase::Failed, _) => status.awaits_settings = false,
                 _ => {}
             }
             FlowResult { state, status, secrets: self.secrets.into_inner() }

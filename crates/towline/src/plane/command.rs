@@ -7,6 +7,7 @@ use towline_api::{BackupId, ClusterName, NodeName, Period};
 
 use super::components;
 use super::flags::{HostArgs, SpecArgs};
+use super::moment::Moment;
 use crate::output::Format;
 
 const CREATE_HELP: &str = "\
@@ -128,9 +129,9 @@ pub(crate) enum Command {
         /// The backup's id, from `towline plane backups` [default: the latest backup]
         #[arg(long, value_name = "ID")]
         backup: Option<BackupId>,
-        /// The second to restore, with its offset from UTC, such as 2030-01-07T09:41:00Z
-        #[arg(long, value_name = "TIME", conflicts_with = "backup", value_parser = super::flags::time)]
-        at: Option<jiff::Timestamp>,
+        /// The second to restore: a time such as 2030-01-07T09:41:00Z, or "10m ago", or "latest"
+        #[arg(long, value_name = "TIME", conflicts_with = "backup")]
+        at: Option<Moment>,
         #[command(flatten)]
         host: HostArgs,
         /// Run a new plane on the hub's machine [default: where the plane in the backup ran]

@@ -4,7 +4,6 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use jiff::Timestamp;
 use towline_api::objects::{
     AdmissionPlugin, AdmissionPlugins, ApiName, BackupPolicy, Cron, DefaultAddons, FeatureGate,
     Hibernation, Hosted, KubernetesSettings, KubernetesVersion, Network, Networks, Plane,
@@ -19,7 +18,7 @@ use crate::flag_value;
 
 #[derive(clap::Args)]
 pub(crate) struct HostArgs {
-    /// Run the plane as pods in this enrolled cluster [default: as processes on the hub's machine]
+    /// Run a new plane as pods in this enrolled cluster, and not as processes on the hub's machine
     #[arg(long, value_name = "CLUSTER")]
     host: Option<ClusterName>,
     /// The namespace for the plane's pods in the --host cluster [default: towline-planes]
@@ -36,10 +35,25 @@ pub(crate) struct HostArgs {
     high_availability: bool,
 }
 
-/// Parses the value of `--at`. A time with no offset is refused, since the hub may be in another zone.
-pub(super) fn time(text: &str) -> Result<Timestamp, ParseError> {
-    let rule = "write the date, the time and its offset from UTC, such as 2030-01-07T09:41:00Z or 2030-01-07T10:41:00+01:00";
-    text.trim().parse().map_err(|_| ParseError::value("time", text, rule))
+/// The values of a flag that are separated by commas. Spaces and empty values are ignored.
+#[derive(Clone)]
+struct List<T>(Vec<T>);
+
+fn list<T>(text: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<List<T>, ParseError> {
+    let values = text.split(',').map(str::trim).filter(|value| !value.is_empty());
+    values.map(parse).collect::<Result<_, _>>().map(List)
+}
+
+fn names<T: FromStr<Err = ParseError>>(text: &str) -> Result<List<T>, ParseError> {
+    list(text, str::parse)
+}
+
+fn switches<T: FromStr<Err = ParseError>>(text: &str) -> Result<List<(T, bool)>, ParseError> {
+    list(text, switch)
+}
+
+fn joined<T, C: FromIterator<T>>(lists: Vec<List<T>>) -> C {
+    lists.into_iter().flat_map(|list| list.0).collect()
 }
 
 /// Parses `NAME=true` or `NAME=false`, as Kubernetes' own flags have them. `NAME` alone is true.
@@ -57,17 +71,17 @@ fn switch<T: FromStr<Err = ParseError>>(text: &str) -> Result<(T, bool), ParseEr
 #[derive(clap::Args)]
 struct KubernetesArgs {
     /// Feature gates for the API server and the controllers, separated by commas
-    #[arg(long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = switch::<FeatureGate>)]
-    feature_gates: Vec<(FeatureGate, bool)>,
+    #[arg(long, value_name = "NAME=BOOL", value_parser = switches::<FeatureGate>)]
+    feature_gates: Vec<List<(FeatureGate, bool)>>,
     /// Alpha and beta APIs to serve, separated by commas
-    #[arg(long, value_name = "GROUP/VERSION=true", value_delimiter = ',', value_parser = switch::<ApiName>)]
-    runtime_config: Vec<(ApiName, bool)>,
+    #[arg(long, value_name = "GROUP/VERSION=true", value_parser = switches::<ApiName>)]
+    runtime_config: Vec<List<(ApiName, bool)>>,
     /// Admission plugins to turn on, separated by commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    enable_admission_plugins: Vec<AdmissionPlugin>,
+    #[arg(long, value_name = "NAME", value_parser = names::<AdmissionPlugin>)]
+    enable_admission_plugins: Vec<List<AdmissionPlugin>>,
     /// Admission plugins to turn off, separated by commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    disable_admission_plugins: Vec<AdmissionPlugin>,
+    #[arg(long, value_name = "NAME", value_parser = names::<AdmissionPlugin>)]
+    disable_admission_plugins: Vec<List<AdmissionPlugin>>,
     /// A file with the API server's audit Policy [default: the API server keeps no audit log]
     #[arg(long, value_name = "FILE")]
     audit_policy_file: Option<PathBuf>,
@@ -80,11 +94,11 @@ impl KubernetesArgs {
                 .map_err(|problem| files::Error::content(&path, problem))
         };
         Ok(KubernetesSettings {
-            feature_gates: self.feature_gates.into_iter().collect(),
-            runtime_config: self.runtime_config.into_iter().collect(),
+            feature_gates: joined(self.feature_gates),
+            runtime_config: joined(self.runtime_config),
             admission_plugins: AdmissionPlugins {
-                enable: self.enable_admission_plugins.into_iter().collect(),
-                disable: self.disable_admission_plugins.into_iter().collect(),
+                enable: joined(self.enable_admission_plugins),
+                disable: joined(self.disable_admission_plugins),
             },
             audit_policy: self.audit_policy_file.map(read_policy).transpose()?,
         })

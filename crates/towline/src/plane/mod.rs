@@ -5,6 +5,7 @@ mod components;
 mod confirm;
 mod flags;
 mod join;
+mod moment;
 mod operations;
 pub(crate) mod progress;
 

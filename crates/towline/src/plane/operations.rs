@@ -1,13 +1,16 @@
 //! Sends the subcommands of `towline plane` to the hub, and waits for their flows.
 
+use jiff::Timestamp;
 use towline_api::objects::Hosted;
 use towline_api::v1::{FlowKind, NewPlane, Phase, PlaneAction, PlaneStatus, RestoreRequest};
+use towline_api::{BackupId, ClusterName};
 use towline_client::{Client, Error, PlaneGoal};
 use towline_runtime::Failure;
 
 use super::command::{Command, OperationArgs};
 use super::confirm::confirm;
 use super::join::{join, print_command};
+use super::moment::Moment;
 use super::progress;
 use crate::output;
 
@@ -65,6 +68,45 @@ impl OperationArgs {
         kind: FlowKind,
     ) -> Result<(), Failure> {
         self.follow(hub, hub.start_plane_action(&self.name, action).await?, kind).await
+    }
+}
+
+async fn second_of(
+    hub: &Client,
+    plane: &ClusterName,
+    moment: Moment,
+) -> Result<Timestamp, Failure> {
+    let second = match moment {
+        Moment::At(time) => time,
+        Moment::Ago(period) => {
+            Timestamp::now().saturating_sub(period.duration()).map_err(Failure::input)?
+        }
+        Moment::Latest => {
+            let last = hub.plane_history(plane).await?.pop().map(|window| window.until);
+            last.ok_or_else(|| {
+                Failure::failed(format!(
+                    "plane \"{plane}\" has no recorded changes; see: towline plane backups {plane}"
+                ))
+            })?
+        }
+    };
+    output::note(format_args!("The second to restore is {second:.0}."));
+    Ok(second)
+}
+
+/// Says which backup is the latest, and whether later changes were recorded. The restore reports any error.
+async fn note_latest_backup(hub: &Client, plane: &ClusterName) {
+    let backups = hub.plane_backups(plane).await.unwrap_or_default();
+    let Some(latest) = backups.into_iter().rfind(|backup| !backup.is_before_restore) else {
+        return;
+    };
+    output::note(format_args!("The latest backup is {}.", latest.id));
+    let recorded = hub.plane_history(plane).await.unwrap_or_default().pop();
+    if let Some(window) = recorded.filter(|window| BackupId::at(window.until) > latest.id) {
+        output::note(format_args!(
+            "Later changes were recorded until {}. To restore those too, give: --at latest",
+            window.until
+        ));
     }
 }
 
@@ -161,6 +203,14 @@ pub(super) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
         }
         Command::Restore { operation, from, backup, at, host, local, yes } => {
             let hosted: Option<Hosted> = host.read();
+            let source = from.as_ref().unwrap_or(&operation.name);
+            let at = match at {
+                Some(moment) => Some(second_of(hub, source, moment).await?),
+                None => None,
+            };
+            if at.is_none() && backup.is_none() {
+                note_latest_backup(hub, source).await;
+            }
             restore(
                 hub,
                 operation,

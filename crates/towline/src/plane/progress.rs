@@ -88,10 +88,13 @@ pub(super) fn show(plane: &PlaneStatus, format: &Format) -> Result<(), Failure> 
     table(std::slice::from_ref(plane))?;
     let server = plane.server.iter().map(|server| format!("Workers reach it at {server}."));
     let rotation = plane.rotation.iter().map(|phase| {
-        let flag = if *phase == RotationPhase::Preparing { "" } else { " --finish" };
+        let (state, flag) = match phase {
+            RotationPhase::Preparing => ("has not completed its first step", ""),
+            RotationPhase::Prepared => ("has completed its first step", " --finish"),
+            RotationPhase::Finishing => ("has not completed its second step", " --finish"),
+        };
         format!(
-            "A rotation of its keys is {}. Continue with: towline plane rotate {}{flag}",
-            output::json_name(phase),
+            "The rotation of its keys {state}. Continue with: towline plane rotate {}{flag}",
             plane.name
         )
     });

@@ -97,7 +97,7 @@ pub(super) fn read(path: &Path) -> Result<Inventory, Failure> {
     let beside = |name: &Path| path.parent().unwrap_or(Path::new("")).join(name);
     let key = decode_secret_key(files::read_text(&beside(&file.key_file))?.trim(), None);
     let key = Arc::new(key.map_err(|_| {
-        invalid(&"keyFile: it must hold a private key with no passphrase, as ssh-keygen writes it")
+        invalid(&"keyFile: it must be the private key, not the .pub file, and have no passphrase")
     })?);
     let mut inventory = Inventory::new();
     let mut binaries = BTreeMap::new();
@@ -109,9 +109,13 @@ pub(super) fn read(path: &Path) -> Result<Inventory, Failure> {
         if port == 0 {
             return Err(invalid("port", "it must be from 1 to 65535"));
         }
-        let is_host = |letter: char| letter.is_ascii_alphanumeric() || "-._:".contains(letter);
-        if entry.host.is_empty() || !entry.host.chars().all(is_host) {
-            return Err(invalid("host", "write a host name or an IP address"));
+        let in_name = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+        let is_name = !entry.host.is_empty() && entry.host.chars().all(in_name);
+        if !is_name && entry.host.parse::<std::net::Ipv6Addr>().is_err() {
+            return Err(invalid(
+                "host",
+                "write a host name or an IP address, and put any port in port",
+            ));
         }
         if inventory.values().any(|other| other.host == entry.host && other.port == port) {
             return Err(invalid("host", "it is given twice"));
@@ -126,7 +130,10 @@ pub(super) fn read(path: &Path) -> Result<Inventory, Failure> {
             btree_map::Entry::Occupied(known) => Arc::clone(known.get()),
             btree_map::Entry::Vacant(place) => {
                 let binary = Binary::read(place.key().as_deref());
-                let binary = binary.map_err(|error| invalid("binary", &error.to_string()))?;
+                let binary = binary.map_err(|error| {
+                    let path = entry.binary.as_deref().map(beside).unwrap_or_default();
+                    invalid("binary", &format!("cannot read {}: {error}", path.display()))
+                })?;
                 Arc::clone(place.insert(Arc::new(binary)))
             }
         };

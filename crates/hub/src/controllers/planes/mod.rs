@@ -28,6 +28,7 @@ pub(crate) use self::handler::ExtensionHandler;
 pub(crate) use self::operations::{Precondition, backup_error, no_such_plane};
 pub use self::options::PlaneOptions;
 pub(crate) use self::reconcile::PlaneThread;
+pub(crate) use self::recording::Recordings;
 use super::loopback::Loopback;
 use crate::auth::SystemUser;
 use crate::certificates::Certificates;
@@ -54,6 +55,7 @@ pub(crate) struct PlaneController {
     pub(crate) links: Arc<Links>,
     pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) loopback: Arc<Loopback>,
+    pub(crate) recordings: Recordings,
     pub(crate) shutdown: Shutdown,
 }
 

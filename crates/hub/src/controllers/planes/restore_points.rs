@@ -20,19 +20,39 @@ impl PlaneController {
     pub(crate) async fn latest_backup(&self, name: &ClusterName) -> Result<BackupId, Status> {
         let all = self.backup_store()?.list(name).await.map_err(backup_error)?;
         let latest = all.into_iter().rfind(|backup| !backup.is_before_restore);
-        let latest =
-            latest.ok_or_else(|| Status::not_found(format!("plane \"{name}\" has no backup")))?.id;
-        let plane = self.cache.by_name(name.as_str()).map(|handle| handle.plane());
-        // A plane that was itself restored from an earlier one continues it, as does one whose restore failed.
-        let is_fresh = |plane: &towline_plane::Plane| {
-            plane.status.etcd_prefix_index == 0 && !plane.status.is_unrestored()
-        };
-        if plane.is_some_and(|plane| is_fresh(&plane) && latest < BackupId::at(plane.created)) {
+        let latest = latest
+            .ok_or_else(|| {
+                Status::not_found(format!(
+                    "plane \"{name}\" has no backup; if it has a history, give --at latest"
+                ))
+            })?
+            .id;
+        if self.predates_plane(name, &latest) {
             return Err(Status::conflict(format!(
                 "plane \"{name}\" has no backup of its own; to restore one of an earlier plane of that name, give --backup {latest}"
             )));
         }
         Ok(latest)
+    }
+
+    /// Whether what was stored at this time is from an earlier plane of the name, which the present one does not
+    /// continue. A plane continues the one that it was restored from, even if that restore failed.
+    fn predates_plane(&self, name: &ClusterName, stored: &BackupId) -> bool {
+        self.cache.by_name(name.as_str()).map(|handle| handle.plane()).is_some_and(|plane| {
+            plane.status.etcd_prefix_index == 0
+                && !plane.status.is_unrestored()
+                && *stored < BackupId::at(plane.created)
+        })
+    }
+
+    /// Fails if a second is from before the plane that it would replace.
+    pub(crate) fn check_own_second(&self, name: &ClusterName, at: Timestamp) -> Result<(), Status> {
+        if !self.predates_plane(name, &BackupId::at(at)) {
+            return Ok(());
+        }
+        Err(Status::conflict(format!(
+            "plane \"{name}\" did not exist at {at}; to restore an earlier plane of that name, delete this one first, or restore under another name with --from {name}"
+        )))
     }
 
     /// Waits for a recent second to reach the store. Whether it did is found when the second is opened.

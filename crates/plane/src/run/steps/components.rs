@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 use towline_addon::Addon;
-use towline_api::objects::KubernetesVersion;
+use towline_api::objects::{KubernetesSettings, KubernetesVersion};
 use towline_api::v1::{FlowKind, Phase};
 use towline_kube::{Api, object_meta};
 
@@ -31,6 +31,31 @@ const FORCED_STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn unprepared() -> StepError {
     StepError::permanent("it has lost its ports or its keys; run: towline plane reconcile")
+}
+
+/// Moves the API server's own reason for refusing its flags into a failed trial's message. If it gave none, it
+/// started and did not become ready, which is what a feature does without its API.
+fn explain_trial(error: StepError, settings: &KubernetesSettings) -> StepError {
+    let StepError::Permanent(cause, details) = error else { return error };
+    let reason =
+        details.iter().rev().find_map(|line| Some(line.split_once(r#""command failed" err="#)?.1));
+    match reason {
+        Some(reason) => StepError::permanent(format!(
+            "the API server refuses them: {}",
+            reason.replace('\\', "")
+        )),
+        None if settings.feature_gates.values().any(|is_on| *is_on)
+            && !cause.contains("feature gate") =>
+        {
+            StepError::Permanent(
+                format!(
+                    "{cause}; if a feature gate has an API of its own, add that to runtimeConfig"
+                ),
+                details,
+            )
+        }
+        None => StepError::Permanent(cause, details),
+    }
 }
 
 impl FlowRun<'_> {
@@ -171,7 +196,8 @@ impl FlowRun<'_> {
         self.with_provider(async |provider, plane| {
             provider.try_settings(plane, &config, reporter).await
         })
-        .await?;
+        .await
+        .map_err(|error| explain_trial(error, &config.settings))?;
         self.update(|status| status.settings = config.settings);
         Ok(())
     }
@@ -201,9 +227,11 @@ impl FlowRun<'_> {
         })
         .await?;
         if component == Component::Api {
+            let wanted = self.plane().spec.kubernetes;
             self.update(|status| {
                 status.version = Some(config.version);
                 status.is_api_stale = false;
+                status.awaits_settings &= config.settings != wanted;
             });
         }
         Ok(())

@@ -105,11 +105,11 @@ fn each_second_has_exactly_its_own_objects(_: &World) -> Result<()> {
         "was not recorded at 2020-01-01T09:00:00Z",
     );
 
-    // A recording continues across a restore's end and a restart, and a damaged file changes nothing.
+    // A hub that stops writes its last changes first, and a damaged file changes nothing.
     env.kubectl("create configmap late --from-literal=value=3").ok()?;
     wait_until_recorded(&hub, Timestamp::now())?;
     let (late, expected) = quiet_second(&env)?;
-    wait_until_recorded(&hub, late)?;
+    hub.stop()?;
     hub.restart(&[&flag])?;
     env.kubectl("delete configmap late").ok()?;
     restore(&hub, &late.to_string())?.ok()?;
@@ -135,6 +135,13 @@ fn a_second_outlasts_its_plane_and_a_killed_hub(_: &World) -> Result<()> {
     wait_until_recorded(&hub, seconds[2].0)?;
     hub.cli("plane delete dev --yes").ok()?;
     assert_says(&hub.cli("plane history dev").ok()?, "UNTIL");
+
+    hub.cli("plane restore copy --from dev --at latest").ok()?;
+    assert_eq!(objects(&hub.kube_env("copy")?)?, seconds[2].1);
+    hub.cli("plane delete copy --yes").ok()?;
+    hub.cli("plane create dev").ok()?;
+    assert_fails(hub.cli("plane restore dev --yes --at latest").run()?, 1, "did not exist at");
+    hub.cli("plane delete dev --yes").ok()?;
 
     let mut crashing = CrashingHub::new(hub, Vec::new())?;
     crashing.order(&format!("restore dev --at {}", seconds[1].0), Some("ready"))?;

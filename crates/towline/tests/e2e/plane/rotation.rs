@@ -75,7 +75,7 @@ fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Res
         ],
     )?;
     stored_token_is_valid(&env)?;
-    hub.cli("plane backup dev").ok()?;
+    let early_backup = hub.cli("plane backup dev").ok()?;
     let old = DirectClients::of(&hub, &env)?;
     assert_fails(hub.cli("plane rotate dev --finish").run()?, 1, "no rotation to finish");
 
@@ -90,7 +90,7 @@ fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Res
     );
 
     crashing.order("rotate dev --finish", Some("ready"))?;
-    assert_eq!(crashing.crashes(["rotating"]), [8]);
+    assert_eq!(crashing.crashes(["rotating"]), [9]);
     crashing.hub.variables.clear();
     crashing.hub.restart(&[])?;
     let hub = &crashing.hub;
@@ -111,8 +111,14 @@ fn the_old_keys_work_until_the_finish_and_a_killed_hub_goes_on(_: &World) -> Res
     assert_eq!(plane(hub, "dev")?["rotation"], json!(null));
 
     // A backup from before the rotation does not bring the old keys back.
-    hub.cli("plane restore dev --yes").ok()?;
-    is_rotated()
+    hub.cli("plane restore dev --yes --backup").arg(early_backup.trim()).ok()?;
+    is_rotated()?;
+
+    // Nor does the latest backup of a deleted plane.
+    hub.cli("plane delete dev --yes").ok()?;
+    hub.cli("plane restore dev").ok()?;
+    assert!(new.ca.starts_with(&DirectClients::of(hub, &hub.kube_env("dev")?)?.ca));
+    Ok(())
 }
 
 fn a_node_follows_and_its_pods_keep_running(_: &World) -> Result<()> {

@@ -17,7 +17,7 @@ kind: Policy\r
 omitStages: [RequestReceived]\r
 rules:\r
   - {level: None, verbs: [get, list, watch]}\r
-  - {level: RequestResponse, namespaces: [shop]}\r
+  - {level: RequestResponse, namespaces: [shop, early]}\r
 ";
 
 fn settings_take_effect_and_bad_ones_never_reach_the_plane(_: &World) -> Result<()> {
@@ -30,6 +30,14 @@ fn settings_take_effect_and_bad_ones_never_reach_the_plane(_: &World) -> Result<
     .arg(hub.file("policy.yaml"))
     .ok()?;
     let env = hub.kube_env("dev")?;
+    // The API server's refusal quotes the whole Secret.
+    env.kubectl("create namespace early").ok()?;
+    env.kubectl("create -n early secret generic login --from-literal=password=tiger-lily").ok()?;
+    assert_fails(
+        env.kubectl(r#"patch -n early secret login --type merge -p {"data":{"a":"!"}}"#).run()?,
+        1,
+        "dGlnZXItbGlseQ",
+    );
     let written = fill(&env)?;
     let pull_policy = || {
         env.kubectl("run web --image web:1 --dry-run=server -o jsonpath={..imagePullPolicy}").ok()
@@ -44,6 +52,10 @@ fn settings_take_effect_and_bad_ones_never_reach_the_plane(_: &World) -> Result<
     })?;
     assert_says(&log, r#""tea":"3""#);
     assert_says(&log, r#""resource":"secrets","namespace":"shop","name":"login""#);
+    assert!(
+        log.lines()
+            .any(|line| line.contains(r#""verb":"patch""#) && line.contains("secrets/login"))
+    );
     assert!(!log.contains("dGlnZXItbGlseQ"), "the log holds a Secret's value");
 
     let set = |hub: &Hub, settings: Value| {
@@ -65,12 +77,19 @@ fn settings_take_effect_and_bad_ones_never_reach_the_plane(_: &World) -> Result<
         1,
         "NoSuchPlugin",
     );
-    assert_eq!(plane(&hub, "dev")?["state"], "failed");
+    let failed = plane(&hub, "dev")?;
+    assert_eq!(failed["state"], "failed");
+    assert_says(&failed["problem"].to_string(), "NoSuchPlugin");
     // The plane serves with its earlier settings, even once it has had to start again.
     hub.restart(&[])?;
     assert_eq!((contents(&env)?, pull_policy()?), (written, "Always".to_owned()));
 
     set(&hub, json!({}))?.ok()?;
     assert_eq!(pull_policy()?, "IfNotPresent");
+
+    // The request that wakes a plane already meets the settings that it got while it was hibernated.
+    hub.cli("plane hibernate dev").ok()?;
+    set(&hub, json!({"admissionPlugins": {"enable": ["AlwaysPullImages"]}}))?.ok()?;
+    assert_eq!(pull_policy()?, "Always");
     Ok(())
 }

@@ -8,9 +8,10 @@ use crate::objects::{ValidationError, is_default, or_empty};
 
 const API_VERSION: &str = "audit.k8s.io/v1";
 const MAX_RULES: usize = 200;
+const SECRETS: (&str, &str) = ("", "secrets");
 /// The groups and resources whose bodies hold credentials.
 const CREDENTIALS: [(&str, &str); 3] =
-    [("", "secrets"), ("", "serviceaccounts/token"), ("authentication.k8s.io", "tokenreviews")];
+    [SECRETS, ("", "serviceaccounts/token"), ("authentication.k8s.io", "tokenreviews")];
 
 /// A Policy of `audit.k8s.io/v1`. The bodies of Secrets and tokens are never logged, whatever a rule says.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -131,15 +132,14 @@ impl GroupResources {
 }
 
 impl AuditRule {
-    /// Returns a rule at the level Metadata for the credentials whose bodies this rule would log, if there
-    /// are any.
-    fn credentials_guard(&self) -> Option<Self> {
-        if self.level <= AuditLevel::Metadata || !self.non_resource_urls.is_empty() {
+    /// Returns this rule at the level Metadata, for only those of `wanted` that it matches, if there are any.
+    fn narrowed(&self, wanted: &[(&str, &str)]) -> Option<Self> {
+        if !self.non_resource_urls.is_empty() {
             return None;
         }
         let everything = [GroupResources { group: "*".to_owned(), ..Default::default() }];
         let listed = if self.resources.is_empty() { &everything[..] } else { &self.resources };
-        let narrowed = CREDENTIALS.into_iter().flat_map(|(group, resource)| {
+        let narrowed = wanted.iter().flat_map(|&(group, resource)| {
             let matching = listed.iter().filter(move |entry| entry.matches(group, resource));
             matching.map(move |entry| GroupResources {
                 group: group.to_owned(),
@@ -153,6 +153,53 @@ impl AuditRule {
             resources,
             ..self.clone()
         })
+    }
+
+    /// Returns the rule that keeps this one from logging the bodies of credentials, if it would.
+    fn body_guard(&self) -> Option<Self> {
+        self.narrowed(&CREDENTIALS).filter(|_| self.level > AuditLevel::Metadata)
+    }
+
+    /// Returns the rule that logs a patch of a Secret only as it arrives. The API server's refusal of a patch
+    /// quotes the whole object, and even the level Metadata logs a refusal.
+    fn patch_guard(&self) -> Option<Self> {
+        let patch = "patch".to_owned();
+        let is_logged =
+            self.level > AuditLevel::None && (self.verbs.is_empty() || self.verbs.contains(&patch));
+        let omit_stages =
+            vec![AuditStage::ResponseStarted, AuditStage::ResponseComplete, AuditStage::Panic];
+        let guard = self.narrowed(&[SECRETS]).filter(|_| is_logged)?;
+        Some(Self { verbs: vec![patch], omit_stages, ..guard })
+    }
+
+    /// Returns the field that the API server would refuse, and why.
+    fn problem(&self) -> Option<(&'static str, &'static str)> {
+        let is_path = |url: &String| {
+            url == "*" || url.starts_with('/') && !url.trim_end_matches('*').contains('*')
+        };
+        let is_group = |group: &str| {
+            group.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))
+        };
+        let names_objects = !self.resources.is_empty() || !self.namespaces.is_empty();
+        match () {
+            () if !self.non_resource_urls.iter().all(is_path) => {
+                Some(("nonResourceURLs", "each starts with /, and has * only at its end"))
+            }
+            () if !self.non_resource_urls.is_empty() && names_objects => {
+                Some(("nonResourceURLs", "a rule cannot also have resources or namespaces"))
+            }
+            () if !self.resources.iter().all(|entry| is_group(&entry.group)) => {
+                Some(("resources", "a group is a name such as apps, with no version and no *"))
+            }
+            () if self
+                .resources
+                .iter()
+                .any(|entry| entry.resources.is_empty() && !entry.resource_names.is_empty()) =>
+            {
+                Some(("resources", "resourceNames needs resources beside it"))
+            }
+            () => None,
+        }
     }
 }
 
@@ -171,17 +218,33 @@ impl AuditPolicy {
         if !(1..=MAX_RULES).contains(&self.rules.len()) {
             return invalid("rules", format!("give from 1 to {MAX_RULES}"));
         }
-        Ok(())
+        let mut problems = self
+            .rules
+            .iter()
+            .enumerate()
+            .filter_map(|(index, rule)| Some((index, rule.problem()?)));
+        problems.next().map_or(Ok(()), |(index, (field, problem))| {
+            Err(ValidationError::at(
+                &[parent, &["rules", &index.to_string(), field]].concat(),
+                problem,
+            ))
+        })
     }
 
     /// Returns the policy that the API server gets. It logs the same requests, but never a credential, since
     /// others than the plane's users can read the log.
     pub fn without_credentials(&self) -> Self {
-        let guarded = |rule: &AuditRule| rule.credentials_guard().into_iter().chain([rule.clone()]);
+        let guarded = |rule: &AuditRule| {
+            // The policy's stages move into its rules, where they do not apply to the guard for patches.
+            let omit_stages = [&self.omit_stages[..], &rule.omit_stages].concat();
+            let rule = AuditRule { omit_stages, ..rule.clone() };
+            [rule.patch_guard(), rule.body_guard(), Some(rule)].into_iter().flatten()
+        };
         Self {
             api_version: Some(API_VERSION.to_owned()),
             kind: Some("Policy".to_owned()),
             metadata: None,
+            omit_stages: Vec::new(),
             rules: self.rules.iter().flat_map(guarded).collect(),
             ..self.clone()
         }
@@ -197,7 +260,7 @@ mod tests {
     #[test]
     fn only_a_rule_that_would_log_a_credential_gets_a_guard() {
         let guarded = |rule: Value| {
-            let guard = from_value::<AuditRule>(rule).unwrap().credentials_guard();
+            let guard = from_value::<AuditRule>(rule).unwrap().body_guard();
             let resources = guard.into_iter().flat_map(|guard| guard.resources);
             Vec::from_iter(resources.flat_map(|entry| entry.resources)).join(" ")
         };
@@ -209,7 +272,7 @@ mod tests {
             (of(json!([{"group": ""}])), "secrets serviceaccounts/token"),
             (of(json!([{"resources": ["pods", "serviceaccounts"]}, {"group": "apps"}])), ""),
             (of(json!([{"resources": ["*/token", "secrets/*"]}])), "secrets serviceaccounts/token"),
-            (of(json!([{"group": "*", "resources": ["tokenreviews"]}])), "tokenreviews"),
+            (of(json!([{"group": "authentication.k8s.io"}])), "tokenreviews"),
         ] {
             assert_eq!(guarded(rule.clone()), expected, "{rule}");
         }

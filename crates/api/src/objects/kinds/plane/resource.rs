@@ -25,6 +25,9 @@ impl Resource for Plane {
         for field in ["networks", "kubernetes", "images", "addons", "hibernation", "backup"] {
             require_maps(object, &[&["spec", field]])?;
         }
+        for field in ["featureGates", "runtimeConfig", "admissionPlugins", "auditPolicy"] {
+            require_maps(object, &[&["spec", "kubernetes", field]])?;
+        }
         require_unit(object, &["spec", "lifetime"])?;
         require_unit(object, &["spec", "hibernation", "idle"])?;
         require_unit(object, &["spec", "backup", "history"])?;
@@ -116,6 +119,18 @@ impl Plane {
         self.kubernetes.check(&[parent, &["kubernetes"]].concat(), self.hosted.is_none())?;
         if let Some(hosted) = &self.hosted {
             hosted.resources.check(&[parent, &["hosted", "resources"]].concat())?;
+        }
+        let etcd_tag = self.images.etcd.as_ref().and_then(|image| image.as_str().rsplit_once(':'));
+        let is_too_old = |(_, tag): (_, &str)| {
+            let number: Vec<u32> = tag
+                .trim_start_matches('v')
+                .split(['.', '-'])
+                .map_while(|part| part.parse().ok())
+                .collect();
+            (vec![3, 0]..vec![3, 5, 13]).contains(&number) && number.len() > 2
+        };
+        if self.is_highly_available() && etcd_tag.is_some_and(is_too_old) {
+            return invalid(&["images", "etcd"], "high availability needs etcd 3.5.13 or later");
         }
         if self.backup.history > Some(MAX_HISTORY) {
             return invalid(&["backup", "history"], &format!("it must be {MAX_HISTORY} or less"));

@@ -172,6 +172,14 @@ mod tests {
                 json!({"admissionPlugins": {"enable": ["Priority"], "disable": ["Priority"]}}),
                 "both",
             ),
+            (
+                json!({"auditPolicy": {"rules": [{"level": "None"}, {"level": "None", "nonResourceURLs": ["healthz"]}]}}),
+                "rules.1.nonResourceURLs",
+            ),
+            (
+                json!({"auditPolicy": {"rules": [{"level": "None", "resources": [{"group": "apps/v1"}]}]}}),
+                "no version",
+            ),
             (json!({"auditPolicy": {"rules": []}}), "auditPolicy.rules"),
             (json!({"auditPolicy": {"rules": [{"level": "All"}]}}), "RequestResponse"),
         ] {

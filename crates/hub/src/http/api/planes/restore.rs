@@ -42,6 +42,9 @@ impl ApiRequest {
         let point = at.map_or(RestorePoint::Backup(&backup), RestorePoint::Second);
         let (BackupManifest { id, spec: was, version, .. }, reader) =
             hub.planes.open_restore_point(&from, point).await?;
+        if let Some(at) = at.filter(|_| from == name) {
+            hub.planes.check_own_second(&name, at)?;
+        }
         if own_source.is_some_and(|source| source.plane().id != id) {
             return Err(Status::forbidden(format!(
                 "{point} is of an earlier plane \"{from}\", and only an administrator may restore it"
