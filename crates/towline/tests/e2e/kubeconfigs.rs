@@ -65,8 +65,11 @@ fn a_client_certificate_may_be_of_version_1(world: &World) -> Result<()> {
     openssl(
         "req -new -newkey rsa:2048 -nodes -keyout own.key -subj /O=system:masters/CN=ann -out own.csr",
     )?;
-    let signer =
-        format!("-CA {} -CAkey {}", authority.display(), authority.with_extension("key").display());
+    let signer = format!(
+        "-CA {} -CAkey {}",
+        authority.display(),
+        authority.with_file_name("signer.key").display()
+    );
     openssl(&format!("x509 -req -in own.csr {signer} -set_serial 1 -out own.crt"))?;
     assert_says(&openssl("x509 -in own.crt -noout -text")?, "Version: 1 ");
     assert_both_reach(&env)

@@ -104,6 +104,11 @@ fn chart(space: &Space<'_>, more: &[(&str, &str)]) -> Result<TempDir> {
 }
 
 impl Space<'_> {
+    /// Helm renders as soon as a chart's CRDs are established, and fails if discovery does not list them yet.
+    fn helm_install(&self, chart: &Path) -> Result<String> {
+        eventually("helm has installed the chart", || self.helm("install", chart, ""))
+    }
+
     fn helm(&self, verb: &str, chart: &Path, flags: &str) -> Result<String> {
         let mut helm = self.via.command("helm");
         helm.args([verb, &self.name, "-n", &self.name])
@@ -201,7 +206,7 @@ fn moving_in_from_helm_changes_no_secret_and_no_pod_template(world: &World) -> R
             &space,
             &[("templates/web.yaml", &deployment.to_string().replace("}}}", "} } }"))],
         )?;
-        space.helm("install", chart.path(), "")?;
+        space.helm_install(chart.path())?;
         space.helm("upgrade", chart.path(), "")?;
         let state =
             || anyhow::Ok((space.passwords()?, space.get("deployment/web")?["spec"].take()));
@@ -214,7 +219,7 @@ fn moving_in_from_helm_changes_no_secret_and_no_pod_template(world: &World) -> R
     }
     let space = space(world)?;
     let chart = chart(&space, &[RANDOM_PASSWORD])?;
-    space.helm("install", chart.path(), "")?;
+    space.helm_install(chart.path())?;
     let before = space.get("secret/sloppy")?["data"].take();
     space.chart("apply --adopt", chart.path())?;
     assert_eq!(space.get("secret/sloppy")?["data"], before);
