@@ -106,7 +106,9 @@ fn chart(space: &Space<'_>, more: &[(&str, &str)]) -> Result<TempDir> {
 impl Space<'_> {
     /// Helm renders as soon as a chart's CRDs are established, and fails if discovery does not list them yet.
     fn helm_install(&self, chart: &Path) -> Result<String> {
-        eventually("helm has installed the chart", || self.helm("install", chart, ""))
+        towline_testkit::eventually("helm has installed the chart", || {
+            self.helm("install", chart, "")
+        })
     }
 
     fn helm(&self, verb: &str, chart: &Path, flags: &str) -> Result<String> {
