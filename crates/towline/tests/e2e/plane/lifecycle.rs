@@ -142,8 +142,10 @@ fn certificates_renew_by_themselves(_: &World) -> Result<()> {
     let env = hub.kube_env("dev")?;
     let written = fill(&env)?;
     let planes = hub.file("planes");
-    let files =
-        command("find").arg(&planes).args(["-name", "*.crt", "!", "-name", "*ca.crt"]).ok()?;
+    let files = command("find")
+        .arg(&planes)
+        .args("-name *.crt ! -name *ca.crt ! -name signer.crt".split(' '))
+        .ok()?;
     assert_says(&files, "etcd-client.crt");
     let expiry = |file: &str| {
         anyhow::Ok(Certificate::from_pem(&std::fs::read_to_string(file)?)?.not_after())

@@ -60,12 +60,19 @@ fn a_full_etcd_is_reported_and_recovers(_: &World) -> Result<()> {
     assert_says(&hub.cli("plane list").ok()?, "degraded");
     hub.cli("plane restore dev --yes --no-wait").ok()?;
     eventually("it has switched", || {
-        ensure!(step(&plane(&hub, "dev")?, "switch to it")?["state"] == "done");
+        // A reconciliation follows at once, so the restore may no longer be the last flow.
+        let mut shown = plane(&hub, "dev")?;
+        shown["flows"].as_array_mut().unwrap().retain(|flow| flow["kind"] == "restore");
+        ensure!(step(&shown, "switch to it")?["state"] == "done");
         Ok(())
     })?;
     assert_eq!(contents(&env)?, written);
     assert_eq!(env.kubectl("get configmaps -l size=large -o name").ok()?.lines().count(), 8);
-    assert_eq!(reaches(&hub, "dev", "ready")?["problem"], json!(null));
+    // A crash or a broken recording from the time of the full etcd shows until the next checks.
+    eventually("no problem is left", || {
+        let problem = reaches(&hub, "dev", "ready")?["problem"].take();
+        holds!(problem.is_null(), "{problem}")
+    })?;
     label(1001)?.ok()?;
 
     while create(&env, &[large_map(&names.next().unwrap())]).is_ok() {}
