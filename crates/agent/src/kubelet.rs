@@ -16,6 +16,15 @@ use towline_api::NodeName;
 use towline_api::objects::{DefaultAddons, HIBERNATION_LEASE};
 use towline_kube::{Api, Client, ConfigSource, PartialObject};
 
+/// The file of the plane's CAs, in a node's directory.
+pub const CA_FILE: &str = "ca.crt";
+/// The kubeconfig that the kubelet writes as it starts.
+pub const KUBECONFIG: &str = "kubelet.kubeconfig";
+/// The kubeconfig with which the kubelet asks for a certificate of its own.
+pub const BOOTSTRAP_KUBECONFIG: &str = "bootstrap.kubeconfig";
+/// The file that the kubelet writes once it has a certificate of its own.
+pub const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
+
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// The interval while the plane is away, which is short so that the node follows a wake closely.
 const AWAY_INTERVAL: Duration = Duration::from_secs(1);
@@ -80,7 +89,7 @@ impl Kubelet {
     /// Returns a client with the kubelet's own credentials, as its files hold them now. It fails until the
     /// kubelet has its first certificate.
     pub(crate) async fn client(&self) -> Result<Client, towline_kube::Error> {
-        Client::new(ConfigSource::file(self.folder.join("kubelet.kubeconfig"))).await
+        Client::new(ConfigSource::file(self.folder.join(KUBECONFIG))).await
     }
 
     /// Restarts the kubelet. Its pods keep running.

@@ -15,21 +15,17 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use towline_api::v1::NODE_CA_ANNOTATION;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser};
-use towline_kube::{Api, Client, Metadata};
+use towline_kube::{Api, Client, PartialObject};
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files, yaml};
 
-use crate::kubelet::Kubelet;
+use crate::kubelet::{BOOTSTRAP_KUBECONFIG, CA_FILE, KUBECONFIG, Kubelet, OWN_CERTIFICATE};
 use crate::retry::RetryLog;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a restarted kubelet gets to fetch its certificate, before it may be restarted again.
 const RESTART_PAUSE: Duration = Duration::from_secs(15);
-const CA_FILE: &str = "ca.crt";
-const KUBECONFIG: &str = "kubelet.kubeconfig";
-const BOOTSTRAP_KUBECONFIG: &str = "bootstrap.kubeconfig";
-const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
 
 /// The part of the kubelet's kubeconfig that names the API server.
 #[derive(Deserialize)]
@@ -47,11 +43,6 @@ struct NamedCluster {
 struct Cluster {
     server: String,
     certificate_authority_data: String,
-}
-
-#[derive(Deserialize)]
-struct NodeView {
-    metadata: Metadata,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -174,7 +165,7 @@ impl Kubelet {
     /// Tells the hub that this node no longer needs any earlier CA.
     async fn report_ca(&self, client: &Client, in_use: &Certificate) -> Result<(), Failure> {
         let digest = in_use.digest().to_string();
-        let nodes = Api::<Node>::all(client).view::<NodeView>();
+        let nodes = Api::<Node>::all(client).view::<PartialObject>();
         let node = nodes.get_optional(self.node.as_str()).await?;
         if node
             .is_some_and(|node| node.metadata.annotations.get(NODE_CA_ANNOTATION) != Some(&digest))

@@ -17,6 +17,7 @@ use crate::dial::HubDialer;
 use crate::enrol::EnrolledAgent;
 use crate::identity_store::IdentityStore;
 use crate::kubelet::Kubelet;
+pub use crate::kubelet::{BOOTSTRAP_KUBECONFIG, CA_FILE, KUBECONFIG, OWN_CERTIFICATE};
 use crate::link::serve::LinkRole;
 use crate::link::{drain_after, stay_linked};
 use crate::worker_dialer::WorkerDialer;

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_agent::worker::{RESOLVERS_FILE, SETTINGS_FILE, Settings};
+pub(crate) use towline_agent::worker::OWN_CERTIFICATE;
+use towline_agent::worker::{
+    BOOTSTRAP_KUBECONFIG, CA_FILE, KUBECONFIG, RESOLVERS_FILE, SETTINGS_FILE, Settings,
+};
 use towline_api::v1::WorkerBootstrap;
 use towline_api::{Kubeconfig, KubeconfigCluster, KubeconfigUser, NodeName};
 use towline_runtime::files::{self, DataDir};
 use towline_runtime::{Failure, yaml};
 
-/// The file that the kubelet writes once it has a certificate of its own.
-pub(crate) const OWN_CERTIFICATE: &str = "pki/kubelet-client-current.pem";
 /// The file that the worker writes once it has enrolled.
 pub(crate) const IDENTITY_FILE: &str = "identity.json";
 
@@ -41,15 +42,12 @@ pub fn write_node_dir(
         cluster,
         KubeconfigUser::certificate(&bootstrap.certificate, &bootstrap.key),
     );
-    for stale in ["kubelet.kubeconfig", OWN_CERTIFICATE] {
+    for stale in [KUBECONFIG, OWN_CERTIFICATE] {
         let _ = std::fs::remove_file(folder.file(stale));
     }
-    files::write_public(&folder.file("ca.crt"), &bootstrap.ca)?;
+    files::write_public(&folder.file(CA_FILE), &bootstrap.ca)?;
     files::write_public(&folder.file("kubelet.yaml"), &yaml::write_for_kubectl(&kubelet))?;
-    files::write_private(
-        &folder.file("bootstrap.kubeconfig"),
-        yaml::write_for_kubectl(&kubeconfig),
-    )?;
+    files::write_private(&folder.file(BOOTSTRAP_KUBECONFIG), yaml::write_for_kubectl(&kubeconfig))?;
     Ok(files::write_private(&folder.file(SETTINGS_FILE), yaml::write(&Settings::of(bootstrap)))?)
 }
 

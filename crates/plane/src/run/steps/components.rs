@@ -8,7 +8,6 @@ use http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
-use towline_addon::Addon;
 use towline_api::objects::{KubernetesSettings, KubernetesVersion};
 use towline_api::v1::{FlowKind, Phase};
 use towline_kube::{Api, object_meta};
@@ -315,16 +314,7 @@ impl FlowRun<'_> {
         objects: Vec<Value>,
         reporter: Reporter<'_>,
     ) -> Result<(), StepError> {
-        let name = name.parse().map_err(StepError::permanent)?;
-        let inventory_namespace =
-            towline_addon::INVENTORY_NAMESPACE.parse().map_err(StepError::permanent)?;
-        let addon = Addon {
-            client: self.hub.client(&self.plane().name).await?,
-            name,
-            inventory_namespace,
-            timeout: self.context.step_timeout,
-        };
-        addons::apply(&addon, objects, reporter).await
+        addons::apply(&self.addon(name).await?, objects, reporter).await
     }
 
     pub(crate) async fn apply_kube_proxy(&self, reporter: Reporter<'_>) -> Result<(), StepError> {

@@ -62,7 +62,7 @@ fn local_path(
 }
 
 impl FlowRun<'_> {
-    async fn addon(&self, name: &str) -> Result<Addon, StepError> {
+    pub(super) async fn addon(&self, name: &str) -> Result<Addon, StepError> {
         Ok(Addon {
             client: self.hub.client(&self.plane().name).await?,
             name: name.parse().map_err(StepError::permanent)?,

@@ -2,10 +2,9 @@
 //! ones. Each stage reaches all components before the next begins, so any two of them can always talk.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
-use serde::Deserialize;
 use serde_json::json;
 use towline_api::v1::{FlowKind, NODE_CA_ANNOTATION, RotationPhase};
-use towline_kube::{Api, Metadata};
+use towline_kube::{Api, PartialObject};
 use towline_pki::Certificate;
 
 use crate::error::StepError;
@@ -16,11 +15,6 @@ use crate::run::FlowRun;
 /// The ConfigMap in `kube-system` from which aggregated API servers read the CAs of their callers.
 const AGGREGATION_CAS: &str = "extension-apiserver-authentication";
 const MAX_NAMED_NODES: usize = 5;
-
-#[derive(Deserialize)]
-struct Named {
-    metadata: Metadata,
-}
 
 impl FlowRun<'_> {
     fn change_keys<R>(&self, change: impl FnOnce(&mut Keys) -> R) -> Result<R, StepError> {
@@ -59,7 +53,7 @@ impl FlowRun<'_> {
         let ca = Certificate::from_pem(&self.keys()?.cluster.certificate)?.digest().to_string();
         let name = self.plane().name;
         let client = self.hub.client(&name).await?;
-        let nodes = Api::<Node>::all(&client).view::<Named>().list().await?;
+        let nodes = Api::<Node>::all(&client).view::<PartialObject>().list().await?;
         let behind = nodes
             .iter()
             .filter(|node| node.metadata.annotations.get(NODE_CA_ANNOTATION) != Some(&ca));
@@ -86,7 +80,7 @@ impl FlowRun<'_> {
         let client = self.hub.client(&self.plane().name).await?;
         let tokens =
             Api::<Secret>::all(&client).with_field("type", "kubernetes.io/service-account-token");
-        for Named { metadata } in tokens.view::<Named>().list().await? {
+        for PartialObject { metadata } in tokens.view::<PartialObject>().list().await? {
             let secrets = Api::<Secret>::namespaced(
                 &client,
                 metadata.namespace.as_deref().unwrap_or_default(),
