@@ -85,15 +85,28 @@ impl ChartInIndex {
             return Ok(known);
         }
         let answer = answer.ok()?;
-        let by_tag = answer.header(header::ETAG).map(|tag| (header::IF_NONE_MATCH, tag.to_owned()));
-        let by_time = answer
-            .header(header::LAST_MODIFIED)
-            .map(|time| (header::IF_MODIFIED_SINCE, time.to_owned()));
-        let conditions = Vec::from_iter(by_tag.or(by_time));
+        let conditions = Vec::from_iter(condition(|name| answer.header(name)));
         let choice = Arc::new(Choice { entry: self.choose(&parse(&answer.body)?)?, conditions });
         access.client.memory.set(self.key(), choice.clone());
         Ok(choice)
     }
+}
+
+/// Returns the header by which a later request asks whether the file has changed since this response.
+///
+/// `Last-Modified` counts whole seconds, and so do the ETags that web servers make of it. A file that was
+/// fetched in the second of its last change may change again unnoticed, so it gets no condition.
+fn condition<'a>(
+    header: impl Fn(header::HeaderName) -> Option<&'a str>,
+) -> Option<(header::HeaderName, String)> {
+    let modified = header(header::LAST_MODIFIED);
+    if modified.is_some() && modified == header(header::DATE) {
+        return None;
+    }
+    let by_tag = header(header::ETAG).map(|tag| (header::IF_NONE_MATCH, tag));
+    let by_time = modified.filter(|_| header(header::DATE).is_some());
+    let (name, value) = by_tag.or(by_time.map(|time| (header::IF_MODIFIED_SINCE, time)))?;
+    Some((name, value.to_owned()))
 }
 
 impl Entry {
@@ -155,5 +168,27 @@ impl Source for ChartInIndex {
             archive
         };
         Writer::single_file(&file_name, &archive, origin, access)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_has_changed_in_this_very_second_is_fetched_again() {
+        let [earlier, now] = ["Mon, 01 Jan 2024 10:00:00 GMT", "Mon, 01 Jan 2024 10:00:01 GMT"];
+        let asks = |sent: &[(&str, &str)]| {
+            let header = |name: header::HeaderName| Some(sent.iter().find(|one| name == one.0)?.1);
+            condition(header).map(|(name, _)| name)
+        };
+        assert_eq!(asks(&[("date", now), ("last-modified", now)]), None);
+        assert_eq!(asks(&[("date", now), ("last-modified", now), ("etag", "a")]), None);
+        assert_eq!(asks(&[("last-modified", earlier)]), None);
+        assert_eq!(asks(&[("date", now), ("etag", "a")]), Some(header::IF_NONE_MATCH));
+        assert_eq!(
+            asks(&[("date", now), ("last-modified", earlier)]),
+            Some(header::IF_MODIFIED_SINCE)
+        );
     }
 }

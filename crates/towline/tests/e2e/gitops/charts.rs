@@ -108,8 +108,11 @@ fn a_chart_is_followed_in_a_repository_and_in_a_registry(world: &World) -> Resul
         "did you mean \"it\"?",
     );
     assert_eq!(setup.follow(json!({"chart": {"repository": repository, "name": "it", "version": "1.x"}, "valuesFiles": ["values-prod.yaml"]}))?, "1.0.0 in prod");
-    setup.sync()?.ok()?;
-    assert_says(server.requests()?.last().unwrap(), "index.yaml 304 0");
+    towline_testkit::eventually("an index that is a second old is not sent again", || {
+        setup.sync()?.ok()?;
+        anyhow::ensure!(server.requests()?.last().unwrap().contains("index.yaml 304 0"));
+        Ok(())
+    })?;
     publish(server, "it", "1.1.0")?;
     setup.sync()?.ok()?;
     assert_eq!(word(space)?, "1.1.0 in prod");
