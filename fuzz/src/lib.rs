@@ -9,6 +9,7 @@ pub mod requests;
 pub mod responses;
 pub mod rules;
 mod script;
+pub mod snippets;
 
 /// One fuzz target.
 pub struct Target {
@@ -21,7 +22,7 @@ pub struct Target {
 }
 
 /// Every fuzz target.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 9] = [
     Target { name: "frames", check: frames::check, seeds: frames::seeds },
     Target { name: "events", check: events::check, seeds: events::seeds },
     Target { name: "lines", check: lines::check, seeds: lines::seeds },
@@ -30,6 +31,7 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "requests", check: requests::check, seeds: requests::seeds },
     Target { name: "responses", check: responses::check, seeds: responses::seeds },
     Target { name: "packets", check: packets::check, seeds: packets::seeds },
+    Target { name: "snippets", check: snippets::check, seeds: snippets::seeds },
 ];
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

@@ -63,10 +63,27 @@ impl Nginx {
     /// Starts nginx. `listen` holds further parameters of the `listen` directive, and `http` and `server`
     /// hold directives for those blocks. `$root` in them stands for [`Self::root`].
     pub fn start(host: &str, port: u16, listen: &str, http: &str, server: &str) -> Result<Self> {
+        Self::start_with("", host, port, listen, http, server)
+    }
+
+    /// Starts nginx with the headers-more module. `http` holds whole `server` blocks, on other ports.
+    pub fn with_headers_more(http: &str) -> Result<Self> {
+        let module = "load_module /usr/lib/nginx/modules/ngx_http_headers_more_filter_module.so;";
+        Self::start_with(module, "127.0.0.1", crate::free_port()?, "", http, "")
+    }
+
+    fn start_with(
+        main: &str,
+        host: &str,
+        port: u16,
+        listen: &str,
+        http: &str,
+        server: &str,
+    ) -> Result<Self> {
         let dir = scratch("nginx")?;
         let tls = ServerCertificate::new(host)?;
         let config = format!(
-            "daemon off; master_process off; pid pid; error_log stderr; worker_rlimit_nofile 8192;
+            "{main} daemon off; master_process off; pid pid; error_log stderr; worker_rlimit_nofile 8192;
             events {{ worker_connections 4096; }}
             http {{
                 access_log off; keepalive_requests 100000000;

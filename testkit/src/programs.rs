@@ -143,6 +143,7 @@ pub(crate) const OPENSSL: (&str, &str) = (
 
 /// The packages from PyPI: the clients under test, checkers for the scripts that drive them, and schema checkers.
 const PYTHON_PACKAGES: &[&str] = &[
+    "aioquic==1.10.0",
     "awscli==1.46.3",
     "boto3==1.45.11",
     "check-jsonschema==0.40.0",

@@ -15,7 +15,8 @@ const SHELL_SCRIPTS: &str = ".ci/run crates/workers/src/node.sh crates/workers/s
 const PAGE: &str = "crates/hub/src/http/page/assets";
 const PYTHON_SCRIPTS: &str = "crates/towline/tests/e2e/watch.py crates/towline/tests/e2e/waits.py";
 /// These scripts are tests, and so have no type annotations.
-const PYTHON_TESTS: &str = "crates/towline/tests/e2e/s3/boto.py";
+const PYTHON_TESTS: &str =
+    "crates/towline/tests/e2e/s3/boto.py crates/towline/tests/e2e/edge/http3.py";
 
 /// The test program puts this before the name of each conformance test.
 const CONFORMANCE: &str = "[conformance] ";

@@ -18,6 +18,7 @@ pub(crate) const TESTS: &[&str] = &[
     "apache2-utils",
     "chromium",
     "curl",
+    "libnginx-mod-http-headers-more-filter",
     "libnginx-mod-http-modsecurity",
     "microsocks",
     "openssh-client",

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use towline_kube::ObjectKey;
-use towline_proxy::{Backend, Passwords, WafPolicy};
+use towline_proxy::{Backend, WafPolicy};
 
 use crate::endpoints;
 use crate::finding::Finding;
 use crate::firewall::{FirewallRequest, Firewalls};
-use crate::ingress::References;
-use crate::objects::{EndpointSlice, Port, Service};
-use crate::secret::{ParsedSecret, PasswordsError};
+use crate::ingress::{HeaderData, References};
+use crate::objects::{ConfigMap, EndpointSlice, Port, Service};
+use crate::secret::ParsedSecret;
+
+/// The limit on a ConfigMap of headers.
+const MAX_HEADER_MAP_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -21,6 +24,8 @@ pub(crate) struct Cluster {
     slices: HashMap<ObjectKey, BTreeMap<Arc<str>, EndpointSlice>>,
     slice_services: HashMap<ObjectKey, ObjectKey>,
     backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
+    /// The ConfigMaps that could be lists of headers. Those that hold files are not kept.
+    header_maps: HashMap<ObjectKey, HeaderData>,
     pub(crate) firewalls: Firewalls,
     pub(crate) allow_external_names: bool,
     /// Whether objects may be missing without that being an error, as in a check of files.
@@ -74,6 +79,17 @@ impl Cluster {
         self.refresh(&key);
     }
 
+    /// Stores or removes a ConfigMap as a list of headers, and returns whether that list has changed.
+    pub(crate) fn set_header_map(&mut self, key: &ObjectKey, map: Option<&ConfigMap>) -> bool {
+        let data = map.map(|map| &map.data).filter(|data| {
+            let bytes: usize = data.iter().map(|(name, value)| name.len() + value.len()).sum();
+            bytes <= MAX_HEADER_MAP_BYTES && !data.keys().any(|name| name.contains('.'))
+        });
+        let earlier = self.header_maps.remove(key);
+        self.header_maps.extend(data.map(|data| (key.clone(), Arc::new(data.clone()))));
+        earlier.as_deref() != data
+    }
+
     pub(crate) fn set_slice(&mut self, key: ObjectKey, slice: Option<EndpointSlice>) {
         let earlier = self.slice_services.remove(&key);
         if let Some((service, slices)) =
@@ -114,12 +130,16 @@ impl References for Cluster {
         backend
     }
 
-    fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, PasswordsError> {
-        match self.secrets.get(secret) {
-            Some(parsed) => parsed.passwords().map(Some),
-            None if self.is_partial => Ok(None),
-            None => Err(PasswordsError::MissingSecret),
-        }
+    fn secret(&self, key: &ObjectKey) -> Option<&ParsedSecret> {
+        self.secrets.get(key)
+    }
+
+    fn header_map(&self, key: &ObjectKey) -> Option<HeaderData> {
+        self.header_maps.get(key).cloned()
+    }
+
+    fn is_partial(&self) -> bool {
+        self.is_partial
     }
 
     fn waf_policy(&mut self, request: &FirewallRequest<'_>) -> (Option<WafPolicy>, Vec<Finding>) {

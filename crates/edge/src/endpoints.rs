@@ -14,8 +14,9 @@ pub(crate) fn port_of<'a>(service: &'a Service, port: &Port) -> Option<&'a Servi
         .iter()
         .filter(|candidate| candidate.protocol.as_deref().unwrap_or("TCP") == protocol)
         .find(|candidate| {
+            // A port with neither a name nor a number stands for the Service's first.
             if port.name.is_empty() {
-                candidate.port == port.number
+                candidate.port == port.number || port.number == 0
             } else {
                 candidate.name == port.name
             }
@@ -58,9 +59,16 @@ pub(crate) fn refresh<'a>(
     slices: impl Iterator<Item = &'a EndpointSlice>,
 ) {
     let found = service.and_then(|service| port_of(service, port));
+    // A headless Service has no address of its own.
+    let cluster_ip = service
+        .filter(|_| port.is_cluster_ip)
+        .and_then(|service| service.spec.cluster_ip.parse().ok());
     let targets =
         match (service.map(|service| service.spec.external_name.trim_end_matches('.')), found) {
-            (Some(""), Some(found)) => targets(&found.name, slices),
+            (Some(""), Some(found)) => match cluster_ip {
+                Some(ip) => vec![Target::Address(SocketAddr::new(ip, found.port))],
+                None => targets(&found.name, slices),
+            },
             (Some("") | None, _) => Vec::new(),
             (Some(name), _) => {
                 vec![Target::Name(name.into(), found.map_or(port.number, |found| found.port))]

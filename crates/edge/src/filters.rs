@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use towline_proxy::filter::Filter;
+use towline_proxy::filter::any_of::AnyOf;
 use towline_proxy::filter::basic_auth::BasicAuth;
 use towline_proxy::filter::body_limit::BodyLimit;
 use towline_proxy::filter::bypass::Bypass;
@@ -23,10 +24,14 @@ use towline_proxy::filter::methods::AllowedMethods;
 use towline_proxy::filter::rate_limit::RateLimit;
 use towline_proxy::filter::redirect::{Redirect, RootRedirect};
 use towline_proxy::filter::rewrite::Rewrite;
+use towline_proxy::filter::script_headers::HiddenHeaders;
 use towline_proxy::filter::security_headers::SecurityHeaders;
 use towline_proxy::filter::session_affinity::SessionAffinity;
+use towline_proxy::filter::unless_answered::UnlessAnswered;
 use towline_proxy::{FORWARDED_FOR, FORWARDED_HOST, LimitScope, Passwords, Rate, WafPolicy, path};
 
+use crate::script_filters;
+use crate::settings::snippet::Directives;
 use crate::settings::{AddressList, Limits, Product, Settings, exempt_paths};
 
 /// The settings of one route on one host, with what they refer to.
@@ -34,6 +39,10 @@ pub(crate) struct Site<'a> {
     pub(crate) settings: &'a Settings,
     /// Address lists and rates that apply besides those of `settings`.
     pub(crate) added: &'a [Settings],
+    /// What the snippets say for this block.
+    pub(crate) directives: &'a Directives,
+    /// Whether a script runs before the filters, and may answer the request.
+    pub(crate) is_scripted: bool,
     /// The port of HTTPS, if it is not 443.
     pub(crate) https_port: Option<u16>,
     /// Whether every request is refused, because a setting that limits access cannot be applied.
@@ -68,6 +77,7 @@ pub(crate) fn depend_on_path(settings: &Settings) -> bool {
 struct Chain<'a> {
     filters: Vec<Arc<dyn Filter>>,
     exempt: &'a AddressList,
+    is_scripted: bool,
 }
 
 impl Chain<'_> {
@@ -85,11 +95,72 @@ impl Chain<'_> {
         });
     }
 
-    fn add_redirects(&mut self, Site { settings, https_port, .. }: &Site<'_>) {
-        self.add(https_redirect(settings, *https_port));
-        self.add(redirect(settings));
-        self.add(settings.redirects.app_root.clone().map(RootRedirect));
+    /// Runs `add`. With `is_own`, the filters that it adds are skipped for a request that a script answers.
+    fn after_return(&mut self, is_own: bool, add: impl FnOnce(&mut Self)) {
+        let start = self.filters.len();
+        add(self);
+        for filter in self.filters[start..].iter_mut().filter(|_| is_own && self.is_scripted) {
+            *filter = Arc::new(UnlessAnswered(filter.clone()));
+        }
     }
+
+    fn add_redirects(&mut self, Site { settings, https_port, .. }: &Site<'_>) {
+        self.after_return(settings.own_guards.https, |chain| {
+            chain.add(https_redirect(settings, *https_port))
+        });
+        self.after_return(true, |chain| {
+            chain.add(redirect(settings));
+            chain.add(settings.redirects.app_root.clone().map(RootRedirect));
+        });
+    }
+
+    fn add_address_lists(&mut self, Site { settings, directives, .. }: &Site<'_>) {
+        let is_own = settings.own_guards.lists;
+        self.after_return(is_own, |chain| {
+            chain.add_guard(ip_access(settings), settings.access.whitelist_passes.lists)
+        });
+        // In nginx an allow list ends in `deny all`, so a snippet's rules after it are never reached.
+        let is_reached = !is_own || !settings.access.allow.is_on;
+        self.after_return(true, |chain| {
+            chain.add(directives.addresses.clone().filter(|_| is_reached))
+        });
+    }
+
+    /// Adds the address lists, the password and the auth server as alternatives.
+    fn add_alternatives(&mut self, site: &Site<'_>, path: &PathOptions) {
+        let Site { settings, directives, .. } = site;
+        let own = settings.own_guards;
+        let removals = |names: Vec<HeaderName>| {
+            RequestHeaders(names.into_iter().map(|name| (name, None)).collect())
+        };
+        self.add(Some(removals(settings.access.external.response_headers.clone())));
+        let basic =
+            basic_auth(site).filter(|_| !path.skips_auth).map(|it| Arc::new(it) as Arc<dyn Filter>);
+        let external = external_auth(site, path).map(|it| Arc::new(it) as Arc<dyn Filter>);
+        let hides_credentials = basic.is_some() && settings.access.basic.hides_credentials;
+        let guards = basic.into_iter().chain(external).collect();
+        let any = AnyOf { addresses: script_filters::address_rules(settings, directives), guards };
+        self.after_return(own.lists && own.basic_auth && own.auth_server, |chain| {
+            chain.add(Some(any))
+        });
+        self.add(hides_credentials.then(|| removals(vec![header::AUTHORIZATION])));
+    }
+}
+
+/// Returns the filters of an error page, which refuses nothing.
+pub(crate) fn response_filters(site: &Site<'_>) -> Vec<Arc<dyn Filter>> {
+    let settings = site.settings;
+    let mut chain =
+        Chain { filters: Vec::new(), exempt: &settings.limits.exempt, is_scripted: false };
+    chain.add(client_address(settings));
+    chain.add(security_headers(settings));
+    chain.add(cors(settings));
+    chain.add(Some(ResponseHeaders(settings.headers.response.clone())));
+    chain.add(Some(BodyLimit {
+        max_bytes: settings.max_body_bytes,
+        timeout: settings.client_timeout,
+    }));
+    chain.filters
 }
 
 /// Returns the filters that are turned on for one path of `site`.
@@ -97,13 +168,24 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     let settings = site.settings;
     let Settings { access, headers, .. } = settings;
     let bypassed = access.whitelist_passes;
-    let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt };
+    let mut chain = Chain {
+        filters: Vec::new(),
+        exempt: &settings.limits.exempt,
+        is_scripted: site.is_scripted,
+    };
+    let own = settings.own_guards;
+    let directives = site.directives;
     chain.add(client_address(settings));
     chain.add(rewrite(settings).filter(|_| path.is_rewritten));
 
     // These change responses, and refuse nothing. They come early to see the request as it was sent.
+    chain.add(directives.hidden_headers.clone().map(HiddenHeaders));
+    chain.add(script_filters::response_rewrite(settings, directives));
     chain.add(security_headers(settings));
     chain.add(cors(settings));
+    chain.add(script_filters::response_headers(directives));
+    chain.add(script_filters::substitution(directives));
+    chain.add(script_filters::throttle(settings));
     chain.add((!headers.response.is_empty()).then(|| ResponseHeaders(headers.response.clone())));
     chain.add(compression(settings));
 
@@ -115,8 +197,13 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
         chain.add(preflight(settings));
         chain.add_redirects(site);
     }
-    chain.add_guard(ip_access(settings), bypassed.lists);
-    chain.add_guard(rate_limit(site, &settings.limits, 0), true);
+    chain.add(script_filters::client_certificate(settings, directives, path.skips_auth));
+    if !access.satisfies_any {
+        chain.add_address_lists(site);
+    }
+    chain.after_return(own.limits, |chain| {
+        chain.add_guard(rate_limit(site, &settings.limits, 0), true)
+    });
     for (added, number) in site.added.iter().zip(1..) {
         chain.add(ip_access(added));
         chain.add_guard(rate_limit(site, &added.limits, number), true);
@@ -131,20 +218,26 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     }
     let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
     chain.add_guard(methods, bypassed.methods);
-    chain.add_guard(basic_auth(site).filter(|_| !path.skips_auth), bypassed.basic_auth);
+    let basic = basic_auth(site).filter(|_| !path.skips_auth && !access.satisfies_any);
+    chain.after_return(own.basic_auth, |chain| chain.add_guard(basic, bypassed.basic_auth));
     chain.add(Some(BodyLimit {
         max_bytes: settings.max_body_bytes,
         timeout: settings.client_timeout,
     }));
     chain.add_guard(firewall(site), bypassed.firewall);
 
-    chain.add(Some(forwarded_headers(settings, path)));
-    match external_auth(settings, path) {
-        Some(auth) => chain.add(Some(auth)),
+    chain.add(Some(forwarded_headers(settings, directives, path)));
+    chain.add(script_filters::certificate_headers(settings));
+    match external_auth(site, path) {
+        _ if access.satisfies_any => chain.add_alternatives(site, path),
+        Some(auth) => chain.after_return(own.auth_server, |chain| chain.add(Some(auth))),
         None => chain.add(remove_auth_headers(settings, path)),
     }
+    chain.add(script_filters::request_headers(directives));
     chain.add((!headers.request.is_empty()).then(|| RequestHeaders(headers.request.clone())));
     chain.add(session_affinity(settings, path));
+    chain.filters.extend(script_filters::balancing(settings));
+    chain.add(script_filters::mirror(settings));
     chain.filters
 }
 
@@ -264,7 +357,11 @@ fn firewall(site: &Site<'_>) -> Option<Firewall> {
 }
 
 /// Builds the filter that also adds the headers which the Ingress's original product would send.
-fn forwarded_headers(settings: &Settings, path: &PathOptions) -> ForwardedHeaders {
+fn forwarded_headers(
+    settings: &Settings,
+    directives: &Directives,
+    path: &PathOptions,
+) -> ForwardedHeaders {
     let set = settings.headers.request.iter().map(|(name, _)| name);
     let mut filter = ForwardedHeaders {
         has_strict_names: settings.headers.passes_underscores == Some(false),
@@ -272,6 +369,15 @@ fn forwarded_headers(settings: &Settings, path: &PathOptions) -> ForwardedHeader
         ..ForwardedHeaders::default()
     };
     let name = HeaderName::from_static;
+    let edits = directives
+        .request_edits
+        .iter()
+        .chain(&directives.auth_edits)
+        .flatten()
+        .chain(&directives.input_edits);
+    filter.reserved.extend(edits.filter_map(|edit| edit.name().cloned()));
+    let of_certificate = script_filters::CERTIFICATE_HEADERS.map(|(header, _)| name(header));
+    filter.reserved.extend(of_certificate.into_iter().filter(|_| settings.access.client.is_on()));
     match settings.written_for {
         Some(Product::Nginx) => {
             filter.extra = vec![
@@ -305,7 +411,8 @@ fn auth_headers(settings: &Settings, path: &PathOptions) -> Vec<HeaderName> {
     hides_credentials.then_some(header::AUTHORIZATION).into_iter().chain(of_auth_server).collect()
 }
 
-fn external_auth(settings: &Settings, path: &PathOptions) -> Option<ExternalAuth> {
+fn external_auth(site: &Site<'_>, path: &PathOptions) -> Option<ExternalAuth> {
+    let Site { settings, directives, .. } = site;
     let external = &settings.access.external;
     Some(ExternalAuth {
         url: external.url.clone().filter(|_| !path.skips_auth)?,
@@ -314,6 +421,11 @@ fn external_auth(settings: &Settings, path: &PathOptions) -> Option<ExternalAuth
         omits_port_from_host: settings.is_for_nginx(),
         removed_headers: auth_headers(settings, path),
         copied_headers: external.response_headers.clone(),
+        sign_in_parameter: external.sign_in_parameter.as_deref().unwrap_or("rd").to_owned(),
+        statements: directives.auth_statements.clone().unwrap_or_default().into(),
+        edits: directives.auth_edits.clone().unwrap_or_default(),
+        variables: directives.auth_variables.clone().unwrap_or_default(),
+        cache: script_filters::auth_cache(external),
     })
 }
 
@@ -338,5 +450,7 @@ fn session_affinity(settings: &Settings, path: &PathOptions) -> Option<SessionAf
         max_age: sticky.max_age,
         same_site: sticky.same_site,
         is_always_secure: sticky.is_always_secure,
+        domain: sticky.domain.clone(),
+        spares_old_browsers: sticky.spares_old_browsers,
     })
 }

@@ -12,6 +12,7 @@ mod condition;
 mod controller;
 mod convert;
 mod endpoints;
+mod explain;
 mod filters;
 mod finding;
 mod firewall;
@@ -24,9 +25,11 @@ mod objects;
 mod order;
 mod report;
 mod run;
+mod script_filters;
 mod secret;
 mod settings;
 mod snapshot;
+mod stream_services;
 #[cfg(test)]
 mod translation_tests;
 mod watches;
@@ -38,6 +41,7 @@ pub use crate::check::CheckedObject;
 pub use crate::condition::ConditionReason;
 pub use crate::controller::{AcmeOptions, Publish};
 pub use crate::convert::{Conversion, ConvertOptions};
+pub use crate::explain::{ExplainOptions, ExplainedStep, Explanation, Outcome};
 pub use crate::finding::{Finding, Reason};
 pub use crate::firewall::{InstalledRules, rules_failure};
 pub use crate::gateway::policy::{
@@ -49,5 +53,7 @@ pub use crate::nginx_defaults::{
 };
 pub use crate::objects::{Address, CONTROLLER, InvalidAddress};
 pub use crate::run::{Options, lease_and_secret_name, run};
+pub use crate::settings::snippet::{SnippetError, SnippetPlace, check_snippet};
 pub use crate::settings::{ValueError, email};
 pub use crate::snapshot::{DEFAULT_CLASS_ANNOTATION, Selection};
+pub use crate::stream_services::StreamConfigMaps;

@@ -34,7 +34,7 @@ lenient! {
     struct Backend { service: Option<ServiceBackend> }
     struct ServiceBackend { name: String, port: Port }
     #[derive(Eq, Hash)]
-    struct Port { name: String, number: u16, #[serde(skip)] is_udp: bool }
+    struct Port { name: String, number: u16, #[serde(skip)] is_udp: bool, #[serde(skip)] is_cluster_ip: bool }
     struct Status { load_balancer: Addresses }
     struct Addresses { ingress: Vec<Address> }
 
@@ -42,7 +42,7 @@ lenient! {
     struct ClassSpec { controller: String }
 
     struct Service { spec: ServiceSpec, status: Status }
-    struct ServiceSpec { ports: Vec<ServicePort>, external_name: String, #[serde(rename = "externalIPs")] external_ips: Vec<String> }
+    struct ServiceSpec { ports: Vec<ServicePort>, external_name: String, #[serde(rename = "clusterIP")] cluster_ip: String, #[serde(rename = "externalIPs")] external_ips: Vec<String> }
     struct ServicePort { name: String, port: u16, protocol: Option<String>, app_protocol: Option<String> }
 
     struct EndpointSlice { metadata: SliceMetadata, ports: Vec<ServicePort>, endpoints: Vec<Endpoint> }
@@ -70,6 +70,7 @@ lenient! {
         #[serde(rename = "tls.crt")] certificate: Option<String>,
         #[serde(rename = "tls.key")] key: Option<String>,
         #[serde(rename = "ca.crt")] ca: Option<String>,
+        #[serde(rename = "ca.crl")] revocations: Option<String>,
         auth: Option<String>,
         #[serde(rename = "ports.json")] ports: Option<String>,
         #[serde(rename = "acme-account.key")] account: Option<String>,

@@ -75,6 +75,7 @@ pub(crate) fn findings(
     let mut all = BTreeSet::from_iter(table.findings.iter().cloned());
     for (key, known, compiled) in snapshot.served() {
         let services = compiled
+            .dependencies
             .services
             .iter()
             .filter_map(|(service, port)| about_service(snapshot, service, port));

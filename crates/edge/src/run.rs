@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use towline_api::{Namespace, ObjectName, Period};
 use towline_kube::{Client, LeaderElection, ObjectKey};
 use towline_proxy::{AccessLog, Listener, PortPair, Proxy, ProxyOptions};
-use towline_runtime::{Failure, HealthSource, ProbeServer, bind};
+use towline_runtime::{Failure, HealthSource, ProbeServer, bind, bind_udp};
 
 use crate::controller::{AcmeOptions, Controller, Gateways, Publish};
 use crate::firewall::InstalledRules;
@@ -35,6 +35,8 @@ pub struct Options {
     pub http: SocketAddr,
     /// The address that serves HTTPS.
     pub https: SocketAddr,
+    /// Whether the address of HTTPS also serves HTTP/3, over UDP.
+    pub http3: bool,
     /// The address that serves probes and metrics, if there is one.
     pub health_listen: Option<SocketAddr>,
     /// The addresses for the status of Ingresses. With `None`, the edge's own address is used.
@@ -135,6 +137,9 @@ pub fn run(
         let Options { selection, namespace, publish, default_certificate, acme, .. } = options;
         let (http_socket, http) = bind(options.http, "--http")?;
         let (https_socket, https) = bind(options.https, "--https")?;
+        let quic_socket = options.http3.then(|| bind_udp(https)).transpose().map_err(|error| {
+            Failure::failed(format!("cannot listen on {https} over UDP, for --http3: {error}"))
+        })?;
         let probes = ProbeServer::bind(options.health_listen).await?;
         let publish = match publish {
             Some(publish) => publish,
@@ -164,8 +169,13 @@ pub fn run(
         let ports = PortPair { http: http.port(), https: https.port() };
         let http_listener =
             Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
-        let https_listener =
-            Listener::https(https_socket, controller.routes.clone())?.with_ports(ports);
+        let https_listener = Listener::https(https_socket, controller.routes.clone())?
+            .with_ports(ports)
+            .with_http3(options.http3);
+        let http3 = quic_socket
+            .map(|socket| proxy.serve_http3(socket, controller.routes.clone()))
+            .transpose()?;
+        let http3 = http3.unwrap_or_else(|| Box::pin(std::future::pending()));
         let election = LeaderElection::new(controller.client(), namespace.as_str(), &name);
         let health = Arc::new(Health { controller: controller.clone(), is_stopping: false.into() });
 
@@ -200,7 +210,9 @@ pub fn run(
             tokio::select! {
             never = proxy.serve(http_listener) => never,
             never = proxy.serve(https_listener) => never,
-            never = controller.serve_gateways(&proxy) => never,
+            never = http3 => never,
+                never = controller.serve_gateways(&proxy) => never,
+                never = controller.serve_stream_ports(&proxy, http.ip()) => never,
             }
         };
         let serve = pin!(async {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use towline_pki::{Certificate, Credentials};
+use towline_pki::{Certificate, ClientCas, Credentials};
 use towline_proxy::{HtpasswdError, Passwords, ServerCertificate};
 
 use crate::objects::Secret;
@@ -35,6 +35,7 @@ pub(crate) struct ParsedSecret {
     /// The last good certificate of this Secret's earlier versions.
     earlier: Option<ServerCertificate>,
     passwords: OnceLock<Result<Arc<Passwords>, PasswordsError>>,
+    client_cas: OnceLock<Result<Arc<ClientCas>, String>>,
 }
 
 impl ParsedSecret {
@@ -43,7 +44,13 @@ impl ParsedSecret {
             let parsed = earlier.certificate.get().and_then(|parsed| parsed.as_ref().ok());
             parsed.or(earlier.earlier.as_ref()).cloned()
         });
-        Self { secret, certificate: OnceLock::new(), earlier: used, passwords: OnceLock::new() }
+        Self {
+            secret,
+            certificate: OnceLock::new(),
+            earlier: used,
+            passwords: OnceLock::new(),
+            client_cas: OnceLock::new(),
+        }
     }
 
     pub(crate) fn certificate(&self) -> Result<&ServerCertificate, &CertificateError> {
@@ -66,6 +73,25 @@ impl ParsedSecret {
 
     pub(crate) fn last_good(&self) -> Option<&ServerCertificate> {
         self.certificate().ok().or(self.earlier.as_ref())
+    }
+
+    fn ca_text(&self) -> Result<String, String> {
+        self.secret
+            .text(|data| &data.ca)
+            .ok_or_else(|| CertificateError::MissingKey("ca.crt").to_string())
+    }
+
+    pub(crate) fn cas(&self) -> Result<Vec<Certificate>, String> {
+        Certificate::all_from_pem(&self.ca_text()?).map_err(|cause| format!("ca.crt: {cause}"))
+    }
+
+    pub(crate) fn client_cas(&self) -> Result<Arc<ClientCas>, String> {
+        let parse = || {
+            let revocations = self.secret.text(|data| &data.revocations);
+            let cas = ClientCas::from_pem(&self.ca_text()?, revocations.as_deref());
+            cas.map(Arc::new).map_err(|cause| cause.to_string())
+        };
+        self.client_cas.get_or_init(parse).clone()
     }
 
     pub(crate) fn passwords(&self) -> Result<Arc<Passwords>, PasswordsError> {

@@ -9,6 +9,9 @@ pub enum Error {
     /// A certificate cannot be parsed.
     #[error("it holds a damaged certificate")]
     BadCertificate,
+    /// A certificate revocation list cannot be parsed.
+    #[error("the revocation list is not a valid CRL in PEM")]
+    BadRevocationList,
     /// The private key is missing, encrypted, damaged or of an unsupported type.
     #[error("it holds no usable, unencrypted PEM private key")]
     BadKey,

@@ -5,8 +5,10 @@
 
 mod authority;
 mod certificate;
+mod client_cas;
 mod data_cipher;
 mod error;
+mod identity;
 mod key;
 mod mac;
 mod provider;
@@ -19,8 +21,10 @@ mod trust;
 
 pub use authority::{Authority, CertificateProfile, Usage};
 pub use certificate::Certificate;
+pub use client_cas::{ClientCas, InvalidClientCertificate};
 pub use data_cipher::DataCipher;
 pub use error::Error;
+pub use identity::CertificateIdentity;
 pub use key::{Credentials, Key, PublicKey};
 pub use mac::{hmac_sha256, is_same_secret};
 pub use provider::{install_default_provider, provider};

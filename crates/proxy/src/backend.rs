@@ -13,6 +13,9 @@ use crate::clock;
 /// A failed endpoint is tried last for this long. After that, one request probes it again.
 const EJECTION_TIME: Duration = Duration::from_secs(5);
 
+/// The time in which an endpoint's average response time fades to about a third.
+const LATENCY_DECAY: Duration = Duration::from_secs(10);
+
 /// The protocol that is spoken to a backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Protocol {
@@ -53,13 +56,46 @@ pub(crate) struct Endpoint {
     ejected_until: AtomicU64,
     /// How many tries have failed since the endpoint last answered.
     failures: AtomicU32,
+    /// The moving average of its response times, and when that was last updated, both in microseconds.
+    latency: AtomicU64,
+    observed_at: AtomicU64,
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    u64::from_str_radix(&towline_pki::fingerprint(bytes).to_string(), 16).unwrap_or_default()
 }
 
 impl Endpoint {
     fn new(target: Target) -> Arc<Self> {
-        let digest = towline_pki::fingerprint(target.to_string().as_bytes());
-        let id = u64::from_str_radix(&digest.to_string(), 16).unwrap_or_default();
-        Arc::new(Self { target, id, ejected_until: AtomicU64::new(0), failures: AtomicU32::new(0) })
+        Arc::new(Self {
+            id: hash(target.to_string().as_bytes()),
+            target,
+            ejected_until: AtomicU64::new(0),
+            failures: AtomicU32::new(0),
+            latency: AtomicU64::new(0),
+            observed_at: AtomicU64::new(0),
+        })
+    }
+
+    /// Returns the average response time. It fades while the endpoint is unused, so that a slow one is
+    /// tried again.
+    fn latency(&self) -> f64 {
+        let age =
+            Duration::from_micros(clock::micros().saturating_sub(self.observed_at.load(Relaxed)));
+        self.latency.load(Relaxed) as f64 * (-age.div_duration_f64(LATENCY_DECAY)).exp()
+    }
+
+    /// Adds a response time to the average. A slower response counts in full at once.
+    pub(crate) fn observe(&self, time: Duration) {
+        let time = clock::in_micros(time) as f64;
+        let average = self.latency();
+        let updated = if time > average { time } else { average + (time - average) / 8.0 };
+        self.latency.store(updated as u64, Relaxed);
+        self.observed_at.store(clock::micros(), Relaxed);
+    }
+
+    fn is_ejected(&self) -> bool {
+        self.ejected_until.load(Relaxed) > clock::micros()
     }
 
     pub(crate) fn eject(&self) {
@@ -143,6 +179,30 @@ impl Backend {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.endpoint_set.load().endpoints.is_empty()
+    }
+
+    /// Returns one of the `subset` endpoints that rank first for this key, by rendezvous hashing.
+    pub(crate) fn by_hash(&self, key: &[u8], subset: usize) -> Option<u64> {
+        let key = hash(key);
+        let rank = |id: u64| {
+            let mixed = (id ^ key).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
+        };
+        let endpoint_set = self.endpoint_set.load();
+        let healthy = endpoint_set.endpoints.iter().filter(|endpoint| !endpoint.is_ejected());
+        let mut ids = Vec::from_iter(healthy.map(|endpoint| endpoint.id));
+        let place = fastrand::choice(0..subset.min(ids.len()))?;
+        Some(*ids.select_nth_unstable_by_key(place, |id| rank(*id)).1)
+    }
+
+    /// Returns the faster of two different endpoints, which are chosen at random.
+    pub(crate) fn faster_of_two(&self) -> Option<u64> {
+        let endpoint_set = self.endpoint_set.load();
+        let all = &endpoint_set.endpoints;
+        let first = fastrand::choice(0..all.len())?;
+        let second = (first + fastrand::choice(1..all.len())?) % all.len();
+        let pair = [&all[first], &all[second]];
+        pair.into_iter().min_by(|a, b| a.latency().total_cmp(&b.latency())).map(|it| it.id)
     }
 
     /// Picks the `wanted` endpoint, or else the next in round-robin order. It skips those in `tried`.

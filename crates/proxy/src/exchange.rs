@@ -3,15 +3,18 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::{Extensions, HeaderName, HeaderValue, Uri, Version, header};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Uri, Version, header};
 use http_body::Body;
 
 use crate::backend::{Backend, Endpoint, Protocol};
+use crate::filter::client_certificate::ShownChain;
+use crate::filter::throttle::Pacer;
 use crate::headers::{self, ORIGINAL_URL};
 use crate::limits::ConcurrencyPermit;
 use crate::matcher::PathMatch;
 use crate::request::{PortPair, RequestInfo};
 use crate::route::Route;
+use crate::script::ScriptState;
 use crate::termination::ClientValidation;
 use crate::upstream::UpstreamRequest;
 use crate::waf::WafTransaction;
@@ -26,6 +29,8 @@ pub(crate) struct Downstream {
     pub(crate) ports: Option<PortPair>,
     /// Set if the connection came to a port that has a [`PortTable`](crate::PortTable).
     pub(crate) port: Option<Box<PortConnection>>,
+    /// Set if the handshake has asked for a certificate that the routes are to check.
+    pub(crate) shown_chain: Option<Box<ShownChain>>,
 }
 
 /// How a connection was opened on a port that has a [`PortTable`](crate::PortTable).
@@ -42,6 +47,11 @@ pub(crate) struct PortConnection {
 }
 
 impl Downstream {
+    pub(crate) fn new(peer: IpAddr, is_tls: bool, ports: Option<PortPair>) -> Self {
+        let peer_header = headers::address_value(peer);
+        Self { peer, peer_header, is_tls, ports, port: None, shown_chain: None }
+    }
+
     pub(crate) fn client_certificate(&self) -> Option<&HeaderValue> {
         self.port.as_ref()?.client_certificate.as_ref()
     }
@@ -57,6 +67,13 @@ pub(crate) struct StreamInfo {
     pub(crate) permit: Option<ConcurrencyPermit>,
     /// The firewall's transaction, if it wants to see the response or has something to report.
     pub(crate) firewall: Option<Box<WafTransaction>>,
+    pub(crate) pacer: Option<Box<Pacer>>,
+}
+
+impl StreamInfo {
+    pub(crate) fn new(client: IpAddr) -> Self {
+        Self { client, id: None, endpoint: None, permit: None, firewall: None, pacer: None }
+    }
 }
 
 /// A request that has matched a rule, with all that the rule's filters may read and change.
@@ -85,9 +102,27 @@ pub struct Exchange<'a> {
     pub(crate) is_sanitized: bool,
     /// Filters keep here, by type, what their response steps need of the request.
     pub(crate) state: Extensions,
+    /// The request as scripts and templates see it. It is made only when one of them needs it.
+    pub(crate) script: Option<Box<ScriptState>>,
 }
 
 impl Exchange<'_> {
+    pub(crate) fn variables(&mut self) -> &mut ScriptState {
+        self.variables_and_headers().0
+    }
+
+    /// Returns the variables, and the headers that the backend will get.
+    pub(crate) fn variables_and_headers(&mut self) -> (&mut ScriptState, &mut HeaderMap) {
+        let state = self.script.take().unwrap_or_else(|| ScriptState::of(self));
+        self.stream.id.get_or_insert_with(|| state.id.clone());
+        (self.script.insert(state), &mut self.request.head.headers)
+    }
+
+    /// Whether a script has answered the request, which then reaches no backend.
+    pub(crate) fn is_answered(&self) -> bool {
+        self.script.as_ref().is_some_and(|state| state.answer.is_some())
+    }
+
     /// The path that the rule was matched with.
     pub(crate) fn path(&self) -> &[u8] {
         self.decoded_path.as_deref().unwrap_or_else(|| self.request.head.uri.path().as_bytes())
@@ -104,7 +139,7 @@ impl Exchange<'_> {
         headers::clean_request(&mut head.headers, is_strict, reserved, |name| {
             self.info.is_from_trusted_proxy || self.info.keeps_original_url && name == ORIGINAL_URL
         });
-        if head.version == Version::HTTP_2 {
+        if head.version >= Version::HTTP_2 {
             headers::join_cookies(&mut head.headers);
         }
         if !body.is_end_stream() {

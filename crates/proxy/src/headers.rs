@@ -107,6 +107,26 @@ pub(crate) fn value_of(text: String) -> HeaderValue {
     HeaderValue::from_maybe_shared(Bytes::from(text)).unwrap_or(HeaderValue::from_static(""))
 }
 
+/// Returns the type in `Content-Type`, in lower case and without its parameters.
+pub(crate) fn media_type(headers: &HeaderMap) -> String {
+    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    value.and_then(|value| value.split(';').next()).unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// Marks the `ETag` as weak, for a body whose bytes are changed.
+pub(crate) fn weaken_etag(headers: &mut HeaderMap) {
+    let strong = headers.get(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""));
+    let weak =
+        strong.and_then(|tag| HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat()).ok());
+    if let Some(weak) = weak {
+        headers.insert(header::ETAG, weak);
+    }
+}
+
+pub(crate) fn http_date(time: jiff::Timestamp) -> HeaderValue {
+    value_of(time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string())
+}
+
 pub(crate) fn address_value(address: IpAddr) -> HeaderValue {
     value_of(address.to_string())
 }

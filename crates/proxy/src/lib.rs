@@ -25,6 +25,7 @@ pub mod path;
 mod reply;
 mod request;
 mod route;
+pub mod script;
 mod server;
 mod table;
 mod template;
@@ -44,11 +45,13 @@ pub use crate::networks::{InvalidNetwork, Networks};
 pub use crate::passwords::{HashError, HtpasswdError, Passwords};
 pub use crate::request::PortPair;
 pub use crate::route::{Protection, Route, RouteId};
-pub use crate::server::{Listener, Proxy};
+pub use crate::server::{
+    ExplainedRequest, ExplainedStep, Explanation, Listener, Proxy, Served, explain,
+};
 pub use crate::table::{
     BackendOptions, Backends, CanarySelector, HostMap, HostRules, ListenerRoutes, PortListener,
-    PortProtocol, PortTable, RouteTable, Rule, RuleKind, ServerCertificate, StreamRule,
-    VirtualHost, WeightedBackend,
+    PortProtocol, PortTable, ProxyProtocol, RouteTable, Rule, RuleKind, ServerCertificate,
+    StreamRule, VirtualHost, WeightedBackend,
 };
 pub use crate::template::{TemplateError, UrlTemplate};
 pub use crate::termination::{ClientValidation, TlsTermination};

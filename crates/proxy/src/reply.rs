@@ -15,6 +15,10 @@ pub struct LocalReply(Box<(Response<Bytes>, &'static str)>);
 #[derive(Clone)]
 pub(crate) struct BlockedByFirewall;
 
+/// Marks, in its extensions, a local reply whose body is not the proxy's own page.
+#[derive(Clone)]
+pub(crate) struct OwnContent;
+
 impl LocalReply {
     /// Creates a plain-text reply. `cause` is shown to the client and in the access log.
     pub(crate) fn new(status: StatusCode, cause: &'static str) -> Self {
@@ -31,6 +35,21 @@ impl LocalReply {
                 HeaderValue::from_static("text/plain; charset=utf-8"),
             );
         }
+        Self(Box::new((response, cause)))
+    }
+
+    /// Creates a reply whose body a user has written. No error page replaces it.
+    pub(crate) fn content(
+        status: StatusCode,
+        cause: &'static str,
+        media_type: HeaderValue,
+        body: Vec<u8>,
+    ) -> Self {
+        let has_body = ![StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&status);
+        let mut response = Response::new(if has_body { body.into() } else { Bytes::new() });
+        *response.status_mut() = status;
+        response.headers_mut().extend(has_body.then_some((header::CONTENT_TYPE, media_type)));
+        response.extensions_mut().insert(OwnContent);
         Self(Box::new((response, cause)))
     }
 

@@ -28,6 +28,7 @@ pub(crate) struct SentHeaders {
 }
 
 /// The host and scheme that a request is for.
+#[derive(Clone)]
 pub(crate) struct RequestInfo {
     /// The authority as it came, with any port.
     pub(crate) authority: HeaderValue,
@@ -87,7 +88,7 @@ pub(crate) fn split_authority(authority: &[u8]) -> Option<(usize, Option<u16>)> 
 
 pub(crate) fn is_grpc(head: &Parts) -> bool {
     let media_type = || head.headers.get(header::CONTENT_TYPE);
-    head.version == Version::HTTP_2
+    head.version >= Version::HTTP_2
         && media_type().is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
 }
 

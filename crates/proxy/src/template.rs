@@ -21,12 +21,13 @@ pub enum TemplateError {
 pub struct UrlTemplate(String);
 
 impl UrlTemplate {
-    const VARIABLES: [&str; 8] = [
+    const VARIABLES: [&str; 9] = [
         "scheme",
         "pass_access_scheme",
         "host",
         "http_host",
         "best_http_host",
+        "server_name",
         "request_uri",
         "escaped_request_uri",
         "request_method",

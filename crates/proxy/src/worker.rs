@@ -13,6 +13,9 @@ use crate::networks::Networks;
 use crate::upstream::Pool;
 use crate::waf::Inspectors;
 
+/// The limit on mirrored requests that are under way, for the whole proxy.
+const MAX_MIRRORS: usize = 1024;
+
 /// How connections are taken, whichever route they are for.
 pub struct ProxyOptions {
     /// The number of worker threads. As many more may inspect large bodies for the firewall.
@@ -44,6 +47,24 @@ pub(crate) struct SharedState {
     pub(crate) drain: Drain,
     /// Has a permit for each further mirrored request that may be under way.
     pub(crate) mirrors: Arc<Semaphore>,
+}
+
+impl SharedState {
+    pub(crate) fn new(
+        options: ProxyOptions,
+        metrics: Arc<Metrics>,
+        log: Option<AccessLog>,
+    ) -> Self {
+        Self {
+            inspectors: Inspectors::new(options.threads),
+            options,
+            metrics,
+            counters: Arc::default(),
+            log,
+            drain: Drain::default(),
+            mirrors: Arc::new(Semaphore::new(MAX_MIRRORS)),
+        }
+    }
 }
 
 /// The state of one worker thread, which has its own connections to backends and to Redis.

@@ -7,10 +7,12 @@ const UNITS_PER_BYTE: u64 = 2000;
 const UNITS_PER_CALL: u64 = 16;
 const UNITS_PER_STEP: u64 = 10;
 
+/// A request has caused more work than its [`Budget`] allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct BudgetExceeded;
+pub struct BudgetExceeded;
 
-pub(crate) struct Budget {
+/// The work that one request may still cause.
+pub struct Budget {
     left: u64,
     pub(crate) used: u64,
 }
@@ -32,7 +34,8 @@ impl Budget {
         Ok(())
     }
 
-    pub(crate) fn read(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
+    /// Charges for one operation that reads `bytes`.
+    pub fn read(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
         self.spend(UNITS_PER_CALL + bytes as u64)
     }
 

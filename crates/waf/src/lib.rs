@@ -30,8 +30,10 @@ mod transaction;
 mod transformation;
 mod variable;
 
+pub use self::budget::{Budget, BudgetExceeded};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Location};
 pub use self::firewall::{Firewall, Layers};
+pub use self::pattern::{InvalidPattern, Pcre};
 pub use self::report::{
     Intervention, InterventionCause, MatchedVariable, Report, ReportDetail, RuleMatch,
 };

@@ -3,7 +3,9 @@
 mod acme;
 mod events;
 mod gateways;
+mod open_sockets;
 mod status;
+mod stream_ports;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -138,6 +138,52 @@ impl Converter<'_> {
     }
 }
 
+/// Names a guard of the Ingress that no policy can express. Its routes must then stay closed.
+pub(super) fn lost_guard(claim: &HostClaim) -> Option<&'static str> {
+    let Settings { access, proxying, .. } = &claim.ingress_host.settings;
+    let asks_otherwise = access.external.snippet.is_some() || access.external.header_map.is_some();
+    let guards = [
+        (claim.ingress_host.has_guarding_snippet(), "the statements and locations of its snippets"),
+        (
+            access.client.is_on(),
+            "its client certificates; a Gateway checks those by spec.tls.frontend",
+        ),
+        (proxying.passes_tls_through, "its TLS passthrough; write a TLSRoute"),
+        (proxying.verifies_backend, "the verification of its backends; write a BackendTLSPolicy"),
+        (
+            asks_otherwise && access.external.url.is_some(),
+            "what it adds to the request for the auth server",
+        ),
+    ];
+    guards.into_iter().find(|(has_it, _)| *has_it).map(|(_, guard)| guard)
+}
+
+/// Names each setting that a route and its policy have no place for.
+fn report_losses(claim: &HostClaim, output: &mut Output) {
+    /// These are carried over in other ways, or are named by other findings.
+    const COVERED: [&str; 8] = [
+        "aliases",
+        "basic-auth-",
+        "canary",
+        "global-auth",
+        "https-redirect",
+        "regex-paths",
+        "share-with",
+        "www-redirect",
+    ];
+    let site = &claim.ingress_host;
+    if let Some(guard) = lost_guard(claim) {
+        return output.omit(&site.ingress, format!("a route cannot have {guard}"));
+    }
+    for (name, value) in &site.settings.values {
+        let setting = name.split('.').next().unwrap_or_default();
+        let is_field = FIELDS.iter().any(|field| field.setting == setting);
+        if !is_field && !value.is_empty() && !COVERED.iter().any(|start| name.starts_with(start)) {
+            output.omit(&site.ingress, format!("its setting {name} is not carried over"));
+        }
+    }
+}
+
 /// Returns the spec, which is empty if the Ingress needs no policy. `has_tls` says whether its host has TLS.
 pub(super) fn spec(
     source: &Source<'_>,
@@ -147,6 +193,7 @@ pub(super) fn spec(
 ) -> Map<String, Value> {
     let site = &claim.ingress_host;
     let settings = &site.settings;
+    report_losses(claim, output);
     let mut values = Values(settings.values.iter().cloned().collect());
     // ACME belongs to the listener.
     values.0.retain(|name, _| {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use towline_kube::ObjectKey;
 use towline_proxy::filter::basic_auth::BasicAuth;
-use towline_proxy::filter::bypass::Bypass;
 use towline_proxy::filter::external_auth::ExternalAuth;
 use towline_proxy::filter::rewrite::Rewrite;
 use towline_proxy::{
@@ -114,10 +113,7 @@ impl RouteBuilder<'_> {
         let mut spec = self.policy.clone();
         spec.retain(|field, _| field != "rewrite" || rule.filter::<Rewrite>().is_some());
         // The Ingress has exempted this path. A route's exemptions would not cover a pattern.
-        if rule.filter::<BasicAuth>().is_none()
-            && rule.filter::<ExternalAuth>().is_none()
-            && rule.filter::<Bypass>().is_none()
-        {
+        if rule.filter::<BasicAuth>().is_none() && rule.filter::<ExternalAuth>().is_none() {
             spec.retain(|field, _| {
                 !["basicAuth", "basicAuthSecret", "authUrl"].contains(&&**field)
             });
@@ -130,7 +126,10 @@ impl RouteBuilder<'_> {
 
     /// Returns the rules for one path, which must stay together in one route.
     fn rules(&mut self, claim: &HostClaim, rule: &Rule, path: &ConvertedPath) -> Vec<Value> {
-        if claim.ingress_host.is_closed || rule.kind == RuleKind::Placeholder {
+        if claim.ingress_host.is_closed
+            || rule.kind == RuleKind::Placeholder
+            || policy::lost_guard(claim).is_some()
+        {
             let missing =
                 format!("{}-missing-guard", &self.name[..self.name.floor_char_boundary(200)]);
             let text = format!(

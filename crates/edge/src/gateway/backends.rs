@@ -167,7 +167,7 @@ impl Resolver<'_> {
         let number = port.ok_or_else(|| {
             BackendNotFound.because(format!("the reference to the Service {key} has no port"))
         })?;
-        let port = Port { name: String::new(), number, is_udp: route.0 == Kind::UdpRoute };
+        let port = Port { number, is_udp: route.0 == Kind::UdpRoute, ..Port::default() };
         let port_name =
             self.port_name(&key, &port).map_err(|text| BackendNotFound.because(text))?;
         let tls = match gateway.filter(|_| !port.is_udp) {

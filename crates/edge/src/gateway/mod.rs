@@ -33,5 +33,5 @@ pub(crate) use self::kinds::{GROUP, Kind, KindKey};
 pub(crate) use self::listeners::PortKey;
 pub(crate) use self::matches::{PathRank, pattern_rank};
 pub(crate) use self::status::{Exposure, Exposures, StatusWrite};
-pub(crate) use self::store::GatewayObjects;
+pub(crate) use self::store::{GatewayObjects, Referrer};
 pub(crate) use self::translator::Translator;

@@ -8,8 +8,9 @@ use towline_pki::Certificate;
 use towline_proxy::{BackendTls, ServerCertificate};
 
 use super::kinds::{GROUP, Kind, KindKey};
-use super::objects::{AllowedNamespaces, FromNamespaces, GrantSpec, Reference};
+use super::objects::{AllowedNamespaces, FromNamespaces, Reference};
 use super::policy::Policy;
+use super::store::Referrer;
 use super::store::{Dependency, GatewayObjects, by_precedence};
 use crate::cluster::Cluster;
 use crate::condition::ConditionReason::{self, RefNotPermitted};
@@ -134,22 +135,8 @@ impl<'a> Resolver<'a> {
             return Ok(());
         }
         self.depend_on(Kind::ReferenceGrant.name(), &to.namespace, "");
-        let is_source = |source: &Reference| {
-            source.group.as_deref() == Some(GROUP)
-                && source.kind.as_deref() == Some(from_kind.name())
-                && source.namespace.as_deref() == Some(namespace)
-        };
-        let is_target = |target: &Reference| {
-            target.core_kind("") == Some(kind)
-                && (target.name.is_empty() || *target.name == *to.name)
-        };
-        let allows =
-            |grant: &GrantSpec| grant.from.iter().any(is_source) && grant.to.iter().any(is_target);
-        let grants = self.objects.grants.range(ObjectKey::new(&to.namespace, "")..);
-        let mut grants = grants.take_while(|(key, _)| key.namespace == to.namespace).peekable();
-        if self.cluster.is_partial && grants.peek().is_none()
-            || grants.any(|(_, grant)| allows(&grant.spec))
-        {
+        let from = Referrer { group: GROUP, kind: from_kind.name(), namespace };
+        if self.objects.is_granted(from, kind, to, self.cluster.is_partial) {
             return Ok(());
         }
         Err(RefNotPermitted.because(format!(

@@ -269,5 +269,7 @@ pub(super) fn session_affinity(spec: &SessionPersistence) -> Parsed<SessionAffin
         max_age,
         same_site: Some("Lax"),
         is_always_secure: false,
+        domain: None,
+        spares_old_browsers: false,
     })
 }

@@ -24,6 +24,7 @@ use super::route_filters::{self, RuleError};
 use crate::condition::ConditionReason::{InvalidKind, InvalidPolicy};
 use crate::condition::Problem;
 use crate::filters::{PathOptions, Site, depend_on_path, filters, ip_access};
+use crate::settings::snippet::Directives;
 use crate::settings::{Settings, exempt_paths};
 
 /// Stands for no limit on how long a backend may be silent.
@@ -130,6 +131,7 @@ impl RuleCompiler<'_, '_> {
                         self.resolve(&mirror.backend_ref)
                     {
                         groups.mirrors.push(Arc::new(Mirror {
+                            changes: None,
                             backend,
                             tls,
                             share: route_filters::mirrored_share(mirror),
@@ -159,7 +161,8 @@ impl RuleCompiler<'_, '_> {
                     self.no_backend("the route has no valid backend; its status says why")
                 }),
             );
-            let options = BackendOptions { filters: filters.into(), tls: tls.flatten() };
+            let options =
+                BackendOptions { filters: filters.into(), tls: tls.flatten(), is_fallback: false };
             let has_options = !options.filters.is_empty() || options.tls.is_some();
             let weighted = WeightedBackend::new(backend, reference.weight.unwrap_or(1));
             all.extend((weighted.weight > 0).then(|| WeightedBackend {
@@ -260,12 +263,15 @@ impl RuleCompiler<'_, '_> {
     }
 
     fn site<'g>(&self, guards: &'g Guards) -> Site<'g> {
+        static NO_DIRECTIVES: Directives = Directives::NONE;
         let (kind, key) = self.route;
         let gateway = self.gateway.map_or("", |gateway| &gateway.label);
         let host = self.hostnames.first().map_or("", Host::as_str);
         Site {
             settings: &guards.settings,
             added: &guards.added,
+            directives: &NO_DIRECTIVES,
+            is_scripted: false,
             https_port: self.gateway.and_then(ResolvedGateway::unusual_https_port),
             is_closed: guards.closed.is_some(),
             closed_cause: "this route is closed; its status says why",
@@ -378,6 +384,7 @@ impl RuleCompiler<'_, '_> {
                     filters: filters.into(),
                     backends: backends.clone(),
                     kind,
+                    script: None,
                 }),
             });
         }

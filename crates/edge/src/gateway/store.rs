@@ -12,7 +12,7 @@ use towline_kube::ObjectKey;
 
 use super::kinds::{Kind, KindKey};
 use super::objects::{
-    BackendTlsSpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, RouteSpec,
+    BackendTlsSpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, Reference, RouteSpec,
 };
 use super::policy::{Policy, PolicySpec};
 use crate::objects::{ConfigMap, Metadata, lenient};
@@ -80,6 +80,14 @@ impl Dependency {
     pub(super) fn on(kind: &str, namespace: &str, name: &str) -> Self {
         Self(foldhash::fast::FixedState::default().hash_one((kind, namespace, name)))
     }
+}
+
+/// The objects that want to name an object of another namespace.
+#[derive(Clone, Copy)]
+pub(crate) struct Referrer<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) kind: &'a str,
+    pub(crate) namespace: &'a str,
 }
 
 /// What has changed since the last translation.
@@ -207,6 +215,31 @@ impl GatewayObjects {
             Kind::EdgePolicy => &self.policy_objects.get(key)?.head,
             _ => &self.routes.get(&(kind, key.clone()))?.head,
         })
+    }
+
+    /// Returns whether a ReferenceGrant lets `from` name `to`, which is an object of the core group. With
+    /// `is_partial`, a namespace whose grants are unknown is assumed to have the right one.
+    pub(crate) fn is_granted(
+        &self,
+        from: Referrer<'_>,
+        kind: &str,
+        to: &ObjectKey,
+        is_partial: bool,
+    ) -> bool {
+        let is_source = |source: &Reference| {
+            source.group.as_deref() == Some(from.group)
+                && source.kind.as_deref() == Some(from.kind)
+                && source.namespace.as_deref() == Some(from.namespace)
+        };
+        let is_target = |target: &Reference| {
+            target.core_kind("") == Some(kind)
+                && (target.name.is_empty() || *target.name == *to.name)
+        };
+        let allows =
+            |grant: &GrantSpec| grant.from.iter().any(is_source) && grant.to.iter().any(is_target);
+        let grants = self.grants.range(ObjectKey::new(&to.namespace, "")..);
+        let mut grants = grants.take_while(|(key, _)| key.namespace == to.namespace).peekable();
+        is_partial && grants.peek().is_none() || grants.any(|(_, grant)| allows(&grant.spec))
     }
 
     fn note(&mut self, kind: &str, namespace: &str, name: &str) {

@@ -47,9 +47,7 @@ fn virtual_host(oldest_first: &[Contender<'_>]) -> VirtualHost {
     let rules = precedence::in_order(rules.collect(), merges_slashes);
     VirtualHost {
         rules: Arc::new(HostRules { rules, merges_slashes, ..HostRules::default() }),
-        certificate: None,
-        has_tls: false,
-        answers_challenges: false,
+        ..VirtualHost::default()
     }
 }
 
@@ -108,6 +106,7 @@ pub(super) fn build(
                     listeners: HostMap::default(),
                     challenges: gateway.challenges.clone(),
                     acme_thumbprint: acme_thumbprint.cloned(),
+                    proxy_protocol: None,
                 });
                 table.listeners.insert(listener.hostname.clone(), port_listener(listener, routes));
             }

@@ -180,18 +180,14 @@ fn a_policy_has_every_setting_that_a_route_cannot_express() {
     let missing = Vec::from_iter(
         known.difference(&fields).copied().filter(|name| !name.starts_with("canary")),
     );
-    assert_eq!(
-        missing,
-        [
-            "aliases",
-            "basic-auth-password",
-            "basic-auth-user",
-            "global-auth",
-            "https-redirect",
-            "regex-paths",
-            "share-with"
-        ]
-    );
+    // A route expresses these itself, or they name objects or need a script, which only an Ingress can have.
+    let of_ingresses = "aliases auth-cache-duration auth-cache-key auth-headers-from auth-request-redirect \
+        auth-snippet backend-cluster-ip backend-host-template backend-tls-name backend-tls-secret backend-tls-verify \
+        basic-auth-password basic-auth-user configuration-snippet error-backend error-statuses \
+        forwarded-prefix-template global-auth https-redirect keep-backend-errors mirror mirror-body mirror-host \
+        mtls-depth mtls-error-page mtls-pass-certificate mtls-secret mtls-subject mtls-verify regex-paths \
+        response-headers-from rewrite-template satisfy server-snippet share-with tls-passthrough www-redirect";
+    assert_eq!(missing, Vec::from_iter(of_ingresses.split_whitespace()));
     assert_eq!(
         Vec::from_iter(fields.difference(&known).copied()),
         [DIALECT, "request-header", "response-header"]

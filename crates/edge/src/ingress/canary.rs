@@ -45,9 +45,14 @@ fn attach_to(main: &mut RankedPath, canary: &Arc<IngressPath>) -> Result<(), Unu
             own.basic == other.basic,
             own.external == other.external,
             own.firewall == other.firewall,
+            own.client == other.client,
         ]
     });
+    let snippet = |path: &IngressPath| path.ingress_host.settings.proxying.location_snippet.clone();
+    let has_own_snippet = canary.ingress_host.snippets.location.may_guard()
+        && snippet(canary) != snippet(&main.route);
     if canary.ingress_host.is_closed
+        || has_own_snippet
         || is_kept[0].iter().zip(is_kept[1]).any(|(is_unset, is_same)| !is_unset && !is_same)
     {
         return Err(UnusedCanary::OwnAccessRules);

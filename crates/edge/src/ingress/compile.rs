@@ -6,19 +6,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_kube::ObjectKey;
-use towline_proxy::{Backend, Host, Passwords, Protection, Route, RouteId, RouteStats, WafPolicy};
+use towline_proxy::{Backends, Host, StreamRule, WeightedBackend};
 use towline_waf::Firewall;
 
 use super::host_routing::SoleOwnership;
+use super::host_settings::{self, CompileInput};
 use super::matcher::PathKind;
-use super::paths::{self, IngressPaths, PathMode, PathSpec};
+use super::paths::{self, IngressPaths, PathMode};
+use super::references::{Dependencies, Lookup, References};
 use super::route::IngressHost;
+use super::rules::PathSpec;
+use super::snippets::SnippetCache;
+use crate::filters::ip_access;
 use crate::finding::{Finding, Reason};
-use crate::firewall::FirewallRequest;
-use crate::nginx_defaults::NginxDefaults;
 use crate::objects::{self, Ingress, Port};
-use crate::secret::PasswordsError;
-use crate::settings::{Annotations, Layers, Product, Settings};
 
 /// The limit on paths for one Ingress. The paths of each alias count again.
 const MAX_ROUTES: usize = 2000;
@@ -40,11 +41,32 @@ pub(crate) struct HostClaim {
     pub(crate) has_rules: bool,
     /// Whether a rule names this host, which may otherwise be only in `spec.tls`.
     pub(super) has_rule_for_host: bool,
+    /// Whether the claim only redirects to the name with or without `www.`. It yields to any other claim.
+    pub(super) is_www_redirect: bool,
 }
 
 impl HostClaim {
     pub(crate) fn has_paths(&self) -> bool {
         !self.rules.is_empty()
+    }
+
+    /// Returns the rule that relays the host's TLS connections, if the Ingress asks for that.
+    pub(super) fn passthrough(&self) -> Option<Arc<StreamRule>> {
+        let IngressHost { settings, host, is_closed, route, .. } = &*self.ingress_host;
+        if !settings.proxying.passes_tls_through
+            || *is_closed
+            || settings.canary.is_on
+            || host.as_str().is_empty()
+        {
+            return None;
+        }
+        let rule = self.rules.iter().find(|rule| rule.path == "/").or(self.rules.first())?;
+        let weighted = [WeightedBackend::new(rule.backend.clone(), 1)].into();
+        Some(Arc::new(StreamRule {
+            route: route.clone(),
+            access: Vec::from_iter(ip_access(settings)),
+            backends: Backends { weighted, affinity_cookie: None },
+        }))
     }
 
     pub(super) fn routes(&self, of_host: PathMode) -> &IngressPaths {
@@ -62,8 +84,7 @@ impl HostClaim {
 pub(crate) struct CompiledIngress {
     pub(crate) claims: Vec<HostClaim>,
     pub(crate) findings: Vec<Finding>,
-    pub(crate) services: Vec<(ObjectKey, Port)>,
-    pub(crate) password_secrets: Vec<ObjectKey>,
+    pub(crate) dependencies: Dependencies,
 }
 
 impl CompiledIngress {
@@ -80,46 +101,17 @@ impl CompiledIngress {
     }
 }
 
-/// Resolves an Ingress's references to other objects.
-pub(crate) trait References {
-    fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
-    fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, PasswordsError>;
-    fn waf_policy(&mut self, request: &FirewallRequest<'_>) -> (Option<WafPolicy>, Vec<Finding>);
-}
-
-pub(crate) struct CompileInput<'a> {
-    pub(crate) key: &'a ObjectKey,
-    pub(crate) ingress: &'a Ingress,
-    pub(crate) annotations: &'a Annotations,
-    /// The product that the Ingress's annotations or class point to.
-    pub(crate) written_for: Option<Product>,
-    pub(crate) has_class: bool,
-    pub(crate) nginx: &'a NginxDefaults,
-    pub(crate) defaults: &'a [&'a Annotations],
-    /// For each host, the other Ingresses of the namespace that have host-wide settings for it.
-    pub(crate) neighbours: &'a BTreeMap<Host, Vec<(ObjectKey, Annotations)>>,
-    /// Whether the Ingress is in the settings namespace, and so may have settings for any host.
-    pub(crate) is_default: bool,
-    pub(crate) keeps_values: bool,
-    pub(crate) stats: &'a Arc<RouteStats>,
-    /// The firewalls that the Ingress's hosts ran before.
-    pub(crate) firewalls: &'a BTreeMap<Host, Arc<Firewall>>,
-}
-
-/// Why basic auth has no users.
-#[derive(Debug, thiserror::Error)]
-enum BasicAuthError {
-    #[error("the Secret {secret}: {cause}")]
-    Secret { secret: ObjectKey, cause: PasswordsError },
-    #[error("basic auth needs a Secret, or a user and a password")]
-    NoUsers,
-}
-
-struct Compiler<'a, S> {
-    input: CompileInput<'a>,
-    references: &'a mut S,
+struct Compiler<'a> {
+    input: &'a CompileInput<'a>,
+    lookup: Lookup<'a>,
+    snippets: SnippetCache,
     is_closed: bool,
-    compiled: CompiledIngress,
+}
+
+/// Returns the name with or without `www.` that is redirected to `host`.
+fn www_twin(host: &Host) -> Option<Host> {
+    let name = Some(host).filter(|host| host.is_exact())?.as_str();
+    name.strip_prefix("www.").map_or_else(|| format!("www.{name}"), str::to_owned).parse().ok()
 }
 
 pub(crate) fn compile(
@@ -150,7 +142,19 @@ pub(crate) fn compile(
     let is_closed = for_other_hosts.iter().any(|finding| finding.closes);
     compiled.findings.extend(for_other_hosts);
 
-    let mut compiler = Compiler { input, references, is_closed, compiled };
+    let is_lent = |setting: &str, object: &ObjectKey| {
+        input.defaults.iter().any(|layer| layer.lends(setting, object))
+            || input.nginx.in_use().is_some_and(|(_, map)| map.lends(setting, object))
+    };
+    let lookup = Lookup {
+        namespace: &input.key.namespace,
+        references,
+        is_lent: &is_lent,
+        is_granted: input.is_granted,
+        dependencies: Dependencies::default(),
+        findings: Vec::new(),
+    };
+    let mut compiler = Compiler { input: &input, lookup, snippets: Vec::new(), is_closed };
     let mut count = 0;
     let mut wanted: Vec<_> = hosts.iter().map(|host| (host.clone(), host.clone())).collect();
     let mut next = 0;
@@ -161,7 +165,7 @@ pub(crate) fn compile(
             let text = format!(
                 "it has over {MAX_ROUTES} paths, the limit for one Ingress; {host} and later hosts are not served"
             );
-            compiler.compiled.findings.push(Finding::new(Reason::OverLimit, text));
+            compiled.findings.push(Finding::new(Reason::OverLimit, text));
             break;
         }
         for alias in claim
@@ -175,132 +179,32 @@ pub(crate) fn compile(
                 wanted.push((alias.clone(), primary.clone()));
             }
         }
-        compiler.compiled.claims.push(claim);
+        let twin = www_twin(&host).filter(|twin| {
+            claim.ingress_host.settings.proxying.redirects_www
+                && claim.has_rule_for_host
+                && host == primary
+                && !input.ingress.hosts().any(|other| other == *twin)
+        });
+        compiled.claims.push(claim);
+        compiled.claims.extend(twin.map(|twin| compiler.www_redirect(&twin, &host)));
         next += 1;
     }
-    let mut compiled = compiler.compiled;
+    compiled.findings.extend(compiler.lookup.findings);
+    compiled.dependencies = compiler.lookup.dependencies;
     compiled.findings.sort();
     compiled.findings.dedup();
     compiled
 }
 
-impl<S: References> Compiler<'_, S> {
+impl Compiler<'_> {
     fn report(&mut self, finding: Finding) {
-        self.compiled.findings.push(finding);
+        self.lookup.findings.push(finding);
     }
 
-    fn passwords(&mut self, settings: &Settings) -> Result<Option<Arc<Passwords>>, BasicAuthError> {
-        let basic = &settings.access.basic;
-        match &basic.secret {
-            _ if !basic.is_on => Ok(None),
-            Some(secret) => {
-                self.compiled.password_secrets.push(secret.clone());
-                self.references
-                    .passwords(secret)
-                    .map_err(|cause| BasicAuthError::Secret { secret: secret.clone(), cause })
-            }
-            None if basic.user.is_empty() || basic.password.is_empty() => {
-                Err(BasicAuthError::NoUsers)
-            }
-            None => Ok(Some(Arc::new(Passwords::one(&basic.user, &basic.password)))),
-        }
-    }
-
-    /// Resolves the settings for one host. `primary` is the host whose rules and settings apply, which
-    /// is `host` unless that is an alias.
-    fn ingress_host(&mut self, host: &Host, primary: &Host) -> IngressHost {
-        let CompileInput { key, annotations, defaults, stats, is_default, .. } = self.input;
-        let CompileInput { ingress, written_for, has_class, nginx, neighbours, .. } = self.input;
-        let found_before = self.compiled.findings.len();
-        // cert-manager gives its solver an allow list in ingress-nginx's spelling, whichever controller serves it.
-        let is_solver = ingress.is_acme_solver();
-        let is_neutral = is_solver && annotations.has_only("allow-from");
-        let written_for = if is_neutral { Some(Product::Towline) } else { written_for };
-        let neighbours = neighbours.get(primary).filter(|_| !is_solver).map_or(&[][..], |all| all);
-        let nginx_configmap = nginx.in_use().map(|(_, read)| read);
-        let layers =
-            Layers { nginx_configmap, defaults, neighbours, keeps_values: self.input.keeps_values };
-        let (settings, findings) = layers.settings(annotations, written_for, primary);
-        let inherited = || layers.settings(&Annotations::default(), written_for, primary).0.access;
-        let inherited_access = settings.canary.is_on.then(inherited);
-        self.compiled
-            .findings
-            .extend(findings.into_iter().chain(nginx.finding(&settings, has_class)));
-        if let Some((other, _)) =
-            neighbours.iter().find(|(_, theirs)| theirs.closes_all_of(primary))
-        {
-            let text = format!(
-                "a setting that the Ingress {other} has for all of {primary} cannot be kept"
-            );
-            self.report(Finding::new(Reason::InvalidSetting, text).closing(true));
-        }
-        if defaults.iter().any(|layer| layer.closes(primary))
-            && !(is_default && annotations.closes(primary))
-        {
-            self.report(
-                Finding::new(
-                    Reason::InvalidSetting,
-                    "a default from the settings namespace cannot be kept",
-                )
-                .closing(true),
-            );
-        }
-        let passwords = self.passwords(&settings).unwrap_or_else(|cause| {
-            self.report(Finding::new(Reason::BadSecret, cause.to_string()).closing(true));
-            None
-        });
-        let (waf_policy, findings) = self.references.waf_policy(&FirewallRequest {
-            namespace: &key.namespace,
-            host: Some(primary),
-            settings: &settings,
-            last_good: self.input.firewalls.get(primary),
-        });
-        self.compiled.findings.extend(findings);
-        // With a variable there, a client could choose the auth server by its Host header.
-        let asked =
-            settings.access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
-        if asked.is_some_and(|authority| authority.contains('$')) && !host.is_exact() {
-            let text =
-                format!("the host of the auth URL cannot be a variable in a rule for {host}");
-            self.report(Finding::new(Reason::InvalidSetting, text).closing(true));
-        }
-        if settings.acme.is_on && host.as_str().starts_with('*') {
-            let text = format!(
-                "no certificate is ordered for {host}: a wildcard needs a DNS challenge, which towline lacks"
-            );
-            self.report(Finding::new(Reason::UnsupportedSetting, text));
-        }
-        let is_closed = self.is_closed
-            || annotations.closes(primary)
-            || self.compiled.findings[found_before..].iter().any(|finding| finding.closes);
-        let protection = Protection {
-            is_restricted: is_closed || settings.restricts_access(),
-            firewall: waf_policy,
-            auth_url: settings.access.external.url.clone(),
-        };
-        let route = Route {
-            id: RouteId {
-                kind: "Ingress",
-                namespace: key.namespace.clone(),
-                name: key.name.clone(),
-                gateway: None,
-            },
-            host: host.clone(),
-            upstream: settings.upstream.clone(),
-            protection,
-            stats: stats.clone(),
-            is_logged: settings.is_logged,
-        };
-        IngressHost {
-            ingress: key.clone(),
-            host: host.clone(),
-            primary_host: primary.clone(),
-            settings,
-            inherited_access,
-            is_closed,
-            passwords,
-            route: Arc::new(route),
-        }
+    fn ingress_host(&mut self, host: &Host, primary: &Host, is_www_redirect: bool) -> IngressHost {
+        let request =
+            host_settings::Request { host, primary, is_www_redirect, is_closed: self.is_closed };
+        host_settings::resolve(self.input, &mut self.lookup, &mut self.snippets, request)
     }
 
     fn rule(
@@ -310,16 +214,13 @@ impl<S: References> Compiler<'_, S> {
         kind: PathKind,
         backend: &objects::Backend,
     ) -> PathSpec {
+        let needs_service =
+            ingress_host.snippets.is_scripted || ingress_host.backend_trust.is_some();
+        let service = backend.service.as_ref().filter(|_| needs_service).cloned().map(Box::new);
         let backend = backend.service.as_ref().map(|service| {
-            let wanted = (
-                ObjectKey::new(&ingress_host.ingress.namespace, &service.name),
-                service.port.clone(),
-            );
-            let backend = self.references.backend(&wanted.0, &wanted.1);
-            if !self.compiled.services.contains(&wanted) {
-                self.compiled.services.push(wanted);
-            }
-            backend
+            let is_cluster_ip = ingress_host.settings.proxying.uses_cluster_ip;
+            let key = ObjectKey::new(&ingress_host.ingress.namespace, &service.name);
+            self.lookup.backend(key, Port { is_cluster_ip, ..service.port.clone() })
         });
         let path = if path.is_empty() { "/" } else { path };
         if backend.is_none() {
@@ -330,12 +231,12 @@ impl<S: References> Compiler<'_, S> {
             );
             self.report(Finding::new(Reason::MissingBackend, text));
         }
-        PathSpec { path: path.to_owned(), kind, backend }
+        PathSpec { path: path.to_owned(), kind, backend, service }
     }
 
     fn claim(&mut self, host: &Host, primary: &Host) -> HostClaim {
-        let CompileInput { key, ingress: Ingress { spec, metadata, .. }, .. } = self.input;
-        let mut ingress_host = self.ingress_host(host, primary);
+        let spec = &self.input.ingress.spec;
+        let mut ingress_host = self.ingress_host(host, primary, false);
         let written: Vec<_> = spec
             .rules
             .iter()
@@ -364,6 +265,23 @@ impl<S: References> Compiler<'_, S> {
             ));
             ingress_host.settings.canary.weight = 0;
         }
+        HostClaim {
+            alias_of: (host != primary).then(|| primary.clone()),
+            has_rule_for_host: !written.is_empty(),
+            ..self.claim_with(ingress_host, rules)
+        }
+    }
+
+    fn www_redirect(&mut self, twin: &Host, host: &Host) -> HostClaim {
+        let rule =
+            PathSpec { path: "/".to_owned(), kind: PathKind::Prefix, backend: None, service: None };
+        let ingress_host = self.ingress_host(twin, host, true);
+        HostClaim { is_www_redirect: true, ..self.claim_with(ingress_host, vec![rule]) }
+    }
+
+    fn claim_with(&self, ingress_host: IngressHost, rules: Vec<PathSpec>) -> HostClaim {
+        let CompileInput { key, ingress: Ingress { spec, metadata, .. }, .. } = self.input;
+        let host = &ingress_host.host.clone();
         let ingress_host = Arc::new(ingress_host);
 
         let naming = |test: &dyn Fn(&Host) -> bool| {
@@ -385,10 +303,11 @@ impl<S: References> Compiler<'_, S> {
             rules,
             routes: Default::default(),
             alone: OnceCell::new(),
-            alias_of: (host != primary).then(|| primary.clone()),
+            alias_of: None,
             has_tls: tls.is_some(),
             secret,
-            has_rule_for_host: !written.is_empty(),
+            has_rule_for_host: true,
+            is_www_redirect: false,
             has_rules: !spec.rules.is_empty(),
         }
     }

@@ -3,15 +3,21 @@
 //! Each Ingress is compiled to claims on hosts, which are cached until it changes. The table is
 //! then built whole from all claims.
 
+mod blocks;
 mod canary;
 mod compile;
+mod error_backend;
 mod host_routing;
+mod host_settings;
 mod matcher;
 mod nginx_host;
 mod ownership;
 mod paths;
+mod references;
 mod route;
 mod rules;
+mod scope;
+mod snippets;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,10 +26,12 @@ use foldhash::HashMapExt;
 use towline_kube::ObjectKey;
 use towline_proxy::{Host, RouteStats, RouteTable, Rule, VirtualHost};
 
-pub(crate) use self::compile::{CompileInput, CompiledIngress, HostClaim, References, compile};
+pub(crate) use self::compile::{CompiledIngress, HostClaim, compile};
 use self::host_routing::{HostRouting, Namespaces};
+pub(crate) use self::host_settings::CompileInput;
 pub(crate) use self::matcher::literal_start;
 use self::ownership::HostOwnership;
+pub(crate) use self::references::{HeaderData, References};
 use crate::finding::Finding;
 use crate::order::{Order, Owner};
 use crate::secret::ParsedSecret;
@@ -81,7 +89,10 @@ impl Translation {
         let mut table = Self::default();
         table.routings.reserve(by_host.len());
         let mut routes = RouteTable::with_capacity(by_host.len());
-        for (host, claims) in by_host {
+        for (host, mut claims) in by_host {
+            if claims.iter().any(|claim| claim.has_paths() && !claim.is_www_redirect) {
+                claims.retain(|claim| !claim.is_www_redirect);
+            }
             let HostOwnership { routing, mut trusted } = match claims[..] {
                 [only] => HostOwnership {
                     routing: ownership::alone(only, &mut table.findings),
@@ -116,12 +127,25 @@ impl Translation {
                 }
                 order.hosts.insert(host.clone());
             }
-            let has_tls = certificate.is_some() || trusted.iter().any(|claim| claim.has_tls);
+            let has_tls = certificate.is_some()
+                || trusted.iter().any(|claim| {
+                    claim.has_tls || claim.ingress_host.settings.proxying.passes_tls_through
+                });
             let rules = routing.rules.clone();
             let answers_challenges = ordering.is_some();
+            let client_cas =
+                trusted.iter().find_map(|claim| claim.ingress_host.directives().client_cas.clone());
+            let passthrough = trusted.iter().find_map(|claim| claim.passthrough());
             routes.insert(
                 host.clone(),
-                VirtualHost { rules, certificate, has_tls, answers_challenges },
+                VirtualHost {
+                    rules,
+                    certificate,
+                    has_tls,
+                    answers_challenges,
+                    client_cas,
+                    passthrough,
+                },
             );
             table.routings.insert(host.clone(), routing);
         }

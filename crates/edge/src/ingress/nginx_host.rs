@@ -61,7 +61,10 @@ impl NginxHost {
             && !ingress_host.host.as_str().is_empty()
             && paths::follows_nginx(&ingress_host.settings)
         {
-            entries.push(RankedPath { route: rules::not_found(ingress_host), canary: None });
+            entries.push(RankedPath {
+                route: rules::not_found(ingress_host, mode == PathMode::NginxPatterns),
+                canary: None,
+            });
         }
         let app_root =
             entries.iter().map(|entry| &entry.route.ingress_host).find_map(|ingress_host| {

@@ -3,21 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use towline_proxy::{Backend, RuleKind};
+use towline_proxy::RuleKind;
 
 use super::matcher::{InvalidPath, Matcher, PathKind};
 use super::route::{IngressHost, IngressPath, Role};
-use super::rules::{Location, PathBuilder};
+use super::rules::{Location, PathBuilder, PathSpec};
 use crate::finding::{Finding, Reason};
 use crate::settings::{Product, Settings, exempt_paths};
-
-/// One path of an Ingress's rule.
-pub(super) struct PathSpec {
-    pub(super) path: String,
-    /// `Start` for `ImplementationSpecific`, and `DefaultBackend` for the default backend.
-    pub(super) kind: PathKind,
-    pub(super) backend: Option<Arc<Backend>>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PathMode {
@@ -153,7 +145,7 @@ pub(super) fn routes(
     let IngressHost { settings, host, .. } = &**ingress_host;
     let mut compiled = IngressPaths::default();
     compiled.all.reserve_exact(rules.len());
-    let mut builder = PathBuilder::new(ingress_host);
+    let mut builder = PathBuilder::new(ingress_host, mode == PathMode::NginxPatterns);
     let auth_exempt_paths = exempt_paths(settings.access.auth_exempt_paths.as_deref());
     for rule in rules {
         let path = &rule.path;
@@ -190,7 +182,7 @@ pub(super) fn routes(
         compiled.folders.extend(folder.and_then(towline_proxy::path::decode).map(Box::from));
         let skips_auth = auth_exempt_paths.iter().any(|start| path.starts_with(start));
         for (matcher, role, is_rewritten) in parts(rule, ingress_host, mode) {
-            let backend = rule.backend.clone();
+            let spec = Some(rule);
             let cause = match matcher {
                 Ok(matcher) => {
                     let kind = RuleKind::Regular;
@@ -198,7 +190,7 @@ pub(super) fn routes(
                         matcher,
                         role,
                         kind,
-                        backend,
+                        spec,
                         is_rewritten,
                         skips_auth,
                     }));
@@ -214,7 +206,7 @@ pub(super) fn routes(
             if is_guarded {
                 let matcher = Matcher::in_place_of(path);
                 compiled.all.push(builder.build(Location {
-                    backend,
+                    spec,
                     skips_auth,
                     ..Location::bare(matcher, role, RuleKind::Placeholder)
                 }));
@@ -227,13 +219,10 @@ pub(super) fn routes(
         && !compiled.all.iter().any(|route| route.matcher.matches(b"/"))
         && let (Some(first), Ok(root)) = (rules.first(), Matcher::plain(PathKind::Exact, "/"))
     {
-        let backend = first.backend.clone();
-        compiled.all.push(
-            builder.build(Location {
-                backend,
-                ..Location::bare(root, Role::Exact, RuleKind::Regular)
-            }),
-        );
+        compiled.all.push(builder.build(Location {
+            spec: Some(first),
+            ..Location::bare(root, Role::Exact, RuleKind::Regular)
+        }));
     }
     compiled
 }

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use towline_kube::ObjectKey;
+use towline_proxy::script::ServerScript;
 use towline_proxy::{
-    Backends, CanarySelector, Host, Passwords, Route, Rule, RuleKind, ValueMatch, WeightedBackend,
+    Backend, Backends, CanarySelector, Host, Passwords, Route, Rule, RuleKind, ValueMatch,
+    WeightedBackend,
 };
 
 use super::matcher::Matcher;
+use super::references::BackendTrust;
+use super::snippets::Snippets;
 use crate::filters::Site;
+use crate::settings::snippet::{Block, Directives};
 use crate::settings::{Access, CopyOnWrite, Settings};
 
 /// One Ingress on one host.
@@ -25,14 +30,33 @@ pub(crate) struct IngressHost {
     pub(super) passwords: Option<Arc<Passwords>>,
     /// What the proxy's rules for these paths share.
     pub(crate) route: Arc<Route>,
+    /// What the snippets, and the objects that the settings name, say for the Ingress's paths.
+    pub(super) directives: Option<Box<Directives>>,
+    pub(super) snippets: Arc<Snippets>,
+    pub(super) server_script: Option<Arc<ServerScript>>,
+    pub(super) backend_trust: Option<Box<BackendTrust>>,
+    pub(super) error_backend: Option<Arc<Backend>>,
 }
 
 impl IngressHost {
+    pub(super) fn directives(&self) -> &Directives {
+        static NONE: Directives = Directives::NONE;
+        self.directives.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Returns whether a snippet may refuse a request, or lead it elsewhere.
+    pub(crate) fn has_guarding_snippet(&self) -> bool {
+        let Snippets { server, location, .. } = &*self.snippets;
+        server.iter().chain([location]).any(Block::may_guard)
+    }
+
     pub(super) fn site(&self) -> Site<'_> {
         let host = self.primary_host.as_str();
         Site {
             settings: &self.settings,
             added: &[],
+            directives: self.directives(),
+            is_scripted: self.snippets.is_scripted,
             https_port: None,
             is_closed: self.is_closed,
             closed_cause: "this route is closed; the Events of its Ingress say why",
@@ -99,7 +123,9 @@ impl RankedPath {
         };
         let weighted = |rule: &Rule, weight, canary| {
             let backend = rule.backends.weighted.first().and_then(|only| only.backend.clone());
-            WeightedBackend { canary, ..WeightedBackend::new(backend, weight) }
+            // The canary is spoken to as the main backend is.
+            let options = main.backends.weighted.first().and_then(|first| first.options.clone());
+            WeightedBackend { backend, weight, canary, options }
         };
         let weighted = [
             weighted(main, settings.total.saturating_sub(settings.weight), None),

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, Method};
+use http::{HeaderName, HeaderValue, Method};
 use towline_kube::ObjectKey;
+use towline_proxy::filter::auth_cache::Lifetime;
+use towline_proxy::filter::client_certificate::ClientVerification;
+use towline_proxy::script::Template;
 use towline_proxy::{Networks, UrlTemplate};
 use towline_waf::EngineMode;
 
@@ -22,6 +25,41 @@ pub(crate) struct Access {
     pub(crate) skips_global_auth: bool,
     /// The guards that the addresses on BunkerWeb's whitelist skip, besides the limits.
     pub(crate) whitelist_passes: BypassedGuards,
+    /// Whether one of the address lists, the password and the auth server is enough.
+    pub(crate) satisfies_any: bool,
+    pub(crate) client: ClientAuth,
+}
+
+/// The guards that only the Ingress's own annotations for ingress-nginx ask for.
+///
+/// A snippet does to these what it would in nginx. Any other guard may be the operator's, and always applies.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct OwnGuards {
+    pub(crate) lists: bool,
+    pub(crate) basic_auth: bool,
+    pub(crate) auth_server: bool,
+    pub(crate) limits: bool,
+    pub(crate) https: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ClientAuth {
+    pub(crate) secret: Option<ObjectKey>,
+    /// What is asked of clients. If this is unset, a certificate is required.
+    pub(crate) verification: Option<ClientVerification>,
+    pub(crate) is_off: bool,
+    pub(crate) depth: Option<u32>,
+    /// The pattern of the subjects that are allowed.
+    pub(crate) subject: Option<String>,
+    pub(crate) error_page: Option<HeaderValue>,
+    pub(crate) passes_certificate: bool,
+}
+
+impl ClientAuth {
+    pub(crate) fn is_on(&self) -> bool {
+        !self.is_off && (self.secret.is_some() || self.verification.is_some())
+            || self.subject.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -45,7 +83,7 @@ pub(crate) struct Firewall {
     pub(crate) snippets: Vec<Snippet>,
 }
 
-/// SecLang in an annotation.
+/// SecLang, or nginx's configuration, in an annotation. It may hold credentials.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Snippet(pub(crate) Arc<str>);
 
@@ -87,4 +125,14 @@ pub(crate) struct ExternalAuth {
     pub(crate) method: Method,
     pub(crate) sign_in: Option<UrlTemplate>,
     pub(crate) response_headers: Vec<HeaderName>,
+    pub(crate) sign_in_parameter: Option<String>,
+    /// The value of `X-Auth-Request-Redirect`.
+    pub(crate) request_redirect: Option<Template>,
+    /// The ConfigMap of further headers for the auth server.
+    pub(crate) header_map: Option<ObjectKey>,
+    pub(crate) snippet: Option<Snippet>,
+    /// Whether the URL is a default, and the snippet is the Ingress's own.
+    pub(crate) has_lent_url: bool,
+    pub(crate) cache_key: Option<Template>,
+    pub(crate) cache_lifetimes: Vec<Lifetime>,
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use towline_api::closest_match;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
-use super::catalogue::{self, Impact, REQUEST_HEADER, SETTINGS};
+use super::catalogue::{self, Impact, REQUEST_HEADER, SETTINGS, host_group};
 use super::dialect::{Dialect, Mapping, OFF};
-use super::nginx::{HOST_WIDE, NEVER_EMPTY, NGINX};
+use super::nginx::{NEVER_EMPTY, NGINX};
 use super::nginx_configmap::CONFIGMAP;
 use super::value::items;
 use super::{Product, Settings};
@@ -107,7 +107,12 @@ impl<'a> RawAnnotation<'a> {
         };
         let (host_prefix, name) = rest
             .split_at(rest.split_once('_').filter(is_host).map_or(0, |(host, _)| host.len() + 1));
-        Some(Self { key, value: all.get(key)?.trim(), prefix, host_prefix, name, all })
+        // An error names a snippet's line, so its leading lines stay.
+        let value = all.get(key)?.trim_end();
+        let is_snippet =
+            ["server-snippet", "configuration-snippet", "auth-snippet"].contains(&name);
+        let value = if is_snippet { value } else { value.trim_start() };
+        Some(Self { key, value, prefix, host_prefix, name, all })
     }
 
     /// Wraps a key of ingress-nginx's ConfigMap.
@@ -130,8 +135,10 @@ impl<'a> RawAnnotation<'a> {
     pub(super) fn is_for_the_whole_host(&self) -> bool {
         match self.product() {
             Some(Product::BunkerWeb) => !is_for_one_path(self.name),
-            Some(Product::Nginx) => HOST_WIDE.contains(&self.name),
-            Some(Product::Towline) | None => false,
+            Some(Product::Nginx | Product::Towline) => {
+                self.target().is_some_and(|name| host_group(name).is_some())
+            }
+            None => false,
         }
     }
 
@@ -261,6 +268,18 @@ impl<'a> RawAnnotation<'a> {
         self.finding(Reason::UnknownSetting, impact, &format!(" is not a setting{advice}"))
     }
 
+    /// Returns whether this is a spelling that ingress-nginx ignores, beside the right one with the same
+    /// value. Charts write both, to suit several controllers.
+    fn repeats_another(&self) -> bool {
+        let right = match (self.prefix, self.name) {
+            ("ingress.kubernetes.io", name) => name,
+            (prefix, "client-max-body-size") if prefix == NGINX.prefix => "proxy-body-size",
+            _ => return false,
+        };
+        let other = self.all.get(&format!("{}/{right}", NGINX.prefix));
+        other.is_some_and(|value| value.trim() == self.value)
+    }
+
     /// Translates the annotation into towline's settings: each name, its value, and whether it is
     /// implied.
     pub(super) fn translate(&self) -> Result<Vec<(String, String, bool)>, Finding> {
@@ -270,6 +289,9 @@ impl<'a> RawAnnotation<'a> {
         }
         if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
             return Ok(vec![written(self.name)]);
+        }
+        if self.repeats_another() {
+            return Ok(Vec::new());
         }
         let mapping = self.mapping()?;
         let beside = |name: &str| {
@@ -313,10 +335,12 @@ impl<'a> RawAnnotation<'a> {
                 Err(self.unsupported(Impact::Behaviour, advice))
             }
             Mapping::Only(known, impact)
-                if self.name.ends_with("-snippet") && !is_among(self.value, known) =>
+                if self.name == "stream-snippet" && !is_among(self.value, known) =>
             {
-                let advice = ": towline cannot tell what it does, so remove it, and set headers by towline.dev/request-header.NAME or response-header.NAME";
-                Err(self.unsupported(impact, advice))
+                Err(self.unsupported(
+                    impact,
+                    ": relay the port by --tcp-services-configmap, or by a TCPRoute",
+                ))
             }
             Mapping::Only(_, impact)
                 if self.name == "SECURITY_MODE" && self.value.eq_ignore_ascii_case("detect") =>
@@ -347,7 +371,7 @@ impl<'a> RawAnnotation<'a> {
             "redirect" if self.prefix != OWN_PREFIX => Impact::Access,
             _ => catalogue::find(name).map_or(Impact::Behaviour, |(_, impact)| impact),
         };
-        catalogue::check(name, value, namespace)
+        catalogue::check_annotation(name, value, namespace)
             .map_err(|cause| self.finding(Reason::InvalidSetting, impact, &format!(": {cause}")))
     }
 }

@@ -1,7 +1,10 @@
 //! An Ingress's annotations as assignments to settings, and what is wrong with them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use towline_api::closest_match;
 
 use super::Product;
@@ -62,6 +65,10 @@ pub(crate) struct Annotations {
     pub(crate) written_for: Option<Product>,
     /// Whether any annotation also holds for the other Ingresses of a host.
     pub(crate) has_host_wide: bool,
+    /// The namespace of the object that has the annotations.
+    pub(super) namespace: String,
+    /// Orders Ingresses as ingress-nginx does: by age, and then with the later name first.
+    pub(crate) seniority: (Option<Timestamp>, Reverse<Arc<str>>),
 }
 
 impl Annotations {
@@ -84,6 +91,7 @@ impl Annotations {
                 .into_iter()
                 .find(is_used),
             has_host_wide: raw.iter().any(RawAnnotation::is_for_the_whole_host),
+            namespace: namespace.to_owned(),
             ..Self::default()
         };
         for raw in raw {
@@ -182,6 +190,12 @@ impl Annotations {
     /// Returns whether a guard that is meant for every Ingress of `host` cannot be applied.
     pub(crate) fn closes_all_of(&self, host: &Host) -> bool {
         self.closing(host).any(|assignment| assignment.is_host_wide)
+    }
+
+    /// Returns whether these annotations give `setting` an object of their own namespace.
+    pub(crate) fn lends(&self, setting: &str, object: &towline_kube::ObjectKey) -> bool {
+        let names_it = |one: &Assignment| one.name == setting && one.value == object.to_string();
+        *object.namespace == self.namespace && self.assignments.iter().any(names_it)
     }
 
     pub(crate) fn has_only(&self, setting: &str) -> bool {

@@ -3,8 +3,13 @@
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
 use towline_proxy::HeaderEdits;
+use towline_proxy::filter::auth_cache::Lifetime;
+use towline_proxy::filter::client_certificate::ClientVerification;
+use towline_proxy::script::Pcre;
 use towline_waf::EngineMode;
 
+use super::proxying::MirrorUrl;
+use super::snippet::{self, SnippetPlace};
 use super::value::*;
 use super::{AddressList, Firewall, Settings, Snippet};
 
@@ -24,6 +29,18 @@ type Setter = fn(&mut Settings, &str) -> Outcome;
 pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
 pub(super) const FIREWALL_RULES: &str = "firewall-rules";
+/// The settings that name an object, which may be in another namespace, each with the object's kind.
+pub(crate) const REFERENCES: [(&str, &str); 6] = [
+    (BASIC_AUTH_SECRET, "Secret"),
+    ("mtls-secret", "Secret"),
+    ("backend-tls-secret", "Secret"),
+    ("auth-headers-from", "ConfigMap"),
+    ("response-headers-from", "ConfigMap"),
+    ("error-backend", "Service"),
+];
+/// These limit access, and are still never inherited. A default would be lost wherever an Ingress has its own.
+pub(super) const SNIPPETS: [(&str, SnippetPlace); 2] =
+    [("server-snippet", SnippetPlace::Server), ("configuration-snippet", SnippetPlace::Location)];
 const MAX_CONFIG_MAPS: usize = 20;
 /// The prefixes of the settings that edit headers. A header's name follows the prefix.
 pub(super) const REQUEST_HEADER: &str = "request-header.";
@@ -99,6 +116,52 @@ fn add_rules<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) -> Outcome {
     Ok(())
 }
 
+fn reference(text: &str) -> Parsed<Option<ObjectKey>> {
+    optional(text, |text| object("an object's name", text))
+}
+
+fn snippet_text(text: &str) -> Parsed<Option<Snippet>> {
+    optional(text, |text| Ok(Snippet(text.into())))
+}
+
+fn client_verification(settings: &mut Settings, text: &str) -> Outcome {
+    let client = &mut settings.access.client;
+    client.verification = match text {
+        "optional" => Some(ClientVerification::Optional),
+        "optional_no_ca" => Some(ClientVerification::Reported),
+        _ => switch(text)
+            .map_err(|_| expected("on, off, optional or optional_no_ca", text))?
+            .then_some(ClientVerification::Required),
+    };
+    client.is_off = client.verification.is_none();
+    Ok(())
+}
+
+/// Parses lifetimes such as `200 202 10m, 401 30s`.
+fn lifetimes(text: &str) -> Parsed<Vec<Lifetime>> {
+    let lifetime = |item: &str| {
+        let mut words = Vec::from_iter(item.split_whitespace());
+        let time = snippet::time(words.pop()?)?;
+        let statuses = match words[..] {
+            [] => vec![200, 301, 302],
+            ["any"] => Vec::new(),
+            _ => words.iter().map(|code| code.parse().ok()).collect::<Option<_>>()?,
+        };
+        Some((statuses, time))
+    };
+    let all: Option<_> =
+        text.split(',').filter(|item| !item.trim().is_empty()).map(lifetime).collect();
+    all.ok_or_else(|| expected("statuses and a time, such as 200 202 10m, 401 30s", text))
+}
+
+/// Validates one of the two arguments of nginx's `proxy_redirect`.
+fn redirect_part(text: &str, arguments: String) -> Parsed<String> {
+    if !text.is_empty() {
+        snippet::replacement("proxy_redirect", &arguments)?;
+    }
+    Ok(text.to_owned())
+}
+
 fn one_line(text: &str) -> Parsed<String> {
     header_value(text).map(|_| text.to_owned())
 }
@@ -123,7 +186,42 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
         ("app-root", Own, |s, v| set(&mut s.redirects.app_root, optional(if v == "/" { "" } else { v }, |v| header_value(&path(v)?)))),
         ("regex-paths", Own, |s, v| set(&mut s.regex_paths, optional(v, switch))),
         ("rewrite", Own, |s, v| set(&mut s.rewrite, optional(v, rewrite))),
-        ("backend-protocol", Behaviour, |s, v| {
+        ("rewrite-template", Own, |s, v| {
+        s.proxying.has_scripted_rewrite = !v.is_empty();
+        set(&mut s.rewrite, optional(v, |v| script_template(v).map(|_| v.to_owned())))
+    }),
+    ("relative-redirects", Behaviour, |s, v| set(&mut s.proxying.has_relative_redirects, switch(v))),
+    ("www-redirect", Own, |s, v| set(&mut s.proxying.redirects_www, switch(v))),
+    ("server-snippet", Access, |s, v| set(&mut s.proxying.server_snippet, snippet_text(v))),
+    ("configuration-snippet", Access, |s, v| set(&mut s.proxying.location_snippet, snippet_text(v))),
+    ("tls-passthrough", Access, |s, v| set(&mut s.proxying.passes_tls_through, switch(v))),
+    ("backend-host-template", Own, |s, v| set(&mut s.proxying.host_template, optional(v, script_template))),
+    ("forwarded-prefix-template", Own, |s, v| set(&mut s.proxying.prefix_template, optional(v, script_template))),
+    ("backend-tls-secret", Access, |s, v| set(&mut s.proxying.tls_secret, reference(v))),
+    ("backend-tls-verify", Access, |s, v| set(&mut s.proxying.verifies_backend, switch(v))),
+    ("backend-tls-name", Own, |s, v| set(&mut s.upstream.tls_name, optional(v, |v| host(v).and(header_value(v))))),
+    ("backend-cluster-ip", Behaviour, |s, v| set(&mut s.proxying.uses_cluster_ip, switch(v))),
+    ("load-balance", Behaviour, |s, v| set(&mut s.proxying.balances_by_latency, match v {
+        "round_robin" | "ewma" => Ok(v == "ewma"),
+        _ => Err(expected("round_robin or ewma", v)),
+    })),
+    ("hash-by", Behaviour, |s, v| set(&mut s.proxying.hash_key, optional(v, script_template))),
+    ("hash-subsets", Behaviour, |s, v| set(&mut s.proxying.has_hash_subsets, switch(v))),
+    ("hash-subset-size", Behaviour, |s, v| set(&mut s.proxying.hash_subset_size, number(v, 1..=1000).map(Some))),
+    ("mirror", Own, |s, v| set(&mut s.proxying.mirror, optional(v, MirrorUrl::parse))),
+    ("mirror-host", Own, |s, v| set(&mut s.proxying.mirror_host, optional(v, header_value))),
+    ("mirror-body", Own, |s, v| set(&mut s.proxying.mirrors_no_body, switch(v).map(|has_body| !has_body))),
+    ("response-rate", Behaviour, |s, v| set(&mut s.proxying.rate, size(v))),
+    ("response-rate-after", Behaviour, |s, v| set(&mut s.proxying.rate_after, size(v))),
+    ("error-statuses", Behaviour, |s, v| set(&mut s.proxying.error_statuses, list(v, |code| status(code, 300..=599)))),
+    ("error-backend", Behaviour, |s, v| set(&mut s.proxying.error_backend, reference(v))),
+    ("keep-backend-errors", Behaviour, |s, v| set(&mut s.proxying.keeps_backend_errors, switch(v))),
+    ("response-headers-from", Behaviour, |s, v| set(&mut s.proxying.response_header_map, reference(v))),
+    ("redirect-rewrite-from", Behaviour, |s, v| set(&mut s.proxying.redirect_from, redirect_part(v, format!("{v} /")))),
+    ("redirect-rewrite-to", Behaviour, |s, v| set(&mut s.proxying.redirect_to, redirect_part(v, format!("/ {v}")))),
+    ("cookie-domain-rewrite", Behaviour, |s, v| set(&mut s.proxying.cookie_domain, optional(v, |v| Ok(snippet::replacement("proxy_cookie_domain", v)?)).map(Option::flatten))),
+    ("cookie-path-rewrite", Behaviour, |s, v| set(&mut s.proxying.cookie_path, optional(v, |v| Ok(snippet::replacement("proxy_cookie_path", v)?)).map(Option::flatten))),
+    ("backend-protocol", Behaviour, |s, v| {
             s.upstream.follows_scheme = v.eq_ignore_ascii_case("auto_http");
             set(&mut s.upstream.protocol, optional(v, protocol))
         }),
@@ -174,7 +272,23 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
         ("auth-method", Access, |s, v| set(&mut s.access.external.method, method(v))),
         ("auth-sign-in", Behaviour, |s, v| set(&mut s.access.external.sign_in, optional(v, template))),
         ("auth-response-headers", Access, |s, v| set(&mut s.access.external.response_headers, list(v, free_header))),
-        ("global-auth", Access, |s, v| set(&mut s.access.skips_global_auth, switch(v).map(|is_on| !is_on))),
+        ("auth-sign-in-parameter", Behaviour, |s, v| set(&mut s.access.external.sign_in_parameter, optional(v, token))),
+    ("auth-request-redirect", Access, |s, v| set(&mut s.access.external.request_redirect, optional(v, script_template))),
+    ("auth-headers-from", Access, |s, v| set(&mut s.access.external.header_map, reference(v))),
+    ("auth-snippet", Access, |s, v| set(&mut s.access.external.snippet, snippet_text(v))),
+    ("auth-cache-key", Behaviour, |s, v| set(&mut s.access.external.cache_key, optional(v, script_template))),
+    ("auth-cache-duration", Behaviour, |s, v| set(&mut s.access.external.cache_lifetimes, lifetimes(v))),
+    ("satisfy", Access, |s, v| set(&mut s.access.satisfies_any, match v {
+        "any" | "all" => Ok(v == "any"),
+        _ => Err(expected("all or any", v)),
+    })),
+    ("mtls-secret", Access, |s, v| set(&mut s.access.client.secret, reference(v))),
+    ("mtls-verify", Access, client_verification),
+    ("mtls-depth", Access, |s, v| set(&mut s.access.client.depth, number(v, 0..=100).map(Some))),
+    ("mtls-subject", Access, |s, v| set(&mut s.access.client.subject, optional(v, |v| Ok(Pcre::new(v, false).map(|_| v.to_owned())?)))),
+    ("mtls-error-page", Behaviour, |s, v| set(&mut s.access.client.error_page, optional(v, header_value))),
+    ("mtls-pass-certificate", Behaviour, |s, v| set(&mut s.access.client.passes_certificate, switch(v))),
+    ("global-auth", Access, |s, v| set(&mut s.access.skips_global_auth, switch(v).map(|is_on| !is_on))),
         ("auth-exempt-paths", Behaviour, |s, v| set(&mut s.access.auth_exempt_paths, list(v, path).map(Some))),
         (FIREWALL_RULES, Access, |s, v| add_rules(&mut s.access.firewall.config_maps, list(v, |name| object("a ConfigMap's name", name))?)),
         ("firewall-snippet", Access, |s, v| add_rules(&mut s.access.firewall.snippets, Vec::from_iter(optional(v, |v| Ok(Snippet(v.into())))?))),
@@ -193,7 +307,9 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
             ["Lax", "Strict", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(v)).ok_or_else(|| expected("Lax, Strict or None", v))
         }))),
         ("sticky-secure", Behaviour, |s, v| set(&mut s.sticky.is_always_secure, switch(v))),
-        ("sticky", Behaviour, |s, v| set(&mut s.sticky.is_on, switch(v))),
+        ("sticky-domain", Behaviour, |s, v| set(&mut s.sticky.domain, optional(v, |v| host(v.trim_start_matches('.')).map(|_| v.to_owned())))),
+    ("sticky-spare-old-browsers", Behaviour, |s, v| set(&mut s.sticky.spares_old_browsers, switch(v))),
+    ("sticky", Behaviour, |s, v| set(&mut s.sticky.is_on, switch(v))),
         ("canary-weight", Own, |s, v| set(&mut s.canary.weight, number(v, 0..=1_000_000))),
         ("canary-weight-total", Own, |s, v| set(&mut s.canary.total, number(v, 1..=1_000_000))),
         ("canary-header", Own, |s, v| set(&mut s.canary.header, optional(v, header_name))),
@@ -226,6 +342,15 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
         ("acme", Behaviour, |s, v| set(&mut s.acme.is_on, switch(v))),
     ]
 };
+
+/// Returns the first setting of the group that `name` is in, if that group is for a whole host.
+pub(super) fn host_group(name: &str) -> Option<&'static str> {
+    match name {
+        "server-snippet" => Some("server-snippet"),
+        "tls-passthrough" => Some("tls-passthrough"),
+        _ => name.starts_with("mtls-").then_some("mtls-secret"),
+    }
+}
 
 /// Returns the settings that a profile stands for.
 pub(super) fn profile(name: &str) -> Parsed<&'static [(&'static str, &'static str)]> {
@@ -278,15 +403,31 @@ pub(crate) fn find(name: &str) -> Option<(usize, Impact)> {
     SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
 }
 
-/// Validates a value of an object in `namespace`, and returns it with that namespace in its references.
+/// As [`check_annotation`], for a policy, which can name no object of another namespace.
 pub(crate) fn check(name: &str, value: String, namespace: &str) -> Parsed<String> {
+    let is_foreign = value.split_once('/').is_some_and(|(other, _)| other != namespace);
+    match REFERENCES.iter().find(|(known, _)| *known == name) {
+        Some((_, kind)) if is_foreign => Err(ValueError::OtherNamespace { kind }),
+        _ => check_annotation(name, value, namespace),
+    }
+}
+
+/// Validates a value of an object in `namespace`, and returns it with that namespace in its references.
+pub(super) fn check_annotation(name: &str, value: String, namespace: &str) -> Parsed<String> {
     let in_namespace = |kind: &'static str, name: &str| match name.split_once('/') {
         None => Ok(format!("{namespace}/{name}")),
         Some((other, _)) if other == namespace => Ok(name.to_owned()),
         Some(_) => Err(ValueError::OtherNamespace { kind }),
     };
+    let mut snippets = SNIPPETS.iter().chain(&[("auth-snippet", SnippetPlace::Auth)]);
+    if let Some((_, place)) = snippets.find(|(known, _)| *known == name) {
+        snippet::check_snippet(&value, *place)?;
+    }
+    let is_reference = REFERENCES.iter().any(|(known, _)| *known == name);
     let value = match name {
-        BASIC_AUTH_SECRET => in_namespace("Secret", &value)?,
+        _ if is_reference && !value.is_empty() && !value.contains('/') => {
+            format!("{namespace}/{value}")
+        }
         FIREWALL_RULES => list(&value, |name| in_namespace("ConfigMap", name))?.join(","),
         _ => value,
     };

@@ -44,6 +44,8 @@ impl Settings {
             regex_paths: None,
             rewrite: None,
             upstream: UpstreamOptions::default(),
+            proxying: CopyOnWrite::default(),
+            own_guards: Default::default(),
             max_body_bytes: None,
             client_timeout: seconds(20),
             headers: CopyOnWrite::default(),
@@ -75,6 +77,8 @@ impl Settings {
                 max_age: None,
                 same_site: Some("Lax"),
                 is_always_secure: false,
+                domain: None,
+                spares_old_browsers: false,
             }
             .into(),
             canary: Canary {

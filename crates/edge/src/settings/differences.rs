@@ -41,6 +41,9 @@ fn difference(
         (Product::Nginx, "auth-url") if is_private_https(&assignment.value) => {
             "names a server whose certificate ingress-nginx does not check, and towline does; put its CA in the edge's SSL_CERT_FILE"
         }
+        (Product::Nginx, "backend-tls-verify") if lacks("backend-tls-secret") => {
+            "does nothing in ingress-nginx without proxy-ssl-secret, and towline verifies the backend by the system's CAs"
+        }
         (Product::BunkerWeb, "allow-from") if lacks("allow-list") => {
             "does nothing in BunkerWeb without USE_GREYLIST, and towline refuses all other addresses"
         }

@@ -4,8 +4,11 @@ use http::header;
 use towline_kube::ObjectKey;
 
 use super::assignments::Assignment;
-use super::catalogue::{self, Impact, PROFILE};
-use super::{Annotations, BypassedGuards, NginxConfigMap, Product, Settings, differences};
+use super::catalogue::{self, Impact, PROFILE, SNIPPETS};
+use super::host_wide::follow_oldest;
+use super::{
+    Annotations, BypassedGuards, NginxConfigMap, OwnGuards, Product, Settings, differences,
+};
 use crate::finding::{Finding, Reason};
 use towline_proxy::Host;
 
@@ -21,11 +24,19 @@ pub(crate) struct Layers<'a> {
     pub(crate) keeps_values: bool,
 }
 
-/// The settings by which BunkerWeb keeps clients from a whole host.
-const HOST_GUARDS: [&str; 4] = ["allow-from", "allow-list", "deny-from", "basic-auth-password"];
+/// The settings by which BunkerWeb and ingress-nginx keep clients from a whole host.
+const HOST_GUARDS: [&str; 6] = [
+    "allow-from",
+    "allow-list",
+    "deny-from",
+    "basic-auth-password",
+    "mtls-secret",
+    "tls-passthrough",
+];
 
 fn is_inherited(assignment: &&Assignment) -> bool {
-    assignment.impact() != Impact::Own
+    let is_snippet = SNIPPETS.iter().any(|(name, _)| *name == assignment.name);
+    assignment.impact() != Impact::Own && !is_snippet && assignment.name != "tls-passthrough"
 }
 
 fn is_from(assignment: &Assignment, product: Product) -> bool {
@@ -103,7 +114,9 @@ impl Layers<'_> {
     ) -> Vec<&'a Assignment> {
         let mut taken = Vec::new();
         for (key, annotations) in self.neighbours {
-            let theirs = annotations.for_host(host).filter(|assignment| assignment.is_host_wide);
+            let theirs = annotations.for_host(host).filter(|assignment| {
+                assignment.is_host_wide && is_from(assignment, Product::BunkerWeb)
+            });
             let theirs = Vec::from_iter(theirs.filter(|assignment| {
                 is_inherited(assignment) || assignment.name == "backend-host"
             }));
@@ -147,7 +160,7 @@ impl Layers<'_> {
         host: &Host,
     ) -> (Settings, Vec<Finding>) {
         let mut own = Vec::from_iter(annotations.for_host(host));
-        let mut findings = Vec::new();
+        let mut findings = follow_oldest(&mut own, annotations, self.neighbours, host);
         let host_wide = self.host_wide(&mut own, host, &mut findings);
         let written_for = written_for
             .or(self.nginx_configmap.map(|_| Product::Nginx))
@@ -159,6 +172,7 @@ impl Layers<'_> {
         let defaults = self.defaults.iter().flat_map(|layer| layer.for_host(host));
         let inherited = of_configmap.chain(defaults).filter(is_inherited);
         let all = Vec::from_iter(inherited.chain(host_wide).chain(own.iter().copied()));
+        let own_guards = OwnGuards::of(&own, &all[..all.len() - own.len()]);
 
         let mut settings = written_for.into_iter().fold(Settings::default(), Settings::in_dialect);
         let profile =
@@ -175,12 +189,17 @@ impl Layers<'_> {
             let values = implied.into_iter().chain(written);
             settings.values = values.map(|one| (one.name.clone(), one.value.clone())).collect();
         }
+        settings.own_guards = own_guards;
+        if last(&own, "auth-snippet").is_some() && last(&own, "auth-url").is_none() {
+            settings.access.external.has_lent_url = true;
+        }
         // The global auth server is used whole, or not at all.
         if let Some(global) = self.nginx_configmap.and_then(|map| map.global_auth.as_ref())
             && settings.access.external.url.is_none()
             && !settings.access.skips_global_auth
         {
             settings.access.external = global.clone();
+            settings.own_guards.auth_server = false;
         }
         settings.has_own_paths = own.iter().any(|assignment| {
             is_from(assignment, Product::Towline)

@@ -9,9 +9,12 @@ mod copy_on_write;
 mod defaults;
 mod dialect;
 mod differences;
+mod host_wide;
 mod layers;
 mod nginx;
 mod nginx_configmap;
+mod proxying;
+pub(crate) mod snippet;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -24,16 +27,17 @@ use towline_proxy::filter::cors::Origin;
 use towline_proxy::{BanPolicy, HeaderEdits, Host, Networks, UpstreamOptions, UrlTemplate};
 
 pub(crate) use self::access::{
-    Access, AddressList, BypassedGuards, ExternalAuth, Firewall, Snippet,
+    Access, AddressList, BypassedGuards, ExternalAuth, Firewall, OwnGuards, Snippet,
 };
 pub(crate) use self::annotation::is_setting;
 pub(crate) use self::assignments::Annotations;
 #[cfg(test)]
 pub(crate) use self::catalogue::names;
-pub(crate) use self::catalogue::{Impact, check, find};
+pub(crate) use self::catalogue::{Impact, REFERENCES, check, find};
 pub(crate) use self::copy_on_write::CopyOnWrite;
 pub(crate) use self::layers::Layers;
 pub(crate) use self::nginx_configmap::NginxConfigMap;
+pub(crate) use self::proxying::Proxying;
 pub use self::value::{ValueError, email};
 pub(crate) use self::value::{items, pattern, switch};
 
@@ -71,6 +75,8 @@ pub(crate) struct Settings {
     pub(crate) regex_paths: Option<bool>,
     pub(crate) rewrite: Option<String>,
     pub(crate) upstream: UpstreamOptions,
+    pub(crate) proxying: CopyOnWrite<Proxying>,
+    pub(crate) own_guards: OwnGuards,
     /// The limit on a request's body. Zero means no limit. If this is unset, the proxy's default
     /// applies, and gRPC has no limit.
     pub(crate) max_body_bytes: Option<u64>,
@@ -149,6 +155,8 @@ pub(crate) struct Sticky {
     pub(crate) max_age: Option<Duration>,
     pub(crate) same_site: Option<&'static str>,
     pub(crate) is_always_secure: bool,
+    pub(crate) domain: Option<String>,
+    pub(crate) spares_old_browsers: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -206,7 +214,7 @@ impl Settings {
     /// Whether anything but the firewall refuses some clients or requests.
     pub(crate) fn restricts_access(&self) -> bool {
         let Self { access, limits, cors, .. } = self;
-        let has_auth = access.basic.is_on || access.external.url.is_some();
+        let has_auth = access.basic.is_on || access.external.url.is_some() || access.client.is_on();
         let has_lists = access.allow.is_on || access.deny.is_on || !access.methods.is_empty();
         let has_origins = cors.is_on && cors.refuses_other_origins;
         has_auth || has_lists || has_origins || limits.has_rates || limits.has_bans

@@ -4,7 +4,7 @@ use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::REQUEST_HEADER;
 use super::dialect::Mapping::{Implying, Irrelevant, Only, To, Via};
 use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, Written, header, pair};
-use super::value::{ValueError, expected};
+use super::value::{ValueError, expected, number, rewrite};
 
 /// Removes escapes as nginx does between the quotes that ingress-nginx puts around a snippet.
 pub(super) fn unescaped(text: &str) -> String {
@@ -21,15 +21,6 @@ pub(super) fn unescaped(text: &str) -> String {
 pub(super) const NEVER_EMPTY: [&str; 3] =
     ["whitelist-source-range", "allowlist-source-range", "denylist-source-range"];
 
-/// ingress-nginx puts these guards on the whole host.
-pub(super) const HOST_WIDE: [&str; 5] = [
-    "auth-tls-secret",
-    "auth-tls-verify-client",
-    "auth-tls-match-cn",
-    "server-snippet",
-    "ssl-passthrough",
-];
-
 const CORS: &[(&str, &str)] = &[
     ("cors-credentials", "true"),
     ("cors-max-age", "1728000"),
@@ -43,6 +34,11 @@ const CORS: &[(&str, &str)] = &[
 /// Converts a number of tries. In nginx, 0 stands for no limit.
 pub(super) fn tries(text: &str) -> Pairs {
     pair("tries", if text == "0" { "10" } else { text })
+}
+
+/// Converts a number of KiB.
+pub(super) fn kibibytes(name: &str, text: &str) -> Pairs {
+    pair(name, &format!("{}k", number(text, 0..=u32::MAX)?))
 }
 
 fn ignores(name: &str, written: Written<'_>) -> bool {
@@ -75,11 +71,37 @@ pub(super) const NGINX: Dialect = Dialect {
         ("permanent-redirect-code temporal-redirect-code", To("redirect-code")),
         ("app-root", To("app-root")),
         ("use-regex", To("regex-paths")),
-        ("rewrite-target", To("rewrite")),
+        ("rewrite-target", Via("rewrite", |v| pair(if rewrite(v).is_ok() { "rewrite" } else { "rewrite-template" }, v))),
+        ("relative-redirects", To("relative-redirects")),
+        ("from-to-www-redirect", To("www-redirect")),
+        ("server-snippet", To("server-snippet")),
+        ("configuration-snippet", To("configuration-snippet")),
+        ("ssl-passthrough", To("tls-passthrough")),
+        ("proxy-ssl-secret", To("backend-tls-secret")),
+        ("proxy-ssl-verify", To("backend-tls-verify")),
+        ("proxy-ssl-name", To("backend-tls-name")),
+        ("service-upstream", To("backend-cluster-ip")),
+        ("load-balance", To("load-balance")),
+        ("upstream-hash-by", To("hash-by")),
+        ("upstream-hash-by-subset", To("hash-subsets")),
+        ("upstream-hash-by-subset-size", To("hash-subset-size")),
+        ("mirror-target", To("mirror")),
+        ("mirror-host", To("mirror-host")),
+        ("mirror-request-body", To("mirror-body")),
+        ("limit-rate", Via("response-rate", |v| kibibytes("response-rate", v))),
+        ("limit-rate-after", Via("response-rate-after", |v| kibibytes("response-rate-after", v))),
+        ("custom-http-errors", To("error-statuses")),
+        ("default-backend", To("error-backend")),
+        ("disable-proxy-intercept-errors", To("keep-backend-errors")),
+        ("custom-headers", To("response-headers-from")),
+        ("proxy-redirect-from", To("redirect-rewrite-from")),
+        ("proxy-redirect-to", To("redirect-rewrite-to")),
+        ("proxy-cookie-domain", To("cookie-domain-rewrite")),
+        ("proxy-cookie-path", To("cookie-path-rewrite")),
         ("backend-protocol", To("backend-protocol")),
-        ("upstream-vhost", To("backend-host")),
+        ("upstream-vhost", Via("backend-host", |v| pair(if v.contains('$') { "backend-host-template" } else { "backend-host" }, v))),
         ("x-forwarded-prefix", Via("request-header.x-forwarded-prefix", |v| match v.contains('$') {
-            true => Err(ValueError::PrefixVariable),
+            true => pair("forwarded-prefix-template", v),
             false => Ok(vec![header(REQUEST_HEADER, "x-forwarded-prefix", v)?]),
         })),
         ("proxy-connect-timeout", To("connect-timeout")),
@@ -111,6 +133,19 @@ pub(super) const NGINX: Dialect = Dialect {
         ("auth-method", To("auth-method")),
         ("auth-signin", To("auth-sign-in")),
         ("auth-response-headers", To("auth-response-headers")),
+        ("auth-signin-redirect-param", To("auth-sign-in-parameter")),
+        ("auth-request-redirect", To("auth-request-redirect")),
+        ("auth-proxy-set-headers", To("auth-headers-from")),
+        ("auth-snippet", To("auth-snippet")),
+        ("auth-cache-key", To("auth-cache-key")),
+        ("auth-cache-duration", To("auth-cache-duration")),
+        ("satisfy", To("satisfy")),
+        ("auth-tls-secret", To("mtls-secret")),
+        ("auth-tls-verify-client", To("mtls-verify")),
+        ("auth-tls-verify-depth", To("mtls-depth")),
+        ("auth-tls-match-cn", To("mtls-subject")),
+        ("auth-tls-error-page", To("mtls-error-page")),
+        ("auth-tls-pass-certificate-to-upstream", To("mtls-pass-certificate")),
         ("affinity", Via("sticky", |v| match v {
             "cookie" => pair("sticky", "true"),
             _ => Err(expected("cookie", v)),
@@ -121,6 +156,8 @@ pub(super) const NGINX: Dialect = Dialect {
         ("session-cookie-expires", Via("sticky-max-age", |v| pair("sticky-max-age", v))),
         ("session-cookie-samesite", To("sticky-same-site")),
         ("session-cookie-secure", To("sticky-secure")),
+        ("session-cookie-domain", To("sticky-domain")),
+        ("session-cookie-conditional-samesite-none", To("sticky-spare-old-browsers")),
         ("canary", To("canary")),
         ("canary-weight", To("canary-weight")),
         ("canary-weight-total", Via("canary-weight-total", |v| {
@@ -137,32 +174,21 @@ pub(super) const NGINX: Dialect = Dialect {
         ("limit-whitelist limit-allowlist", To("exempt-from")),
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
-        // Authentik's guide uses this snippet.
-        ("auth-snippet", Only(&["proxy_set_header X-Forwarded-Host $http_host;"], Access)),
-        ("satisfy", Only(&["all"], Access)),
         ("preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
-        ("affinity-mode", Only(&["persistent"], Behaviour)),
+        ("affinity-mode", Only(&["persistent", "balanced"], Behaviour)),
         ("affinity-canary-behavior", Only(&["sticky"], Behaviour)),
-        ("auth-signin-redirect-param", Only(&["rd"], Behaviour)),
-        ("load-balance", Only(&["round_robin"], Behaviour)),
         ("proxy-http-version", Only(&["1.1"], Behaviour)),
         ("proxy-next-upstream", Only(&["error", "error timeout"], Behaviour)),
-        ("proxy-ssl-server-name", Only(ON, Behaviour)),
-        ("connection-proxy-header", Only(&["keep-alive"], Behaviour)),
+        ("connection-proxy-header", Only(&["keep-alive", "upgrade"], Behaviour)),
+        ("auth-always-set-cookie proxy-ssl-server-name proxy-ssl-verify-depth enable-rewrite-log http2-push-preload
+          ssl-prefer-server-ciphers enable-opentracing opentracing-trust-incoming-span session-cookie-hash
+          websocket-services enable-websocket", Irrelevant),
         ("client-body-buffer-size proxy-buffering proxy-buffers-number proxy-buffer-size proxy-busy-buffers-size
           proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
-          auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout auth-cache-key auth-cache-duration", Irrelevant),
-        ("auth-tls-secret auth-tls-verify-client auth-tls-match-cn auth-proxy-set-headers auth-request-redirect
-          configuration-snippet server-snippet stream-snippet ssl-passthrough proxy-ssl-secret proxy-ssl-verify", UNSUPPORTED_GUARD),
-        ("auth-tls-verify-depth auth-tls-error-page auth-tls-pass-certificate-to-upstream auth-always-set-cookie custom-headers
-          custom-http-errors default-backend disable-proxy-intercept-errors from-to-www-redirect http2-push-preload
-          limit-rate limit-rate-after proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to
-          proxy-ssl-ciphers proxy-ssl-name proxy-ssl-protocols proxy-ssl-verify-depth enable-rewrite-log service-upstream
-          session-cookie-domain session-cookie-conditional-samesite-none upstream-hash-by upstream-hash-by-subset
-          upstream-hash-by-subset-size ssl-ciphers ssl-prefer-server-ciphers enable-opentelemetry enable-opentracing
-          opentelemetry-trust-incoming-span opentelemetry-operation-name opentracing-trust-incoming-span
-          mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
-          use-port-in-redirects relative-redirects global-rate-limit global-rate-limit-window global-rate-limit-key
-          global-rate-limit-ignored-cidrs", UNSUPPORTED),
+          auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout", Irrelevant),
+        ("stream-snippet", UNSUPPORTED_GUARD),
+        ("enable-opentelemetry opentelemetry-trust-incoming-span opentelemetry-operation-name", UNSUPPORTED),
+        ("proxy-ssl-ciphers proxy-ssl-protocols ssl-ciphers fastcgi-index fastcgi-params-configmap use-port-in-redirects
+          global-rate-limit global-rate-limit-window global-rate-limit-key global-rate-limit-ignored-cidrs", UNSUPPORTED),
     ],
 };

@@ -10,7 +10,7 @@ use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
 use super::dialect::Mapping::{Flag, Only, To, Via};
 use super::dialect::{Dialect, OFF, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
-use super::nginx::{tries, unescaped};
+use super::nginx::{kibibytes, tries, unescaped};
 use super::value::{items, switch};
 use super::{Annotations, ExternalAuth, Product, Settings};
 use crate::finding::{Finding, Reason};
@@ -60,16 +60,25 @@ pub(super) const CONFIGMAP: Dialect = Dialect {
         ("gzip-types", To("compression-types")),
         ("disable-access-log disable-http-access-log", Via("access-log", |v| if switch(v)? { pair("access-log", "false") } else { Ok(Vec::new()) })),
 
-        ("global-auth-signin-redirect-param", Only(&["rd"], Behaviour)),
+        ("global-auth-signin-redirect-param", To("auth-sign-in-parameter")),
+        ("service-upstream", To("backend-cluster-ip")),
+        ("upstream-hash-by", To("hash-by")),
+        ("limit-rate", Via("response-rate", |v| kibibytes("response-rate", v))),
+        ("limit-rate-after", Via("response-rate-after", |v| kibibytes("response-rate-after", v))),
+        ("custom-http-errors", To("error-statuses")),
+        ("proxy-redirect-from", To("redirect-rewrite-from")),
+        ("proxy-redirect-to", To("redirect-rewrite-to")),
+        ("proxy-cookie-domain", To("cookie-domain-rewrite")),
+        ("proxy-cookie-path", To("cookie-path-rewrite")),
+        ("relative-redirects", To("relative-redirects")),
         ("use-proxy-protocol", Flag("--proxy-protocol", Behaviour)),
         ("http-redirect-code", Only(&["308"], Behaviour)),
         ("limit-req-status-code limit-conn-status-code", Only(&["429"], Behaviour)),
-        ("load-balance", Only(&["round_robin"], Behaviour)),
+        ("load-balance", To("load-balance")),
         ("ssl-protocols", Only(&["TLSv1.2 TLSv1.3"], Behaviour)),
         ("global-auth-request-redirect", Only(&["$request_uri"], Access)),
         ("block-user-agents block-referers http-snippet server-snippet location-snippet global-auth-snippet", UNSUPPORTED_GUARD),
-        ("add-headers proxy-set-headers app-root custom-http-errors limit-rate limit-rate-after service-upstream
-          upstream-hash-by proxy-cookie-domain proxy-cookie-path proxy-redirect-from ssl-ciphers ssl-reject-handshake
+        ("add-headers proxy-set-headers app-root ssl-ciphers ssl-reject-handshake
           compute-full-forwarded-for proxy-add-original-uri-header retry-non-idempotent use-port-in-redirects
           enable-brotli main-snippet stream-snippet", UNSUPPORTED),
     ],
@@ -167,6 +176,11 @@ impl NginxConfigMap {
                 .collect(),
             notes: global_auth.findings().cloned().chain(notes).collect(),
         }
+    }
+
+    /// Returns whether the ConfigMap gives `setting` an object of its own namespace.
+    pub(crate) fn lends(&self, setting: &str, object: &ObjectKey) -> bool {
+        self.defaults.lends(setting, object)
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {

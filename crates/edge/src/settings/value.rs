@@ -7,9 +7,12 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use regex::bytes::{Regex, RegexBuilder};
 use towline_api::Period;
 use towline_proxy::filter::cors::Origin;
+use towline_proxy::script::{InvalidPattern, InvalidTemplate, Template};
 use towline_proxy::{
     Host, InvalidHost, InvalidNetwork, Networks, Protocol, TemplateError, UrlTemplate,
 };
+
+use super::snippet::SnippetError;
 
 /// Why a setting does not take a value. The text follows the annotation's name and a colon.
 #[derive(Debug, thiserror::Error)]
@@ -62,9 +65,15 @@ pub enum ValueError {
     /// A header's value has a variable of nginx.
     #[error("towline does not fill nginx's variables into headers")]
     HeaderVariable,
-    /// The value of `x-forwarded-prefix` has a variable.
-    #[error("towline fills nothing into headers")]
-    PrefixVariable,
+    /// The value is a snippet that cannot be translated.
+    #[error(transparent)]
+    Snippet(#[from] SnippetError),
+    /// The value has a `$` with no variable's name.
+    #[error(transparent)]
+    Template(#[from] InvalidTemplate),
+    /// The value is not a pattern in PCRE's syntax.
+    #[error(transparent)]
+    Pcre(#[from] InvalidPattern),
     /// The value of `auth-type` is not `basic`.
     #[error("towline has only basic, not {found:?}")]
     AuthType {
@@ -140,18 +149,7 @@ pub(super) fn time(text: &str) -> Parsed<Duration> {
 }
 
 pub(super) fn size(text: &str) -> Parsed<u64> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().to_ascii_lowercase().trim_end_matches('b').trim_end_matches('i') {
-        "" => Some(0),
-        "k" => Some(10),
-        "m" => Some(20),
-        "g" => Some(30),
-        _ => None,
-    };
-    shift
-        .and_then(|shift| digits.parse::<u64>().ok()?.checked_mul(1 << shift))
-        .ok_or_else(|| expected("a size such as 512k, 10m or 1g", text))
+    super::snippet::size(text).ok_or_else(|| expected("a size such as 512k, 10m or 1g", text))
 }
 
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
@@ -274,6 +272,12 @@ fn origin(text: &str) -> Parsed<Origin> {
 
 pub(super) fn template(text: &str) -> Parsed<UrlTemplate> {
     Ok(UrlTemplate::parse(text)?)
+}
+
+/// Parses a text in which the variables of snippets may stand.
+pub(super) fn script_template(text: &str) -> Parsed<Template> {
+    header_value(text)?;
+    Ok(Template::parse(text)?)
 }
 
 pub(super) fn networks(text: &str) -> Parsed<Networks> {

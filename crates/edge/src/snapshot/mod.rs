@@ -14,13 +14,16 @@ use towline_waf::RuleSet;
 use self::tracked::{CLASS_ANNOTATION, TrackedIngress};
 use crate::cluster::Cluster;
 use crate::firewall::Firewalls;
-use crate::gateway::{ClassSelection, Exposures, GatewayObjects, StatusWrite, Translator};
+use crate::gateway::{
+    ClassSelection, Exposures, GatewayObjects, Referrer, StatusWrite, Translator,
+};
 use crate::ingress::{CompileInput, CompiledIngress, ContestedHosts, Translation, compile};
 use crate::nginx_defaults::{NginxConfigMapChoice, NginxDefaults};
 use crate::objects::reader_of;
 use crate::objects::{CONTROLLER, ConfigMap, Ingress, IngressClass, Secret, Service};
 use crate::secret::ParsedSecret;
 use crate::settings::{Annotations, is_setting};
+use crate::stream_services::{StreamConfigMaps, StreamServices};
 
 /// The annotation that makes an IngressClass the cluster's default.
 pub const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
@@ -42,6 +45,8 @@ pub struct Selection {
     pub takes_any_class: bool,
     /// If set, this one Gateway is served, and no Ingress.
     pub only_gateway: Option<ObjectKey>,
+    /// The ConfigMaps that list the TCP and UDP ports to relay.
+    pub stream_services: StreamConfigMaps,
 }
 
 #[derive(Default)]
@@ -52,6 +57,7 @@ pub(crate) struct Snapshot {
     pub(crate) nginx: NginxDefaults,
     pub(crate) gateway_objects: GatewayObjects,
     pub(crate) gateways: Translator,
+    pub(crate) stream_services: StreamServices,
     /// Whether the settings of Ingresses keep the values that they were made of.
     pub(crate) keeps_values: bool,
     /// The hosts, each with a namespace, whose host-wide settings have changed since the last table.
@@ -104,7 +110,7 @@ impl Snapshot {
                     return;
                 }
                 earlier => TrackedIngress {
-                    annotations: Annotations::read(&key.namespace, &ingress.metadata.annotations),
+                    annotations: TrackedIngress::annotations(&key, &ingress),
                     firewalls: earlier
                         .as_ref()
                         .map(|known| known.firewalls.clone())
@@ -188,7 +194,7 @@ impl Snapshot {
         };
         self.cluster.secrets.extend(parsed.map(|parsed| (key.clone(), parsed)));
         self.gateway_objects.note_secret(&key);
-        self.forget(|compiled| compiled.password_secrets.contains(&key));
+        self.forget(|compiled| compiled.dependencies.secrets.contains(&key));
     }
 
     pub(crate) fn set_config_map(&mut self, key: ObjectKey, map: Option<ConfigMap>) {
@@ -198,6 +204,13 @@ impl Snapshot {
             self.forget(|_| true);
         }
         self.gateway_objects.set_ca_bundle(&key, map.as_ref());
+        self.stream_services.set(&self.selection.stream_services, &key, map.as_ref());
+        let is_read = |compiled: &CompiledIngress| compiled.dependencies.config_maps.contains(&key);
+        if self.cluster.set_header_map(&key, map.as_ref())
+            && self.served().any(|(.., compiled)| is_read(compiled))
+        {
+            self.forget(is_read);
+        }
         if self.cluster.firewalls.set_map(key.clone(), map) {
             self.gateway_objects.note_config_map(&key);
             self.forget(|compiled| {
@@ -207,6 +220,13 @@ impl Snapshot {
                         .iter()
                         .any(|claim| claim.ingress_host.ingress.namespace == namespace)
             });
+        }
+    }
+
+    /// Has the Ingresses that depend on a ReferenceGrant compiled again.
+    pub(crate) fn note_grants(&mut self) {
+        if self.served().any(|(.., compiled)| compiled.dependencies.has_grants) {
+            self.forget(|compiled| compiled.dependencies.has_grants);
         }
     }
 
@@ -289,7 +309,14 @@ impl Snapshot {
             let neighbours = self.neighbours(key, &with_settings);
             let Some(known) = self.ingresses.get_mut(key) else { continue };
             let TrackedIngress { ingress, annotations, stats, firewalls, .. } = &*known;
+            let is_partial = self.cluster.is_partial;
+            let from =
+                Referrer { group: "networking.k8s.io", kind: "Ingress", namespace: &key.namespace };
+            let is_granted = |kind: &str, to: &ObjectKey| {
+                self.gateway_objects.is_granted(from, kind, to, is_partial)
+            };
             let source = CompileInput {
+                is_granted: &is_granted,
                 key,
                 ingress,
                 annotations,

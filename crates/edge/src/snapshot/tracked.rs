@@ -1,8 +1,11 @@
 //! One Ingress, with what has been read and compiled of it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use towline_kube::ObjectKey;
 use towline_proxy::{Host, RouteStats};
 use towline_waf::Firewall;
 
@@ -23,6 +26,13 @@ pub(crate) struct TrackedIngress {
 }
 
 impl TrackedIngress {
+    pub(super) fn annotations(key: &ObjectKey, ingress: &Ingress) -> Annotations {
+        let mut read = Annotations::read(&key.namespace, &ingress.metadata.annotations);
+        let created = ingress.metadata.creation_timestamp.unwrap_or(Timestamp::MAX);
+        read.seniority = (Some(created), Reverse(key.name.clone()));
+        read
+    }
+
     /// Returns the hosts for which the Ingress has host-wide settings.
     pub(super) fn hosts_with_settings(&self) -> impl Iterator<Item = Host> {
         self.ingress.hosts().filter(|_| self.annotations.has_host_wide)

@@ -44,7 +44,11 @@ impl GatewayWatch {
         match &self.refusal {
             _ if self.has_namespaces && self.kinds.len() == Kind::ALL.len() => Listing::Complete,
             Some(cause) => Listing::Refused(cause.clone()),
-            None if !self.is_used && self.kinds.contains_key(&Kind::GatewayClass) => {
+            None if !self.is_used
+                && [Kind::GatewayClass, Kind::ReferenceGrant]
+                    .iter()
+                    .all(|kind| self.kinds.contains_key(kind)) =>
+            {
                 Listing::Unused
             }
             None => Listing::Pending,
@@ -76,11 +80,14 @@ impl Watches {
         }
         let is_used =
             objects.classes.values().any(|class| class.spec.controller_name == CONTROLLER)
-                || takes_any_class && listed == Some(true);
+                || takes_any_class && listed == Some(true) && kind != Kind::ReferenceGrant;
+        if kind == Kind::ReferenceGrant {
+            snapshot.note_grants();
+        }
         drop(snapshot);
         self.gateways.send_if_modified(|state| {
             let is_newly_used = is_used && !std::mem::replace(&mut state.is_used, true);
-            if listed.is_some() && !state.is_used {
+            if listed.is_some() && !state.is_used && kind == Kind::GatewayClass {
                 state.refusal = None;
             }
             listed.is_some_and(|is_served| state.kinds.insert(kind, is_served) != Some(is_served))
@@ -94,7 +101,8 @@ impl Watches {
         reader: &RetryingReader,
         kind: Kind,
     ) -> Result<Infallible, Error> {
-        if kind != Kind::GatewayClass {
+        // Ingresses need ReferenceGrants too.
+        if !matches!(kind, Kind::GatewayClass | Kind::ReferenceGrant) {
             let _ = self.gateways.subscribe().wait_for(|state| state.is_used).await;
         }
         let collection = Collection::of(kind.resource(), None);
@@ -143,6 +151,8 @@ impl Watches {
                 );
             }
             self.snapshot.lock().gateway_objects.clear();
+            self.snapshot.lock().note_grants();
+            self.snapshot.notify();
             sleep(RETRY_INTERVAL).await;
         }
     }

@@ -63,6 +63,10 @@ impl BasicAuth {
 }
 
 impl Filter for BasicAuth {
+    fn describe(&self) -> Option<String> {
+        Some("basic auth".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let sent = credentials(&exchange.request.head.headers);
         let Some((passwords, (user, password))) = self.passwords.as_ref().zip(sent) else {

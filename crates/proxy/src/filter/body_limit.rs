@@ -20,6 +20,10 @@ pub struct BodyLimit {
 }
 
 impl Filter for BodyLimit {
+    fn describe(&self) -> Option<String> {
+        Some("the limit on the request's body".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let request = &mut exchange.request;
         if request.body.is_end_stream() {

@@ -17,6 +17,14 @@ pub struct Bypass {
 }
 
 impl Filter for Bypass {
+    fn describe(&self) -> Option<String> {
+        Some(self.filter.describe()? + ", unless the address is exempt")
+    }
+
+    fn parts(&self) -> &[Arc<dyn Filter>] {
+        std::slice::from_ref(&self.filter)
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if self.clients.contains(exchange.stream.client) {
             return Step::Continue;

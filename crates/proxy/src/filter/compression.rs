@@ -103,7 +103,7 @@ impl Filter for Compression {
             is_holding: false,
             trailers: None,
         };
-        response.body_mut().transform = Some(Box::new(gzip));
+        response.body_mut().add_transform(Box::new(gzip));
         None
     }
 }

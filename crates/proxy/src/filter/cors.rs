@@ -123,6 +123,10 @@ impl Filter for Cors {
 pub struct OriginCheck;
 
 impl Filter for OriginCheck {
+    fn describe(&self) -> Option<String> {
+        Some("the allowed origins".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if !is_allowed(exchange) && exchange.request.head.headers.contains_key(header::ORIGIN) {
             return Step::Respond(LocalReply::new(
@@ -147,6 +151,10 @@ pub struct Preflight {
 }
 
 impl Filter for Preflight {
+    fn describe(&self) -> Option<String> {
+        Some("answers CORS preflights".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let head = &exchange.request.head;
         let is_preflight = || match self.answers_all_options {

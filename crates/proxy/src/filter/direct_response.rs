@@ -13,6 +13,10 @@ pub struct DirectResponse {
 }
 
 impl Filter for DirectResponse {
+    fn describe(&self) -> Option<String> {
+        Some("the route is closed".to_owned())
+    }
+
     fn on_request<'a>(&'a self, _exchange: &'a mut Exchange<'_>) -> Step<'a> {
         Step::Respond(LocalReply::new(self.status, self.cause))
     }

@@ -30,6 +30,10 @@ pub struct Firewall {
 }
 
 impl Filter for Firewall {
+    fn describe(&self) -> Option<String> {
+        Some("the firewall".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         Step::Wait(Box::pin(inspect(self, exchange)))
     }
@@ -73,7 +77,7 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
     let shared = &*exchange.worker.shared;
     // The messages of a gRPC call go both ways before its body ends.
     let is_grpc = exchange.protocol.is_http2 && is_grpc(head);
-    let id = &*stream.id.insert(headers::request_id(&head.headers));
+    let id = &*stream.id.get_or_insert_with(|| headers::request_id(&head.headers));
     let account =
         MemoryAccount::new(shared.inspectors.memory.clone(), config.memory_scope, stream.client);
     // The rules see the request as it is once unpacked. CRS would refuse it for this header alone.
@@ -90,6 +94,7 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
         target: target_of(&head.uri),
         protocol: match head.version {
             Version::HTTP_2 => "HTTP/2.0",
+            Version::HTTP_3 => "HTTP/3.0",
             Version::HTTP_10 => "HTTP/1.0",
             _ => "HTTP/1.1",
         },

@@ -49,6 +49,10 @@ fn https_origin(exchange: &Exchange<'_>, port: Option<u16>) -> String {
 }
 
 impl Filter for HttpsRedirect {
+    fn describe(&self) -> Option<String> {
+        Some("keeps requests off plain HTTP".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if exchange.info.is_https
             || self.action == PlainHttp::RedirectIfHostHasTls && !exchange.host_has_tls

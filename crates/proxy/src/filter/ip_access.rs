@@ -23,6 +23,10 @@ impl IpAccess {
 }
 
 impl Filter for IpAccess {
+    fn describe(&self) -> Option<String> {
+        Some("the lists of allowed and denied addresses".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if !self.admits(exchange.stream.client) {
             return Step::Respond(LocalReply::new(

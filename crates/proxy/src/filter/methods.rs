@@ -9,6 +9,10 @@ use crate::headers::value_of;
 pub struct AllowedMethods(pub Vec<Method>);
 
 impl Filter for AllowedMethods {
+    fn describe(&self) -> Option<String> {
+        Some("the allowed methods".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if self.0.contains(&exchange.request.head.method) {
             return Step::Continue;

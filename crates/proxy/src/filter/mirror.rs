@@ -10,13 +10,12 @@ use tokio::time::timeout;
 use super::{Exchange, Filter, Step};
 use crate::backend::{Backend, Protocol};
 use crate::request::is_grpc;
+use crate::script::Template;
 use crate::upstream::{
-    BackendTls, Destination, RequestBody, UpstreamBody, UpstreamOptions, UpstreamRequest,
-    Verification, forward,
+    BackendTls, Destination, Recording, RequestBody, UpstreamBody, UpstreamOptions,
+    UpstreamRequest, Verification, forward,
 };
 
-/// The limit on mirrored requests that are under way, for the whole proxy.
-pub(crate) const MAX_IN_FLIGHT: usize = 1024;
 /// The time limit for one mirrored request, including the wait for the client's body.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -28,11 +27,27 @@ pub struct Mirror {
     pub tls: Option<Arc<BackendTls>>,
     /// The share of requests that is mirrored, from 0 to 1.
     pub share: f64,
+    /// How the copy differs from the request, if it does.
+    pub changes: Option<MirrorChanges>,
+}
+
+/// How a mirrored request differs from the original.
+pub struct MirrorChanges {
+    /// The copy's path and query. With `None`, they are the client's.
+    pub target: Option<Template>,
+    /// The copy's `Host` header.
+    pub host: HeaderValue,
+    /// Whether the copy has the request's body.
+    pub has_body: bool,
 }
 
 impl Filter for Mirror {
+    fn describe(&self) -> Option<String> {
+        Some("mirrors the request".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
-        if fastrand::f64() >= self.share {
+        if fastrand::f64() >= self.share || exchange.is_answered() {
             return Step::Continue;
         }
         let worker = exchange.worker.clone();
@@ -45,13 +60,26 @@ impl Filter for Mirror {
         {
             head.uri = uri;
         }
+        if let Some(MirrorChanges { target, host, .. }) = &self.changes {
+            let target = target.as_ref().map(|target| target.target(exchange.variables()));
+            let Ok(uri) = target.as_deref().unwrap_or(exchange.original_target()).parse() else {
+                return Step::Continue;
+            };
+            head.uri = uri;
+            head.headers.insert(header::HOST, host.clone());
+        }
         let mut protocol = self.backend.protocol().unwrap_or(Protocol::HTTP);
         protocol.is_tls |= self.tls.is_some();
         if is_grpc(&head) {
             protocol.is_http2 = true;
             head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
         }
-        let recording = exchange.request.body.record();
+        let recording = if self.changes.as_ref().is_none_or(|changes| changes.has_body) {
+            exchange.request.body.record()
+        } else {
+            head.headers.remove(header::CONTENT_LENGTH);
+            Recording::Empty
+        };
         let backend = self.backend.clone();
         let verification = Verification::of(self.tls.as_ref());
         let send = async move {

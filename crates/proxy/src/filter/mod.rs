@@ -7,10 +7,15 @@
 //! To add a filter, write one file with a struct for its configuration, implement [`Filter`] for
 //! that struct, and add the file to the list below.
 
+pub mod address_rules;
+pub mod any_of;
+pub mod auth_cache;
+pub mod balancing;
 pub mod basic_auth;
 pub mod body_limit;
 pub mod bypass;
 pub mod client_address;
+pub mod client_certificate;
 pub mod compression;
 pub mod cors;
 pub mod direct_response;
@@ -24,12 +29,19 @@ pub mod methods;
 pub mod mirror;
 pub mod rate_limit;
 pub mod redirect;
+pub mod response_rewrite;
 pub mod rewrite;
+pub mod script_headers;
 pub mod security_headers;
 pub mod session_affinity;
+pub mod substitution;
+pub mod template_headers;
+pub mod throttle;
+pub mod unless_answered;
 pub mod url_change;
 
 use std::any::Any;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::Response;
@@ -48,8 +60,28 @@ pub enum Step<'a> {
     Wait(BoxFuture<'a, Result<(), LocalReply>>),
 }
 
+impl Step<'_> {
+    pub(crate) async fn outcome(self) -> Result<(), LocalReply> {
+        match self {
+            Self::Continue => Ok(()),
+            Self::Respond(reply) => Err(reply),
+            Self::Wait(outcome) => outcome.await,
+        }
+    }
+}
+
 /// One feature of a rule. The implementing struct is its configuration, which all requests share.
 pub trait Filter: Any + Send + Sync {
+    /// Says what the filter is or does, for `edge explain`. Every filter that can refuse a request must.
+    fn describe(&self) -> Option<String> {
+        None
+    }
+
+    /// Returns the filters that this one runs.
+    fn parts(&self) -> &[Arc<dyn Filter>] {
+        &[]
+    }
+
     /// Looks at the request, changes it, or answers it.
     fn on_request<'a>(&'a self, _exchange: &'a mut Exchange<'_>) -> Step<'a> {
         Step::Continue

@@ -53,7 +53,7 @@ impl RateLimit {
             return Err(refuse(Refusal::RequestRate, status, cause).retry_after(time));
         }
         let max_open = match exchange.request.head.version {
-            Version::HTTP_2 => self.max_open_http2,
+            Version::HTTP_2 | Version::HTTP_3 => self.max_open_http2,
             _ => self.max_open_http1,
         };
         if max_open > 0 {
@@ -67,6 +67,10 @@ impl RateLimit {
 }
 
 impl Filter for RateLimit {
+    fn describe(&self) -> Option<String> {
+        Some("the rate limits and bans".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         Step::Wait(Box::pin(self.admit(exchange)))
     }

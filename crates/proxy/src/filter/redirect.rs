@@ -16,6 +16,10 @@ pub struct Redirect {
 }
 
 impl Filter for Redirect {
+    fn describe(&self) -> Option<String> {
+        Some(format!("redirects to {}", self.location.as_str()))
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let Exchange { info, request, .. } = &*exchange;
         let target = exchange.original_target();
@@ -43,6 +47,10 @@ impl RootRedirect {
 }
 
 impl Filter for RootRedirect {
+    fn describe(&self) -> Option<String> {
+        Some("redirects /".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if exchange.path() == b"/" { Step::Respond(self.reply()) } else { Step::Continue }
     }

@@ -33,6 +33,10 @@ impl Rewrite {
 }
 
 impl Filter for Rewrite {
+    fn describe(&self) -> Option<String> {
+        Some(format!("rewrites the path to {}", self.template))
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let mut target = self.fill(exchange.path_match, exchange.path());
         // A captured group may form a dot segment in the new path.

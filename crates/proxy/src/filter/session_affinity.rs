@@ -24,11 +24,33 @@ pub struct SessionAffinity {
     pub same_site: Option<&'static str>,
     /// Whether the cookie is `Secure` over plain HTTP too.
     pub is_always_secure: bool,
+    /// The cookie's `Domain` attribute, if it has one.
+    pub domain: Option<String>,
+    /// Whether `SameSite=None` is left out for the old browsers that misread it.
+    pub spares_old_browsers: bool,
 }
 
 /// The endpoints of other backends in the client's cookie, which a new cookie must keep.
 #[derive(Clone)]
 struct OtherEndpoints(Vec<u64>);
+
+/// Marks an exchange whose client would drop a cookie with `SameSite=None`, or read it as `Strict`.
+#[derive(Clone)]
+struct OldBrowser;
+
+/// Recognises Chrome 51 to 66, iOS 12, and Safari on macOS 10.14.
+fn misreads_same_site_none(request: &HeaderMap) -> bool {
+    let agent = request.get(header::USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let chrome =
+        agent.split_once("Chrome/").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+    match chrome {
+        Some(version) => (51..=66_u32).contains(&version),
+        None => {
+            agent.contains(" OS 12_")
+                || agent.contains("Mac OS X 10_14") && agent.contains("Safari")
+        }
+    }
+}
 
 /// Returns the ids of the endpoints that the request's cookies of this name list.
 pub(crate) fn endpoints_in<'a>(
@@ -41,8 +63,10 @@ pub(crate) fn endpoints_in<'a>(
 }
 
 impl SessionAffinity {
-    fn set_cookie(&self, id: u64, others: &[u64], is_https: bool) -> HeaderValue {
-        let Self { cookie, path, max_age, same_site, is_always_secure } = self;
+    fn set_cookie(&self, id: u64, others: &[u64], exchange: &Exchange<'_>) -> HeaderValue {
+        let Self { cookie, path, max_age, same_site, is_always_secure, domain, .. } = self;
+        let is_https = exchange.info.is_https;
+        let is_spared = *same_site == Some("None") && exchange.state.get::<OldBrowser>().is_some();
         let value =
             Vec::from_iter([id].iter().chain(others).map(|id| format!("{id:016x}"))).join(".");
         let is_secure = is_https || *is_always_secure || *same_site == Some("None");
@@ -51,7 +75,8 @@ impl SessionAffinity {
             Some(format!("Path={path}")),
             max_age.map(|age| format!("Max-Age={}", age.as_secs())),
             Some("HttpOnly".to_owned()),
-            same_site.map(|mode| format!("SameSite={mode}")),
+            domain.as_ref().map(|domain| format!("Domain={domain}")),
+            same_site.filter(|_| !is_spared).map(|mode| format!("SameSite={mode}")),
             is_secure.then(|| "Secure".to_owned()),
         ];
         value_of(Vec::from_iter(parts.into_iter().flatten()).join("; "))
@@ -59,8 +84,15 @@ impl SessionAffinity {
 }
 
 impl Filter for SessionAffinity {
+    fn describe(&self) -> Option<String> {
+        Some("keeps the client on one endpoint, by a cookie".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let Some(backend) = exchange.backend else { return Step::Continue };
+        if self.spares_old_browsers && misreads_same_site_none(&exchange.request.head.headers) {
+            exchange.state.insert(OldBrowser);
+        }
         let named = endpoints_in(&exchange.request.head.headers, &self.cookie);
         let others = Vec::from_iter(named.filter(|id| !backend.has(*id)).take(MAX_REMEMBERED - 1));
         if !others.is_empty() {
@@ -77,7 +109,7 @@ impl Filter for SessionAffinity {
         let id = exchange.stream.endpoint.as_ref().filter(|_| exchange.has_backend_answered)?.id;
         if exchange.preferred_endpoint != Some(id) {
             let others = exchange.state.get().map_or(&[][..], |OtherEndpoints(ids)| ids);
-            let cookie = self.set_cookie(id, others, exchange.info.is_https);
+            let cookie = self.set_cookie(id, others, exchange);
             response.headers_mut().append(header::SET_COOKIE, cookie);
         }
         None

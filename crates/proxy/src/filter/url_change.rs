@@ -45,6 +45,10 @@ pub struct UrlRewrite {
 }
 
 impl Filter for UrlRewrite {
+    fn describe(&self) -> Option<String> {
+        Some("rewrites the URL".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         if let Some(change) = &self.path {
             exchange.rewritten_target = Some(change.target(exchange));
@@ -71,6 +75,10 @@ pub struct UrlRedirect {
 }
 
 impl Filter for UrlRedirect {
+    fn describe(&self) -> Option<String> {
+        Some("redirects".to_owned())
+    }
+
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let Exchange { info, downstream, .. } = &*exchange;
         let (scheme, usual_port) = match self.is_https.unwrap_or(info.is_https) {

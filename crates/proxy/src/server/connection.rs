@@ -12,7 +12,6 @@ use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use towline_http1::MAX_HEAD_BYTES;
 use towline_runtime::{DrainGuard, Socket};
@@ -21,17 +20,16 @@ use super::port::{self, Opened};
 use super::routing::Routes;
 use super::streams::StreamExecutor;
 use super::watchdog::{Activity, ConnectionState, HEAD_TIME, MonitoredIo, TICK};
-use super::{handler, proxy_protocol, relay};
+use super::{handler, proxy_protocol, relay, tls};
 use crate::exchange::Downstream;
-use crate::headers::address_value;
 use crate::limits::{ConcurrencyPermit, LimitScope, Rate};
 use crate::metrics::Refusal;
 use crate::request::PortPair;
-use crate::upstream::STREAM_WINDOW_BYTES;
+use crate::upstream::{ClientBody, STREAM_WINDOW_BYTES};
 use crate::worker::{SharedState, Worker};
 
-const MAX_STREAMS: u32 = 128;
-const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
+pub(super) const MAX_STREAMS: u32 = 128;
+pub(super) const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
 /// What one stream may queue for a client that is slow to read.
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 
@@ -61,7 +59,9 @@ impl Drop for ConnectionGuard {
 pub(super) struct AcceptedConnection {
     pub(super) stream: std::net::TcpStream,
     pub(super) peer: IpAddr,
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<Arc<rustls::ServerConfig>>,
+    /// Whether the same address serves HTTP/3.
+    pub(super) has_http3: bool,
     pub(super) routes: Routes,
     pub(super) ports: Option<PortPair>,
     pub(super) guard: ConnectionGuard,
@@ -73,11 +73,16 @@ pub(super) struct Connection {
     pub(super) routes: Routes,
     pub(super) downstream: Downstream,
     pub(super) activity: Arc<Mutex<Activity>>,
-    _held: (ConnectionGuard, Option<ConcurrencyPermit>),
+    /// Whether responses tell the client of HTTP/3.
+    pub(super) offers_http3: bool,
+    pub(super) _held: (ConnectionGuard, Option<ConcurrencyPermit>),
 }
 
 /// Applies the per-address connection limits. A trusted proxy is exempt, since it carries many clients.
-async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit>, Refusal> {
+pub(super) async fn admit(
+    worker: &Worker,
+    peer: IpAddr,
+) -> Result<Option<ConcurrencyPermit>, Refusal> {
     let options = &worker.shared.options;
     if options.trusted_proxies.contains(peer) {
         return Ok(None);
@@ -99,28 +104,39 @@ async fn admit(worker: &Worker, peer: IpAddr) -> Result<Option<ConcurrencyPermit
 }
 
 pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
-    let AcceptedConnection { stream, mut peer, tls, routes, ports, guard } = accepted;
+    let AcceptedConnection { stream, mut peer, tls, has_http3, routes, ports, guard } = accepted;
     let shared = worker.shared.clone();
     let open = async {
+        let of_port = match &routes {
+            Routes::Port(table) => table.load().proxy_protocol,
+            Routes::Hosts(_) => None,
+        };
+        let ends = of_port
+            .filter(|it| it.to_backends)
+            .map(|_| Ok((stream.peer_addr()?, stream.local_addr()?)));
+        let ends = ends.transpose().map_err(|_: std::io::Error| Refusal::Handshake)?;
         let mut socket =
             TcpStream::from_std(stream).and_then(Socket::new).map_err(|_| Refusal::Handshake)?;
-        if shared.options.proxy_protocol && shared.options.trusted_proxies.contains(peer) {
-            peer = proxy_protocol::client(&mut socket)
-                .await
-                .map_err(|_| Refusal::Handshake)?
-                .unwrap_or(peer);
+        let is_trusted = || shared.options.trusted_proxies.contains(peer);
+        if of_port
+            .map_or_else(|| shared.options.proxy_protocol && is_trusted(), |it| it.from_clients)
+        {
+            let is_trusted = is_trusted();
+            let named =
+                proxy_protocol::client(&mut socket).await.map_err(|_| Refusal::Handshake)?;
+            peer = named.filter(|_| is_trusted).unwrap_or(peer);
         }
         let permit = admit(&worker, peer).await?;
-        let opened = match (&routes, tls) {
+        let mut opened = match (&routes, tls) {
             (Routes::Port(table), _) => port::open(socket, table).await?,
-            (Routes::Hosts(_), Some(tls)) => {
-                let io = Box::new(tls.accept(socket).await.map_err(|_| Refusal::Handshake)?);
-                Opened::Http { io, is_tls: true, port: None }
-            }
+            (Routes::Hosts(table), Some(config)) => tls::open(socket, config, table).await?,
             (Routes::Hosts(_), None) => {
                 Opened::Http { io: Box::new(socket), is_tls: false, port: None }
             }
         };
+        if let (Opened::Stream(stream), Some((remote, local))) = (&mut opened, ends) {
+            stream.early = proxy_protocol::header((peer, remote.port()).into(), local);
+        }
         Ok((opened, permit))
     };
     // The future is boxed, or every connection would keep the handshake's memory for its whole life.
@@ -129,19 +145,28 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
             Ok(opened) => opened,
             Err(refusal) => return shared.metrics.refuse(refusal),
         };
-    let (io, is_tls, port) = match opened {
-        Opened::Http { io, is_tls, port } => (io, is_tls, port),
+    let (io, downstream) = match opened {
+        Opened::Http { io, is_tls, port } => {
+            (io, Downstream { port, ..Downstream::new(peer, is_tls, ports) })
+        }
+        Opened::Asked { io, chain } => {
+            (io, Downstream { shown_chain: Some(chain), ..Downstream::new(peer, true, ports) })
+        }
         Opened::Stream(stream) => return Box::pin(relay::serve(shared, peer, *stream)).await,
     };
+
     let activity = Activity::new();
     let connection = Arc::new(Connection {
         worker,
         routes,
-        downstream: Downstream { peer, peer_header: address_value(peer), is_tls, ports, port },
+        offers_http3: has_http3 && downstream.shown_chain.is_none(),
+        downstream,
         activity: activity.clone(),
         _held: (guard, permit),
     });
-    let service = service_fn(|request| handler::handle(connection.clone(), request));
+    let service = service_fn(|request: http::Request<_>| {
+        handler::handle(connection.clone(), request.map(ClientBody::Hyper))
+    });
     let mut builder =
         auto::Builder::new(StreamExecutor { activity: activity.clone(), shared: shared.clone() });
     builder.http1().max_buf_size(MAX_HEAD_BYTES as usize).header_read_timeout(None);

@@ -12,21 +12,18 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
-use towline_runtime::{Drain, Failure};
+use towline_runtime::Failure;
 
 use super::connection::{self, AcceptedConnection, ConnectionGuard};
 use super::routing::Routes;
-use super::{tls, udp};
+use super::{http3, tls, udp};
 use crate::access_log::AccessLog;
 use crate::clock;
-use crate::filter::mirror;
 use crate::metrics::{Metrics, Refusal};
 use crate::request::PortPair;
 use crate::table::{PortTable, RouteTable};
-use crate::waf::Inspectors;
 use crate::worker::{ProxyOptions, SharedState, Worker};
 
 const POOL_SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -37,24 +34,34 @@ const LAST_FLUSH_TIME: Duration = Duration::from_secs(2);
 pub struct Listener {
     socket: TcpListener,
     routes: Routes,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    has_http3: bool,
     ports: Option<PortPair>,
 }
 
 impl Listener {
     /// Creates a listener for plain HTTP.
     pub fn http(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Self {
-        Self { socket, routes: Routes::Hosts(routes), tls: None, ports: None }
+        Self { socket, routes: Routes::Hosts(routes), tls: None, has_http3: false, ports: None }
     }
 
     /// Creates a listener whose protocol, certificates and routes all come from `table`.
     pub fn port(socket: TcpListener, table: Arc<ArcSwap<PortTable>>) -> Self {
-        Self { socket, routes: Routes::Port(table), tls: None, ports: None }
+        Self { socket, routes: Routes::Port(table), tls: None, has_http3: false, ports: None }
     }
 
     /// Creates a listener that terminates TLS with the certificates in `routes`.
     pub fn https(socket: TcpListener, routes: Arc<ArcSwap<RouteTable>>) -> Result<Self, Failure> {
-        Ok(Self { tls: Some(tls::acceptor(routes.clone())?), ..Self::http(socket, routes) })
+        Ok(Self {
+            tls: Some(Arc::new(tls::server_config(routes.clone(), false)?)),
+            ..Self::http(socket, routes)
+        })
+    }
+
+    /// Says whether the same address serves HTTP/3, which responses then tell clients in `Alt-Svc`.
+    #[must_use]
+    pub fn with_http3(self, has_http3: bool) -> Self {
+        Self { has_http3, ..self }
     }
 
     /// Makes redirects to HTTPS send a client that names `ports.http` on to `ports.https`.
@@ -107,15 +114,7 @@ impl Proxy {
         metrics: Arc<Metrics>,
         log: Option<AccessLog>,
     ) -> Result<Self, Failure> {
-        let shared = Arc::new(SharedState {
-            inspectors: Inspectors::new(options.threads),
-            options,
-            metrics,
-            counters: Arc::default(),
-            log,
-            drain: Drain::default(),
-            mirrors: Arc::new(Semaphore::new(mirror::MAX_IN_FLIGHT)),
-        });
+        let shared = Arc::new(SharedState::new(options, metrics, log));
         let stop = CancellationToken::new();
         let threads = (0..shared.options.threads.get())
             .map(|_| Thread::start(&shared, stop.clone()))
@@ -124,12 +123,50 @@ impl Proxy {
         Ok(Self { threads, shared, _stop: stop.drop_guard() })
     }
 
+    /// Returns the thread that has the fewest connections, or counts a refusal if the proxy is full.
+    fn thread_with_room(&self) -> Option<&Thread> {
+        let metrics = &self.shared.metrics;
+        if metrics.connections.get() >= i64::from(self.shared.options.max_connections) {
+            metrics.refuse(Refusal::Full);
+            return None;
+        }
+        self.threads.iter().min_by_key(|thread| thread.open.load(Relaxed))
+    }
+
+    /// Opens an HTTP/3 endpoint for the hosts of `routes`. The returned future takes its connections.
+    pub fn serve_http3(
+        &self,
+        socket: UdpSocket,
+        routes: Arc<ArcSwap<RouteTable>>,
+    ) -> Result<BoxFuture<'_, Infallible>, Failure> {
+        let endpoint = {
+            // The endpoint's own task runs on a worker, and not beside the controller.
+            let _worker = self.threads[0].runtime.enter();
+            http3::endpoint(socket, routes.clone())?
+        };
+        Ok(Box::pin(async move {
+            let handshakes = Arc::new(Semaphore::new(http3::MAX_UNPROVEN_HANDSHAKES));
+            while let Some(incoming) = endpoint.accept().await {
+                let handshake = handshakes.clone().try_acquire_owned().ok();
+                // In a flood, a client must first prove that it receives packets at its address.
+                if handshake.is_none() && !incoming.remote_address_validated() {
+                    let _ = incoming.retry();
+                } else if let Some(thread) = self.thread_with_room() {
+                    let guard = ConnectionGuard::new(&thread.open, &self.shared);
+                    let routes = Routes::Hosts(routes.clone());
+                    let worker = thread.worker.clone();
+                    thread.runtime.spawn(http3::serve(worker, incoming, handshake, routes, guard));
+                }
+            }
+            std::future::pending().await
+        }))
+    }
+
     /// Takes the connections of `listener`. Dropping the future closes the port, and leaves the
     /// connections that it has taken open.
     pub fn serve(&self, listener: Listener) -> BoxFuture<'_, Infallible> {
         Box::pin(async move {
-            let Listener { socket, routes, tls, ports } = listener;
-            let metrics = &self.shared.metrics;
+            let Listener { socket, routes, tls, has_http3, ports } = listener;
             loop {
                 let accepted = socket.accept().await;
                 let (stream, peer) =
@@ -141,21 +178,12 @@ impl Proxy {
                             continue;
                         }
                     };
-                let has_room =
-                    metrics.connections.get() < i64::from(self.shared.options.max_connections);
-                let Some(thread) = self
-                    .threads
-                    .iter()
-                    .min_by_key(|thread| thread.open.load(Relaxed))
-                    .filter(|_| has_room)
-                else {
-                    metrics.refuse(Refusal::Full);
-                    continue;
-                };
+                let Some(thread) = self.thread_with_room() else { continue };
                 let accepted = AcceptedConnection {
                     stream,
                     peer: peer.ip().to_canonical(),
                     tls: tls.clone(),
+                    has_http3,
                     routes: routes.clone(),
                     ports,
                     guard: ConnectionGuard::new(&thread.open, &self.shared),

@@ -1,7 +1,9 @@
 //! The downstream side of the proxy. Each worker thread serves its own connections from end to end.
 
 mod connection;
+mod explain;
 mod handler;
+mod http3;
 mod listener;
 mod port;
 mod proxy_protocol;
@@ -9,6 +11,8 @@ mod record;
 mod relay;
 mod response_body;
 mod routing;
+mod scripted;
+mod serving;
 mod stream_record;
 mod streams;
 #[cfg(test)]
@@ -17,4 +21,5 @@ mod tls;
 mod udp;
 mod watchdog;
 
+pub use self::explain::{ExplainedRequest, ExplainedStep, Explanation, Served, explain};
 pub use self::listener::{Listener, Proxy};

@@ -8,7 +8,9 @@ use tokio::io::AsyncReadExt;
 use tokio_rustls::server::StartHandshake;
 use towline_runtime::{Io, Socket};
 
+use super::routing::Routes;
 use crate::exchange::PortConnection;
+use crate::filter::client_certificate::ShownChain;
 use crate::metrics::Refusal;
 use crate::table::{ListenerRoutes, PortProtocol, PortTable, StreamRule};
 
@@ -16,7 +18,16 @@ use crate::table::{ListenerRoutes, PortProtocol, PortTable, StreamRule};
 const MAX_HELLO_BYTES: usize = 32 << 10;
 
 pub(super) enum Opened {
-    Http { io: Box<dyn Io>, is_tls: bool, port: Option<Box<PortConnection>> },
+    Http {
+        io: Box<dyn Io>,
+        is_tls: bool,
+        port: Option<Box<PortConnection>>,
+    },
+    /// A TLS connection whose client was asked for a certificate that the routes are to check.
+    Asked {
+        io: Box<dyn Io>,
+        chain: Box<ShownChain>,
+    },
     Stream(Box<Stream>),
 }
 
@@ -28,7 +39,7 @@ pub(super) struct Stream {
     pub(super) mode: StreamMode,
     pub(super) server_name: String,
     pub(super) rule: Arc<StreamRule>,
-    pub(super) table: Arc<ArcSwap<PortTable>>,
+    pub(super) routes: Routes,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +50,7 @@ pub(super) enum StreamMode {
 }
 
 /// Reads until the ClientHello is complete, and returns it with all the bytes that were read.
-async fn read_hello(socket: &mut Socket) -> Option<(Accepted, Vec<u8>)> {
+pub(super) async fn read_hello(socket: &mut Socket) -> Option<(Accepted, Vec<u8>)> {
     let mut acceptor = Acceptor::default();
     let mut read = Vec::new();
     while read.len() < MAX_HELLO_BYTES {
@@ -63,8 +74,8 @@ pub(super) async fn open(
 ) -> Result<Opened, Refusal> {
     let stream = |io, early, mode, server_name: String| {
         let rule = table.load().stream_rule(&server_name).ok_or(Refusal::NoRoute)?.clone();
-        let table = table.clone();
-        Ok(Opened::Stream(Box::new(Stream { io, early, mode, server_name, rule, table })))
+        let routes = Routes::Port(table.clone());
+        Ok(Opened::Stream(Box::new(Stream { io, early, mode, server_name, rule, routes })))
     };
     let PortTable { number, protocol, .. } = **table.load();
     let mut port = Box::new(PortConnection { number, ..PortConnection::default() });

@@ -1,7 +1,7 @@
-//! Reads the PROXY protocol header, in which a load balancer names the client of a connection.
+//! The PROXY protocol header, in which a load balancer names the client of a connection.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -10,6 +10,13 @@ const V1_MAX_BYTES: usize = 107;
 /// How many bytes are read first. No header of either version is shorter.
 const START_BYTES: usize = 15;
 const V2_MAX_BYTES: usize = 4096;
+
+/// Returns the version 1 header that tells a backend of this connection.
+pub(super) fn header(client: SocketAddr, local: SocketAddr) -> Vec<u8> {
+    let canonical =
+        |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    v1::Addresses::from((canonical(client), canonical(local))).to_string().into_bytes()
+}
 
 /// Reads exactly the header, and returns the client's address. Returns `None` for a connection of the
 /// load balancer itself, such as a health check.

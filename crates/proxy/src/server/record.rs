@@ -58,7 +58,7 @@ impl RequestRecord {
         Box::new(Self {
             connection,
             rule: None,
-            stream: StreamInfo { client, id: None, endpoint: None, permit: None, firewall: None },
+            stream: StreamInfo::new(client),
             status: None,
             cause: None,
             bytes: 0,
@@ -99,6 +99,7 @@ impl Drop for RequestRecord {
             path: logged.uri.path(),
             protocol: match logged.version {
                 Version::HTTP_2 => "HTTP/2",
+                Version::HTTP_3 => "HTTP/3",
                 Version::HTTP_10 => "HTTP/1.0",
                 _ => "HTTP/1.1",
             },

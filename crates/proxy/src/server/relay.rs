@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::InspectReader;
 use towline_runtime::Io;
 
 use super::port::{Stream, StreamMode};
+use super::routing::Routes;
 use super::stream_record::StreamRecord;
 use super::watchdog::TICK;
 use crate::backend::Target;
-use crate::table::{PortTable, StreamRule};
+use crate::table::StreamRule;
 use crate::upstream::connect_tcp;
 use crate::worker::SharedState;
 
@@ -66,7 +66,7 @@ async fn connect(
 }
 
 /// Returns once the connection has been idle for too long, or once its client could not connect again.
-async fn watch(record: &StreamRecord, table: &ArcSwap<PortTable>, client: IpAddr) -> Cause {
+async fn watch(record: &StreamRecord, routes: &Routes, client: IpAddr) -> Cause {
     let mut idle = Duration::ZERO;
     let mut passed = 0;
     loop {
@@ -77,14 +77,14 @@ async fn watch(record: &StreamRecord, table: &ArcSwap<PortTable>, client: IpAddr
         if idle >= IDLE_TIME {
             return "the connection was idle for too long";
         }
-        if !table.load().stream_rule(&record.server_name).is_some_and(|rule| rule.serves(client)) {
+        if !routes.stream_rule(&record.server_name).is_some_and(|rule| rule.serves(client)) {
             return "the route no longer serves this client";
         }
     }
 }
 
 async fn relay(stream: Stream, client: IpAddr, record: &mut StreamRecord) -> Result<(), Cause> {
-    let Stream { io, early, mode, rule, table, .. } = stream;
+    let Stream { io, early, mode, rule, routes, .. } = stream;
     if rule.access.iter().any(|access| !access.admits(client)) {
         return Err("this address is not allowed");
     }
@@ -106,7 +106,7 @@ async fn relay(stream: Stream, client: IpAddr, record: &mut StreamRecord) -> Res
     tokio::select! {
         // Many peers end a stream with a reset, so a failed copy is an ordinary end.
         _ = copy => Ok(()),
-        cause = watch(record, &table, client) => Err(cause),
+        cause = watch(record, &routes, client) => Err(cause),
     }
 }
 

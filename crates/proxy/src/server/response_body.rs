@@ -9,6 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 
 use super::record::RequestRecord;
 use super::streams::{WaitingFor, set_waiting_for};
+use crate::filter::throttle::Pacer;
 use crate::upstream::{PolledFrame, ResponseContent, UpstreamBody};
 use crate::waf;
 
@@ -23,14 +24,28 @@ impl ResponseBody {
     fn waiting_bytes(&self) -> Option<u64> {
         self.record.as_ref()?.stream.firewall.as_ref()?.waiting_bytes()
     }
-}
 
-impl Body for ResponseBody {
-    type Data = Bytes;
-    type Error = io::Error;
+    fn pacer(&mut self) -> Option<&mut Pacer> {
+        self.record.as_mut()?.stream.pacer.as_deref_mut()
+    }
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
-        let Self { content, record: Some(record) } = self.get_mut() else {
+    fn poll_paced(&mut self, cx: &mut Context<'_>) -> PolledFrame {
+        loop {
+            if let Some(pacer) = self.pacer().filter(|pacer| !pacer.waiting.is_empty()) {
+                set_waiting_for(WaitingFor::Backend);
+                let piece = ready!(pacer.poll_piece(cx));
+                set_waiting_for(WaitingFor::Client);
+                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            }
+            match (ready!(self.poll_content(cx)?).map(Frame::into_data), self.pacer()) {
+                (Some(Ok(data)), Some(pacer)) => pacer.waiting = data,
+                (other, _) => return Poll::Ready(other.and_then(Result::err).map(Ok)),
+            }
+        }
+    }
+
+    fn poll_content(&mut self, cx: &mut Context<'_>) -> PolledFrame {
+        let Self { content, record: Some(record) } = self else {
             return Poll::Ready(None);
         };
         let worker = &*record.connection.worker;
@@ -60,8 +75,22 @@ impl Body for ResponseBody {
         }
         Poll::Ready(frame)
     }
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        let body = self.get_mut();
+        if body.pacer().is_some() { body.poll_paced(cx) } else { body.poll_content(cx) }
+    }
 
     fn is_end_stream(&self) -> bool {
+        let pacer = self.record.as_ref().and_then(|record| record.stream.pacer.as_ref());
+        if pacer.is_some_and(|pacer| !pacer.waiting.is_empty()) {
+            return false;
+        }
         let Some(body) = &self.content.upstream else { return self.content.text.is_none() };
         self.content.transform.is_none() && body.has_ended() && self.waiting_bytes().is_none()
     }

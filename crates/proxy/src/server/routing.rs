@@ -13,7 +13,9 @@ use crate::path::{self, Path, with_query};
 use crate::reply::LocalReply;
 use crate::request::RequestInfo;
 use crate::route::Route;
-use crate::table::{ListenerRoutes, PortProtocol, PortTable, RouteTable, Rule, RuleKind};
+use crate::table::{
+    ListenerRoutes, PortProtocol, PortTable, RouteTable, Rule, RuleKind, StreamRule,
+};
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
@@ -120,6 +122,22 @@ fn listener_routes<'a>(
 }
 
 impl Routes {
+    /// Returns the rule that relays connections with this server name.
+    pub(super) fn stream_rule(&self, name: &str) -> Option<Arc<StreamRule>> {
+        match self {
+            Self::Hosts(table) => table.load().hosts_for(name).next()?.passthrough.clone(),
+            Self::Port(table) => table.load().stream_rule(name).cloned(),
+        }
+    }
+
+    /// Returns the table in which a script finds other rules. A port has no scripts.
+    pub(super) fn table_for_scripts(&self) -> Arc<RouteTable> {
+        match self {
+            Self::Hosts(table) => table.load_full(),
+            Self::Port(_) => Arc::default(),
+        }
+    }
+
     /// Finds the request's rule, and resolves the dot segments in its URI.
     pub(super) fn route(
         &self,
@@ -156,10 +174,18 @@ fn route(
     let found = table.find(&name, &path.decoded, head);
     let host = found.map(|(host, _)| host).or_else(|| table.hosts_for(&name).next());
     let rules = &host.ok_or_else(not_found)?.rules;
-    if let Some(root) = rules.root_redirect.as_ref().filter(|_| *path.decoded == *b"/") {
+    // A host's script comes before these redirects, and then makes them itself.
+    let is_scripted = || {
+        found
+            .and_then(|(_, rule)| rule.script.as_ref())
+            .is_some_and(|script| script.server.is_some())
+    };
+    if let Some(root) =
+        rules.root_redirect.as_ref().filter(|_| *path.decoded == *b"/" && !is_scripted())
+    {
         return Err(root.reply());
     }
-    if rules.slash_redirects.iter().any(|folder| **folder == *path.decoded) {
+    if rules.slash_redirects.iter().any(|folder| **folder == *path.decoded) && !is_scripted() {
         let location = with_query(format!("{}/", path::encode(&path.decoded, false)), &head.uri);
         return Err(LocalReply::redirect(
             StatusCode::MOVED_PERMANENTLY,

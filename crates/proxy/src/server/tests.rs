@@ -57,6 +57,7 @@ fn rule(matches: RequestMatch, backends: Vec<WeightedBackend>) -> Rule {
         filters: Arc::default(),
         backends,
         kind: RuleKind::Regular,
+        script: None,
     }
 }
 

@@ -47,6 +47,8 @@ pub struct BackendOptions {
     pub filters: Box<[Arc<dyn Filter>]>,
     /// If set, the backend is spoken to over TLS, and its certificate is verified.
     pub tls: Option<Arc<BackendTls>>,
+    /// Whether this is the rule's last backend, which gets the requests while the first has no endpoint.
+    pub is_fallback: bool,
 }
 
 /// One of a rule's backends, with its share of the requests.
@@ -77,8 +79,16 @@ impl WeightedBackend {
         self.backend.as_deref().is_some_and(|backend| backend.has(endpoint))
     }
 
+    fn is_empty(&self) -> bool {
+        self.backend.as_deref().is_none_or(Backend::is_empty)
+    }
+
+    fn is_fallback(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.is_fallback)
+    }
+
     fn is_eligible(&self) -> bool {
-        self.canary.is_none() || self.backend.as_deref().is_some_and(|backend| !backend.is_empty())
+        self.canary.is_none() || !self.is_empty()
     }
 }
 
@@ -96,6 +106,7 @@ impl Backends {
         match &*self.weighted {
             [] => None,
             [only] => Some(only),
+            [first, .., last] if last.is_fallback() && first.is_empty() => Some(last),
             [first, ..] => self.by_request(request).or_else(|| self.by_weight()).or(Some(first)),
         }
     }

@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use rustls::sign::CertifiedKey;
-use towline_pki::Certificate;
+use towline_pki::{Certificate, ClientCas};
 
 pub use self::backends::{BackendOptions, Backends, CanarySelector, WeightedBackend};
 pub use self::host_map::HostMap;
-pub use self::port::{ListenerRoutes, PortListener, PortProtocol, PortTable, StreamRule};
+pub use self::port::{
+    ListenerRoutes, PortListener, PortProtocol, PortTable, ProxyProtocol, StreamRule,
+};
 pub use self::rule::{Rule, RuleKind};
 use crate::filter::redirect::RootRedirect;
 use crate::host::Host;
@@ -67,6 +69,10 @@ pub struct VirtualHost {
     pub has_tls: bool,
     /// Whether the proxy answers ACME's HTTP challenges for the host.
     pub answers_challenges: bool,
+    /// If set, the handshake asks the client for a certificate from these CAs.
+    pub client_cas: Option<Arc<ClientCas>>,
+    /// If set, TLS connections that name the host are relayed as they are.
+    pub passthrough: Option<Arc<StreamRule>>,
 }
 
 /// The virtual hosts of a listener.
@@ -75,6 +81,8 @@ pub struct RouteTable {
     hosts: HostMap<VirtualHost>,
     /// Whether the table is a [`PortListener`]'s, in which a wildcard stands for any number of labels.
     pub(crate) is_listeners: bool,
+    /// Whether any host has client CAs or is passed through, so that a handshake depends on its name.
+    pub(crate) reads_hellos: bool,
     /// The certificate for hosts that have none.
     pub default_certificate: Option<ServerCertificate>,
     /// The thumbprint of the ACME account's key, by which any replica answers a challenge.
@@ -94,6 +102,7 @@ impl RouteTable {
 
     /// Adds a virtual host. The empty name stands for every host.
     pub fn insert(&mut self, name: Host, host: VirtualHost) {
+        self.reads_hellos |= host.client_cas.is_some() || host.passthrough.is_some();
         self.hosts.insert(name, host);
     }
 

@@ -46,6 +46,15 @@ pub struct PortListener {
     pub routes: ListenerRoutes,
 }
 
+/// Where the connections of one port carry a PROXY header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ProxyProtocol {
+    /// Whether every client sends one. Only that of a trusted proxy is believed.
+    pub from_clients: bool,
+    /// Whether the backend gets one.
+    pub to_backends: bool,
+}
+
 /// All that is served on one port. The default serves nothing.
 #[derive(Default)]
 pub struct PortTable {
@@ -59,6 +68,8 @@ pub struct PortTable {
     pub challenges: Arc<foldhash::HashSet<Host>>,
     /// The thumbprint of the ACME account's key.
     pub acme_thumbprint: Option<String>,
+    /// If set, this takes the place of [`ProxyOptions::proxy_protocol`](crate::ProxyOptions::proxy_protocol).
+    pub proxy_protocol: Option<ProxyProtocol>,
 }
 
 impl PortTable {

@@ -7,6 +7,7 @@ use super::backends::Backends;
 use crate::filter::Filter;
 use crate::matcher::RequestMatch;
 use crate::route::Route;
+use crate::script::Script;
 
 /// What a rule is there for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,12 +35,24 @@ pub struct Rule {
     pub backends: Backends,
     /// Whether the rule serves requests, or stands in for a broken or missing rule.
     pub kind: RuleKind,
+    /// The script that runs first, and that may lead the request to another rule.
+    pub script: Option<Arc<Script>>,
 }
 
 impl Rule {
     /// Returns the rule's first filter of the type `F`.
     pub fn filter<F: Filter>(&self) -> Option<&F> {
-        self.filters.iter().find_map(|filter| (&**filter as &dyn Any).downcast_ref())
+        fn find<F: Filter>(filters: &[Arc<dyn Filter>]) -> Option<&F> {
+            filters
+                .iter()
+                .find_map(|it| (&**it as &dyn Any).downcast_ref().or_else(|| find(it.parts())))
+        }
+        find(&self.filters)
+    }
+
+    /// Returns whether the rule is one of a script's, and not one of its host's.
+    fn is_a_location(&self) -> bool {
+        self.script.is_some() && self.backends.weighted.is_empty()
     }
 
     /// Returns whether this rule has access controls that a request served by the route `own` would
@@ -52,7 +65,10 @@ impl Rule {
         match self.kind {
             RuleKind::Regular => has_other_firewall || protection.is_restricted && is_other_route,
             RuleKind::Placeholder => true,
-            RuleKind::NotFound => false,
+            // A snippet's location that only refuses has no backend either.
+            RuleKind::NotFound => {
+                protection.is_restricted && is_other_route && self.is_a_location()
+            }
         }
     }
 }

@@ -213,9 +213,7 @@ pub(crate) async fn forward(
     used: &mut Option<Arc<Endpoint>>,
 ) -> Result<UpstreamResponse, LocalReply> {
     let Destination { backend, options, protocol, wanted, verification } = to;
-    let name = options
-        .host
-        .as_ref()
+    let name = (options.tls_name.as_ref().or(options.host.as_ref()))
         .filter(|_| protocol.is_tls && *verification == Verification::None)
         .and_then(|host| host.to_str().ok()?.split(':').next());
     let mut tried = Vec::new();

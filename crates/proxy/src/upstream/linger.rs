@@ -11,8 +11,9 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Version, header};
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use tokio::runtime::Handle;
+
+use super::client_body::{BrokenBody, ClientBody};
 
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 16 << 20;
@@ -20,16 +21,16 @@ const MAX_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(crate) struct LingeringBody {
     /// The body, or `None` once nothing more will arrive.
-    body: Option<Incoming>,
+    body: Option<ClientBody>,
     /// Whether the client waits for `100 Continue`. If it gets none, its next bytes are another request.
     is_withheld: bool,
 }
 
 impl LingeringBody {
-    pub(crate) fn new(body: Incoming, head: &Parts) -> Self {
+    pub(crate) fn new(body: ClientBody, head: &Parts) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let is_withheld = body.is_some()
-            && head.version != Version::HTTP_2
+            && head.version < Version::HTTP_2
             && head.headers.contains_key(header::EXPECT);
         Self { body, is_withheld }
     }
@@ -41,12 +42,12 @@ impl LingeringBody {
 
 impl Body for LingeringBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BrokenBody;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BrokenBody>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(body).poll_frame(cx));
         self.is_withheld = false;
@@ -65,7 +66,7 @@ impl Body for LingeringBody {
     }
 }
 
-async fn discard(mut body: Incoming) {
+async fn discard(mut body: ClientBody) {
     let mut bytes = 0;
     while bytes <= MAX_BYTES
         && let Some(Ok(frame)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await

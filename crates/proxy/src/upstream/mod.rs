@@ -1,6 +1,7 @@
 //! The upstream side of the proxy: pooled connections, retries, and the bodies that go each way.
 
 mod call;
+mod client_body;
 mod forward;
 mod linger;
 mod pool;
@@ -16,9 +17,11 @@ use http::HeaderValue;
 
 pub(crate) use self::call::call;
 pub use self::call::{CallPolicy, RetryPolicy};
+pub(crate) use self::client_body::{ClientBody, Http3Body};
 pub(crate) use self::forward::{Destination, UpstreamRequest, UpstreamResponse, forward, splice};
 pub(crate) use self::linger::LingeringBody;
 pub(crate) use self::pool::{Pool, STREAM_WINDOW_BYTES, UpstreamConnection, connect_tcp};
+pub(crate) use self::recording::Recording;
 pub(crate) use self::request_body::{BodyError, RequestBody};
 pub use self::response_body::ResponseContent;
 pub(crate) use self::response_body::{BodyTransform, PolledFrame, UpstreamBody};
@@ -35,6 +38,8 @@ pub struct UpstreamOptions {
     pub follows_scheme: bool,
     /// The name that the backend gets in the `Host` header and by SNI, in place of the client's.
     pub host: Option<HeaderValue>,
+    /// The name that the backend gets by SNI, if that is not `host`.
+    pub tls_name: Option<HeaderValue>,
     /// The time limit for connecting to one endpoint, including any TLS handshake.
     pub connect_timeout: Duration,
     /// How long the backend may send nothing, before or during its response.
@@ -53,6 +58,7 @@ impl Default for UpstreamOptions {
             protocol: None,
             follows_scheme: false,
             host: None,
+            tls_name: None,
             connect_timeout: Duration::from_secs(5),
             read_timeout: Duration::from_secs(60),
             send_timeout: Duration::from_secs(60),

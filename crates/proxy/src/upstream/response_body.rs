@@ -122,6 +122,15 @@ pub(crate) trait BodyTransform: Send {
     fn poll_frame(&mut self, next: &mut dyn FnMut() -> PolledFrame) -> PolledFrame;
 }
 
+/// Feeds the output of its first transform to its second.
+struct Chained(Box<dyn BodyTransform>, Box<dyn BodyTransform>);
+
+impl BodyTransform for Chained {
+    fn poll_frame(&mut self, next: &mut dyn FnMut() -> PolledFrame) -> PolledFrame {
+        self.1.poll_frame(&mut || self.0.poll_frame(next))
+    }
+}
+
 /// The body of a response, as filters see it.
 pub struct ResponseContent {
     /// The whole body of a local reply.
@@ -134,4 +143,12 @@ pub struct ResponseContent {
 
 impl ResponseContent {
     pub(crate) const EMPTY: Self = Self { text: None, upstream: None, transform: None };
+
+    /// Makes the backend's body pass through `transform`, after any earlier transforms.
+    pub(crate) fn add_transform(&mut self, transform: Box<dyn BodyTransform>) {
+        self.transform = Some(match self.transform.take() {
+            Some(earlier) => Box::new(Chained(earlier, transform)),
+            None => transform,
+        });
+    }
 }

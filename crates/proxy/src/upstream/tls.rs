@@ -45,13 +45,34 @@ impl BackendTls {
         alternative_names: Vec<AlternativeName>,
         own: Option<&ServerCertificate>,
     ) -> Result<Self, InvalidDnsNameError> {
+        Self::with_roots(hostname, Some(roots), alternative_names, own)
+    }
+
+    /// Creates settings that show `own` to the backend, and **accept any certificate from it**.
+    pub fn unverified(
+        hostname: &str,
+        own: &ServerCertificate,
+    ) -> Result<Self, InvalidDnsNameError> {
+        Self::with_roots(hostname, None, Vec::new(), Some(own))
+    }
+
+    fn with_roots(
+        hostname: &str,
+        roots: Option<&[Certificate]>,
+        alternative_names: Vec<AlternativeName>,
+        own: Option<&ServerCertificate>,
+    ) -> Result<Self, InvalidDnsNameError> {
         static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        let root_bytes = Vec::from_iter(roots.iter().map(Certificate::der));
+        let root_bytes = roots.map(|roots| Vec::from_iter(roots.iter().map(Certificate::der)));
         let parts = (hostname, root_bytes, &alternative_names, own.map(|own| &own.key.cert));
         let id = KEYS.each_ref().map(|key| key.hash_one(&parts));
 
-        let trust = Trust::default().with(roots).with_alternative_names(alternative_names);
-        let trust = if roots.is_empty() { trust.with_system_roots() } else { trust };
+        let trust = match roots {
+            None => Trust::insecure_skip_verify(),
+            Some([]) => Trust::default().with_system_roots(),
+            Some(roots) => Trust::default().with(roots),
+        };
+        let trust = trust.with_alternative_names(alternative_names);
         let mut config = trust.client_config(None);
         // Connections are pooled, and a cache of sessions for each backend would cost more than it saves.
         config.resumption = Resumption::disabled();

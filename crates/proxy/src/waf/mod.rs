@@ -64,6 +64,12 @@ impl WafTransaction {
         &self.report
     }
 
+    /// Ends the inspection of a response that an error page replaces. The report stays, for the log.
+    pub(crate) fn abandon(&mut self) {
+        self.finish();
+        self.response = None;
+    }
+
     /// Returns the reply for the client as an error, if the request is blocked or the inspection has
     /// failed.
     pub(crate) fn refusal(&mut self, id: Option<&HeaderValue>) -> Result<(), LocalReply> {

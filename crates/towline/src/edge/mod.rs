@@ -2,6 +2,7 @@
 
 mod check;
 mod convert;
+mod explain;
 mod source;
 
 use std::net::SocketAddr;
@@ -12,7 +13,7 @@ use clap::builder::BoolishValueParser;
 use towline_api::{Namespace, ObjectName, Period, WebUrl};
 use towline_edge::{
     AcmeOptions, Address, InstalledRules, Networks, NginxConfigMapChoice, Options, ProxyOptions,
-    Publish, RedisUrl, Selection,
+    Publish, RedisUrl, Selection, StreamConfigMaps,
 };
 use towline_kube::{Client, ConfigSource, ObjectKey};
 use towline_runtime::{Failure, files};
@@ -48,6 +49,7 @@ pub(crate) struct Command {
 enum EdgeSubcommand {
     Check(check::Args),
     Convert(convert::Args),
+    Explain(explain::Args),
 }
 
 #[derive(clap::Args)]
@@ -76,6 +78,15 @@ struct Args {
     /// The address at which to listen for HTTPS
     #[arg(long, env = "TOWLINE_HTTPS", value_name = "ADDR", default_value = "[::]:443", value_parser = server::listen_address)]
     https: SocketAddr,
+    /// Also serve Ingresses over HTTP/3, on the UDP port of --https
+    #[arg(long, env = "TOWLINE_HTTP3", value_parser = BoolishValueParser::new())]
+    http3: bool,
+    /// Relay the TCP ports that this ConfigMap lists, as in "5432: db/postgres:5432"
+    #[arg(long, env = "TOWLINE_TCP_SERVICES_CONFIGMAP", value_name = "NS/NAME")]
+    tcp_services_configmap: Option<ObjectKey>,
+    /// Relay the UDP ports that this ConfigMap lists, as in "53: kube-system/kube-dns:53"
+    #[arg(long, env = "TOWLINE_UDP_SERVICES_CONFIGMAP", value_name = "NS/NAME")]
+    udp_services_configmap: Option<ObjectKey>,
     /// Serve /readyz, /livez and /metrics at this address, over plain HTTP [default: not served]
     #[arg(long, env = "TOWLINE_HEALTH_LISTEN", value_name = "ADDR", value_parser = server::listen_address)]
     health_listen: Option<SocketAddr>,
@@ -244,10 +255,18 @@ impl Args {
                 allow_external_names: self.allow_external_names,
                 takes_any_class: false,
                 only_gateway: self.only_gateway.clone(),
+                stream_services: match self.only_gateway {
+                    Some(_) => StreamConfigMaps::default(),
+                    None => StreamConfigMaps {
+                        tcp: self.tcp_services_configmap.clone(),
+                        udp: self.udp_services_configmap.clone(),
+                    },
+                },
             },
             namespace: self.namespace.clone().map_or_else(|| namespace_of(client), Ok)?,
             http: self.http,
             https: self.https,
+            http3: self.http3,
             health_listen: self.health_listen,
             publish: self.publish_service.clone().map(Publish::Service).or(addresses),
             gateway_pods: self.gateway_pods.clone(),
@@ -267,6 +286,7 @@ pub(crate) fn run(command: Command) -> Result<(), Failure> {
     match subcommand {
         Some(EdgeSubcommand::Check(args)) => return on_one_thread(check::run(args)),
         Some(EdgeSubcommand::Convert(args)) => return on_one_thread(convert::run(args)),
+        Some(EdgeSubcommand::Explain(args)) => return on_one_thread(explain::run(args)),
         None => {}
     }
     server::run(&args.logging, tokio::runtime::Builder::new_current_thread(), async |stop| {

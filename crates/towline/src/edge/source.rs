@@ -1,4 +1,4 @@
-//! The flags by which `edge check` and `edge convert` find their objects.
+//! The flags by which `edge check`, `edge convert` and `edge explain` find their objects.
 
 use std::path::PathBuf;
 
@@ -55,6 +55,7 @@ impl Source {
             allow_external_names: self.allow_external_names,
             takes_any_class: true,
             only_gateway: None,
+            stream_services: Default::default(),
         };
         match self.files.is_empty() {
             true => Inventory::of_cluster(self.connection.client().await?, selection).await,

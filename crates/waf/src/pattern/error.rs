@@ -5,7 +5,7 @@ use regex_syntax::{ast, hir};
 /// A pattern cannot be compiled.
 #[derive(Debug, thiserror::Error)]
 #[error("the pattern cannot be used: {0}")]
-pub(crate) struct InvalidPattern(pub(super) PatternError);
+pub struct InvalidPattern(pub(super) PatternError);
 
 /// What is wrong with a pattern.
 #[derive(Debug, thiserror::Error)]

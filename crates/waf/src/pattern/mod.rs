@@ -6,6 +6,7 @@
 mod backtrack;
 mod error;
 mod literals;
+mod pcre;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -18,9 +19,10 @@ use regex_automata::{Anchored, Input};
 use regex_syntax::hir::{Capture, Dot, Hir, HirKind, Look, Repetition};
 
 use self::backtrack::Backtracker;
-pub(crate) use self::error::InvalidPattern;
+pub use self::error::InvalidPattern;
 use self::error::PatternError;
 pub(crate) use self::literals::{Clause, MAX_CLAUSES, clause};
+pub use self::pcre::Pcre;
 use self::translate::{Marker, translate};
 use crate::budget::{Budget, BudgetExceeded};
 

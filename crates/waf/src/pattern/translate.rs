@@ -34,6 +34,8 @@ impl Marker {
 pub(super) struct Translation {
     pub(super) text: String,
     pub(super) groups: usize,
+    /// The named groups, each with its number.
+    pub(super) names: Vec<(String, usize)>,
     pub(super) needs_backtracking: bool,
 }
 
@@ -62,8 +64,10 @@ pub(super) fn translate(pattern: &[u8]) -> Result<Translation, PatternError> {
     while let Some(byte) = translator.next() {
         translator.item(byte)?;
     }
-    let Translator { out, groups, markers, .. } = translator;
-    Ok(Translation { text: out, groups, needs_backtracking: markers > 0 })
+    let Translator { out, groups, markers, names, .. } = translator;
+    let owned = |(name, number)| (String::from_utf8_lossy(name).into_owned(), number);
+    let names = names.into_iter().map(owned).collect();
+    Ok(Translation { text: out, groups, names, needs_backtracking: markers > 0 })
 }
 
 impl<'a> Translator<'a> {

@@ -1,22 +1,14 @@
 //! Translates the Gateways after each change, and keeps a socket open for each of their ports.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use futures_util::StreamExt;
-use futures_util::future::{AbortHandle, Abortable, BoxFuture, abortable};
-use futures_util::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval};
 use towline_kube::ObjectKey;
-use towline_proxy::{Listener, PortTable, Proxy};
-use towline_runtime::{bind_tcp, bind_udp};
+use towline_proxy::Proxy;
 
 use super::ports::PodPorts;
 use crate::condition::ConditionReason::{
@@ -24,38 +16,15 @@ use crate::condition::ConditionReason::{
 };
 use crate::condition::Problem;
 use crate::controller::Controller;
+use crate::controller::open_sockets::{OpenSockets, RETRY_INTERVAL, SocketKey};
 use crate::gateway::{Exposure, Exposures, PortKey, ResolvedGateway};
 use crate::objects::Address;
 use crate::snapshot::Snapshot;
 use crate::watches::Listing;
 
-/// How often a port that could not be opened is tried again.
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct SocketKey {
-    address: SocketAddr,
-    is_udp: bool,
-}
-
-struct OpenSocket {
-    table: Arc<ArcSwap<PortTable>>,
-    serving: AbortHandle,
-}
-
-impl Drop for OpenSocket {
-    fn drop(&mut self) {
-        // The connections that are open outlive the socket, and must find no route.
-        self.table.store(Arc::default());
-        self.serving.abort();
-    }
-}
-
 struct Sockets<'a> {
     controller: &'a Controller,
-    proxy: &'a Proxy,
-    open: HashMap<SocketKey, OpenSocket>,
-    serving: FuturesUnordered<Abortable<BoxFuture<'a, Infallible>>>,
+    open: OpenSockets<'a>,
     pod_ports: PodPorts,
     /// The pods' ports as they are stored, by which a change is noticed without parsing them.
     stored_ports: Option<String>,
@@ -76,25 +45,6 @@ fn bind_problem(key: SocketKey, error: &io::Error) -> Problem {
 }
 
 impl Sockets<'_> {
-    /// Serves `table` on a socket, which is opened if need be.
-    fn serve(&mut self, key: SocketKey, table: &Arc<PortTable>) -> io::Result<()> {
-        match self.open.entry(key) {
-            Entry::Occupied(open) => open.get().table.store(table.clone()),
-            Entry::Vacant(vacant) => {
-                let table = Arc::new(ArcSwap::new(table.clone()));
-                let (future, serving) = abortable(match key.is_udp {
-                    true => self.proxy.serve_udp(bind_udp(key.address)?, table.clone()),
-                    false => {
-                        self.proxy.serve(Listener::port(bind_tcp(key.address)?, table.clone()))
-                    }
-                });
-                self.serving.push(future);
-                vacant.insert(OpenSocket { table, serving });
-            }
-        }
-        Ok(())
-    }
-
     fn addresses(
         &self,
         gateway: &ResolvedGateway,
@@ -132,6 +82,7 @@ impl Sockets<'_> {
                     let holder = *holders.entry(key).or_insert(&gateway.key);
                     let outcome = match *holder == gateway.key {
                         true => self
+                            .open
                             .serve(key, table)
                             .inspect_err(|_| self.has_failures = true)
                             .map_err(|error| bind_problem(key, &error)),
@@ -159,7 +110,7 @@ impl Sockets<'_> {
             }
             exposures.insert(gateway.uid.clone(), exposure);
         }
-        self.open.retain(|key, _| holders.contains_key(key));
+        self.open.retain(|key| holders.contains_key(key));
         exposures
     }
 
@@ -214,9 +165,7 @@ impl Controller {
     pub(crate) async fn serve_gateways(&self, proxy: &Proxy) -> Infallible {
         let mut sockets = Sockets {
             controller: self,
-            proxy,
-            open: HashMap::new(),
-            serving: FuturesUnordered::new(),
+            open: OpenSockets::new(proxy),
             pod_ports: PodPorts::default(),
             stored_ports: None,
             resolutions: 0,
@@ -232,7 +181,7 @@ impl Controller {
                 _ = changes.changed() => sockets.pass(false),
                 _ = listings.changed() => sockets.pass(false),
                 _ = retries.tick(), if sockets.has_failures => sockets.pass(true),
-                Some(_) = sockets.serving.next() => {}
+                never = sockets.open.accept() => match never {},
             }
         }
     }

@@ -93,7 +93,13 @@ async fn answer(
             .header("set-cookie", "seen=1")
             .body(text("secret"))?);
     }
+    if let Ok(status) = header("x-status").parse::<u16>()
+        && header("x-code").is_empty()
+    {
+        response = response.status(status);
+    }
     match header("x-do") {
+        "dawdle" if state.name == "slow" => tokio::time::sleep(Duration::from_millis(300)).await,
         "hang up" => {
             state.dropped.fetch_add(1, Ordering::Relaxed);
             anyhow::bail!("asked to");

@@ -77,7 +77,10 @@ impl<'a> EdgeFixture<'a> {
     }
 
     /// Runs `test` on the shared cluster for Gateways, with a fixture whose GatewayClass exists too.
-    fn for_gateways(world: &'a World, test: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
+    pub(super) fn for_gateways(
+        world: &'a World,
+        test: impl FnOnce(&Self) -> Result<()> + Send,
+    ) -> Result<()> {
         Self::with_class(world.gateways()?, |fixture| {
             fixture.apply(&[fixture.gateway_class()])?;
             test(fixture)

@@ -17,7 +17,7 @@ suite! {
 }
 
 const HOSTS: usize = 150;
-const SERVICES: [&str; 3] = ["web", "api", "files"];
+pub(super) const SERVICES: [&str; 3] = ["web", "api", "files"];
 const PATHS: &str =
     "/ / / /a /a /a/ /a/b /A /ab /a.b /admin /admin /admin/open /.well-known/acme-challenge/t";
 const PATTERNS: &str = r"/a(/|$)(.*) /v[0-9]+ /a/.*\.css /admin$ /(x|y)/(.*) /(.*) /admin|/secret";
@@ -30,7 +30,7 @@ const HEADERS: &str = "X-Forwarded-For: 192.0.2.9|X-Forwarded-Host: forged|X-For
     X-Scheme: https|X-Real-IP: 192.0.2.9|X-Role: forged|X_Role: forged|X.Dot: 1|Proxy: forged|Cookie: a=b|\
     X-Original-Forwarded-For: forged|X-Say-X-Role: admin|Origin: https://app.test|Origin: https://other.test";
 
-fn one_of(random: &mut Rng, all: &'static str, separator: char) -> &'static str {
+pub(super) fn one_of(random: &mut Rng, all: &'static str, separator: char) -> &'static str {
     random.choice(Vec::from_iter(all.split(separator))).unwrap()
 }
 
@@ -71,7 +71,7 @@ fn ingress(random: &mut Rng, name: String, auth_url: &str, has_patterns: bool) -
     Ingress { name, annotations, rules: (0..count).map(rule).collect() }
 }
 
-fn object(fixture: &EdgeFixture<'_>, host: &str, ingress: &Ingress) -> Value {
+pub(super) fn object(fixture: &EdgeFixture<'_>, host: &str, ingress: &Ingress) -> Value {
     let path = |rule: &Rule| json!({"path": rule.path, "pathType": rule.path_type, "backend": backend(rule.service)});
     let spec = json!({"rules": [{"host": host, "http": {"paths": Vec::from_iter(ingress.rules.iter().map(path))}}]});
     let names = Vec::from_iter(ingress.annotations.keys().map(|name| format!("n/{name}")));
@@ -136,25 +136,28 @@ fn a_sample_is_answered_as_nginx_answers_it(world: &World) -> Result<()> {
     compare(world, 12)
 }
 
+/// Starts the backends, and stores the password, that the edge and nginx share.
+pub(super) fn set_up(fixture: &EdgeFixture<'_>, dir: &std::path::Path) -> Result<NginxSetup> {
+    let address = |name| {
+        Ok((name, format!("{}:{}", SingleNodeCluster::NODE_IP, fixture.echoes(name, &[name])?[0])))
+    };
+    let setup = NginxSetup {
+        port: free_port()?,
+        services: SERVICES.into_iter().map(address).collect::<Result<_>>()?,
+        default_backend: format!("127.0.0.1:{}", free_port()?),
+        htpasswd: dir.join("users"),
+    };
+    std::fs::write(&setup.htpasswd, "a:{PLAIN}b\n")?;
+    fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
+    Ok(setup)
+}
+
 fn compare(world: &World, requests_for_a_host: usize) -> Result<()> {
     EdgeFixture::shared(world, |fixture| {
         let edge = fixture.edge(&[])?;
         let dir = scratch("comparison")?;
         let mut random = Rng::with_seed(18);
-        let address = |name| {
-            Ok((
-                name,
-                format!("{}:{}", SingleNodeCluster::NODE_IP, fixture.echoes(name, &[name])?[0]),
-            ))
-        };
-        let setup = NginxSetup {
-            port: free_port()?,
-            services: SERVICES.into_iter().map(address).collect::<Result<_>>()?,
-            default_backend: format!("127.0.0.1:{}", free_port()?),
-            htpasswd: dir.path().join("users"),
-        };
-        std::fs::write(&setup.htpasswd, "a:{PLAIN}b\n")?;
-        fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
+        let setup = set_up(fixture, dir.path())?;
         let auth_url = format!("http://{}/verdict", setup.services["web"]);
         let mut hosts = BTreeMap::new();
         for host in (0..HOSTS).map(|number| format!("h{number}")) {

@@ -132,6 +132,12 @@ impl NginxSetup {
         ] {
             add(&format!("proxy_set_header {name} {value};"));
         }
+        if let Some(snippet) = ingress.get("configuration-snippet") {
+            let service = location.service.unwrap_or("none");
+            add(&format!("set $service_name '{}';", location.service.unwrap_or_default()));
+            add(&snippet.replace("upstream_balancer", service));
+        }
+        ingress.get("satisfy").inspect(|mode| add(&format!("satisfy {mode};")));
         ingress.get("permanent-redirect").inspect(|url| add(&format!("return 301 {url};")));
         if let Some(target) = location.rewrite() {
             add(&format!("rewrite \"(?i){}\" {target} break;", location.path));
@@ -148,14 +154,16 @@ impl NginxSetup {
         let all = locations(ingresses);
         let has_patterns = all.iter().any(Location::needs_patterns);
         let distinct = HashSet::<_>::from_iter(all.iter().map(|one| (&one.path, one.is_exact)));
-        let mut text = format!(
-            "server {{ listen 127.0.0.1:{}; server_name {host}; absolute_redirect off;\n",
-            self.port
-        );
+        let mut text = format!("server {{ listen 127.0.0.1:{}; server_name {host};\n", self.port);
+        text += ingresses
+            .iter()
+            .find_map(|ingress| ingress.get("server-snippet"))
+            .unwrap_or("absolute_redirect off;");
         for ingress in ingresses {
             if let Some(url) = ingress.get("auth-url") {
                 let name = &ingress.name;
-                let bare = "proxy_pass_request_body off; proxy_set_header Content-Length '';";
+                let bare =
+                    "proxy_pass_request_body off; proxy_set_header Content-Length ''; allow all;";
                 writeln!(text, "location = /_auth-{name} {{ internal; {bare} proxy_pass {url}; }}")
                     .ok()?;
             }
