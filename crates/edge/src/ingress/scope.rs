@@ -154,7 +154,14 @@ impl Scope {
             settings.redirects.target = None;
             settings.cors.is_on &= settings.cors.refuses_other_origins;
         }
-        Self::new(settings, directives.inside(&self.directives))
+        let mut merged = directives.inside(&self.directives);
+        // The password is kept from the backend even where it is not asked for.
+        let basic = &settings.access.basic;
+        if directives.skips_basic_auth.is_some() && basic.is_on && basic.hides_credentials {
+            let removal = HeaderEdit::replace(header::AUTHORIZATION, Template::default());
+            merged.request_edits.get_or_insert_default().insert(0, removal);
+        }
+        Self::new(settings, merged)
     }
 
     /// Gives the backend this `Host` header, unless a directive gives it another.

@@ -159,7 +159,7 @@ fn redirect_part(text: &str, arguments: String) -> Parsed<String> {
     if !text.is_empty() {
         snippet::replacement("proxy_redirect", &arguments)?;
     }
-    Ok(text.to_owned())
+    one_line(text)
 }
 
 fn one_line(text: &str) -> Parsed<String> {
@@ -285,7 +285,7 @@ pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
     ("mtls-secret", Access, |s, v| set(&mut s.access.client.secret, reference(v))),
     ("mtls-verify", Access, client_verification),
     ("mtls-depth", Access, |s, v| set(&mut s.access.client.depth, number(v, 0..=100).map(Some))),
-    ("mtls-subject", Access, |s, v| set(&mut s.access.client.subject, optional(v, |v| Ok(Pcre::new(v, false).map(|_| v.to_owned())?)))),
+    ("mtls-subject", Access, |s, v| set(&mut s.access.client.subject, optional(v, |v| Pcre::new(v, false).map_err(ValueError::from).and(one_line(v))))),
     ("mtls-error-page", Behaviour, |s, v| set(&mut s.access.client.error_page, optional(v, header_value))),
     ("mtls-pass-certificate", Behaviour, |s, v| set(&mut s.access.client.passes_certificate, switch(v))),
     ("global-auth", Access, |s, v| set(&mut s.access.skips_global_auth, switch(v).map(|is_on| !is_on))),

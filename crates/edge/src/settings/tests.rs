@@ -12,7 +12,9 @@ use crate::finding::Reason::{self, *};
 
 impl Annotations {
     pub(crate) fn over(&self, defaults: &[&Self], host: &Host) -> Settings {
-        Layers { defaults, ..Layers::default() }.settings(self, None, host).0
+        let (settings, _) = Layers { defaults, ..Layers::default() }.settings(self, None, host);
+        // This says who has written the settings, and not what they are.
+        Settings { own_guards: OwnGuards::default(), ..settings }
     }
 }
 
@@ -125,9 +127,17 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
         ),
         ("t/hsts", "true", InvalidSetting, "max-age=", false),
         ("t/zzz", "x", UnknownSetting, "is not a setting", false),
-        ("n/configuration-snippet", "deny all;", UnsupportedSetting, "is not supported", true),
-        ("n/auth-tls-secret", "ca", UnsupportedSetting, "is not supported", true),
-        ("n/satisfy", "any", UnsupportedSetting, "except as \"all\"", true),
+        (
+            "n/configuration-snippet",
+            "\nroot /;",
+            InvalidSetting,
+            "line 2: root is not supported",
+            true,
+        ),
+        ("n/stream-snippet", "server {}", UnsupportedSetting, "--tcp-services-configmap", true),
+        ("n/auth-tls-verify-client", "maybe", InvalidSetting, "optional_no_ca", true),
+        ("n/satisfy", "some", InvalidSetting, "all or any", true),
+        ("n/mirror-target", "http://$host/", InvalidSetting, "no variable in its host", false),
         ("b/USE_ANTIBOT", "captcha", UnsupportedSetting, "is not supported", false),
         ("b/GREYLIST_ASN", "1", UnsupportedSetting, "is not supported", true),
         ("b/AUTH_BASIC_USER_1", "a", UnsupportedSetting, "an Ingress of its own", true),
@@ -135,7 +145,7 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
         ("n/whitelist-source-range", " ", InvalidSetting, "is empty", true),
         ("n/denylist-source-range", "", InvalidSetting, "is empty", true),
         ("n/auth-type", "digest", InvalidSetting, "only basic", true),
-        ("n/auth-secret", "other/users", InvalidSetting, "same namespace", true),
+        ("t/firewall-rules", "other/rules", InvalidSetting, "same namespace", true),
         ("t/allow-from", "10.0.0.0/33", InvalidSetting, "\"10.0.0.0/33\" is neither", true),
         ("t/read-timeout", "soon", InvalidSetting, "such as 500ms", false),
         ("t/response-header.content-length", "1", InvalidSetting, "the edge sets", false),

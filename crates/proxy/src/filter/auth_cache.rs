@@ -67,10 +67,18 @@ impl AuthCache {
         Self { key, lifetimes, id: NEXT.fetch_add(1, Relaxed) }
     }
 
-    pub(super) fn key(&self, host: &str, state: &mut ScriptState) -> Digest {
-        towline_pki::digest(
-            &[format!("{} {host} ", self.id).into_bytes(), self.key.fill(state)].concat(),
-        )
+    /// Returns the request's key, or `None` if the key's variables are all empty.
+    ///
+    /// A key that forgets a credential would give one client's verdict to all. So the credentials are always
+    /// part of it, and so are the cookies unless the key chooses among them.
+    pub(super) fn key(&self, host: &str, state: &mut ScriptState) -> Option<Digest> {
+        let own = Some(self.key.fill(state)).filter(|own| !own.is_empty())?;
+        let names_cookies = self.key.as_str().to_ascii_lowercase().contains("cookie");
+        let cookies = state.headers.get_all(header::COOKIE).into_iter().filter(|_| !names_cookies);
+        let credentials = state.headers.get_all(header::AUTHORIZATION).into_iter().chain(cookies);
+        let mut key = format!("{} {host} {:?} ", self.id, Vec::from_iter(credentials)).into_bytes();
+        key.extend(own);
+        Some(towline_pki::digest(&key))
     }
 
     pub(super) fn get(key: &Digest) -> Option<Arc<Parts>> {

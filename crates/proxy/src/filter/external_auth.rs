@@ -152,8 +152,8 @@ impl ExternalAuth {
         let mut key = None;
         if !self.statements.is_empty() || !self.edits.is_empty() || self.cache.is_some() {
             let host = exchange.info.normalized_name().into_owned();
+            key = self.cache.as_ref().and_then(|cache| cache.key(&host, exchange.variables()));
             let answered = exchange.variables().in_subrequest(|state| {
-                key = self.cache.as_ref().map(|cache| cache.key(&host, state));
                 Statement::run_all(&self.statements, state);
                 self.edits.iter().for_each(|edit| edit.apply(&mut request.head.headers, state));
             });

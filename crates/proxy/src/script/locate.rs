@@ -143,17 +143,20 @@ pub(super) fn find<'a>(
     Some(Found::of_rival(rival, true).descend(path, state))
 }
 
-/// Returns whether nginx would redirect the path to itself with a final slash, which a location proxies.
-pub(super) fn lacks_slash(locations: &[Location], path: &[u8]) -> bool {
+/// Returns the location that proxies the path with a final slash, if nginx would redirect the path there.
+pub(super) fn folder<'a>(locations: &'a [Location], path: &[u8]) -> Option<&'a Location> {
     fn text(location: &Location) -> Option<&[u8]> {
         match &location.matches {
             LocationMatch::Exact(text) | LocationMatch::Prefix { text, .. } => Some(text),
             LocationMatch::Pattern(_) | LocationMatch::Named(_) => None,
         }
     }
-    let is_folder = |location: &Location| {
+    let is_folder = |location: &&Location| {
         !location.rule.backends.weighted.is_empty()
             && text(location).and_then(|text| text.strip_suffix(b"/")) == Some(path)
     };
-    locations.iter().any(is_folder) && !locations.iter().any(|one| text(one) == Some(path))
+    locations
+        .iter()
+        .find(is_folder)
+        .filter(|_| !locations.iter().any(|one| text(one) == Some(path)))
 }

@@ -105,9 +105,15 @@ impl<'a> Resolver<'a> {
             });
         let is_folder =
             own.is_some_and(|(host, _)| host.slash_redirects.iter().any(|it| **it == *path));
-        if !has_exact && (is_folder || locate::lacks_slash(locations, &state.uri)) {
+        if !has_exact && (is_folder || locate::folder(locations, &state.uri).is_some()) {
             let url = state.with_args(escape::path(&state.uri) + "/");
-            return Err(Answer::Redirect(StatusCode::MOVED_PERMANENTLY, url.into()));
+            state.answer_with(Answer::Redirect(StatusCode::MOVED_PERMANENTLY, url.into()));
+            // The redirect has the headers of the location that it leads to.
+            let folder = [&path[..], b"/"].concat();
+            let own =
+                self.own_rule(&folder, &state.host).map(|(_, rule)| rule).filter(|_| is_folder);
+            let rule = locate::folder(locations, &state.uri).map(|location| &location.rule).or(own);
+            return Ok(rule.map_or_else(|| self.unlocated(), Resolved::of));
         }
         let is_hidden = |found: &Found<'_>| {
             !state.is_internal && found.rule.script.as_ref().is_some_and(|it| it.is_internal)

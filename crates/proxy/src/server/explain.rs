@@ -108,7 +108,7 @@ fn run(
     }
     first_reply.map_or(Ok(()), Err)?;
     conclude_script(selected.rule, exchange)?;
-    exchange.backend.ok_or_else(|| no_backend(selected.rule))?;
+    exchange.backend.ok_or_else(|| no_backend(selected.rule, &exchange.request.head.method))?;
     let head = &exchange.request.head;
     let host = exchange.route.upstream.host.as_ref().or(head.headers.get(header::HOST));
     let host = host.map(|host| String::from_utf8_lossy(host.as_bytes()).into_owned());

@@ -11,7 +11,7 @@ use crate::exchange::Exchange;
 use crate::filter::Filter;
 use crate::filter::client_address::ClientAddress;
 use crate::filter::client_certificate::ClientCertificate;
-use crate::reply::OwnContent;
+use crate::reply::{LocalReply, OwnContent};
 use crate::script::{ErrorPage, ErrorStatus, Resolved, Resolver, ScriptState};
 use crate::table::Rule;
 use crate::upstream::{ResponseContent, UpstreamRequest};
@@ -66,26 +66,41 @@ struct Passed {
     state: Box<ScriptState>,
 }
 
-/// Serves the request by one rule. `status` replaces the status of a page that is served well.
+/// Which of a request's two passes this is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Request,
+    /// The pass fetches an error page, which gets this status if it is served well.
+    ErrorPage(Option<StatusCode>),
+}
+
+/// Serves the request by one rule.
 async fn pass(
     resolved: &Resolved,
     original: &mut Exchange<'_>,
     state: Box<ScriptState>,
-    status: Option<StatusCode>,
+    purpose: Purpose,
     tunnel: &mut Option<Tunnel>,
 ) -> Passed {
     let is_head = state.method == Method::HEAD;
     let (selected, mut exchange) = enter(resolved, original, state);
     let mut cause = None;
-    let mut response = match respond(selected, &mut exchange, tunnel).await {
-        Ok(response) => {
-            exchange.variables().upstream = Some((response.status(), response.headers().clone()));
-            response
+    let mut outcome = respond(selected, &mut exchange, tunnel).await;
+    if let Ok(response) = &outcome {
+        let status = response.status();
+        exchange.variables().upstream = Some((status, response.headers().clone()));
+        if purpose != Purpose::Request && error_page(&resolved.rule, status, true).is_some() {
+            exchange.stream.firewall.iter_mut().for_each(|transaction| transaction.abandon());
+            exchange.has_backend_answered = false;
+            outcome = Err(LocalReply::new(status, "the error page has failed too"));
         }
-        Err(reply) => local_response(reply, is_head, &mut cause),
-    };
+    }
+    let mut response = outcome.unwrap_or_else(|reply| local_response(reply, is_head, &mut cause));
     let is_page = cause.is_none() || response.extensions().get::<OwnContent>().is_some();
-    if let Some(status) = status.filter(|_| is_page && tunnel.is_none()) {
+    if let Purpose::ErrorPage(Some(status)) = purpose
+        && is_page
+        && tunnel.is_none()
+    {
         *response.status_mut() = status;
     }
     for filter in selected.filters() {
@@ -99,14 +114,10 @@ async fn pass(
     Passed { response, cause, state }
 }
 
-fn error_page<'a>(rule: &'a Rule, passed: &Passed) -> Option<&'a ErrorPage> {
-    let script = rule.script.as_ref()?;
-    let is_replaceable = match passed.cause {
-        Some(_) => passed.response.extensions().get::<OwnContent>().is_none(),
-        None => script.intercepts_errors,
-    };
-    let status = passed.response.status();
-    script.error_pages.iter().find(|page| is_replaceable && page.statuses.contains(&status))
+fn error_page(rule: &Rule, status: StatusCode, is_from_backend: bool) -> Option<&ErrorPage> {
+    let script =
+        rule.script.as_ref().filter(|script| script.intercepts_errors || !is_from_backend)?;
+    script.error_pages.iter().find(|page| page.statuses.contains(&status))
 }
 
 /// Returns the response, and the rule that the logs name for it.
@@ -122,9 +133,11 @@ pub(super) async fn serve(
         Resolver { table: &routes.table_for_scripts(), head: &original.request.head, first }
             .resolve(&mut state);
     let rule = resolved.rule.clone();
-    let passed = pass(&resolved, original, state, None, tunnel).await;
+    let passed = pass(&resolved, original, state, Purpose::Request, tunnel).await;
     *cause = passed.cause;
-    let Some(page) = error_page(&rule, &passed) else { return (passed.response, rule) };
+    let is_own_content = passed.response.extensions().get::<OwnContent>().is_some();
+    let page = error_page(&rule, passed.response.status(), passed.cause.is_none());
+    let Some(page) = page.filter(|_| !is_own_content) else { return (passed.response, rule) };
 
     let Passed { response, mut state, .. } = passed;
     let (failed, _) = response.into_parts();
@@ -141,7 +154,7 @@ pub(super) async fn serve(
     firewall.iter_mut().for_each(|transaction| transaction.abandon());
     original.stream.permit = None;
     let Passed { mut response, cause: of_page, .. } =
-        pass(&resolved, original, state, status, tunnel).await;
+        pass(&resolved, original, state, Purpose::ErrorPage(status), tunnel).await;
     original.stream.firewall = original.stream.firewall.take().or(firewall);
     *cause = cause.or(of_page);
     if response.status() == failed.status {

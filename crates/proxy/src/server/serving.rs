@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Extensions, Response, StatusCode, Version};
+use http::{Extensions, Method, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 
@@ -165,8 +165,13 @@ pub(super) fn conclude_script(rule: &Rule, exchange: &mut Exchange<'_>) -> Resul
 }
 
 /// Returns the reply to a request whose rule has no backend.
-pub(super) fn no_backend(rule: &Rule) -> LocalReply {
+pub(super) fn no_backend(rule: &Rule, method: &Method) -> LocalReply {
+    let reads_a_file = [Method::GET, Method::HEAD, Method::POST].contains(method);
     match rule.kind {
+        RuleKind::NotFound if rule.is_a_location() => LocalReply::new(
+            if reads_a_file { StatusCode::NOT_FOUND } else { StatusCode::METHOD_NOT_ALLOWED },
+            "this location of a snippet has no backend",
+        ),
         RuleKind::NotFound => not_found(),
         _ => LocalReply::new(StatusCode::SERVICE_UNAVAILABLE, "the backend is no Service"),
     }
@@ -213,7 +218,8 @@ pub(super) async fn respond(
     if exchange.script.is_some() {
         conclude_script(rule, exchange)?;
     }
-    let backend = exchange.backend.ok_or_else(|| no_backend(rule))?;
+    let backend =
+        exchange.backend.ok_or_else(|| no_backend(rule, &exchange.request.head.method))?;
     prepare(exchange, &hop_by_hop)?;
     let verification = Verification::of(selected.options.and_then(|options| options.tls.as_ref()));
     let to = Destination {

@@ -51,7 +51,7 @@ impl Rule {
     }
 
     /// Returns whether the rule is one of a script's, and not one of its host's.
-    fn is_a_location(&self) -> bool {
+    pub(crate) fn is_a_location(&self) -> bool {
         self.script.is_some() && self.backends.weighted.is_empty()
     }
 

@@ -80,7 +80,9 @@ async fn answer(
         |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let mut response = Response::builder().header("content-type", "application/json");
     for (name, value) in &head.headers {
-        if let Some(name) = name.as_str().strip_prefix("x-say-") {
+        if let Some(name) = name.as_str().strip_prefix("x-say-")
+            && head.uri.query() != Some("quiet")
+        {
             response = response.header(name, value);
         }
     }

@@ -11,18 +11,23 @@ from aioquic.asyncio import QuicConnectionProtocol, connect
 from aioquic.h3.connection import H3_ALPN, H3Connection
 from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.events import StreamReset
+from aioquic.quic.events import ConnectionTerminated, StreamReset
+
+
+class Http(H3Connection):
+    def _check_content_length(self, stream):
+        """aioquic would expect the body that the response to a HEAD only describes."""
 
 
 class Client(QuicConnectionProtocol):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
-        self.http = H3Connection(self._quic)
+        self.http = Http(self._quic)
         self.events = asyncio.Queue()
 
     def quic_event_received(self, event):
-        resets = [event] if isinstance(event, StreamReset) else []
-        for one in resets + self.http.handle_event(event):
+        ends = [event] if isinstance(event, StreamReset | ConnectionTerminated) else []
+        for one in ends + self.http.handle_event(event):
             self.events.put_nowait(one)
 
     async def ask(self, host, request):
@@ -37,7 +42,8 @@ class Client(QuicConnectionProtocol):
         self.transmit()
         response = {"headers": {}, "body": ""}
         while True:
-            event = await self.events.get()
+            event = await asyncio.wait_for(self.events.get(), 30)
+            assert not isinstance(event, ConnectionTerminated), event
             if event.stream_id != stream:
                 continue
             if isinstance(event, StreamReset):
@@ -58,4 +64,4 @@ async def main(port, host, ca, requests):
         print(json.dumps([await client.ask(host, one) for one in json.loads(requests)]))
 
 
-asyncio.run(asyncio.wait_for(main(*sys.argv[1:]), 100))
+asyncio.run(main(*sys.argv[1:]))

@@ -35,7 +35,7 @@ fn an_auth_server_is_asked_as_the_annotations_say(world: &World) -> Result<()> {
         let (verdict, plain) =
             (format!("http://{NODE}:{port}/verdict"), format!("http://{NODE}:{port}/"));
         fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
-        fixture.apply(&[config_map("ask", json!({"X-Verdict": "$arg_v"}))])?;
+        fixture.apply(&[config_map("ask", json!({"X-Verdict": "$http_x_v"}))])?;
         let any = [
             ("n/satisfy", "any"),
             ("n/whitelist-source-range", "127.0.0.2"),
@@ -84,10 +84,10 @@ fn an_auth_server_is_asked_as_the_annotations_say(world: &World) -> Result<()> {
         let seen =
             edge.ask("http://snippet/a", &["-H", "x-verdict: 200", "-H", "x-who: forged"])?.seen();
         assert_eq!(seen["headers"]["x-who"], "http://snippet/a");
-        edge.until("http://map/?v=200", &[], "web")?;
+        edge.until("http://map/", &["-H", "x-v: 200"], "web")?;
         assert_eq!(status("http://map/", &["-H", "x-verdict: 200"]), 401);
 
-        // The backend obeys `x-status` too, unless it is told of an error, so 403 is the auth server's.
+        // The auth server answers with the status in `x-status`, so only a cached verdict lets that pass.
         let cached = |key: &str, more: &[&str]| {
             edge.ask("http://cached/", &[&["-H", key], more].concat()).unwrap().by()
         };
@@ -96,6 +96,8 @@ fn an_auth_server_is_asked_as_the_annotations_say(world: &World) -> Result<()> {
             [cached("x-key: a", &[]), cached("x-key: a", &refusing), cached("x-key: b", &refusing)],
             ["web", "web", "403"]
         );
+        assert_eq!(cached("x-key: a", &[&refusing[..], &["-b", "session=other"]].concat()), "403");
+        assert_eq!([cached("x-none: 1", &[]), cached("x-none: 1", &refusing)], ["web", "403"]);
         cached("x-key: c", &["-H", "x-say-cache-control: no-store"]);
         assert_eq!(cached("x-key: c", &refusing), "403");
         Ok(())

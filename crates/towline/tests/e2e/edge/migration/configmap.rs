@@ -27,7 +27,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         let mut data = json!({
             "global-auth-url": auth_url, "global-auth-response-headers": "X-User", "whitelist-source-range": "127.0.0.1",
             "use-forwarded-headers": "true", "proxy-real-ip-cidr": "127.0.0.3",
-            "hide-headers": "X-Powered-By", "worker-processes": "4", "custom-http-errors": "404",
+            "hide-headers": "X-Powered-By", "worker-processes": "4", "retry-non-idempotent": "true",
         });
         let left = fixture.edge(&[])?;
         let key = format!("{}/{NAME}", fixture.space.name);
@@ -77,7 +77,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
             assert_eq!([&seen["headers"]["host"], &seen["headers"]["x-forwarded-host"]], [host; 2]);
         }
         undecided.until_logged(&format!("--nginx-configmap {key} to use it"))?;
-        using.until_logged("custom-http-errors is not supported")?;
+        using.until_logged("retry-non-idempotent is not supported")?;
 
         let towline = |arguments: &str| {
             fixture.space.via.command(binary()).args(arguments.split_whitespace()).run()
@@ -93,7 +93,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         );
         assert_says(
             &check(&format!("--nginx-configmap {key}"))?.stdout,
-            &format!("ConfigMap {key}: UnsupportedSetting: custom-http-errors"),
+            &format!("ConfigMap {key}: UnsupportedSetting: retry-non-idempotent"),
         );
         assert_eq!(check("--nginx-configmap none")?.code, Some(0));
         let install = |more: &str| {

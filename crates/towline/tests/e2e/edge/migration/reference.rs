@@ -73,7 +73,10 @@ fn locations(ingresses: &[Ingress]) -> Vec<Location<'_>> {
         }
         expanded
             .push(Location { path: format!("{}/", one.path.trim_end_matches('/')), ..one.clone() });
-        if !all.iter().any(|other| other.is_exact && other.path == one.path) {
+        // A path that ends in a slash needs no second location, and that could hold no nested one.
+        if !one.path.ends_with('/')
+            && !all.iter().any(|other| other.is_exact && other.path == one.path)
+        {
             expanded.push(Location { is_exact: true, ..one.clone() });
         }
     }
@@ -109,6 +112,9 @@ impl NginxSetup {
         if !location.path.starts_with("/.well-known/acme-challenge") {
             if ingress.get("auth-url").is_some() {
                 add(&format!("auth_request /_auth-{};", ingress.name));
+                add(
+                    "auth_request_set $cookie $upstream_http_set_cookie; add_header Set-Cookie $cookie;",
+                );
                 add("auth_request_set $role $upstream_http_x_role; proxy_set_header X-Role $role;");
             }
             if ingress.get("auth-type").is_some() {
