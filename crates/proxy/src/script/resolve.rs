@@ -131,7 +131,8 @@ impl<'a> Resolver<'a> {
 
     /// Runs the statements of `located`, and of each location that they lead to.
     fn follow(&self, mut located: Option<Resolved>, state: &mut ScriptState) -> Resolved {
-        for _ in 0..=MAX_RELOCATIONS {
+        let mut relocations = 0;
+        loop {
             let resolved = match located.take().map_or_else(|| self.locate(state), Ok) {
                 Ok(resolved) => resolved,
                 Err(answer) => {
@@ -143,12 +144,14 @@ impl<'a> Resolver<'a> {
             let rule = resolved.rule.clone();
             let statements = rule.script.as_ref().map_or(&[][..], |script| &script.statements);
             let outcome = Statement::run_all(statements, state);
+            relocations += 1;
+            if outcome.is_relocated && relocations > MAX_RELOCATIONS {
+                state.fail("a snippet has rewritten the path more than 10 times, so it loops");
+            }
             if state.answer.is_some() || !outcome.is_relocated {
                 return outcome.rule.into_iter().fold(resolved, Resolved::enter);
             }
         }
-        state.fail("a snippet has rewritten the path more than 10 times, so it loops");
-        self.unlocated()
     }
 
     pub(crate) fn resolve(&self, state: &mut ScriptState) -> Resolved {

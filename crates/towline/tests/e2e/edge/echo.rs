@@ -81,7 +81,7 @@ async fn answer(
     let mut response = Response::builder().header("content-type", "application/json");
     for (name, value) in &head.headers {
         if let Some(name) = name.as_str().strip_prefix("x-say-")
-            && head.uri.query() != Some("quiet")
+            && !head.uri.query().is_some_and(|query| query.starts_with("quiet"))
         {
             response = response.header(name, value);
         }
