@@ -53,6 +53,16 @@ proxyProtocol: false
 accessLog: false
 rules: {} # the text of each SecLang file, by its name; use --set-file 'rules.NAME\.conf=FILE'
 redisSecret: ""
+geoipClaim: ""
+listRefresh: "" # by default 1h
+dnsResolvers: []
+crowdsecSecret: "" # its keys are url and key
+acmeDnsSecret: "" # its keys are provider and key
+acmeDnsZones: [] # each item is DOMAIN=NAMESPACE
+acmeDnsWait: "" # by default 1m
+otlpEndpoint: ""
+otlpSecret: "" # its key is headers
+otlpServiceName: ""
 loadBalancerClass: ""
 nodePorts: null # a list of two: HTTP and HTTPS
 publishAddress: []

@@ -6,7 +6,9 @@
 //! Nothing that ships depends on this crate.
 
 mod cluster;
+mod collector;
 mod control_plane;
+mod crowdsec;
 pub mod current_etcd;
 mod fake_api_server;
 mod fault_proxy;
@@ -17,9 +19,11 @@ mod go_module;
 mod http;
 mod image;
 mod issuer;
+mod knot;
 mod kube_env;
 mod machine;
 mod machine_room;
+mod mmdb;
 mod modsecurity;
 mod netns;
 mod nginx;
@@ -44,7 +48,9 @@ mod towline;
 mod valkey;
 
 pub use cluster::{Cluster, scratch};
+pub use collector::Collector;
 pub use control_plane::ControlPlane;
+pub use crowdsec::CrowdSec;
 pub use fake_api_server::FakeApiServer;
 pub use fault_proxy::FaultProxy;
 pub use git_server::{GitServer, WorkTree};
@@ -52,9 +58,11 @@ pub use gitea::Gitea;
 pub use http::{Http, PendingRequest, Reply};
 pub use image::{Archive, Image};
 pub use issuer::Issuer;
+pub use knot::Knot;
 pub use kube_env::KubeEnv;
 pub use machine::Machine;
 pub use machine_room::MachineRoom;
+pub use mmdb::mmdb;
 pub use modsecurity::{Crs, DEBIAN_CRS, ModSecurity};
 pub use netns::Netns;
 pub use nginx::{Nginx, ServerCertificate};

@@ -1,4 +1,4 @@
-//! Debian's Pebble, an ACME CA on loopback that resolves every name to loopback.
+//! Debian's Pebble, an ACME CA on loopback that resolves every name to loopback, or asks a given DNS server.
 
 use std::path::PathBuf;
 
@@ -14,18 +14,19 @@ pub struct Pebble {
     pub tls: ServerCertificate,
     port: u16,
     management: u16,
-    _processes: [Process; 2],
+    _processes: Vec<Process>,
     dir: TempDir,
+}
+
+fn at(port: u16) -> String {
+    format!("127.0.0.1:{port}")
 }
 
 impl Pebble {
     /// Starts a CA that validates challenges on `http_port`, and whose certificates last `seconds`.
     pub fn start(http_port: u16, seconds: u32) -> Result<Self> {
         let dir = scratch("pebble")?;
-        let tls = ServerCertificate::new("127.0.0.1")?;
-        let [port, management, dns, dns_management] =
-            [free_port()?, free_port()?, free_port()?, free_port()?];
-        let at = |port: u16| format!("127.0.0.1:{port}");
+        let [dns, dns_management] = [free_port()?, free_port()?];
         let mut names = command("pebble-challtestsrv");
         names.args([
             "-dns01",
@@ -38,6 +39,24 @@ impl Pebble {
             "-tlsalpn01=",
         ]);
         let mut names = Process::start(&mut names, &dir.path().join("dns.log"))?;
+        listening(&mut names, "127.0.0.1", dns)?;
+        Self::launch(dir, vec![names], dns, http_port, seconds)
+    }
+
+    /// Starts a CA that asks the DNS server on the loopback port `dns`, and otherwise is as in [`Self::start`].
+    pub fn with_dns(dns: u16, http_port: u16, seconds: u32) -> Result<Self> {
+        Self::launch(scratch("pebble")?, Vec::new(), dns, http_port, seconds)
+    }
+
+    fn launch(
+        dir: TempDir,
+        mut processes: Vec<Process>,
+        dns: u16,
+        http_port: u16,
+        seconds: u32,
+    ) -> Result<Self> {
+        let tls = ServerCertificate::new("127.0.0.1")?;
+        let [port, management] = [free_port()?, free_port()?];
         let settings = json!({"pebble": {
             "listenAddress": at(port), "managementListenAddress": at(management), "certificate": tls.certificate(), "privateKey": tls.key(),
             "httpPort": http_port, "tlsPort": free_port()?, "certificateValidityPeriod": seconds,
@@ -48,11 +67,11 @@ impl Pebble {
         // Every order is then validated anew, and at once.
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_AUTHZREUSE", "0")]);
         let mut pebble = Process::start(&mut pebble, &dir.path().join("log"))?;
-        listening(&mut names, "127.0.0.1", dns)?;
         [port, management]
             .into_iter()
             .try_for_each(|port| listening(&mut pebble, "127.0.0.1", port))?;
-        Ok(Self { tls, port, management, _processes: [names, pebble], dir })
+        processes.push(pebble);
+        Ok(Self { tls, port, management, _processes: processes, dir })
     }
 
     /// Returns the URL of the ACME directory.

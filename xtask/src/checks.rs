@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use towline_testkit::{
-    MachineRoom, OidcProvider, Postgres, Valkey, current_etcd, gateway_api, is_root, programs,
+    Collector, CrowdSec, MachineRoom, OidcProvider, Postgres, Valkey, current_etcd, gateway_api,
+    is_root, programs,
 };
 
 use crate::cargo::{cargo, show, tool};
@@ -40,6 +41,8 @@ fn fetch_what_tests_need() -> Result<()> {
         gateway_api::suite()?;
         gateway_api::images()?;
         OidcProvider::folder()?;
+        CrowdSec::fetch()?;
+        Collector::program()?;
     }
     Ok(())
 }
@@ -121,7 +124,7 @@ pub(crate) fn lint() -> Result<()> {
         python.join("mypy"),
         &format!("--strict --cache-dir /dev/null {PYTHON_SCRIPTS}"),
     ))?;
-    for module in [gateway_api::DRIVER, current_etcd::MODULE] {
+    for module in [gateway_api::DRIVER, current_etcd::MODULE, Collector::MODULE] {
         let unformatted = tool("gofmt", "-d").arg(module.folder).output()?;
         ensure!(
             unformatted.status.success() && unformatted.stdout.is_empty(),
@@ -132,12 +135,17 @@ pub(crate) fn lint() -> Result<()> {
     }
     debian::install_npm()?;
     let scripts = OidcProvider::folder()?;
-    for (from, to) in [(PAGE, "page"), ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs")] {
+    for (from, to) in [
+        (PAGE, "page"),
+        ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs"),
+        ("crates/proxy/src/filter/challenge/solver.js", "solver.mjs"),
+        ("crates/towline/tests/e2e/edge/protection/challenge.mjs", "tests/challenge.mjs"),
+    ] {
         std::fs::create_dir_all(scripts.path().join("tests"))?;
         show(tool("cp", "-R").arg(from).arg(scripts.path().join(to)))?;
     }
     let style = "ci --colors=off --error-on-warnings --indent-style=space --line-width=100";
-    let files = "browser.mjs chromium.mjs provider.mjs page tests";
+    let files = "browser.mjs chromium.mjs provider.mjs solver.mjs page tests";
     show(
         OidcProvider::tool(scripts.path(), "biome").args(style.split(' ').chain(files.split(' '))),
     )?;

@@ -18,6 +18,8 @@ pub(crate) const TESTS: &[&str] = &[
     "apache2-utils",
     "chromium",
     "curl",
+    "knot",
+    "knot-dnsutils",
     "libnginx-mod-http-modsecurity",
     "microsocks",
     "openssh-client",

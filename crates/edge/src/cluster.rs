@@ -12,6 +12,7 @@ use crate::firewall::{FirewallRequest, Firewalls};
 use crate::ingress::References;
 use crate::objects::{EndpointSlice, Port, Service};
 use crate::secret::{ParsedSecret, PasswordsError};
+use crate::sources::Sources;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -22,6 +23,7 @@ pub(crate) struct Cluster {
     slice_services: HashMap<ObjectKey, ObjectKey>,
     backends: HashMap<ObjectKey, Vec<(Port, Weak<Backend>)>>,
     pub(crate) firewalls: Firewalls,
+    pub(crate) sources: Sources,
     pub(crate) allow_external_names: bool,
     /// Whether objects may be missing without that being an error, as in a check of files.
     pub(crate) is_partial: bool,
@@ -99,6 +101,10 @@ impl Cluster {
 }
 
 impl References for Cluster {
+    fn sources(&mut self) -> &mut Sources {
+        &mut self.sources
+    }
+
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend> {
         let ports = self.backends.entry(service.clone()).or_default();
         if let Some(known) = ports

@@ -2,6 +2,8 @@
 //!
 //! The order matters for security, and is the order in which a request meets them.
 
+mod protection;
+
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
@@ -10,9 +12,10 @@ use towline_proxy::filter::basic_auth::BasicAuth;
 use towline_proxy::filter::body_limit::BodyLimit;
 use towline_proxy::filter::bypass::Bypass;
 use towline_proxy::filter::client_address::ClientAddress;
-use towline_proxy::filter::compression::Compression;
+use towline_proxy::filter::compression::{Coding, Compression};
 use towline_proxy::filter::cors::{Cors, OriginCheck, Preflight};
 use towline_proxy::filter::direct_response::DirectResponse;
+use towline_proxy::filter::exemption::UnlessExempt;
 use towline_proxy::filter::external_auth::ExternalAuth;
 use towline_proxy::filter::firewall::Firewall;
 use towline_proxy::filter::forwarded_headers::{ForwardedHeaders, ValueSource};
@@ -68,6 +71,8 @@ pub(crate) fn depend_on_path(settings: &Settings) -> bool {
 struct Chain<'a> {
     filters: Vec<Arc<dyn Filter>>,
     exempt: &'a AddressList,
+    /// Whether an earlier filter finds further exempt clients, by other lists than that of addresses.
+    has_exemption: bool,
 }
 
 impl Chain<'_> {
@@ -78,7 +83,10 @@ impl Chain<'_> {
     /// With `allows_bypass`, the addresses of `exempt-from` skip the filter.
     fn add_guard(&mut self, filter: Option<impl Filter>, allows_bypass: bool) {
         let Some(filter) = filter else { return };
-        let filter = Arc::new(filter);
+        let mut filter: Arc<dyn Filter> = Arc::new(filter);
+        if allows_bypass && self.has_exemption {
+            filter = Arc::new(UnlessExempt(filter));
+        }
         self.filters.push(match allows_bypass && self.exempt.is_on {
             true => Arc::new(Bypass { clients: self.exempt.networks.clone(), filter }),
             false => filter,
@@ -87,6 +95,7 @@ impl Chain<'_> {
 
     fn add_redirects(&mut self, Site { settings, https_port, .. }: &Site<'_>) {
         self.add(https_redirect(settings, *https_port));
+        self.add(protection::path_redirects(settings));
         self.add(redirect(settings));
         self.add(settings.redirects.app_root.clone().map(RootRedirect));
     }
@@ -97,14 +106,20 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     let settings = site.settings;
     let Settings { access, headers, .. } = settings;
     let bypassed = access.whitelist_passes;
-    let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt };
+    let exemption = protection::exemption(settings);
+    let has_exemption = exemption.is_some();
+    let mut chain = Chain { filters: Vec::new(), exempt: &settings.limits.exempt, has_exemption };
     chain.add(client_address(settings));
+    chain.add(protection::trace(settings));
+    chain.add(exemption);
     chain.add(rewrite(settings).filter(|_| path.is_rewritten));
 
     // These change responses, and refuse nothing. They come early to see the request as it was sent.
     chain.add(security_headers(settings));
     chain.add(cors(settings));
     chain.add((!headers.response.is_empty()).then(|| ResponseHeaders(headers.response.clone())));
+    chain.add(protection::cookie_flags(settings));
+    chain.add(protection::brotli(settings));
     chain.add(compression(settings));
 
     let closed =
@@ -116,9 +131,11 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
         chain.add_redirects(site);
     }
     chain.add_guard(ip_access(settings), bypassed.lists);
-    chain.add_guard(rate_limit(site, &settings.limits, 0), true);
+    chain.add_lists(settings, path, bypassed.lists);
+    chain.add_own_limits(site);
     for (added, number) in site.added.iter().zip(1..) {
         chain.add(ip_access(added));
+        chain.add_lists(added, path, false);
         chain.add_guard(rate_limit(site, &added.limits, number), true);
     }
     if !settings.is_for_nginx() {
@@ -131,6 +148,7 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     }
     let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
     chain.add_guard(methods, bypassed.methods);
+    chain.add_guard(protection::challenge(settings), true);
     chain.add_guard(basic_auth(site).filter(|_| !path.skips_auth), bypassed.basic_auth);
     chain.add(Some(BodyLimit {
         max_bytes: settings.max_body_bytes,
@@ -196,6 +214,7 @@ fn preflight(settings: &Settings) -> Option<Preflight> {
 fn compression(settings: &Settings) -> Option<Compression> {
     let gzip = &settings.compression;
     gzip.is_on.then(|| Compression {
+        coding: Coding::Gzip,
         min_bytes: gzip.min_bytes,
         level: gzip.level,
         types: gzip.types.clone(),
@@ -229,6 +248,10 @@ fn redirect(settings: &Settings) -> Option<Redirect> {
 }
 
 pub(crate) fn ip_access(settings: &Settings) -> Option<IpAccess> {
+    // `add_lists` then checks the addresses together with the lists' other entries.
+    if settings.has_extended_lists() {
+        return None;
+    }
     let networks = |list: &AddressList| list.is_on.then(|| list.networks.clone());
     let allow = networks(&settings.access.allow);
     let deny = networks(&settings.access.deny);

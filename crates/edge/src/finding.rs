@@ -33,6 +33,10 @@ pub enum Reason {
     MissingRules,
     /// Some of the route's own firewall directives have no effect.
     IdleRules,
+    /// A list cannot be fetched from its URL.
+    BadList,
+    /// A setting needs a database, a CrowdSec or a DNS zone that the edge has not been given.
+    MissingSource,
     /// A canary gets no request.
     UnusedCanary,
     /// The Ingress has too many paths.

@@ -6,11 +6,14 @@
 //!
 //! This crate does not know the hub, and handles no request.
 
+mod bans;
 mod check;
 mod cluster;
 mod condition;
 mod controller;
 mod convert;
+mod dns_zones;
+mod endpoint_url;
 mod endpoints;
 mod filters;
 mod finding;
@@ -22,22 +25,30 @@ mod metrics;
 mod nginx_defaults;
 mod objects;
 mod order;
+mod outbound;
 mod report;
 mod run;
 mod secret;
 mod settings;
 mod snapshot;
+mod sources;
 #[cfg(test)]
 mod translation_tests;
 mod watches;
 
 pub use towline_proxy::path::resolved_target;
-pub use towline_proxy::{Networks, ProxyOptions, RedisUrl};
+pub use towline_proxy::{Ban, BanQuery, Networks, ProxyOptions, RedisUrl};
 
+pub use crate::bans::{BanReport, bans_secret_name, query_bans};
 pub use crate::check::CheckedObject;
 pub use crate::condition::ConditionReason;
-pub use crate::controller::{AcmeOptions, Publish};
+pub use crate::controller::{
+    AcmeOptions, Collector, CrowdSec, DnsOptions, DnsProviderUrl, GeoFiles, InvalidCollector,
+    InvalidDnsProvider, ProtectionOptions, Publish, TraceOptions, otlp_headers,
+};
 pub use crate::convert::{Conversion, ConvertOptions};
+pub use crate::dns_zones::{InvalidZoneGrant, ZoneGrant};
+pub use crate::endpoint_url::{EndpointUrl, InvalidEndpointUrl};
 pub use crate::finding::{Finding, Reason};
 pub use crate::firewall::{InstalledRules, rules_failure};
 pub use crate::gateway::policy::{

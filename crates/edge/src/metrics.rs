@@ -23,6 +23,10 @@ pub(crate) struct Metrics {
     pub(crate) failed_orders: Counter,
     pub(crate) is_api_server_away: Gauge,
     pub(crate) has_bad_rules: Gauge,
+    pub(crate) has_bad_geoip: Gauge,
+    pub(crate) failing_lists: Gauge,
+    pub(crate) is_crowdsec_away: Gauge,
+    pub(crate) crowdsec_decisions: Gauge,
 }
 
 impl Metrics {
@@ -46,6 +50,14 @@ impl Metrics {
             "1 while the files of --rules cannot be loaded",
             self.has_bad_rules.clone(),
         );
+        for (name, help, gauge) in [
+            ("bad_geoip", "1 while the files of --geoip cannot be loaded", &self.has_bad_geoip),
+            ("failing_lists", "Lists whose last fetch has failed", &self.failing_lists),
+            ("crowdsec_away", "1 while CrowdSec cannot be read", &self.is_crowdsec_away),
+            ("crowdsec_decisions", "Networks that CrowdSec has banned", &self.crowdsec_decisions),
+        ] {
+            registry.register(name, help, gauge.clone());
+        }
         registry.register_collector(Box::new(ByIngress(self.proxy.clone(), table)));
         registry.register_collector(Box::new(gateways));
         let mut text = String::new();

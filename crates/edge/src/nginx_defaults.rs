@@ -128,6 +128,11 @@ impl NginxDefaults {
         Some((key, &self.found.get(key)?.1))
     }
 
+    /// Returns the data of the ConfigMap that is in use.
+    pub(crate) fn data(&self) -> Option<&BTreeMap<String, String>> {
+        Some(&self.found.get(self.in_use()?.0)?.0)
+    }
+
     fn first_undecided(
         &self,
         test: fn(&NginxConfigMap) -> bool,

@@ -74,6 +74,8 @@ lenient! {
         #[serde(rename = "ports.json")] ports: Option<String>,
         #[serde(rename = "acme-account.key")] account: Option<String>,
         #[serde(rename = "hosts.json")] hosts: Option<String>,
+        #[serde(rename = "challenge.key")] challenge_key: Option<String>,
+        #[serde(rename = "ban-request.json")] ban_request: Option<String>,
     }
 }
 

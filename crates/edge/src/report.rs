@@ -27,7 +27,7 @@ fn about_certificate(snapshot: &Snapshot, claim: &HostClaim, now: Timestamp) -> 
     let name = &key.name;
     let host = &claim.ingress_host.host;
     let parsed = snapshot.cluster.secrets.get(key);
-    let is_ordered = claim.ingress_host.settings.acme.is_on
+    let is_ordered = !claim.ingress_host.settings.resolved.certificate_names.is_empty()
         && parsed.is_none_or(|parsed| parsed.secret.metadata.annotations.issued_by.is_some());
     let Some(parsed) = parsed else {
         return (!is_ordered && !snapshot.cluster.is_partial)

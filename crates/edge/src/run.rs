@@ -15,7 +15,10 @@ use towline_kube::{Client, LeaderElection, ObjectKey};
 use towline_proxy::{AccessLog, Listener, PortPair, Proxy, ProxyOptions};
 use towline_runtime::{Failure, HealthSource, ProbeServer, bind};
 
-use crate::controller::{AcmeOptions, Controller, Gateways, Publish};
+use crate::controller::{
+    AcmeOptions, BanResponder, Controller, Exporter, Gateways, ProtectionOptions, Publish,
+    TraceOptions,
+};
 use crate::firewall::InstalledRules;
 use crate::metrics::GatewayCounts;
 use crate::objects::Address;
@@ -48,6 +51,10 @@ pub struct Options {
     pub proxy: ProxyOptions,
     /// Where and how certificates are ordered.
     pub acme: AcmeOptions,
+    /// Where the edge learns about clients.
+    pub protection: ProtectionOptions,
+    /// Where spans are sent.
+    pub traces: TraceOptions,
     /// The firewall's installed rules, which are reloaded when their files change.
     pub rules: Option<InstalledRules>,
     /// The access log's file, or `-` for stdout. With `None`, there is no access log.
@@ -140,8 +147,8 @@ pub fn run(
             Some(publish) => publish,
             None => Publish::Addresses(own_address(http, &client).await.into_iter().collect()),
         };
-        let name =
-            lease_and_secret_name(selection.class.as_ref().map_or("", |class| class.as_str()));
+        let class = selection.class.as_ref().map(ObjectName::to_string).unwrap_or_default();
+        let name = lease_and_secret_name(&class);
         let may_lead = selection.only_gateway.is_none();
         let own_pods =
             options.gateway_pods.map(|name| ObjectKey::new(namespace.as_str(), name.as_str()));
@@ -161,6 +168,9 @@ pub fn run(
         }
         let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
         let proxy = Proxy::start(options.proxy, controller.metrics.proxy.clone(), log)?;
+        let protection = options.protection.start(&controller, &proxy, &acme);
+        let exporter = Exporter::new(&controller, &proxy, options.traces);
+        let bans = BanResponder::new(&controller, &proxy, &class);
         let ports = PortPair { http: http.port(), https: https.port() };
         let http_listener =
             Listener::http(http_socket, controller.routes.clone()).with_ports(ports);
@@ -215,7 +225,7 @@ pub fn run(
                     options.drain_timeout
                 ),
             }
-            proxy.flush_log().await;
+            tokio::join!(proxy.flush_log(), exporter.flush(), bans.leave());
             Ok(())
         });
         tokio::select! {
@@ -226,6 +236,9 @@ pub fn run(
             never = probes.serve(health.clone()) => match never {},
             never = report_outages(&controller) => match never {},
             never = proxy.maintain() => match never {},
+            never = protection => match never {},
+            never = exporter.run() => match never {},
+            never = bans.run() => match never {},
         }
     })
 }

@@ -78,6 +78,9 @@ impl EdgeInstaller {
             if let Some(name) = &options.redis_secret {
                 installation.check_secret("--redis-secret", name, &[REDIS_KEY]).await?;
             }
+            for wanted in options.integrations.secret_variables().filter(|one| !one.is_optional) {
+                installation.check_secret(wanted.flag, wanted.secret, &[wanted.key]).await?;
+            }
             if options.default_class {
                 warn_of_another_default(&installation, options.class(), reporter).await?;
             }

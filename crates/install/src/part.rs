@@ -41,7 +41,7 @@ impl Part {
 
     /// Returns the default namespace. The balancer has its own, because its pods need a laxer Pod Security
     /// level than the other parts' namespace allows.
-    pub(crate) fn default_namespace(self) -> Namespace {
+    pub fn default_namespace(self) -> Namespace {
         let name = if self == Self::Balancer { self.name() } else { DEFAULT_NAMESPACE };
         name.parse().expect("it is a namespace")
     }

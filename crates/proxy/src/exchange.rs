@@ -12,6 +12,7 @@ use crate::limits::ConcurrencyPermit;
 use crate::matcher::PathMatch;
 use crate::request::{PortPair, RequestInfo};
 use crate::route::Route;
+use crate::span::OpenSpan;
 use crate::termination::ClientValidation;
 use crate::upstream::UpstreamRequest;
 use crate::waf::WafTransaction;
@@ -55,6 +56,8 @@ pub(crate) struct StreamInfo {
     /// The endpoint that was tried last.
     pub(crate) endpoint: Option<Arc<Endpoint>>,
     pub(crate) permit: Option<ConcurrencyPermit>,
+    /// The span of a traced request.
+    pub(crate) span: Option<Box<OpenSpan>>,
     /// The firewall's transaction, if it wants to see the response or has something to report.
     pub(crate) firewall: Option<Box<WafTransaction>>,
 }

@@ -10,6 +10,7 @@
 //! This crate does not know Kubernetes or annotations.
 
 mod access_log;
+mod awaited;
 mod backend;
 mod clock;
 mod exchange;
@@ -23,9 +24,11 @@ mod networks;
 mod passwords;
 pub mod path;
 mod reply;
+pub mod reputation;
 mod request;
 mod route;
 mod server;
+mod span;
 mod table;
 mod template;
 mod termination;
@@ -34,10 +37,13 @@ mod waf;
 mod worker;
 
 pub use crate::access_log::AccessLog;
+pub use crate::awaited::Awaited;
 pub use crate::backend::{Backend, Protocol, Target};
 pub use crate::headers::{FORWARDED_FOR, FORWARDED_HOST, HeaderEdits};
 pub use crate::host::{Host, InvalidHost};
-pub use crate::limits::{BanPolicy, InvalidRedisUrl, LimitScope, Rate, RedisUrl};
+pub use crate::limits::{
+    Ban, BanPolicy, BanQuery, InvalidRedisUrl, LimitScope, Rate, RedisUrl, SharedBansError,
+};
 pub use crate::matcher::{HeaderMatch, PathMatch, QueryMatch, RequestMatch, ValueMatch};
 pub use crate::metrics::{Metrics, RouteStats};
 pub use crate::networks::{InvalidNetwork, Networks};
@@ -45,6 +51,7 @@ pub use crate::passwords::{HashError, HtpasswdError, Passwords};
 pub use crate::request::PortPair;
 pub use crate::route::{Protection, Route, RouteId};
 pub use crate::server::{Listener, Proxy};
+pub use crate::span::{Attribute, Span, SpanQueue};
 pub use crate::table::{
     BackendOptions, Backends, CanarySelector, HostMap, HostRules, ListenerRoutes, PortListener,
     PortProtocol, PortTable, RouteTable, Rule, RuleKind, ServerCertificate, StreamRule,

@@ -149,10 +149,11 @@ impl Hash {
 }
 
 impl Passwords {
-    /// Creates a set of one user.
-    pub fn one(user: &str, password: &str) -> Self {
-        let hash = Hash::Plain(towline_pki::digest(password.as_bytes()));
-        Self { users: [(user.to_owned(), hash)].into(), known: Mutex::default() }
+    /// Creates a set from users and their plain passwords.
+    pub fn plain<'a>(logins: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let hash = |password: &str| Hash::Plain(towline_pki::digest(password.as_bytes()));
+        let users = logins.map(|(user, password)| (user.to_owned(), hash(password))).collect();
+        Self { users, known: Mutex::default() }
     }
 
     /// Reads an htpasswd file.

@@ -7,9 +7,13 @@ use tokio::sync::Semaphore;
 use towline_runtime::Drain;
 
 use crate::access_log::AccessLog;
+use crate::awaited::Awaited;
+use crate::filter::challenge::ChallengeKey;
 use crate::limits::{Limiter, LocalCounters, RedisUrl};
 use crate::metrics::Metrics;
 use crate::networks::Networks;
+use crate::reputation::Reputation;
+use crate::span::SpanQueue;
 use crate::upstream::Pool;
 use crate::waf::Inspectors;
 
@@ -39,6 +43,9 @@ pub(crate) struct SharedState {
     pub(crate) options: ProxyOptions,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) counters: Arc<LocalCounters>,
+    pub(crate) reputation: Reputation,
+    pub(crate) challenge_key: Awaited<ChallengeKey>,
+    pub(crate) spans: Arc<SpanQueue>,
     pub(crate) inspectors: Inspectors,
     pub(crate) log: Option<AccessLog>,
     pub(crate) drain: Drain,

@@ -25,6 +25,9 @@
 {{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
 {{- fail "proxyProtocol needs trustedProxies" }}
 {{- end }}
+{{- if ne (empty .Values.acmeDnsSecret) (empty .Values.acmeDnsZones) }}
+{{- fail "acmeDnsSecret and acmeDnsZones need each other" }}
+{{- end }}
 {{- end }}
 {{- if and (eq .Values.part "balancer") (not .Values.pool) }}
 {{- fail "the balancer needs a pool, such as --set 'pool={192.168.1.240-192.168.1.250}'" }}

@@ -1,9 +1,12 @@
 //! The edge's controller. Every replica watches the API server, and the leader also writes to it.
 
 mod acme;
+mod bans;
 mod events;
 mod gateways;
+mod protection;
 mod status;
+mod traces;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,13 +18,18 @@ use towline_kube::{Client, Event, EventRecorder, ObjectKey, ReconcileLoop, Recon
 use towline_proxy::RouteTable;
 use towline_waf::Diagnostics;
 
-pub use self::acme::AcmeOptions;
+pub use self::acme::{AcmeOptions, DnsOptions, DnsProviderUrl, InvalidDnsProvider};
+pub(crate) use self::bans::BanResponder;
 pub(crate) use self::gateways::Gateways;
+pub use self::protection::{CrowdSec, GeoFiles, ProtectionOptions};
 pub use self::status::Publish;
+pub(crate) use self::traces::Exporter;
+pub use self::traces::{Collector, InvalidCollector, TraceOptions, otlp_headers};
 use crate::firewall::InstalledRules;
 use crate::ingress::{ContestedHosts, Translation};
 use crate::metrics::Metrics;
 use crate::order::Owner;
+use crate::sources::Sources;
 use crate::watches::Watches;
 
 const COMPONENT: &str = "towline-edge";
@@ -38,7 +46,7 @@ pub(crate) struct Controller {
     pub(crate) routes: Arc<ArcSwap<RouteTable>>,
     pub(crate) gateways: Gateways,
     pub(crate) metrics: Metrics,
-    /// The Secret with the ACME account's key, the owners of hosts and the ports of Gateways.
+    /// The Secret with the ACME account's key, the challenge's key, the owners of hosts and the ports of Gateways.
     /// The Lease has its name too.
     pub(crate) own_secret: ObjectKey,
     pub(crate) default_certificate: Option<ObjectKey>,
@@ -56,6 +64,14 @@ impl Controller {
         ReconcileLoop::new(self.settled.subscribe())
             .resync_every(RESYNC_INTERVAL)
             .debounce(DEBOUNCE)
+    }
+
+    /// Waits until a route has asked for a feature.
+    async fn until_asked_for(&self, feature: fn(&Sources) -> bool) {
+        let mut changes = self.watches.snapshot.lock().cluster.sources.changes.subscribe();
+        while !feature(&self.watches.snapshot.lock().cluster.sources) {
+            let _ = changes.changed().await;
+        }
     }
 
     pub(crate) fn own_secret_api(&self) -> SecretRef<'_> {
@@ -221,6 +237,7 @@ impl Controller {
             never = status::publish_addresses(self, publish) => never,
             never = self.store_host_owners() => never,
             never = gateways::lead(self) => never,
+            never = protection::create_challenge_key(self) => never,
             never = acme::reconcile_certificates(self, acme) => never,
         }
     }

@@ -75,10 +75,12 @@ fn listener_set(
     let spec = json!({"parentRef": source.options.gateway, "listeners": [listener]});
     let name = output.add(Kind::ListenerSet, &secret.namespace, &name_of(host.name), spec);
     let acme = &claim.ingress_host.settings.acme;
-    if acme.is_on && host.name.is_exact() && own.is_some() {
+    if acme.is_on && !host.name.as_str().is_empty() && own.is_some() {
         let mut spec = json!({"targetRefs": [{"group": GROUP, "kind": Kind::ListenerSet.name(), "name": name}], "acme": true});
         for (field, value) in [
             ("acmeEmail", json!(acme.email)),
+            ("acmeChallenge", json!(acme.uses_dns.then_some("dns"))),
+            ("acmeWildcard", json!(acme.prefers_wildcard.then_some(true))),
             ("acmeStaging", json!(acme.is_staging.then_some(true))),
         ] {
             if !value.is_null() {

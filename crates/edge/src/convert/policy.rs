@@ -36,7 +36,8 @@ impl Values {
     /// Keeps only the switches that are needed. In one policy they apply in another order than across layers.
     fn settle_switches(&mut self, wanted: &Settings) {
         type Switch = (&'static str, fn(&Settings) -> bool);
-        const SWITCHES: [Switch; 7] = [
+        const SWITCHES: &[Switch] = &[
+            ("dnsbl", |settings| settings.access.lists.has_dnsbl),
             ("allow-list", |settings| settings.access.allow.is_on),
             ("deny-list", |settings| settings.access.deny.is_on),
             ("basic-auth", |settings| settings.access.basic.is_on),
@@ -47,7 +48,7 @@ impl Values {
         ];
         self.0.retain(|name, _| SWITCHES.iter().all(|(switch, _)| switch != name));
         let implied = Settings::default().with_values(&self.pairs());
-        for (name, is_on) in SWITCHES {
+        for &(name, is_on) in SWITCHES {
             self.set(name, (is_on(&implied) != is_on(wanted)).then(|| is_on(wanted)));
         }
     }
@@ -114,7 +115,7 @@ impl Converter<'_> {
         if access.whitelist_passes != BypassedGuards::default() {
             self.output.omit(
                 self.ingress,
-                "the addresses of BunkerWeb's whitelist skip only the limits, and no other guard",
+                "the clients on BunkerWeb's whitelist skip only the limits, the challenge, DNS block lists and CrowdSec",
             );
         }
     }
@@ -151,6 +152,7 @@ pub(super) fn spec(
     // ACME belongs to the listener.
     values.0.retain(|name, _| {
         !name.starts_with("acme")
+            && !name.starts_with("basic-auth-logins")
             && !["basic-auth-user", "basic-auth-password", "auth-exempt-paths"].contains(&&**name)
     });
     let redirects = &settings.redirects;

@@ -179,7 +179,7 @@ struct Builder<'a, 'r> {
 }
 
 impl Builder<'_, '_> {
-    /// Orders the certificate of a listener that has one host name, into its first Secret.
+    /// Orders the certificate of a listener that has a host name, into its first Secret.
     fn order(
         &mut self,
         listener: &ResolvedListener,
@@ -189,11 +189,17 @@ impl Builder<'_, '_> {
         let (kind, parent) = &listener.parent;
         let secret =
             spec.tls.certificate_refs.first().map(|reference| reference.key(&parent.namespace));
-        let secret = secret
-            .filter(|secret| secret.namespace == parent.namespace && listener.hostname.is_exact());
+        let has_name = !listener.hostname.as_str().is_empty();
+        let secret = secret.filter(|secret| secret.namespace == parent.namespace && has_name);
         let secret = secret.ok_or_else(|| {
-            format!("no certificate is ordered for the listener {}: it needs a hostname with no wildcard, and a Secret in its own namespace", spec.name)
+            format!("no certificate is ordered for the listener {}: it needs a hostname, and a Secret in its own namespace", spec.name)
         })?;
+        let sources = &self.resolver.cluster.sources;
+        let (names, problem) =
+            sources.certificate_names(&parent.namespace, &listener.hostname, acme);
+        if names.is_empty() {
+            return problem.map_or(Ok(()), Err);
+        }
         let Some(head) = self.resolver.objects.head(*kind, parent) else { return Ok(()) };
         let resource = Resource {
             version: split_api_version(&head.api_version).1.to_owned(),
@@ -202,9 +208,9 @@ impl Builder<'_, '_> {
         let owner =
             Owner::Other { resource, key: parent.clone(), uid: head.metadata.uid.to_string() };
         let new = Order { owner, hosts: BTreeSet::new(), acme: acme.clone() };
-        self.gateways.orders.entry(secret).or_insert(new).hosts.insert(listener.hostname.clone());
+        self.gateways.orders.entry(secret).or_insert(new).hosts.extend(names);
         self.challenges.insert(listener.hostname.clone());
-        Ok(())
+        problem.map_or(Ok(()), Err)
     }
 
     /// Adds the listeners of the Gateway or of a ListenerSet, under the policies that they inherit.

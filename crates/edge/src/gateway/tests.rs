@@ -194,6 +194,13 @@ fn a_policy_has_every_setting_that_a_route_cannot_express() {
     );
     assert_eq!(
         Vec::from_iter(fields.difference(&known).copied()),
-        [DIALECT, "request-header", "response-header"]
+        [
+            "cookie-flags",
+            DIALECT,
+            "path-rates",
+            "path-redirects",
+            "request-header",
+            "response-header"
+        ]
     );
 }

@@ -41,6 +41,8 @@ fn attach_to(main: &mut RankedPath, canary: &Arc<IngressPath>) -> Result<(), Unu
         [
             own.allow == other.allow,
             own.deny == other.deny,
+            own.lists == other.lists,
+            own.challenge == other.challenge,
             own.methods == other.methods,
             own.basic == other.basic,
             own.external == other.external,

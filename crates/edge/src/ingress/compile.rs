@@ -19,6 +19,7 @@ use crate::nginx_defaults::NginxDefaults;
 use crate::objects::{self, Ingress, Port};
 use crate::secret::PasswordsError;
 use crate::settings::{Annotations, Layers, Product, Settings};
+use crate::sources::{Sources, default_secret_name};
 
 /// The limit on paths for one Ingress. The paths of each alias count again.
 const MAX_ROUTES: usize = 2000;
@@ -82,6 +83,7 @@ impl CompiledIngress {
 
 /// Resolves an Ingress's references to other objects.
 pub(crate) trait References {
+    fn sources(&mut self) -> &mut Sources;
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
     fn passwords(&self, secret: &ObjectKey) -> Result<Option<Arc<Passwords>>, PasswordsError>;
     fn waf_policy(&mut self, request: &FirewallRequest<'_>) -> (Option<WafPolicy>, Vec<Finding>);
@@ -199,10 +201,8 @@ impl<S: References> Compiler<'_, S> {
                     .passwords(secret)
                     .map_err(|cause| BasicAuthError::Secret { secret: secret.clone(), cause })
             }
-            None if basic.user.is_empty() || basic.password.is_empty() => {
-                Err(BasicAuthError::NoUsers)
-            }
-            None => Ok(Some(Arc::new(Passwords::one(&basic.user, &basic.password)))),
+            None if basic.written_logins().next().is_none() => Err(BasicAuthError::NoUsers),
+            None => Ok(Some(Arc::new(Passwords::plain(basic.written_logins())))),
         }
     }
 
@@ -220,7 +220,10 @@ impl<S: References> Compiler<'_, S> {
         let nginx_configmap = nginx.in_use().map(|(_, read)| read);
         let layers =
             Layers { nginx_configmap, defaults, neighbours, keeps_values: self.input.keeps_values };
-        let (settings, findings) = layers.settings(annotations, written_for, primary);
+        let (mut settings, mut findings) = layers.settings(annotations, written_for, primary);
+        let sources = self.references.sources();
+        findings.extend(sources.resolve(&key.namespace, &mut settings));
+        findings.extend(sources.resolve_certificate(&key.namespace, host, &mut settings));
         let inherited = || layers.settings(&Annotations::default(), written_for, primary).0.access;
         let inherited_access = settings.canary.is_on.then(inherited);
         self.compiled
@@ -263,12 +266,6 @@ impl<S: References> Compiler<'_, S> {
             let text =
                 format!("the host of the auth URL cannot be a variable in a rule for {host}");
             self.report(Finding::new(Reason::InvalidSetting, text).closing(true));
-        }
-        if settings.acme.is_on && host.as_str().starts_with('*') {
-            let text = format!(
-                "no certificate is ordered for {host}: a wildcard needs a DNS challenge, which towline lacks"
-            );
-            self.report(Finding::new(Reason::UnsupportedSetting, text));
         }
         let is_closed = self.is_closed
             || annotations.closes(primary)
@@ -376,8 +373,8 @@ impl<S: References> Compiler<'_, S> {
             .or_else(|| spec.tls.iter().find(|tls| tls.hosts.is_empty()));
         let secret = match tls.filter(|tls| !tls.secret_name.is_empty()) {
             Some(tls) => Some(ObjectKey::new(&key.namespace, &tls.secret_name)),
-            None => (ingress_host.settings.acme.is_on && host.is_exact())
-                .then(|| ObjectKey::new(&key.namespace, &format!("{host}-acme"))),
+            None => default_secret_name(&ingress_host.settings.resolved.certificate_names)
+                .map(|name| ObjectKey::new(&key.namespace, &name)),
         };
         HostClaim {
             ingress_host,

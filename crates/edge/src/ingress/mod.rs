@@ -103,7 +103,7 @@ impl Translation {
                 .cloned();
             let ordering = trusted
                 .iter()
-                .find(|claim| claim.ingress_host.settings.acme.is_on && host.is_exact());
+                .find(|claim| !claim.ingress_host.settings.resolved.certificate_names.is_empty());
             if let Some(HostClaim { ingress_host, secret: Some(secret), .. }) = ordering {
                 let own = || Order {
                     owner: Owner::Ingress(ingress_host.ingress.clone()),
@@ -114,11 +114,13 @@ impl Translation {
                 if ingress_host.ingress < *order.owner.key() {
                     *order = Order { hosts: std::mem::take(&mut order.hosts), ..own() };
                 }
-                order.hosts.insert(host.clone());
+                order
+                    .hosts
+                    .extend(ingress_host.settings.resolved.certificate_names.iter().cloned());
             }
             let has_tls = certificate.is_some() || trusted.iter().any(|claim| claim.has_tls);
             let rules = routing.rules.clone();
-            let answers_challenges = ordering.is_some();
+            let answers_challenges = ordering.is_some() && host.is_exact();
             routes.insert(
                 host.clone(),
                 VirtualHost { rules, certificate, has_tls, answers_challenges },

@@ -7,11 +7,17 @@ use towline_kube::ObjectKey;
 use towline_proxy::{Networks, UrlTemplate};
 use towline_waf::EngineMode;
 
+use super::challenge::Challenge;
+use super::client_lists::ClientLists;
+use super::labelled::Labelled;
+
 /// All that decides who may pass.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Access {
     pub(crate) allow: AddressList,
     pub(crate) deny: AddressList,
+    pub(crate) lists: ClientLists,
+    pub(crate) challenge: Challenge,
     /// The allowed methods. An empty list allows all.
     pub(crate) methods: Vec<Method>,
     pub(crate) basic: BasicAuth,
@@ -68,8 +74,19 @@ pub(crate) struct BasicAuth {
     pub(crate) realm: Option<String>,
     pub(crate) user: String,
     pub(crate) password: String,
+    /// Further users, each with its password.
+    pub(crate) logins: Labelled<(String, String)>,
     /// Whether the `Authorization` header is kept from the backend.
     pub(crate) hides_credentials: bool,
+}
+
+impl BasicAuth {
+    /// Returns the users and passwords that the settings spell out.
+    pub(crate) fn written_logins(&self) -> impl Iterator<Item = (&str, &str)> {
+        let more = self.logins.values().map(|(user, password)| (&**user, &**password));
+        let all = [(&*self.user, &*self.password)].into_iter().chain(more);
+        all.filter(|(user, password)| !user.is_empty() && !password.is_empty())
+    }
 }
 
 impl std::fmt::Debug for BasicAuth {

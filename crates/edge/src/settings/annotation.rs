@@ -6,9 +6,12 @@ use towline_api::closest_match;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
 use super::catalogue::{self, Impact, REQUEST_HEADER, SETTINGS};
+use super::challenge::CAPTCHAS;
 use super::dialect::{Dialect, Mapping, OFF};
+use super::labelled::PATH_REDIRECTS;
 use super::nginx::{HOST_WIDE, NEVER_EMPTY, NGINX};
 use super::nginx_configmap::CONFIGMAP;
+use super::numbered;
 use super::value::items;
 use super::{Product, Settings};
 use crate::finding::{Finding, Reason};
@@ -86,6 +89,9 @@ fn names_under(prefix: &str) -> Vec<(&'static str, Mapping)> {
     }
 }
 
+/// Each of towline's names with its value and whether it is implied, or why there are none.
+type Translated = Result<Vec<(String, String, bool)>, Finding>;
+
 /// One annotation.
 pub(super) struct RawAnnotation<'a> {
     pub(super) key: &'a str,
@@ -160,6 +166,9 @@ impl<'a> RawAnnotation<'a> {
                 }));
                 vec![(name.to_owned(), valid.join(","))]
             }
+            Some(name @ "challenge") if is_among(self.value, CAPTCHAS) => {
+                vec![(name.to_owned(), "proof-of-work".to_owned())]
+            }
             // A client's own header must not reach the backend in place of the one that was to be set.
             Some(REQUEST_HEADER) => (self.value.split(';'))
                 .filter_map(|item| item.split_whitespace().next())
@@ -172,6 +181,25 @@ impl<'a> RawAnnotation<'a> {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Translates one of BunkerWeb's settings that may have a number. See [`numbered::translate`].
+    fn translate_numbered(&self) -> Option<Translated> {
+        let written = |name: &str| {
+            let key = |host_prefix| format!("{}/{host_prefix}{name}", BUNKERWEB.prefix);
+            let found =
+                [self.host_prefix, ""].into_iter().find_map(|host| self.all.get(&key(host)));
+            found.map_or("", |value| value.trim())
+        };
+        let (setting, pairs) = numbered::translate(self.name, &written)?;
+        let impact = impact_of(Mapping::To(setting));
+        let pairs =
+            pairs.map(|all| all.into_iter().map(|(name, value)| (name, value, false)).collect());
+        Some(
+            pairs.map_err(|cause| {
+                self.finding(Reason::InvalidSetting, impact, &format!(": {cause}"))
+            }),
+        )
     }
 
     fn dialect(&self) -> Option<&'static Dialect> {
@@ -199,7 +227,7 @@ impl<'a> RawAnnotation<'a> {
                 None,
                 Some(
                     ("CUSTOM_HEADER", mapping)
-                    | (_, mapping @ (Mapping::Only(..) | Mapping::Irrelevant)),
+                    | (_, mapping @ (Mapping::Only(..) | Mapping::Flag(..) | Mapping::Irrelevant)),
                 ),
             ) => return Ok(mapping),
             (None, Some((_, mapping))) => {
@@ -271,6 +299,11 @@ impl<'a> RawAnnotation<'a> {
         if self.prefix == OWN_PREFIX && catalogue::find(self.name).is_some() {
             return Ok(vec![written(self.name)]);
         }
+        if self.prefix == BUNKERWEB.prefix
+            && let Some(translated) = self.translate_numbered()
+        {
+            return translated;
+        }
         let mapping = self.mapping()?;
         let beside = |name: &str| {
             self.all.get(&format!("{}/{name}", self.prefix)).map_or("", |value| value.trim())
@@ -296,6 +329,10 @@ impl<'a> RawAnnotation<'a> {
                     .collect())
             }
             Mapping::Via(..) if self.value.is_empty() => Ok(Vec::new()),
+            Mapping::Via("challenge", _) if is_among(self.value, CAPTCHAS) => {
+                let advice = " as a CAPTCHA, which needs a person or an outside service; clients get a proof of work instead, as with javascript";
+                Err(self.unsupported(Impact::Behaviour, advice))
+            }
             Mapping::Via(_, convert) => match convert(self.value) {
                 Ok(pairs) => {
                     Ok(pairs.into_iter().map(|(name, value)| (name, value, false)).collect())
@@ -306,12 +343,6 @@ impl<'a> RawAnnotation<'a> {
                     &format!(": {cause}"),
                 )),
             },
-            Mapping::Only(known, _)
-                if self.name == "LIMIT_REQ_URL" && !is_among(self.value, known) =>
-            {
-                let advice = ", so the rate holds for every path: give that path an Ingress of its own, with towline.dev/requests-per-minute";
-                Err(self.unsupported(Impact::Behaviour, advice))
-            }
             Mapping::Only(known, impact)
                 if self.name.ends_with("-snippet") && !is_among(self.value, known) =>
             {
@@ -345,6 +376,7 @@ impl<'a> RawAnnotation<'a> {
         let impact = match name {
             // Under the other products, no request of such a route reached its backend.
             "redirect" if self.prefix != OWN_PREFIX => Impact::Access,
+            _ if name.starts_with(PATH_REDIRECTS) && self.prefix != OWN_PREFIX => Impact::Access,
             _ => catalogue::find(name).map_or(Impact::Behaviour, |(_, impact)| impact),
         };
         catalogue::check(name, value, namespace)

@@ -90,7 +90,7 @@ impl Annotations {
             let host =
                 raw.host_prefix.strip_suffix('_').map(|host| host.parse().unwrap_or_default());
             if let Err(finding) = read.add(raw, &host, namespace) {
-                if finding.reason == Reason::InvalidSetting {
+                if matches!(finding.reason, Reason::InvalidSetting | Reason::UnsupportedSetting) {
                     for (name, value) in raw.safe_part() {
                         read.assign(raw, &host, name, value, false);
                     }
@@ -123,6 +123,10 @@ impl Annotations {
     ) -> Result<(), Finding> {
         for (name, value, is_implied) in raw.translate()? {
             let value = raw.checked(&name, value, namespace)?;
+            super::check_count(&name, self.assignments.iter().map(|earlier| &*earlier.name))
+                .map_err(|cause| {
+                    raw.finding(Reason::OverLimit, Impact::Behaviour, &format!(": {cause}"))
+                })?;
             let conflicting = self.assignments.iter().find(|assignment| {
                 let may_conflict =
                     !is_implied && !assignment.is_implied && assignment.host == *host;

@@ -7,7 +7,7 @@ use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, header,
 use super::value::{ValueError, expected, items};
 
 /// Converts a rate such as `2r/s`.
-fn rate(text: &str) -> Pairs {
+pub(super) fn rate(text: &str) -> Pairs {
     let units = [("r/s", "second"), ("r/m", "minute"), ("r/h", "hour"), ("r/d", "day")];
     let found = units.iter().find_map(|(unit, word)| Some((text.strip_suffix(unit)?, word)));
     let (count, word) = found.ok_or_else(|| expected("a rate such as 2r/s or 100r/m", text))?;
@@ -54,6 +54,11 @@ const CORS: &[(&str, &str)] = &[
     ("cors-all-options", "true"),
     ("cors-refuse-others", "true"),
 ];
+
+/// BunkerWeb serves a route whose block lists it cannot reach.
+const OPTIONAL: &[(&str, &str)] = &[("lists-required", "false")];
+/// BunkerWeb applies no rule by country to a private address.
+const PRIVATE: &[(&str, &str)] = &[("country-exempt-private", "true")];
 
 /// Returns whether BunkerWeb applies a setting to one path. All its other settings are for the whole
 /// host.
@@ -142,14 +147,83 @@ pub(super) const BUNKERWEB: Dialect = Dialect {
         ("AUTO_LETS_ENCRYPT", To("acme")),
         ("EMAIL_LETS_ENCRYPT", To("acme-email")),
         ("USE_LETS_ENCRYPT_STAGING", To("acme-staging")),
+        ("GREYLIST_IP_URLS", To("allow-from-urls")),
+        ("GREYLIST_ASN", To("allow-asns")),
+        ("GREYLIST_ASN_URLS", To("allow-asns-urls")),
+        ("GREYLIST_RDNS", To("allow-rdns")),
+        ("GREYLIST_RDNS_URLS", To("allow-rdns-urls")),
+        ("GREYLIST_USER_AGENT", To("allow-user-agents")),
+        ("GREYLIST_USER_AGENT_URLS", To("allow-user-agents-urls")),
+        ("GREYLIST_URI", To("allow-paths")),
+        ("GREYLIST_URI_URLS", To("allow-paths-urls")),
+        ("BLACKLIST_IP_URLS", Implying("deny-from-urls", OPTIONAL)),
+        ("BLACKLIST_ASN", To("deny-asns")),
+        ("BLACKLIST_ASN_URLS", Implying("deny-asns-urls", OPTIONAL)),
+        ("BLACKLIST_RDNS", To("deny-rdns")),
+        ("BLACKLIST_RDNS_URLS", Implying("deny-rdns-urls", OPTIONAL)),
+        ("BLACKLIST_USER_AGENT", To("deny-user-agents")),
+        ("BLACKLIST_USER_AGENT_URLS", Implying("deny-user-agents-urls", OPTIONAL)),
+        ("BLACKLIST_URI", To("deny-paths")),
+        ("BLACKLIST_URI_URLS", Implying("deny-paths-urls", OPTIONAL)),
+        ("BLACKLIST_IGNORE_IP", To("deny-ignore-from")),
+        ("BLACKLIST_IGNORE_IP_URLS", To("deny-ignore-from-urls")),
+        ("BLACKLIST_IGNORE_ASN", To("deny-ignore-asns")),
+        ("BLACKLIST_IGNORE_ASN_URLS", To("deny-ignore-asns-urls")),
+        ("BLACKLIST_IGNORE_RDNS", To("deny-ignore-rdns")),
+        ("BLACKLIST_IGNORE_RDNS_URLS", To("deny-ignore-rdns-urls")),
+        ("BLACKLIST_IGNORE_USER_AGENT", To("deny-ignore-user-agents")),
+        ("BLACKLIST_IGNORE_USER_AGENT_URLS", To("deny-ignore-user-agents-urls")),
+        ("BLACKLIST_IGNORE_URI", To("deny-ignore-paths")),
+        ("BLACKLIST_IGNORE_URI_URLS", To("deny-ignore-paths-urls")),
+        ("WHITELIST_IP_URLS", To("exempt-from-urls")),
+        ("WHITELIST_ASN", To("exempt-asns")),
+        ("WHITELIST_ASN_URLS", To("exempt-asns-urls")),
+        ("WHITELIST_RDNS", To("exempt-rdns")),
+        ("WHITELIST_RDNS_URLS", To("exempt-rdns-urls")),
+        ("WHITELIST_USER_AGENT", To("exempt-user-agents")),
+        ("WHITELIST_USER_AGENT_URLS", To("exempt-user-agents-urls")),
+        ("WHITELIST_URI", To("exempt-paths")),
+        ("WHITELIST_URI_URLS", To("exempt-paths-urls")),
+        ("ANTIBOT_IGNORE_IP", To("challenge-exempt-from")),
+        ("ANTIBOT_IGNORE_ASN", To("challenge-exempt-asns")),
+        ("ANTIBOT_IGNORE_RDNS", To("challenge-exempt-rdns")),
+        ("ANTIBOT_IGNORE_USER_AGENT", To("challenge-exempt-user-agents")),
+        ("ANTIBOT_IGNORE_URI", To("challenge-exempt-paths")),
+        ("BLACKLIST_COMMUNITY_LISTS", Implying("deny-community-lists", OPTIONAL)),
+        ("WHITELIST_COUNTRY", Implying("allow-countries", PRIVATE)),
+        ("BLACKLIST_COUNTRY", To("deny-countries")),
+        ("COUNTRY_IGNORE_URI", To("country-exempt-paths")),
+        ("USE_DNSBL", To("dnsbl")),
+        ("DNSBL_LIST", To("dnsbl-zones")),
+        ("DNSBL_IGNORE_IP", To("dnsbl-exempt-from")),
+        ("DNSBL_IGNORE_IP_URLS", To("dnsbl-exempt-from-urls")),
+        ("USE_CROWDSEC", Implying("crowdsec", OPTIONAL)),
+        ("CROWDSEC_API CROWDSEC_API_KEY", Flag("--crowdsec", Behaviour)),
+        ("USE_ANTIBOT", Via("challenge", super::challenge::of_bunkerweb)),
+        ("ANTIBOT_IGNORE_COUNTRY", To("challenge-exempt-countries")),
+        ("ANTIBOT_ONLY_COUNTRY", Implying("challenge-only-countries", PRIVATE)),
+        ("ANTIBOT_TIME_RESOLVE", To("challenge-solve-time")),
+        ("ANTIBOT_TIME_VALID", To("challenge-lifetime")),
+        ("ANTIBOT_SUCCESS_URI", To("challenge-success-path")),
+        ("COOKIE_FLAGS", To("cookie-flags")),
+        ("COOKIE_AUTO_SECURE_FLAG", To("cookie-auto-secure")),
+        ("USE_BROTLI", To("brotli")),
+        ("BROTLI_MIN_LENGTH", To("brotli-min-size")),
+        ("BROTLI_COMP_LEVEL", To("brotli-level")),
+        ("BROTLI_TYPES", To("brotli-types")),
+        ("LIMIT_REQ_URL", To("path-rates")),
+        ("REDIRECT_FROM", To("path-redirects")),
+        ("LETS_ENCRYPT_CHALLENGE", To("acme-challenge")),
+        ("USE_LETS_ENCRYPT_WILDCARD", To("acme-wildcard")),
+        ("LETS_ENCRYPT_DNS_PROVIDER LETS_ENCRYPT_DNS_CREDENTIAL_ITEM", Flag("--acme-dns-provider", Behaviour)),
+        ("BLACKLIST_RDNS_GLOBAL GREYLIST_RDNS_GLOBAL WHITELIST_RDNS_GLOBAL ANTIBOT_RDNS_GLOBAL", Only(ON, Behaviour)),
+        ("ANTIBOT_URI CROWDSEC_MODE CROWDSEC_UPDATE_FREQUENCY CROWDSEC_CACHE_EXPIRATION CROWDSEC_REQUEST_TIMEOUT", Irrelevant),
 
         ("USE_PROXY_PROTOCOL", Flag("--proxy-protocol", Behaviour)),
         ("USE_REDIS", Flag("--redis", Behaviour)),
         ("AUTH_BASIC_LOCATION", Only(&["sitewide"], Access)),
         ("USE_REVERSE_PROXY REVERSE_PROXY_WS REVERSE_PROXY_PASS_REQUEST_BODY REVERSE_PROXY_SSL_SNI HTTP2 REAL_IP_RECURSIVE
           MULTISITE KUBERNETES_MODE LETS_ENCRYPT_DISABLE_PUBLIC_SUFFIXES", Only(ON, Behaviour)),
-        ("LIMIT_REQ_URL REDIRECT_FROM", Only(&["/"], Behaviour)),
-        ("LETS_ENCRYPT_CHALLENGE", Only(&["http"], Behaviour)),
         ("LETS_ENCRYPT_SERVER", Only(&["letsencrypt"], Behaviour)),
         ("BAD_BEHAVIOR_BAN_SCOPE", Only(&["service"], Behaviour)),
         ("SECURITY_MODE", Only(&["block"], Behaviour)),
@@ -162,29 +236,23 @@ pub(super) const BUNKERWEB: Dialect = Dialect {
           PROXY_BUSY_BUFFERS_SIZE SSL_SESSION_CACHE_SIZE DNS_RESOLVERS API_WHITELIST_IP WORKER_PROCESSES WORKER_CONNECTIONS
           WORKER_RLIMIT_NOFILE SERVER_NAMES_HASH_BUCKET_SIZE GZIP_PROXIED LIMIT_CONN_MAX_HTTP3 LIMIT_CONN_MAX_STREAM
           USE_METRICS USE_MODSECURITY_GLOBAL_CRS USE_IPV6 LETS_ENCRYPT_MAX_RETRIES", Irrelevant),
-        ("USE_MTLS WHITELIST_COUNTRY BLACKLIST_COUNTRY REVERSE_PROXY_AUTH_REQUEST_SET REVERSE_PROXY_INCLUDES
+        ("USE_MTLS REVERSE_PROXY_AUTH_REQUEST_SET REVERSE_PROXY_INCLUDES
           REVERSE_PROXY_SSL_VERIFY IS_DRAFT", UNSUPPORTED_GUARD),
-        ("USE_ANTIBOT USE_BACKUP USE_BROTLI USE_BUNKERNET USE_CLIENT_CACHE USE_CROWDSEC USE_CUSTOM_SSL USE_DNSBL USE_PROXY_CACHE
-          USE_REVERSE_SCAN USE_ROBOTSTXT USE_SECURITYTXT USE_UI USE_OPEN_FILE_CACHE USE_LETS_ENCRYPT_WILDCARD USE_LIMIT_REQ_GLOBAL
+        ("USE_BACKUP USE_BUNKERNET USE_CLIENT_CACHE USE_CUSTOM_SSL USE_PROXY_CACHE
+          USE_REVERSE_SCAN USE_ROBOTSTXT USE_SECURITYTXT USE_UI USE_OPEN_FILE_CACHE USE_LIMIT_REQ_GLOBAL
           USE_MODSECURITY_CRS_PLUGINS USE_TEMPLATE USE_UDP USE_API GENERATE_SELF_SIGNED_SSL
           SEND_ANONYMOUS_REPORT SERVE_FILES ROOT_FOLDER HTTP3 LISTEN_STREAM ERRORS INTERCEPTED_ERROR_CODES INJECT_BODY INJECT_HEAD
-          COOKIE_FLAGS COOKIE_AUTO_SECURE_FLAG KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY
+          KEEP_UPSTREAM_HEADERS CONTENT_SECURITY_POLICY_REPORT_ONLY
           REVERSE_PROXY_INTERCEPT_ERRORS REVERSE_PROXY_HOST REVERSE_PROXY_URL REVERSE_PROXY_SSL_SNI_NAME REAL_IP_FROM_URLS
           REMOTE_PHP LOCAL_PHP DISABLE_DEFAULT_SERVER DISABLE_DEFAULT_SERVER_STRICT_SNI SSL_CIPHERS_CUSTOM LETS_ENCRYPT_PASSTHROUGH
           EXTERNAL_PLUGIN_URLS LOG_LEVEL LOG_FORMAT", UNSUPPORTED),
     ],
     families: &[
-        ("GREYLIST_", "USE_GREYLIST", true, Access),
-        ("BLACKLIST_URI", "USE_BLACKLIST", true, Access),
-        ("BLACKLIST_", "USE_BLACKLIST", true, Behaviour),
-        ("WHITELIST_", "USE_WHITELIST", true, Behaviour),
         ("MTLS_", "USE_MTLS", true, Access),
         ("MODSECURITY_", "USE_MODSECURITY", true, Behaviour),
-        ("DNSBL_", "USE_DNSBL", true, Behaviour),
         ("LETS_ENCRYPT_", "AUTO_LETS_ENCRYPT", true, Behaviour),
         ("ANTIBOT_", "USE_ANTIBOT", false, Behaviour),
         ("BACKUP_", "USE_BACKUP", false, Behaviour),
-        ("BROTLI_", "USE_BROTLI", false, Behaviour),
         ("CLIENT_CACHE_", "USE_CLIENT_CACHE", false, Behaviour),
         ("CROWDSEC_", "USE_CROWDSEC", false, Behaviour),
         ("CUSTOM_SSL_", "USE_CUSTOM_SSL", false, Behaviour),

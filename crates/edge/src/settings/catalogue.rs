@@ -1,10 +1,14 @@
 //! Every setting, by its name under `towline.dev/`.
 
+use std::sync::LazyLock;
+
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
 use towline_proxy::HeaderEdits;
 use towline_waf::EngineMode;
 
+use super::labelled;
+use super::protection::{LATE_SWITCHES, PROTECTION};
 use super::value::*;
 use super::{AddressList, Firewall, Settings, Snippet};
 
@@ -19,7 +23,7 @@ pub(crate) enum Impact {
 }
 
 type Outcome = Parsed<()>;
-type Setter = fn(&mut Settings, &str) -> Outcome;
+pub(super) type Setter = fn(&mut Settings, &str) -> Outcome;
 
 pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
@@ -29,7 +33,7 @@ const MAX_CONFIG_MAPS: usize = 20;
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
 
-fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
+pub(super) fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
     value.map(|value| *place = value)
 }
 
@@ -105,8 +109,14 @@ fn one_line(text: &str) -> Parsed<String> {
 
 /// All settings. Within one Ingress they are applied in this order, so that a feature's switch overrides
 /// its parameters, some of which turn the feature on.
+pub(super) static SETTINGS: LazyLock<Vec<(&str, Impact, Setter)>> = LazyLock::new(|| {
+    let mut all = [GENERAL, PROTECTION].concat();
+    all.sort_by_key(|row| LATE_SWITCHES.contains(&row.0));
+    all
+});
+
 #[rustfmt::skip]
-pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
+const GENERAL: &[(&str, Impact, Setter)] = {
     use Impact::{Access, Behaviour, Own};
     &[
         (PROFILE, Behaviour, |_, v| profile(v).map(drop)),
@@ -275,6 +285,9 @@ pub(crate) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
         return Some((SETTINGS.len(), Impact::Behaviour));
     }
+    if let Some(impact) = labelled::impact(name) {
+        return Some((0, impact));
+    }
     SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
 }
 
@@ -294,6 +307,9 @@ pub(crate) fn check(name: &str, value: String, namespace: &str) -> Parsed<String
 }
 
 pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Outcome {
+    if labelled::impact(name).is_some() {
+        return labelled::apply(settings, name, value);
+    }
     let headers = &mut settings.headers;
     if let Some(header) = name.strip_prefix(REQUEST_HEADER) {
         return edit(&mut headers.request, free_header(header)?, value);

@@ -106,6 +106,12 @@ impl Settings {
             }
             .into(),
             acme: Acme::default(),
+            brotli: Compression { is_on: false, min_bytes: 1000, level: 6, types: Vec::new() }
+                .into(),
+            cookies: CopyOnWrite::default(),
+            by_path: CopyOnWrite::default(),
+            tracing: CopyOnWrite::default(),
+            resolved: CopyOnWrite::default(),
             values: Box::default(),
         }
     }

@@ -41,10 +41,12 @@ fn difference(
         (Product::Nginx, "auth-url") if is_private_https(&assignment.value) => {
             "names a server whose certificate ingress-nginx does not check, and towline does; put its CA in the edge's SSL_CERT_FILE"
         }
-        (Product::BunkerWeb, "allow-from") if lacks("allow-list") => {
+        (Product::BunkerWeb, _) if assignment.key.contains("GREYLIST_") && lacks("allow-list") => {
             "does nothing in BunkerWeb without USE_GREYLIST, and towline refuses all other addresses"
         }
-        (Product::BunkerWeb, "basic-auth-password") if lacks("basic-auth") => {
+        (Product::BunkerWeb, _)
+            if assignment.key.contains("AUTH_BASIC_PASSWORD") && lacks("basic-auth") =>
+        {
             "does nothing in BunkerWeb without USE_AUTH_BASIC, and towline asks for the password"
         }
         (Product::BunkerWeb, "exempt-from")

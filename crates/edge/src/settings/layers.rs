@@ -5,7 +5,9 @@ use towline_kube::ObjectKey;
 
 use super::assignments::Assignment;
 use super::catalogue::{self, Impact, PROFILE};
-use super::{Annotations, BypassedGuards, NginxConfigMap, Product, Settings, differences};
+use super::{
+    Annotations, BypassedGuards, NginxConfigMap, Product, Settings, differences, labelled,
+};
 use crate::finding::{Finding, Reason};
 use towline_proxy::Host;
 
@@ -37,21 +39,42 @@ pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignm
     all.iter().rfind(|assignment| assignment.name == name && !assignment.is_implied).copied()
 }
 
+/// Returns whether a setting holds entries of a list whose name begins with one of `lists`.
+fn is_list_of(name: &str, lists: &[&str]) -> bool {
+    let kinds = ["from", "asns", "rdns", "user-agents", "paths", "countries", "community-lists"];
+    let parts = name.trim_end_matches("-urls").split_once('-');
+    parts.is_some_and(|(list, kind)| lists.contains(&list) && kinds.contains(&kind))
+}
+
+/// Returns whether BunkerWeb keeps clients from a whole host by this setting.
+fn is_host_guard(name: &str) -> bool {
+    HOST_GUARDS.contains(&name)
+        || is_list_of(name, &["allow", "deny"])
+        || name.starts_with(labelled::LOGINS)
+        || name == "challenge"
+}
+
 /// Returns the guards that BunkerWeb's whitelist skips. A guard in another spelling still applies.
 fn passed_by_whitelist(all: &[&Assignment]) -> BypassedGuards {
-    if !last(all, "exempt-from").is_some_and(|assignment| is_from(assignment, Product::BunkerWeb)) {
-        return BypassedGuards::default();
-    }
+    let names = |test: fn(&str) -> bool| {
+        let written = all.iter().filter(|assignment| !assignment.is_implied);
+        Vec::from_iter(written.map(|assignment| &*assignment.name).filter(|name| test(name)))
+    };
     let passes = |names: &[&str]| {
         names
             .iter()
             .filter_map(|name| last(all, name))
             .all(|assignment| is_from(assignment, Product::BunkerWeb))
     };
+    let whitelist = names(|name| is_list_of(name, &["exempt"]));
+    if whitelist.is_empty() || !passes(&whitelist) {
+        return BypassedGuards::default();
+    }
     BypassedGuards {
-        lists: passes(&["allow-from", "deny-from"]),
+        lists: passes(&names(|name| is_list_of(name, &["allow", "deny"]))),
         methods: passes(&["methods"]),
-        basic_auth: passes(&["basic-auth-secret", "basic-auth-password"]),
+        basic_auth: passes(&["basic-auth-secret", "basic-auth-password"])
+            && passes(&names(|name| name.starts_with(labelled::LOGINS))),
         cors: passes(&["cors-refuse-others"]),
         firewall: true,
     }
@@ -63,8 +86,10 @@ fn apply<'a>(settings: &mut Settings, pairs: impl Iterator<Item = (&'a str, &'a 
 }
 
 /// Gives a rate to rate limits that are on, if none of the settings with these names has.
-fn default_rate<'a>(settings: &mut Settings, mut names: impl Iterator<Item = &'a str>) {
-    if settings.limits.has_rates && !names.any(|name| name.starts_with("requests-per-")) {
+fn default_rate<'a>(settings: &mut Settings, names: impl Iterator<Item = &'a str>) {
+    let names = Vec::from_iter(names);
+    let has_own = names.iter().any(|name| name.starts_with("requests-per-"));
+    if settings.limits.has_rates && !has_own && !labelled::limits_only_some_paths(&names) {
         settings.limits.rates[0] = 2;
     }
 }
@@ -188,9 +213,7 @@ impl Layers<'_> {
         });
         settings.guards_its_host = annotations.closes_all_of(host)
             || own.iter().any(|assignment| {
-                assignment.is_host_wide
-                    && !assignment.is_off()
-                    && HOST_GUARDS.contains(&&*assignment.name)
+                assignment.is_host_wide && !assignment.is_off() && is_host_guard(&assignment.name)
             });
         let passes = passed_by_whitelist(&all);
         // Writing the default would copy the whole group for nothing.

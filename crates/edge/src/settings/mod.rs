@@ -5,15 +5,25 @@ mod annotation;
 mod assignments;
 mod bunkerweb;
 mod catalogue;
+mod challenge;
+mod client_lists;
 mod copy_on_write;
+mod country_groups;
 mod defaults;
 mod dialect;
 mod differences;
+mod labelled;
 mod layers;
 mod nginx;
 mod nginx_configmap;
+mod numbered;
+mod patterns;
+mod protection;
+#[cfg(test)]
+mod protection_tests;
 #[cfg(test)]
 mod tests;
+mod tracing;
 mod value;
 
 use std::sync::{Arc, LazyLock};
@@ -21,6 +31,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
 use towline_proxy::filter::cors::Origin;
+use towline_proxy::reputation::List;
 use towline_proxy::{BanPolicy, HeaderEdits, Host, Networks, UpstreamOptions, UrlTemplate};
 
 pub(crate) use self::access::{
@@ -31,9 +42,12 @@ pub(crate) use self::assignments::Annotations;
 #[cfg(test)]
 pub(crate) use self::catalogue::names;
 pub(crate) use self::catalogue::{Impact, check, find};
+pub(crate) use self::client_lists::ListRole;
 pub(crate) use self::copy_on_write::CopyOnWrite;
+pub(crate) use self::labelled::check_count;
 pub(crate) use self::layers::Layers;
 pub(crate) use self::nginx_configmap::NginxConfigMap;
+pub(crate) use self::patterns::as_word;
 pub use self::value::{ValueError, email};
 pub(crate) use self::value::{items, pattern, switch};
 
@@ -84,6 +98,11 @@ pub(crate) struct Settings {
     pub(crate) compression: CopyOnWrite<Compression>,
     pub(crate) limits: CopyOnWrite<Limits>,
     pub(crate) acme: Acme,
+    pub(crate) brotli: CopyOnWrite<Compression>,
+    pub(crate) cookies: CopyOnWrite<labelled::Cookies>,
+    pub(crate) by_path: CopyOnWrite<labelled::PathRules>,
+    pub(crate) tracing: CopyOnWrite<tracing::Tracing>,
+    pub(crate) resolved: CopyOnWrite<Resolved>,
     /// The names and values that have been applied, in order. They are kept only for `edge convert`.
     pub(crate) values: Box<[(String, String)]>,
 }
@@ -200,6 +219,21 @@ pub(crate) struct Acme {
     pub(crate) is_on: bool,
     pub(crate) is_staging: bool,
     pub(crate) email: Option<String>,
+    /// Whether exact hosts are validated by DNS too, as wildcards always are.
+    pub(crate) uses_dns: bool,
+    /// Whether an exact host gets the wildcard of its parent domain, if it is validated by DNS.
+    pub(crate) prefers_wildcard: bool,
+}
+
+/// What the edge has for the settings that depend on its flags or on other servers.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Resolved {
+    /// The lists that are fetched from URLs.
+    pub(crate) fetched: Vec<(ListRole, Arc<List>)>,
+    /// The addresses against which CrowdSec has a decision.
+    pub(crate) decisions: Option<Arc<List>>,
+    /// The names to order for the host, of which a wildcard comes first.
+    pub(crate) certificate_names: Vec<Host>,
 }
 
 impl Settings {
@@ -208,6 +242,7 @@ impl Settings {
         let Self { access, limits, cors, .. } = self;
         let has_auth = access.basic.is_on || access.external.url.is_some();
         let has_lists = access.allow.is_on || access.deny.is_on || !access.methods.is_empty();
+        let has_lists = has_lists || self.screens_clients();
         let has_origins = cors.is_on && cors.refuses_other_origins;
         has_auth || has_lists || has_origins || limits.has_rates || limits.has_bans
     }

@@ -135,6 +135,9 @@ pub(super) const NGINX: Dialect = Dialect {
         ("limit-burst-multiplier", To("rate-burst")),
         ("limit-connections", To("concurrent-requests")),
         ("limit-whitelist limit-allowlist", To("exempt-from")),
+        ("enable-opentelemetry", To("tracing")),
+        ("opentelemetry-trust-incoming-span", To("tracing-trust-incoming")),
+        ("opentelemetry-operation-name", To("tracing-span-name")),
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
         // Authentik's guide uses this snippet.
@@ -159,8 +162,8 @@ pub(super) const NGINX: Dialect = Dialect {
           limit-rate limit-rate-after proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to
           proxy-ssl-ciphers proxy-ssl-name proxy-ssl-protocols proxy-ssl-verify-depth enable-rewrite-log service-upstream
           session-cookie-domain session-cookie-conditional-samesite-none upstream-hash-by upstream-hash-by-subset
-          upstream-hash-by-subset-size ssl-ciphers ssl-prefer-server-ciphers enable-opentelemetry enable-opentracing
-          opentelemetry-trust-incoming-span opentelemetry-operation-name opentracing-trust-incoming-span
+          upstream-hash-by-subset-size ssl-ciphers ssl-prefer-server-ciphers enable-opentracing
+          opentracing-trust-incoming-span
           mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap
           use-port-in-redirects relative-redirects global-rate-limit global-rate-limit-window global-rate-limit-key
           global-rate-limit-ignored-cidrs", UNSUPPORTED),

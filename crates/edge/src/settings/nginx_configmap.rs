@@ -8,9 +8,11 @@ use super::annotation::{RawAnnotation, is_among};
 use super::assignments::Assignment;
 use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
-use super::dialect::Mapping::{Flag, Only, To, Via};
+use super::dialect::Mapping::{Flag, Implying, Only, To, Via};
 use super::dialect::{Dialect, OFF, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
 use super::nginx::{tries, unescaped};
+use super::patterns::map_patterns;
+use super::tracing;
 use super::value::{items, switch};
 use super::{Annotations, ExternalAuth, Product, Settings};
 use crate::finding::{Finding, Reason};
@@ -58,6 +60,20 @@ pub(super) const CONFIGMAP: Dialect = Dialect {
         ("gzip-level", To("compression-level")),
         ("gzip-min-length", To("compression-min-size")),
         ("gzip-types", To("compression-types")),
+        ("enable-brotli", Implying("brotli", &[("brotli-level", "4"), ("brotli-min-size", "20")])),
+        ("brotli-level", To("brotli-level")),
+        ("brotli-min-length", To("brotli-min-size")),
+        ("brotli-types", To("brotli-types")),
+        ("block-user-agents", Via("block-user-agents", |v| pair("block-user-agents", &map_patterns(v)))),
+        ("block-referers", Via("block-referers", |v| pair("block-referers", &map_patterns(v)))),
+        ("enable-opentelemetry", To("tracing")),
+        ("opentelemetry-trust-incoming-span", To("tracing-trust-incoming")),
+        ("opentelemetry-operation-name", To("tracing-span-name")),
+        ("otel-sampler", Via("tracing-ratio", tracing::sampler)),
+        ("otel-sampler-ratio", To("tracing-ratio")),
+        ("otel-sampler-parent-based", To("tracing-parent-based")),
+        ("otlp-collector-port otel-max-queuesize otel-max-export-batch-size otel-schedule-delay-millis", Via("tracing", tracing::exporter_number)),
+        ("otlp-collector-host otel-service-name", Via("tracing", |_| Ok(Vec::new()))),
         ("disable-access-log disable-http-access-log", Via("access-log", |v| if switch(v)? { pair("access-log", "false") } else { Ok(Vec::new()) })),
 
         ("global-auth-signin-redirect-param", Only(&["rd"], Behaviour)),
@@ -67,11 +83,11 @@ pub(super) const CONFIGMAP: Dialect = Dialect {
         ("load-balance", Only(&["round_robin"], Behaviour)),
         ("ssl-protocols", Only(&["TLSv1.2 TLSv1.3"], Behaviour)),
         ("global-auth-request-redirect", Only(&["$request_uri"], Access)),
-        ("block-user-agents block-referers http-snippet server-snippet location-snippet global-auth-snippet", UNSUPPORTED_GUARD),
+        ("http-snippet server-snippet location-snippet global-auth-snippet", UNSUPPORTED_GUARD),
         ("add-headers proxy-set-headers app-root custom-http-errors limit-rate limit-rate-after service-upstream
           upstream-hash-by proxy-cookie-domain proxy-cookie-path proxy-redirect-from ssl-ciphers ssl-reject-handshake
           compute-full-forwarded-for proxy-add-original-uri-header retry-non-idempotent use-port-in-redirects
-          enable-brotli main-snippet stream-snippet", UNSUPPORTED),
+          main-snippet stream-snippet", UNSUPPORTED),
     ],
 };
 
@@ -122,6 +138,7 @@ impl NginxConfigMap {
             CONFIGMAP.mapping(name).is_some()
                 && (name.starts_with("no-") || !value.trim().is_empty())
         });
+        tracing::settle_sampler(&mut data);
         let header = hsts(written);
         if written.keys().any(|name| name.starts_with("hsts")) {
             data.insert("hsts".to_owned(), header.clone());

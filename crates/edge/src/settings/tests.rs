@@ -17,7 +17,7 @@ impl Annotations {
 }
 
 /// Reads annotations, in whose keys `t/`, `b/` and `n/` stand for the three prefixes.
-fn read(pairs: &[(&str, &str)]) -> Annotations {
+pub(super) fn read(pairs: &[(&str, &str)]) -> Annotations {
     let in_full = |key: &str| match key.split_once('/').unwrap() {
         ("t", name) => format!("towline.dev/{name}"),
         ("b", name) => format!("bunkerweb.io/{name}"),
@@ -30,7 +30,7 @@ fn read(pairs: &[(&str, &str)]) -> Annotations {
     )
 }
 
-fn settings(defaults: &[(&str, &str)], own: &[(&str, &str)]) -> Settings {
+pub(super) fn settings(defaults: &[(&str, &str)], own: &[(&str, &str)]) -> Settings {
     let defaults = read(defaults);
     let own = read(own);
     assert_eq!(Vec::from_iter(defaults.findings().chain(own.findings()).cloned()), []);
@@ -129,8 +129,7 @@ fn what_cannot_be_kept_is_named_and_closes_the_route_if_it_limits_access() {
         ("n/auth-tls-secret", "ca", UnsupportedSetting, "is not supported", true),
         ("n/satisfy", "any", UnsupportedSetting, "except as \"all\"", true),
         ("b/USE_ANTIBOT", "captcha", UnsupportedSetting, "is not supported", false),
-        ("b/GREYLIST_ASN", "1", UnsupportedSetting, "is not supported", true),
-        ("b/AUTH_BASIC_USER_1", "a", UnsupportedSetting, "an Ingress of its own", true),
+        ("b/REVERSE_PROXY_AUTH_REQUEST_1", "a", UnsupportedSetting, "an Ingress of its own", true),
         ("b/USE_PROXY_PROTOCOL", "yes", UnsupportedSetting, "--proxy-protocol", false),
         ("n/whitelist-source-range", " ", InvalidSetting, "is empty", true),
         ("n/denylist-source-range", "", InvalidSetting, "is empty", true),

@@ -77,6 +77,20 @@ pub enum ValueError {
         /// The most that one annotation may name.
         limit: usize,
     },
+    /// The setting has too many items.
+    #[error("name at most {limit} {things}")]
+    TooMany {
+        /// The most that are allowed.
+        limit: usize,
+        /// What is counted, in the plural.
+        things: &'static str,
+    },
+    /// An item of a list is malformed, or the list is too large.
+    #[error(transparent)]
+    Entry(#[from] towline_proxy::reputation::EntryError),
+    /// An item of the value is not a URL that the edge fetches.
+    #[error(transparent)]
+    ListUrl(#[from] crate::endpoint_url::InvalidEndpointUrl),
     /// No setting has this name.
     #[error("there is no setting {name}")]
     UnknownSetting {

@@ -1,5 +1,6 @@
 //! What the cluster holds, kept ready for building a route table. It does no I/O.
 
+mod sources;
 mod tracked;
 
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -7,15 +7,16 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use towline_api::Namespace;
 use towline_edge::{
-    CONTROLLER, DEFAULT_CLASS_ANNOTATION, POLICY_DEFINITION, lease_and_secret_name,
+    CONTROLLER, DEFAULT_CLASS_ANNOTATION, POLICY_DEFINITION, bans_secret_name,
+    lease_and_secret_name,
 };
 
 use super::builder::{
     Builder, COORDINATION_GROUP, annotated, config_map, named, rule, string_map, to_json,
 };
 use super::pod::{
-    Env, MountedVolume, PodSettings, config_map_volume, container_port, probe, requests,
-    scrape_annotations, surge_first,
+    Env, MountedVolume, PodSettings, claim_volume, config_map_volume, container_port, probe,
+    requests, scrape_annotations, surge_first,
 };
 use crate::options::{EdgeOptions, PodOptions};
 use crate::part::Part;
@@ -27,6 +28,7 @@ const POLICY_GROUP: &str = "edge.towline.dev";
 const DEFINITIONS_GROUP: &str = "apiextensions.k8s.io";
 pub(super) const DEFAULT_REPLICAS: u8 = 2;
 const RULES_DIR: &str = "/etc/towline/rules";
+const GEOIP_DIR: &str = "/etc/towline/geoip";
 pub(crate) const REDIS_KEY: &str = "url";
 
 /// The verbs for the objects that the edge makes for Gateways.
@@ -66,7 +68,10 @@ fn gateway_rules() -> Vec<PolicyRule> {
 fn roles(builder: &Builder<'_>, options: &EdgeOptions) -> impl Iterator<Item = Value> {
     let object_name = lease_and_secret_name(options.class());
     let role = builder.role(vec![
-        named([&object_name], rule("", &["secrets"], &["get", "patch"])),
+        named(
+            [&object_name, &bans_secret_name(options.class())],
+            rule("", &["secrets"], &["get", "patch"]),
+        ),
         named([&object_name], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
         rule(COORDINATION_GROUP, &["leases"], &["create"]),
         rule("apps", &["deployments"], MANAGE),
@@ -143,6 +148,17 @@ fn env(namespace: &Namespace, options: &EdgeOptions) -> Env {
     if let Some(secret) = &options.redis_secret {
         env.set_from_secret("TOWLINE_REDIS", secret.as_str(), REDIS_KEY, false);
     }
+    let integrations = &options.integrations;
+    env.set_if_some("TOWLINE_GEOIP", integrations.geoip_claim.as_ref().map(|_| GEOIP_DIR));
+    env.set_if_some("TOWLINE_LIST_REFRESH", integrations.list_refresh.as_ref());
+    env.set_list("TOWLINE_DNS_RESOLVERS", integrations.dns_resolvers.as_deref(), ",");
+    env.set_list("TOWLINE_ACME_DNS_ZONES", integrations.acme_dns_zones.as_deref(), ",");
+    env.set_if_some("TOWLINE_ACME_DNS_WAIT", integrations.acme_dns_wait.as_ref());
+    env.set_if_some("TOWLINE_OTLP_ENDPOINT", integrations.otlp_endpoint.as_ref());
+    env.set_if_some("TOWLINE_OTLP_SERVICE_NAME", integrations.otlp_service_name.as_ref());
+    for one in integrations.secret_variables() {
+        env.set_from_secret(one.variable, one.secret.as_str(), one.key, one.is_optional);
+    }
     env
 }
 
@@ -161,10 +177,15 @@ fn pod(namespace: &Namespace, options: &EdgeOptions) -> PodSettings {
     let rules = options.rules.as_ref().map(|_| {
         MountedVolume::new(config_map_volume("rules", PART.object_name("rules")), RULES_DIR)
     });
+    let geoip = options.integrations.geoip_claim.as_ref().map(|claim| {
+        let mut volume = claim_volume("geoip", claim.as_str());
+        volume.persistent_volume_claim.iter_mut().for_each(|source| source.read_only = Some(true));
+        MountedVolume::new(volume, GEOIP_DIR)
+    });
     PodSettings {
         container,
         env: env(namespace, options),
-        volumes: Vec::from_iter(rules),
+        volumes: rules.into_iter().chain(geoip).collect(),
         annotations: scrape_annotations(9090),
         ..Default::default()
     }

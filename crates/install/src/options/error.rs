@@ -43,6 +43,8 @@ pub(crate) enum Conflict {
     NodePortsWithClass,
     #[error("--proxy-protocol needs --trusted-proxies, the addresses of the load balancer")]
     ProxyProtocolWithoutProxies,
+    #[error("--acme-dns-secret and --acme-dns-zones need each other")]
+    DnsProviderWithoutZones,
     #[error("more than one replica needs --database-secret")]
     ReplicasWithoutDatabaseSecret,
     #[error(

@@ -1,6 +1,7 @@
 //! The options from which each part's objects are built. They are also the chart's values.
 
 mod changes;
+mod edge_integrations;
 mod error;
 mod rule_files;
 
@@ -165,6 +166,8 @@ pub(crate) struct EdgeOptions {
     pub(crate) access_log: bool,
     pub(crate) rules: Option<RuleFiles>,
     pub(crate) redis_secret: Option<ObjectName>,
+    #[serde(flatten)]
+    pub(crate) integrations: edge_integrations::EdgeIntegrations,
     pub(crate) service_annotations: BTreeMap<LabelKey, String>,
     pub(crate) load_balancer_class: Option<ClassName>,
     /// The node ports for HTTP and for HTTPS.
@@ -183,6 +186,11 @@ impl EdgeOptions {
             Some(_) if self.load_balancer_class.is_some() => Err(Conflict::NodePortsWithClass),
             _ if self.proxy_protocol && self.trusted_proxies.is_none() => {
                 Err(Conflict::ProxyProtocolWithoutProxies)
+            }
+            _ if self.integrations.acme_dns_secret.is_some()
+                != self.integrations.acme_dns_zones.is_some() =>
+            {
+                Err(Conflict::DnsProviderWithoutZones)
             }
             _ => Ok(()),
         }

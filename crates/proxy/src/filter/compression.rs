@@ -1,37 +1,39 @@
-//! Compresses responses with gzip, and flushes whenever the backend pauses so that no data is held back.
+//! Compresses responses with gzip or brotli, and flushes whenever the backend pauses so that no data is held back.
 
-use std::io::Write;
 use std::task::Poll;
 
 use bytes::Bytes;
-use flate2::write::GzEncoder;
 use futures_util::future::BoxFuture;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Response, StatusCode};
 use http_body::Frame;
 
+pub use super::encoder::Coding;
+use super::encoder::Encoder;
 use super::{Exchange, Filter, ResponseContent, Step};
 use crate::headers::{has_token, tokens};
 use crate::upstream::{BodyTransform, PolledFrame};
 
-/// Compresses backends' responses for clients that accept gzip.
+/// Compresses backends' responses for clients that accept its coding. Of two such filters, the first wins.
 pub struct Compression {
+    /// The content coding.
+    pub coding: Coding,
     /// A response whose `Content-Length` is below this is not compressed.
     pub min_bytes: u64,
-    /// The gzip level, from 1 (fastest) to 9 (smallest).
+    /// The level of compression. A higher one is slower, and gives a smaller body.
     pub level: u32,
     /// The media types to compress. An empty list means the usual kinds of text.
     pub types: Vec<String>,
 }
 
-/// Marks an exchange whose client accepts gzip.
-#[derive(Clone)]
-struct AcceptsGzip;
+/// Says which codings an exchange's client accepts, in the order of [`Coding`].
+#[derive(Clone, Default)]
+struct Accepted([bool; 2]);
 
-fn is_accepted(request: &HeaderMap) -> bool {
+fn is_accepted(request: &HeaderMap, coding: Coding) -> bool {
     tokens(request, &header::ACCEPT_ENCODING).any(|offer| {
         let (name, weight) = offer.split_once(';').unwrap_or((offer, "q=1"));
-        name.trim().eq_ignore_ascii_case("gzip")
+        name.trim().eq_ignore_ascii_case(coding.name())
             && weight.trim().trim_start_matches("q=").parse() != Ok(0.0_f32)
     })
 }
@@ -67,8 +69,8 @@ fn should_compress(settings: &Compression, response: &HeaderMap) -> bool {
 impl Filter for Compression {
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
         let head = &exchange.request.head;
-        if head.method != Method::HEAD && is_accepted(&head.headers) {
-            exchange.state.insert(AcceptsGzip);
+        if head.method != Method::HEAD && is_accepted(&head.headers, self.coding) {
+            exchange.state.get_or_insert_default::<Accepted>().0[self.coding as usize] = true;
         }
         Step::Continue
     }
@@ -88,52 +90,53 @@ impl Filter for Compression {
         if !has_token(headers, &header::VARY, "accept-encoding") {
             headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
         }
-        exchange.state.get::<AcceptsGzip>()?;
+        exchange.state.get::<Accepted>().filter(|accepted| accepted.0[self.coding as usize])?;
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::ACCEPT_RANGES);
-        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(self.coding.name()));
         let strong = headers.get(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""));
         if let Some(weak) =
             strong.and_then(|tag| HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat()).ok())
         {
             headers.insert(header::ETAG, weak);
         }
-        let gzip = Gzip {
-            encoder: Some(GzEncoder::new(Vec::new(), flate2::Compression::new(self.level))),
+        let compressor = Compressor {
+            encoder: Some(Encoder::new(self.coding, self.level)),
             is_holding: false,
             trailers: None,
         };
-        response.body_mut().transform = Some(Box::new(gzip));
+        response.body_mut().transform = Some(Box::new(compressor));
         None
     }
 }
 
-struct Gzip {
+struct Compressor {
     /// The encoder, or `None` once the body has ended.
-    encoder: Option<GzEncoder<Vec<u8>>>,
+    encoder: Option<Encoder>,
     is_holding: bool,
     trailers: Option<Frame<Bytes>>,
 }
 
-impl BodyTransform for Gzip {
+impl BodyTransform for Compressor {
     fn poll_frame(&mut self, next: &mut dyn FnMut() -> PolledFrame) -> PolledFrame {
         while let Some(encoder) = &mut self.encoder {
             let mut is_last = false;
             match next()?.map(|frame| frame.map(Frame::into_data)) {
                 Poll::Pending if !std::mem::take(&mut self.is_holding) => return Poll::Pending,
-                Poll::Pending => encoder.flush()?,
+                Poll::Pending => encoder.writer().flush()?,
                 Poll::Ready(Some(Ok(data))) => {
-                    encoder.write_all(&data)?;
+                    encoder.writer().write_all(&data)?;
                     self.is_holding = true;
                 }
                 Poll::Ready(last) => {
-                    encoder.try_finish()?;
                     self.trailers = last.and_then(Result::err);
                     is_last = true;
                 }
             }
-            let output = std::mem::take(encoder.get_mut());
-            self.encoder.take_if(|_| is_last);
+            let mut output = encoder.take_output();
+            if let Some(encoder) = self.encoder.take_if(|_| is_last) {
+                output.extend(encoder.finish()?);
+            }
             if !output.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(output.into()))));
             }

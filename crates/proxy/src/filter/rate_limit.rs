@@ -28,10 +28,10 @@ pub struct RateLimit {
 /// Marks an exchange whose response counts towards a ban if it has a listed status or the firewall
 /// blocks it.
 #[derive(Clone)]
-struct CountsTowardsBan;
+pub(super) struct CountsTowardsBan;
 
 impl RateLimit {
-    async fn admit(&self, exchange: &mut Exchange<'_>) -> Result<(), LocalReply> {
+    pub(super) async fn admit(&self, exchange: &mut Exchange<'_>) -> Result<(), LocalReply> {
         let worker = exchange.worker;
         let client = exchange.stream.client;
         let ban_scope = self.bans.as_ref().map(|_| self.ban_scope);
@@ -83,7 +83,8 @@ impl Filter for RateLimit {
         let Exchange { worker, route, .. } = *exchange;
         let client = client_network(exchange.stream.client);
         Some(Box::pin(async move {
-            if worker.limiter.strike(client, self.ban_scope, bans).await {
+            let site = format!("{}/{}", route.id.namespace, route.host.as_str());
+            if worker.limiter.strike(client, self.ban_scope, bans, &site).await {
                 worker.shared.metrics.bans.inc();
                 let time = Period::from(bans.time);
                 tracing::info!(

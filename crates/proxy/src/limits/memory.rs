@@ -1,14 +1,14 @@
 //! The counters of one replica. Times are in microseconds on the monotonic clock.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{BanPolicy, LimitScope, Rate, Refused, client_network};
+use super::{Ban, BanPolicy, BanQuery, LimitScope, Rate, Refused, client_network};
 use crate::clock::in_micros;
 
 /// The limit on counters, which is about 35 MiB. Past it, the quarter that expires soonest is dropped.
@@ -36,6 +36,8 @@ pub(crate) struct LocalCounters {
     counts: Mutex<Counters>,
     /// The number of open requests and connections. Those have their own limits, which bound this map.
     open: Mutex<HashMap<(LimitScope, IpAddr), u32>>,
+    /// The name of each scope that has a ban.
+    sites: Mutex<HashMap<LimitScope, String>>,
 }
 
 /// A permit for one of the requests or connections that a client may have open at once.
@@ -121,6 +123,28 @@ impl LocalCounters {
         is_ban
     }
 
+    pub(super) fn name_site(&self, scope: LimitScope, site: &str) {
+        self.sites.lock().insert(scope, site.to_owned());
+    }
+
+    /// Returns the bans that `query` selects, and lifts them if it says so.
+    pub(super) fn query_bans(&self, now: u64, query: &BanQuery) -> Vec<Ban> {
+        let mut counts = self.counts.lock();
+        let sites = self.sites.lock();
+        let mut found = Vec::new();
+        counts.retain(|&(scope, kind, address), count| {
+            if kind != CounterKind::Ban || count.until <= now {
+                return true;
+            }
+            let site = sites.get(&scope).cloned().unwrap_or_default();
+            let ban = Ban { address, site, seconds: (count.until - now).div_ceil(1_000_000) };
+            let is_selected = query.selects(&ban);
+            found.extend(is_selected.then_some(ban));
+            !(is_selected && query.lifts)
+        });
+        found
+    }
+
     pub(crate) fn acquire_permit(
         self: &Arc<Self>,
         scope: LimitScope,
@@ -139,6 +163,9 @@ impl LocalCounters {
         counts.retain(|_, count| count.until > now);
         let capacity = counts.len() * 2;
         counts.shrink_to(capacity);
+        let bans = counts.keys().filter(|(_, kind, _)| *kind == CounterKind::Ban);
+        let with_bans = HashSet::<_>::from_iter(bans.map(|(scope, ..)| scope));
+        self.sites.lock().retain(|scope, _| with_bans.contains(scope));
     }
 }
 

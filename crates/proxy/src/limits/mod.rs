@@ -1,5 +1,6 @@
 //! Rates and bans for each client: in memory, or shared between replicas through Redis.
 
+mod bans;
 mod memory;
 mod redis;
 
@@ -10,6 +11,8 @@ use std::time::Duration;
 use http::StatusCode;
 use towline_api::Fingerprint;
 
+pub(crate) use self::bans::query_bans;
+pub use self::bans::{Ban, BanQuery, SharedBansError};
 pub(crate) use self::memory::{ConcurrencyPermit, LocalCounters};
 use self::redis::RedisSession;
 pub use self::redis::{InvalidRedisUrl, RedisUrl};
@@ -116,13 +119,24 @@ impl Limiter {
         self.memory.admit(clock::micros(), client, bans, scope, rates)
     }
 
-    /// Counts a bad response, and returns whether that begins a ban.
-    pub(crate) async fn strike(&self, client: IpAddr, scope: LimitScope, bans: &BanPolicy) -> bool {
+    /// Counts a bad response, and returns whether that begins a ban. `site` names the scope in lists of bans.
+    pub(crate) async fn strike(
+        &self,
+        client: IpAddr,
+        scope: LimitScope,
+        bans: &BanPolicy,
+        site: &str,
+    ) -> bool {
         let client = client_network(client);
-        let shared = match &self.redis {
-            Some(redis) => redis.strike(client, scope, bans).await,
-            None => None,
-        };
-        shared.unwrap_or_else(|| self.memory.strike(clock::micros(), client, scope, bans))
+        if let Some(redis) = &self.redis
+            && let Some(is_ban) = redis.strike(client, scope, bans, site).await
+        {
+            return is_ban;
+        }
+        let is_ban = self.memory.strike(clock::micros(), client, scope, bans);
+        if is_ban {
+            self.memory.name_site(scope, site);
+        }
+        is_ban
     }
 }

@@ -38,21 +38,21 @@ static ADMIT: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// The script that counts a bad response. Its keys are the strikes and the ban, and its arguments are
-/// the threshold, the window in ms and the ban's length in ms.
+/// the threshold, the window in ms, the ban's length in ms and the site's name.
 static STRIKE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local count = redis.call('INCR', KEYS[1])
         if count == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
         if count < tonumber(ARGV[1]) then return 0 end
         redis.call('DEL', KEYS[1])
-        redis.call('SET', KEYS[2], 1, 'PX', ARGV[3])
+        redis.call('SET', KEYS[2], ARGV[4], 'PX', ARGV[3])
         return 1",
     )
 });
 
 /// The URL of a Redis or Valkey server. It may hold a password, so it has no `Display` or `Debug`.
 #[derive(Clone)]
-pub struct RedisUrl(redis::Client);
+pub struct RedisUrl(pub(super) redis::Client);
 
 impl RedisUrl {
     /// Returns whether the URL contains a password.
@@ -167,12 +167,14 @@ impl RedisSession {
         client: IpAddr,
         scope: LimitScope,
         bans: &BanPolicy,
+        site: &str,
     ) -> Option<bool> {
         let mut script = STRIKE.key(key(client, "strikes", scope));
         script.key(key(client, "ban", scope)).arg((
             bans.threshold,
             bans.window.as_millis(),
             bans.time.as_millis(),
+            site,
         ));
         self.call(&script).await
     }

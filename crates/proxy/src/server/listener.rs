@@ -96,7 +96,7 @@ impl Thread {
 /// The worker threads. Dropping it ends them, and all that they serve.
 pub struct Proxy {
     threads: Vec<Thread>,
-    shared: Arc<SharedState>,
+    pub(super) shared: Arc<SharedState>,
     _stop: DropGuard,
 }
 
@@ -112,6 +112,9 @@ impl Proxy {
             options,
             metrics,
             counters: Arc::default(),
+            reputation: Default::default(),
+            challenge_key: Default::default(),
+            spans: Arc::default(),
             log,
             drain: Drain::default(),
             mirrors: Arc::new(Semaphore::new(mirror::MAX_IN_FLIGHT)),

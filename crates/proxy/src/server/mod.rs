@@ -2,6 +2,7 @@
 
 mod connection;
 mod handler;
+mod handles;
 mod listener;
 mod port;
 mod proxy_protocol;

@@ -58,7 +58,14 @@ impl RequestRecord {
         Box::new(Self {
             connection,
             rule: None,
-            stream: StreamInfo { client, id: None, endpoint: None, permit: None, firewall: None },
+            stream: StreamInfo {
+                client,
+                id: None,
+                endpoint: None,
+                permit: None,
+                span: None,
+                firewall: None,
+            },
             status: None,
             cause: None,
             bytes: 0,

@@ -1,7 +1,9 @@
 //! `towline edge`
 
+mod bans;
 mod check;
 mod convert;
+pub(crate) mod integrations;
 mod source;
 
 use std::net::SocketAddr;
@@ -46,6 +48,7 @@ pub(crate) struct Command {
 
 #[derive(clap::Subcommand)]
 enum EdgeSubcommand {
+    Bans(bans::Args),
     Check(check::Args),
     Convert(convert::Args),
 }
@@ -169,6 +172,8 @@ struct Args {
     #[arg(short, long, env = "TOWLINE_NAMESPACE")]
     namespace: Option<Namespace>,
     #[command(flatten)]
+    integrations: integrations::Integrations,
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -228,6 +233,7 @@ impl Args {
                 .unwrap_or_default(),
             email: self.acme_email.clone(),
             retry: self.acme_retry.max(Period::from_secs(1)),
+            dns: self.integrations.acme_dns()?,
         })
     }
 
@@ -254,6 +260,8 @@ impl Args {
             default_certificate: self.default_certificate.clone(),
             proxy: self.proxy()?,
             acme: self.acme()?,
+            protection: self.integrations.protection()?,
+            traces: self.integrations.traces()?,
             rules,
             access_log: self.access_log.clone(),
             drain_delay: self.drain_delay,
@@ -265,6 +273,7 @@ impl Args {
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let Command { subcommand, args } = command;
     match subcommand {
+        Some(EdgeSubcommand::Bans(args)) => return on_one_thread(bans::run(args)),
         Some(EdgeSubcommand::Check(args)) => return on_one_thread(check::run(args)),
         Some(EdgeSubcommand::Convert(args)) => return on_one_thread(convert::run(args)),
         None => {}

@@ -11,6 +11,7 @@ use towline_install::Part;
 use towline_install::edge::{EdgeInstaller, InstalledEdge, RuleFiles};
 use towline_runtime::Failure;
 
+use super::edge_integrations::EdgeIntegrations;
 use super::env;
 use super::flags::{SharedArgs, as_map};
 use super::report::{dry_run, print_change};
@@ -102,6 +103,9 @@ pub(crate) struct Args {
     replicas: Option<u8>,
     #[command(flatten)]
     #[serde(flatten)]
+    integrations: EdgeIntegrations,
+    #[command(flatten)]
+    #[serde(flatten)]
     shared: SharedArgs,
 }
 
@@ -121,6 +125,7 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     ] {
         env::check_flag(Part::Edge, flag, values)?;
     }
+    args.integrations.check()?;
     if let Some(installed) = InstalledRules::load_if_given(&args.rule_paths)? {
         args.rules = Some(RuleFiles::new(
             installed.sources.bundle().map_err(|problems| rules_failure(&problems))?,

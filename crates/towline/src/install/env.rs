@@ -88,6 +88,9 @@ pub(super) fn check(part: Part, given: &[(Variable, String)]) -> Result<(), Fail
             "TOWLINE_PASSPHRASE",
             "TOWLINE_PLANE_BACKUP_KEY",
             "TOWLINE_REDIS",
+            edge::integrations::CROWDSEC_KEY,
+            edge::integrations::ACME_DNS_KEY,
+            edge::integrations::OTLP_HEADERS,
             "TOWLINE_MASTER_KEY",
         ]
         .contains(&name.as_str())

@@ -3,6 +3,7 @@
 mod agent;
 mod balancer;
 mod edge;
+mod edge_integrations;
 mod env;
 mod flags;
 mod hub;

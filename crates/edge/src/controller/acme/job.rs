@@ -11,11 +11,12 @@ use towline_api::WebUrl;
 use towline_kube::{Api, ObjectKey, RetryPolicy, object_meta};
 use towline_pki::{Certificate, Key};
 
+use super::challenges::{Challenges, OrderError};
 use super::{AcmeOptions, order};
 use crate::controller::Controller;
 use crate::order::Order;
 
-/// The time limit for one job.
+/// The time limit for one job, besides the wait for DNS records.
 pub(super) const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 /// The number of hosts that Let's Encrypt allows in one certificate.
 const MAX_HOSTS: usize = 100;
@@ -35,8 +36,8 @@ pub(super) enum JobError {
     StoreAccountKey { secret: String, cause: towline_kube::Error },
     #[error(transparent)]
     GenerateAccountKey(towline_pki::Error),
-    #[error("{}", towline_runtime::causes(.0))]
-    Order(Box<instant_acme::Error>),
+    #[error(transparent)]
+    Order(Box<OrderError>),
     #[error("the CA's answer is wrong: {0}")]
     BadChain(towline_pki::Error),
     #[error("it took over {ORDER_TIMEOUT:?}")]
@@ -96,6 +97,7 @@ impl Job {
         &self,
         controller: &Controller,
         options: &AcmeOptions,
+        challenges: &mut Challenges<'_>,
     ) -> Result<Timestamp, JobError> {
         let directory = options.directory_for(&self.order);
         let unwritable = |cause: towline_kube::Error| {
@@ -114,7 +116,7 @@ impl Job {
         // A CA limits how often it issues, so no certificate is ordered that could not be stored.
         self.write(controller, directory, None).await.map_err(unwritable)?;
         let account = account_key(controller).await?;
-        let issued = order::issue(options, directory, &account, &self.order)
+        let issued = order::issue(options, directory, &account, &self.order, challenges)
             .await
             .map_err(|error| JobError::Order(Box::new(error)))?;
         let end = Certificate::from_pem(&issued.chain).map_err(JobError::BadChain)?.not_after();

@@ -1,5 +1,7 @@
 //! Certificates by ACME: which are due, and where they are stored. Only the leader orders them.
 
+mod challenges;
+mod dns;
 mod job;
 mod order;
 
@@ -15,6 +17,8 @@ use towline_kube::{ObjectKey, Reconciled};
 use towline_pki::Certificate;
 use towline_runtime::Backoff;
 
+use self::challenges::Challenges;
+pub use self::dns::{DnsOptions, DnsProviderUrl, InvalidDnsProvider};
 use self::job::{Job, JobError, ORDER_TIMEOUT};
 pub(super) use self::order::thumbprint;
 use super::Controller;
@@ -37,6 +41,8 @@ pub struct AcmeOptions {
     pub email: Option<String>,
     /// The wait after the first failure. It doubles with each further failure.
     pub retry: Period,
+    /// How the DNS challenge is answered. With `None`, no wildcard is ordered.
+    pub dns: Option<DnsOptions>,
 }
 
 impl AcmeOptions {
@@ -53,7 +59,8 @@ fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Time
         parsed.and_then(|parsed| parsed.certificate().ok()).map(|certificate| &certificate.leaf);
     let is_right = |leaf: &&std::sync::Arc<Certificate>| {
         issuer.is_none_or(|issuer| *issuer == directory.to_string())
-            && order.hosts.iter().all(|host| leaf.covers(host.as_str()))
+            // Only a wildcard covers this label, which no CA issues for.
+            && order.hosts.iter().all(|host| leaf.covers(&host.as_str().replace('*', "any_label")))
     };
     leaf.filter(is_right).map_or(Timestamp::MIN, |leaf| {
         leaf.not_after() - leaf.not_after().duration_since(leaf.not_before()) / 3
@@ -125,9 +132,14 @@ pub(crate) async fn reconcile_certificates(
     let mut tried = HashMap::<_, Attempts>::new();
     let mut running = FuturesUnordered::new();
     let run = async |job: Job| {
-        let outcome = timeout(ORDER_TIMEOUT, job.run(controller, options))
-            .await
-            .unwrap_or(Err(JobError::TimedOut));
+        let mut challenges =
+            Challenges::new(options.dns.as_ref(), &job.secret.namespace, &job.order);
+        let dns_wait = options.dns.as_ref().map(|dns| dns.wait.duration()).unwrap_or_default();
+        let outcome =
+            timeout(ORDER_TIMEOUT + dns_wait, job.run(controller, options, &mut challenges))
+                .await
+                .unwrap_or(Err(JobError::TimedOut));
+        challenges.clean_up().await;
         let hosts = Vec::from_iter(job.order.hosts.iter().map(|host| host.as_str())).join(", ");
         let (counter, is_warning, reason, message) = match outcome {
             Ok(end) => (

@@ -1,4 +1,4 @@
-//! One order at a CA, by the HTTP challenge.
+//! One order at a CA.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -10,15 +10,17 @@ use bytes::Bytes;
 use http::Request;
 use http_body_util::{BodyExt, Full};
 use instant_acme::{
-    Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, Error, HttpClient,
-    Identifier, Key, NewOrder, OrderStatus, RetryPolicy,
+    Account, BodyWrapper, BytesResponse, Error, HttpClient, Identifier, Key, NewOrder, OrderStatus,
+    RetryPolicy,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use towline_api::WebUrl;
+use towline_proxy::Host;
 use towline_runtime::web::WebClient;
 
 use super::AcmeOptions;
+use super::challenges::{Challenges, OrderError};
 use crate::order::Order;
 
 const POLLING: RetryPolicy = RetryPolicy::new()
@@ -72,7 +74,8 @@ pub(super) async fn issue(
     directory: &WebUrl,
     key: &str,
     wanted: &Order,
-) -> Result<Issued, Error> {
+    challenges: &mut Challenges<'_>,
+) -> Result<Issued, OrderError> {
     let der = PrivatePkcs8KeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| Error::Str("the account's key is damaged"))?;
     let key = (Key::from_pkcs8_der(der.clone_key())?, PrivateKeyDer::Pkcs8(der));
@@ -81,18 +84,12 @@ pub(super) async fn issue(
     if let Some(email) = options.email.as_ref().or(wanted.acme.email.as_ref()) {
         account.update_contacts(&[&format!("mailto:{email}")]).await?;
     }
-    let names = Vec::from_iter(wanted.hosts.iter().map(|host| Identifier::Dns(host.to_string())));
-    let mut order = account.new_order(&NewOrder::new(&names)).await?;
-    let mut authorizations = order.authorizations();
-    while let Some(mut authorization) = authorizations.next().await.transpose()? {
-        if authorization.status == AuthorizationStatus::Pending {
-            authorization
-                .challenge(ChallengeType::Http01)
-                .ok_or(Error::Str("the CA offers no HTTP challenge"))?
-                .set_ready()
-                .await?;
-        }
-    }
+    // Let's Encrypt refuses a name that a wildcard of the same order covers.
+    let is_needed =
+        |host: &&Host| !wanted.hosts.iter().any(|other| other != *host && other.covers(host));
+    let names = wanted.hosts.iter().filter(is_needed).map(|host| Identifier::Dns(host.to_string()));
+    let mut order = account.new_order(&NewOrder::new(&Vec::from_iter(names))).await?;
+    challenges.answer(&mut order).await?;
     let polled = order.poll_ready(&POLLING).await;
     if !matches!(polled, Ok(OrderStatus::Ready)) {
         // A challenge's error is more specific than the order's.
@@ -104,9 +101,12 @@ pub(super) async fn issue(
                 .challenges
                 .iter()
                 .find_map(|challenge| challenge.error.clone());
-            problem.map_or(Ok(()), Err)?;
+            problem.map_or(Ok(()), |problem| Err(Error::from(problem)))?;
         }
-        return Err(polled.err().unwrap_or(Error::Str("the CA has declared the order invalid")));
+        return Err(polled
+            .err()
+            .unwrap_or(Error::Str("the CA has declared the order invalid"))
+            .into());
     }
     let key = order.finalize().await?;
     Ok(Issued { chain: order.poll_certificate(&POLLING).await?, key })

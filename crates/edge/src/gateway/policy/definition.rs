@@ -18,7 +18,7 @@ fn schema(field: &Field) -> Value {
         FieldType::Text => text,
         FieldType::Quantity => json!({"x-kubernetes-int-or-string": true}),
         FieldType::Choice(choices) => json!({"type": "string", "enum": choices}),
-        FieldType::List => json!({"type": "array", "items": text}),
+        FieldType::List | FieldType::Words => json!({"type": "array", "items": text}),
         FieldType::NonEmptyList => json!({"type": "array", "items": text, "minItems": 1}),
         FieldType::IntegerList => json!({"type": "array", "items": integer}),
         FieldType::Headers => json!({"type": "object", "additionalProperties": text}),

@@ -1,7 +1,10 @@
 //! The fields of an EdgePolicy. Each is a setting of the catalogue, under its name in camel case.
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
+use super::protection_fields::PROTECTION_FIELDS;
 use crate::settings::{self, Impact, Product};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +19,9 @@ pub(crate) enum FieldType {
     /// A list of which an empty one would mean the opposite of what it says.
     NonEmptyList,
     IntegerList,
-    /// A map from the names of headers to their values.
+    /// A list of patterns or URLs, which may contain commas.
+    Words,
+    /// A map from the names of headers, or from labels, to their values.
     Headers,
 }
 
@@ -27,6 +32,14 @@ pub(super) enum Group {
     Acme,
     Allow,
     Deny,
+    Block,
+    Countries,
+    Dnsbl,
+    CrowdSec,
+    Challenge,
+    ListsRequired,
+    /// The fields of `Limits` that also exempt clients from the challenge and from block lists.
+    Exemption,
     Methods,
     Origins,
     BasicAuth,
@@ -44,6 +57,17 @@ impl Group {
     pub(super) fn is_undone_by(self, other: Self) -> bool {
         match self {
             Self::Other | Self::Acme => false,
+            Self::Countries | Self::Dnsbl | Self::CrowdSec | Self::Challenge
+                if other == Self::ClientAddress =>
+            {
+                true
+            }
+            Self::Dnsbl | Self::CrowdSec | Self::Challenge | Self::Limits | Self::Profile
+                if other == Self::Exemption =>
+            {
+                true
+            }
+            Self::Deny | Self::CrowdSec if other == Self::ListsRequired => true,
             Self::Allow | Self::Deny | Self::Limits | Self::Firewall
                 if other == Self::ClientAddress =>
             {
@@ -60,7 +84,7 @@ impl Group {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Field {
     pub(crate) setting: &'static str,
     pub(crate) kind: FieldType,
@@ -68,7 +92,7 @@ pub(crate) struct Field {
     pub(super) description: &'static str,
 }
 
-const fn field(
+pub(super) const fn field(
     setting: &'static str,
     kind: FieldType,
     group: Group,
@@ -84,8 +108,11 @@ const BUNKERWEB: &str = "bunkerweb";
 pub(crate) const DIALECTS: [(&str, Product); 2] =
     [(NGINX, Product::Nginx), (BUNKERWEB, Product::BunkerWeb)];
 
+pub(crate) static FIELDS: LazyLock<Vec<Field>> =
+    LazyLock::new(|| [GENERAL_FIELDS, PROTECTION_FIELDS].concat());
+
 #[rustfmt::skip]
-pub(crate) const FIELDS: &[Field] = {
+const GENERAL_FIELDS: &[Field] = {
     use FieldType::*;
     use Group::*;
     &[
@@ -129,7 +156,7 @@ pub(crate) const FIELDS: &[Field] = {
         field("trust-forwarded-host", Switch, ClientAddress, "Uses a trusted proxy's X-Forwarded-Host and X-Forwarded-Port."),
         field("real-address-header", Text, ClientAddress, "The header that carries the client's address."),
         field("real-address", Switch, ClientAddress, "If false, no header is trusted for the client's address."),
-        field("acme", Switch, Acme, "Orders and renews the certificate of each listener whose hostname has no wildcard."),
+        field("acme", Switch, Acme, "Orders and renews the certificate of each listener that has a hostname. A wildcard needs the DNS challenge."),
         field("acme-email", Text, Acme, "The contact address of the ACME account."),
         field("acme-staging", Switch, Acme, "Orders from the CA's staging directory."),
         field("compression", Switch, Other, "Compresses responses with gzip."),
@@ -187,7 +214,7 @@ impl Field {
         let mut words = self.setting.split('-');
         let mut name = words.next().unwrap_or_default().to_owned();
         words.for_each(|word| name += &(word[..1].to_ascii_uppercase() + &word[1..]));
-        if self.kind == FieldType::Headers { name + "s" } else { name }
+        if self.kind == FieldType::Headers && !name.ends_with('s') { name + "s" } else { name }
     }
 
     pub(super) fn impact(&self) -> Impact {
@@ -220,6 +247,12 @@ impl Field {
                 "a list of strings that is not empty",
             ),
             IntegerList => (joined(&integer), "a list of whole numbers"),
+            Words => {
+                let word = |item: &Value| Some(settings::as_word(item.as_str()?));
+                let words: Option<Vec<_>> =
+                    value.as_array().and_then(|all| all.iter().map(word).collect());
+                (words.map(|words| words.join(" ")), "a list of strings")
+            }
             Headers => {
                 let header = |(name, value): (&String, &Value)| {
                     Some((format!("{}.{}", self.setting, name.to_ascii_lowercase()), text(value)?))
@@ -240,11 +273,22 @@ impl Field {
             Switch => settings::switch(text).ok().into(),
             Integer | Quantity => integer(text),
             Text | Headers => text.into(),
+            Choice(choices)
+                if choices.contains(&"off") && settings::switch(text).is_ok_and(|is_on| !is_on) =>
+            {
+                "off".into()
+            }
             Choice(_) => text.to_ascii_lowercase().into(),
             // A pattern of origins is one item, whatever signs it has.
             List if text.starts_with('^') => json!([text]),
             List | NonEmptyList => settings::items(text).collect(),
-            IntegerList => settings::items(text).map(integer).collect(),
+            IntegerList => {
+                // An ASN may have the prefix AS.
+                settings::items(text)
+                    .map(|item| integer(item.trim_start_matches(char::is_alphabetic)))
+                    .collect()
+            }
+            Words => text.split_whitespace().collect(),
         }
     }
 }

@@ -157,11 +157,16 @@ impl<'a> Merger<'a, '_> {
     }
 
     /// Returns whether a value applies besides an earlier one, and not in its place. That holds for a list of
-    /// addresses, and for a rate under another namespace's limits.
+    /// clients, and for a rate under another namespace's limits.
     fn adds_up(&self, layer: &Layer, Assignment { name, field, .. }: &Assignment) -> bool {
         let mut earlier = self.taken.iter().filter(|(earlier, _)| earlier.level != layer.level);
         match &**name {
-            "allow-from" | "deny-from" => {
+            "allow-list" | "deny-list" => false,
+            _ if matches!(
+                field.group,
+                Group::Allow | Group::Deny | Group::Block | Group::Countries
+            ) =>
+            {
                 earlier.any(|(_, theirs)| theirs.field.group == field.group)
             }
             _ if name.starts_with("requests-per-") || name == "rate-burst" => {
@@ -271,6 +276,28 @@ impl<'a> Merger<'a, '_> {
         }
     }
 
+    /// Resolves the lists of all settings. A stream has no requests to match them with, and is closed by them.
+    fn resolve_lists(&mut self, settings: &mut Settings) {
+        let has_lists = |layer: &&Layer| {
+            use Group::*;
+            let groups = [Allow, Deny, Block, Countries, Dnsbl, CrowdSec, Challenge];
+            layer.policy.assignments.iter().any(|one| groups.contains(&one.field.group))
+        };
+        let layer = self.layers.iter().rfind(has_lists).or(self.layers.last());
+        let namespace = &layer.map_or(self.subject.gateway, |layer| &layer.policy.key).namespace;
+        let mut findings = Vec::new();
+        for settings in self.added.iter_mut().chain([settings]) {
+            if self.subject.is_http {
+                findings.extend(self.resolver.cluster.sources.resolve(namespace, settings));
+            } else if self.subject.route.is_some() && settings.screens_clients() {
+                let text = "only allowFrom and denyFrom can guard a TCP, UDP or TLS route, so those routes are closed; name the HTTP listeners in targetRefs with sectionName";
+                findings
+                    .push(Finding::new(crate::finding::Reason::InvalidSetting, text).closing(true));
+            }
+        }
+        findings.iter().for_each(|finding| self.note(layer, Invalid, finding));
+    }
+
     /// Returns the last policy that sets a field of this group, among those that `is_wanted` chooses.
     fn setter(&self, group: Group, is_wanted: impl Fn(&Layer) -> bool) -> Option<ObjectKey> {
         let sets =
@@ -324,6 +351,7 @@ impl Guards {
             has_read_timeout,
             policy_names,
         };
+        merger.resolve_lists(&mut guards.settings);
         if subject.is_http {
             guards.passwords = merger.passwords(&guards.settings);
             guards.firewall = merger.firewall(&guards.settings, &guards.policy_names);

@@ -3,6 +3,7 @@
 mod definition;
 pub(crate) mod fields;
 mod guards;
+mod protection_fields;
 
 use std::sync::Arc;
 
@@ -42,6 +43,9 @@ pub(super) fn allows_origins(header: &str) -> bool {
 
 impl Assignment {
     fn group(&self) -> Group {
+        if self.name.starts_with("exempt-") {
+            return Group::Exemption;
+        }
         let header = self.name.strip_prefix("response-header.");
         if header.is_some_and(allows_origins) { Group::Origins } else { self.field.group }
     }
@@ -98,6 +102,8 @@ impl Policy {
                 _ => settings::check(&name, value, &self.key.namespace)
                     .map_err(|cause| cause.to_string())?,
             };
+            settings::check_count(&name, self.assignments.iter().map(|earlier| &*earlier.name))
+                .map_err(|cause| cause.to_string())?;
             self.assignments.push(Assignment { field, name, value });
         }
         Ok(())

@@ -79,7 +79,7 @@ fn generate(part: Part, values: &Values, build: fn(&Namespace, &Value) -> Vec<Va
     let conditions = values.switches.iter().map(|switch| switch.condition.as_str());
     let mut template = Template::new(conditions.collect(), &values.placeholders);
     let namespace = sample("namespace").parse().unwrap();
-    for combination in template.combinations() {
+    for combination in template.combinations(values.first_independent) {
         let mut given = values.always.clone();
         for (index, switch) in values.switches.iter().enumerate() {
             if combination & (1 << index) != 0 {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 /// A set of switches that are on, with one bit for each.
-pub(super) type Combination = u32;
+pub(super) type Combination = u64;
 
 /// These keys lead their map, and the others follow in alphabetical order.
 const LEADING_KEYS: [&str; 5] = ["apiVersion", "kind", "name", "namespace", "metadata"];
@@ -111,11 +111,21 @@ impl<'a> Template<'a> {
 
     /// Returns the combinations to add. Those with nearly all switches on come first, and settle the
     /// order of lines. Those with up to three on then show what each line depends on.
-    pub(super) fn combinations(&self) -> Vec<Combination> {
-        let count = u32::try_from(self.conditions.len()).unwrap();
-        let is_wanted = |on: u32| on <= 3 || on + 1 >= count;
-        let mut all =
-            Vec::from_iter((0..1 << count).filter(|one: &u32| is_wanted(one.count_ones())));
+    /// The switches from `first_independent` on are tried only in pairs, which keeps the number small.
+    pub(super) fn combinations(&self, first_independent: Option<usize>) -> Vec<Combination> {
+        let count = self.conditions.len();
+        let everything: Combination = (1 << count) - 1;
+        let mut wanted = BTreeSet::from([0, everything]);
+        for a in 0..count {
+            wanted.insert(everything ^ 1 << a);
+            for b in 0..=a {
+                wanted.insert(1 << a | 1 << b);
+                if first_independent.is_none_or(|first| a < first) {
+                    wanted.extend((0..b).map(|c| 1 << a | 1 << b | 1 << c));
+                }
+            }
+        }
+        let mut all = Vec::from_iter(wanted);
         all.sort_by_key(|one| std::cmp::Reverse(one.count_ones()));
         all
     }
@@ -209,7 +219,8 @@ impl<'a> Template<'a> {
                     .push(Term { on, off: switches.filter(|switch| is_absent(on | switch)).sum() });
             }
         }
-        let is_wrong = |one: &u32| is_absent(*one) && terms.iter().any(|term| term.holds(*one));
+        let is_wrong =
+            |one: &Combination| is_absent(*one) && terms.iter().any(|term| term.holds(*one));
         assert!(!self.combinations.iter().any(is_wrong), "a line depends on too many switches");
         terms
     }

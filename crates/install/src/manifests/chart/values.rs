@@ -36,6 +36,8 @@ pub(super) struct Values {
     /// The samples of the values that have a default, and so are always set.
     pub(super) always: Map<String, Value>,
     pub(super) switches: Vec<Switch>,
+    /// From this switch on, no line depends on a switch together with two others.
+    pub(super) first_independent: Option<usize>,
     pub(super) placeholders: Vec<Placeholder>,
 }
 
@@ -210,6 +212,21 @@ impl Values {
         values.optional("nodePorts", json!([32123, 32124]));
         values.replace_whole(32123.into(), "first .Values.nodePorts");
         values.replace_whole(32124.into(), "last .Values.nodePorts");
+        values.first_independent = Some(values.switches.len());
+        for name in [
+            "geoipClaim",
+            "listRefresh",
+            "crowdsecSecret",
+            "acmeDnsSecret",
+            "acmeDnsWait",
+            "otlpEndpoint",
+            "otlpSecret",
+            "otlpServiceName",
+        ] {
+            values.text(name);
+        }
+        values.list("dnsResolvers");
+        values.list("acmeDnsZones");
         values
     }
 

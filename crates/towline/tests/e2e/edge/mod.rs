@@ -12,9 +12,12 @@ mod front;
 pub(crate) mod gateways;
 pub(crate) mod input;
 pub(crate) mod migration;
+pub(crate) mod protection;
 pub(crate) mod protocols;
 pub(crate) mod settings;
 pub(crate) mod specification;
+pub(crate) mod traces;
+pub(crate) mod wildcards;
 
 use std::cell::{Cell, RefCell};
 use std::net::Ipv4Addr;

@@ -114,6 +114,11 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
             "serviceAnnotations": {"a.test/b": "60"}, "accessLog": true, "rules": {"0000-own.conf": "SecRule ARGS \"@rx {{ x }}\" \"id:1,deny\"\n"},
         }),
         json!({"part": "edge", "replicas": 1, "nodePorts": [30080, 30444], "publishAddress": ["192.0.2.1", "edge.test"], "proxyProtocol": true, "trustedProxies": ["10.0.0.7", "fd00::/8"]}),
+        json!({
+            "part": "edge", "geoipClaim": "geoip", "listRefresh": "10m", "dnsResolvers": ["10.0.0.53", "10.0.0.54:5353"], "crowdsecSecret": "crowdsec",
+            "acmeDnsSecret": "dns", "acmeDnsZones": ["a.test=shop", "b.test=*"], "acmeDnsWait": "30s",
+            "otlpEndpoint": "grpc://collector:4317", "otlpSecret": "otlp", "otlpServiceName": "edge",
+        }),
         json!({"part": "balancer", "pool": ["lan=192.0.2.10-192.0.2.20"]}),
         json!({"part": "balancer", "pool": ["a=192.0.2.10-192.0.2.20", "b=192.0.2.30-192.0.2.40"], "class": "a.test/b", "defaultClass": true, "interface": ["eth0", "eth1"], "healthPort": 9000}),
     ] {

@@ -4,6 +4,7 @@ pub(crate) mod churn;
 pub(crate) mod convert;
 pub(crate) mod definitions;
 pub(crate) mod policies;
+pub(crate) mod protection;
 pub(crate) mod retries;
 pub(crate) mod routing;
 pub(crate) mod status;

@@ -104,7 +104,7 @@ fn its_guards_close_routes_until_the_operator_has_chosen(world: &World) -> Resul
         };
         assert_says(&install("--nginx-configmap a/b")?.stderr, "the ConfigMap a/b does not exist");
 
-        data["block-user-agents"] = "~*bot".into();
+        data["block-user-agents"] = "~*(?!bot)".into();
         fixture.apply(&[configmap(&data)])?;
         using.until("http://open/", &[], "503")?;
         fixture.space.kubectl(&format!("delete configmap {NAME}")).ok()?;
