@@ -28,7 +28,7 @@ pub(crate) enum Command {
     /// Install an agent, register its cluster, and wait until a request passes through the tunnel
     #[command(after_help = agent::HELP)]
     Agent(agent::Args),
-    Edge(edge::Args),
+    Edge(Box<edge::Args>),
     Balancer(balancer::Args),
     S3(s3::Args),
 }
@@ -37,7 +37,7 @@ pub(crate) async fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Hub(args) => hub::install(args).await,
         Command::Agent(args) => agent::install(args).await,
-        Command::Edge(args) => edge::install(args).await,
+        Command::Edge(args) => edge::install(*args).await,
         Command::Balancer(args) => balancer::install(args).await,
         Command::S3(args) => s3::install(args).await,
     }

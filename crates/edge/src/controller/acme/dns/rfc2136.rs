@@ -100,7 +100,8 @@ impl Rfc2136 {
     ) -> Result<(), UpdateError> {
         let name = Name::from_ascii(&record.name)?;
         let zone = self.zone_of(&name).await?;
-        let data = RData::TXT(TXT::try_new(vec![record.value.clone()])?);
+        let text = TXT::try_from(record.value.clone());
+        let data = RData::TXT(text.map_err(|error| ProtoError::from(error.to_string()))?);
         let records = RecordSet::from(Record::from_rdata(name, TTL_SECONDS, data));
         let update = match change {
             Change::Add => update_message::append(records, zone, false, false),
