@@ -209,9 +209,12 @@ fn only_the_owner_of_a_host_orders_its_certificate() {
 
 #[test]
 fn a_canary_joins_only_its_own_namespace_and_drops_no_guard() {
-    for (who, more, is_used) in
-        [("n/new", "tries", true), ("other/new", "tries", false), ("n/new", "methods", false)]
-    {
+    for (who, more, is_used) in [
+        ("n/new", "tries", true),
+        ("other/new", "tries", false),
+        ("n/new", "methods", false),
+        ("n/new", "deny-asns", false),
+    ] {
         let mut snapshot = empty();
         put(&mut snapshot, "n/main", 2, &["h Prefix /"], json!({}));
         put(
@@ -471,4 +474,18 @@ fn a_rule_has_only_its_own_filters_and_nginx_redirects_before_it_looks_at_the_cl
         });
         assert_eq!(Vec::from_iter(names), expected);
     }
+}
+
+#[test]
+fn a_route_has_no_filter_for_a_guard_that_is_off() {
+    let mut snapshot = empty();
+    let off = json!({
+        "towline.dev/challenge-exempt-paths": "^/a", "towline.dev/deny-asns": "1", "towline.dev/deny-list": "false",
+        "towline.dev/dnsbl": "false", "towline.dev/brotli-level": "1", "towline.dev/tracing-ratio": "1",
+    });
+    put(&mut snapshot, "n/plain", 1, &["plain Prefix /"], json!({}));
+    put(&mut snapshot, "n/off", 1, &["off Prefix /"], json!({"annotations": off}));
+    let table = first(&mut snapshot);
+    // These find the client, redirect to HTTPS, limit the body and add the forwarding headers.
+    assert_eq!(["plain", "off"].map(|host| table.find(host, b"/").unwrap().filters.len()), [4; 2]);
 }

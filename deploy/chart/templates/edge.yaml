@@ -25,7 +25,7 @@ metadata:
     app.kubernetes.io/part-of: towline
 rules:
   - apiGroups: [""]
-    resourceNames: [{{ printf "towline-edge-%s" $class | quote }}]
+    resourceNames: [{{ printf "towline-edge-%s" $class | quote }}, {{ printf "towline-edge-%s.bans" $class | quote }}]
     resources: [secrets]
     verbs: [get, patch]
   - apiGroups: [coordination.k8s.io]
@@ -338,6 +338,94 @@ spec:
                   optional: false
             {{- end }}
             {{- end }}
+            {{- if .Values.geoipClaim }}
+            {{- if not (hasKey .Values.env "TOWLINE_GEOIP") }}
+            - name: TOWLINE_GEOIP
+              value: /etc/towline/geoip
+            {{- end }}
+            {{- end }}
+            {{- if .Values.listRefresh }}
+            {{- if not (hasKey .Values.env "TOWLINE_LIST_REFRESH") }}
+            - name: TOWLINE_LIST_REFRESH
+              value: {{ .Values.listRefresh | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.dnsResolvers }}
+            {{- if not (hasKey .Values.env "TOWLINE_DNS_RESOLVERS") }}
+            - name: TOWLINE_DNS_RESOLVERS
+              value: {{ join "," .Values.dnsResolvers | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.acmeDnsZones }}
+            {{- if not (hasKey .Values.env "TOWLINE_ACME_DNS_ZONES") }}
+            - name: TOWLINE_ACME_DNS_ZONES
+              value: {{ join "," .Values.acmeDnsZones | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.acmeDnsWait }}
+            {{- if not (hasKey .Values.env "TOWLINE_ACME_DNS_WAIT") }}
+            - name: TOWLINE_ACME_DNS_WAIT
+              value: {{ .Values.acmeDnsWait | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.otlpEndpoint }}
+            {{- if not (hasKey .Values.env "TOWLINE_OTLP_ENDPOINT") }}
+            - name: TOWLINE_OTLP_ENDPOINT
+              value: {{ .Values.otlpEndpoint | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.otlpServiceName }}
+            {{- if not (hasKey .Values.env "TOWLINE_OTLP_SERVICE_NAME") }}
+            - name: TOWLINE_OTLP_SERVICE_NAME
+              value: {{ .Values.otlpServiceName | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.crowdsecSecret }}
+            {{- if not (hasKey .Values.env "TOWLINE_CROWDSEC") }}
+            - name: TOWLINE_CROWDSEC
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.crowdsecSecret | quote }}
+                  key: url
+                  optional: false
+            {{- end }}
+            {{- if not (hasKey .Values.env "TOWLINE_CROWDSEC_KEY") }}
+            - name: TOWLINE_CROWDSEC_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.crowdsecSecret | quote }}
+                  key: key
+                  optional: false
+            {{- end }}
+            {{- end }}
+            {{- if .Values.acmeDnsSecret }}
+            {{- if not (hasKey .Values.env "TOWLINE_ACME_DNS_PROVIDER") }}
+            - name: TOWLINE_ACME_DNS_PROVIDER
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.acmeDnsSecret | quote }}
+                  key: provider
+                  optional: false
+            {{- end }}
+            {{- if not (hasKey .Values.env "TOWLINE_ACME_DNS_KEY") }}
+            - name: TOWLINE_ACME_DNS_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.acmeDnsSecret | quote }}
+                  key: key
+                  optional: true
+            {{- end }}
+            {{- end }}
+            {{- if .Values.otlpSecret }}
+            {{- if not (hasKey .Values.env "TOWLINE_OTLP_HEADERS") }}
+            - name: TOWLINE_OTLP_HEADERS
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.otlpSecret | quote }}
+                  key: headers
+                  optional: false
+            {{- end }}
+            {{- end }}
             {{- range $key, $value := .Values.env }}
             - name: {{ quote $key }}
               value: {{ replace "$" "$$" $value | quote }}
@@ -383,10 +471,16 @@ spec:
               drop: [ALL]
             readOnlyRootFilesystem: true
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- if .Values.rules }}
+          {{- if or .Values.rules .Values.geoipClaim }}
           volumeMounts:
+            {{- if .Values.rules }}
             - name: rules
               mountPath: /etc/towline/rules
+            {{- end }}
+            {{- if .Values.geoipClaim }}
+            - name: geoip
+              mountPath: /etc/towline/geoip
+            {{- end }}
           {{- end }}
       enableServiceLinks: false
       {{- if .Values.imagePullSecret }}
@@ -422,11 +516,19 @@ spec:
           maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-      {{- if .Values.rules }}
+      {{- if or .Values.rules .Values.geoipClaim }}
       volumes:
+        {{- if .Values.rules }}
         - name: rules
           configMap:
             name: towline-edge-rules
+        {{- end }}
+        {{- if .Values.geoipClaim }}
+        - name: geoip
+          persistentVolumeClaim:
+            claimName: {{ .Values.geoipClaim | quote }}
+            readOnly: true
+        {{- end }}
       {{- end }}
 {{- if gt $replicas 1 }}
 ---

@@ -155,6 +155,10 @@ pub(super) fn spec(
             && !name.starts_with("basic-auth-logins")
             && !["basic-auth-user", "basic-auth-password", "auth-exempt-paths"].contains(&&**name)
     });
+    // Beside rates for single paths, a policy would not imply the default rate.
+    if !settings.by_path.rates.is_empty() && settings.limits.rates[0] > 0 {
+        values.set("requests-per-second", Some(settings.limits.rates[0]));
+    }
     let redirects = &settings.redirects;
     values.set(
         "force-https-redirect",

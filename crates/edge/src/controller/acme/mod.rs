@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use towline_api::{Period, WebUrl};
 use towline_kube::{ObjectKey, Reconciled};
 use towline_pki::Certificate;
+use towline_proxy::Host;
 use towline_runtime::Backoff;
 
 use self::challenges::Challenges;
@@ -51,6 +52,11 @@ impl AcmeOptions {
     }
 }
 
+fn covers(leaf: &Certificate, host: &Host) -> bool {
+    // No CA issues a certificate for this label, so only a wildcard covers it.
+    leaf.covers(&host.as_str().replace('*', "any_label"))
+}
+
 /// Returns when to renew a certificate: after two thirds of its lifetime, or at once if it is missing,
 /// lacks a host or is from another issuer.
 fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Timestamp {
@@ -59,8 +65,7 @@ fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Time
         parsed.and_then(|parsed| parsed.certificate().ok()).map(|certificate| &certificate.leaf);
     let is_right = |leaf: &&std::sync::Arc<Certificate>| {
         issuer.is_none_or(|issuer| *issuer == directory.to_string())
-            // Only a wildcard covers this label, which no CA issues for.
-            && order.hosts.iter().all(|host| leaf.covers(&host.as_str().replace('*', "any_label")))
+            && order.hosts.iter().all(|host| covers(leaf, host))
     };
     leaf.filter(is_right).map_or(Timestamp::MIN, |leaf| {
         leaf.not_after() - leaf.not_after().duration_since(leaf.not_before()) / 3
@@ -171,6 +176,27 @@ pub(crate) async fn reconcile_certificates(
             jobs(controller, options, &mut tried, CONCURRENCY - running.len())
                 .into_iter()
                 .map(&run),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_pki::{Authority, CertificateProfile, Usage};
+
+    use super::*;
+
+    #[test]
+    fn only_a_wildcard_certificate_satisfies_an_order_for_a_wildcard() {
+        let ca = Authority::generate("test").unwrap();
+        let satisfies = |name: &str| {
+            let usual = CertificateProfile::new("shop", Usage::Server, Period::from_secs(60));
+            let profile = CertificateProfile { hosts: vec![name.to_owned()], ..usual };
+            covers(&ca.issue_with_key(&profile).unwrap().0, &"*.shop.test".parse().unwrap())
+        };
+        assert_eq!(
+            ["*.shop.test", "a.shop.test", "shop.test"].map(satisfies),
+            [true, false, false]
         );
     }
 }

@@ -286,6 +286,9 @@ impl<'a> Merger<'a, '_> {
         let layer = self.layers.iter().rfind(has_lists).or(self.layers.last());
         let namespace = &layer.map_or(self.subject.gateway, |layer| &layer.policy.key).namespace;
         let mut findings = Vec::new();
+        for added in self.added.iter_mut().filter(|_| settings.access.lists.are_optional) {
+            added.access.lists.are_optional = true;
+        }
         for settings in self.added.iter_mut().chain([settings]) {
             if self.subject.is_http {
                 findings.extend(self.resolver.cluster.sources.resolve(namespace, settings));

@@ -46,6 +46,10 @@ impl Assignment {
         if self.name.starts_with("exempt-") {
             return Group::Exemption;
         }
+        // This field also lets clients past challengeOnlyCountries.
+        if self.name == "country-exempt-private" {
+            return Group::Challenge;
+        }
         let header = self.name.strip_prefix("response-header.");
         if header.is_some_and(allows_origins) { Group::Origins } else { self.field.group }
     }
@@ -90,6 +94,10 @@ impl Policy {
     }
 
     fn read_field(&mut self, field: &'static Field, value: &Value) -> Result<(), String> {
+        // An empty allow list would allow everyone.
+        if field.group == Group::Allow && value.as_array().is_some_and(Vec::is_empty) {
+            return Err("it must be a list that is not empty".to_owned());
+        }
         for (name, value) in field.settings(value)? {
             let value = match field.setting {
                 DIALECT if DIALECTS.iter().any(|(known, _)| *known == value) => value,

@@ -10,7 +10,7 @@ pub(super) const PROTECTION_FIELDS: &[Field] = {
         field("allow-from-urls", Words, Allow, "The URLs of lists of addresses and CIDRs that are served."),
         field("allow-asns", IntegerList, Allow, "The ASNs that are served."),
         field("allow-asns-urls", Words, Allow, "The URLs of lists of ASNs that are served."),
-        field("allow-rdns", List, Allow, "The domains of reverse DNS names that are served."),
+        field("allow-rdns", NonEmptyList, Allow, "The domains of reverse DNS names that are served."),
         field("allow-rdns-urls", Words, Allow, "The URLs of lists of domains of reverse DNS names that are served."),
         field("allow-user-agents", Words, Allow, "The patterns of user agents that are served."),
         field("allow-user-agents-urls", Words, Allow, "The URLs of lists of patterns of user agents that are served."),

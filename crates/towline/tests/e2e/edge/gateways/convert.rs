@@ -167,7 +167,17 @@ fn ingresses(fixture: &EdgeFixture<'_>) -> Vec<Value> {
         ),
         fixture.object(
             "bunker",
-            &[("b/USE_GZIP", "yes"), ("b/ALLOWED_METHODS", "GET|POST")],
+            &[
+                ("b/USE_GZIP", "yes"),
+                ("b/ALLOWED_METHODS", "GET|POST"),
+                ("b/BLACKLIST_URI", "^/cart ^/v{1,2}2"),
+                ("b/BLACKLIST_IGNORE_URI", "^/carton"),
+                ("b/REDIRECT_FROM_1", "/im"),
+                ("b/REDIRECT_TO_1", "https://img.test/"),
+                ("b/USE_ANTIBOT", "no"),
+                ("b/COOKIE_FLAGS", "* HttpOnly"),
+                ("b/USE_BROTLI", "yes"),
+            ],
             rules(&["bunker.test Prefix / web"]),
         ),
         fixture.object("fallback", &[], json!({"defaultBackend": backend("api")})),

@@ -45,7 +45,7 @@ fn black_grey_and_white_lists_combine_as_in_bunkerweb(world: &World) -> Result<(
             ("192.0.2.2", "http://black/admin", "A: b", 403),
             (anyone, "http://black/", "User-Agent: axxy", 403),
             (anyone, "http://black/a/%2eenv", "A: b", 403),
-            (anyone, "http://black/a/..;/admin", "A: b", 403),
+            (anyone, "http://black/a/..%2Fadmin", "A: b", 403),
             (anyone, "http://black/admin/help", "A: b", 200),
             ("192.0.2.1", "http://black/admin", "User-Agent: Friend", 200),
             ("192.0.2.1", "http://grey/", "A: b", 200),
