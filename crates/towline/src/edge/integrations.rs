@@ -1,12 +1,14 @@
 //! The flags of `towline edge` that name its databases, CrowdSec, DNS provider and collector.
 
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use towline_api::Period;
 use towline_edge::{
-    Collector, CrowdSec, DnsOptions, DnsProviderUrl, EndpointUrl, GeoFiles, ProtectionOptions,
-    TraceOptions, ZoneGrant, otlp_headers,
+    Collector, CrowdSec, DnsOptions, EndpointUrl, GeoFiles, ProtectionOptions, TraceOptions,
+    ZoneGrant, otlp_headers,
 };
 use towline_runtime::{Failure, env_var};
 
@@ -29,17 +31,18 @@ pub(super) struct Integrations {
     #[arg(long, env = "TOWLINE_DNS_RESOLVERS", value_name = "IP[:PORT],...", value_delimiter = ',', value_parser = dns_server)]
     dns_resolvers: Vec<SocketAddr>,
     /// The URL of CrowdSec's local API; put a bouncer's key in TOWLINE_CROWDSEC_KEY
-    #[arg(long, env = "TOWLINE_CROWDSEC", value_name = "URL")]
-    crowdsec: Option<EndpointUrl>,
+    #[arg(long, env = "TOWLINE_CROWDSEC", value_name = "URL", hide_env_values = true)]
+    crowdsec: Option<String>,
     /// What publishes the records of ACME's DNS challenge: rfc2136://HOST[:PORT], or a webhook's URL; put its
     /// key in TOWLINE_ACME_DNS_KEY
     #[arg(
         long,
         env = "TOWLINE_ACME_DNS_PROVIDER",
         value_name = "URL",
-        requires = "acme_dns_zones"
+        requires = "acme_dns_zones",
+        hide_env_values = true
     )]
-    acme_dns_provider: Option<DnsProviderUrl>,
+    acme_dns_provider: Option<String>,
     /// Lets a namespace, or * for all, use the DNS challenge for a domain and the names under it
     #[arg(
         long,
@@ -65,6 +68,15 @@ fn dns_server(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
     text.parse::<IpAddr>().map(|address| SocketAddr::new(address, 53)).or_else(|_| text.parse())
 }
 
+/// Parses a URL here, because clap's error would print it with any password.
+fn parse_url<T: FromStr<Err: Display>>(
+    flag: &str,
+    text: Option<&str>,
+) -> Result<Option<T>, Failure> {
+    let parsed = text.map(|text| text.trim().parse()).transpose();
+    parsed.map_err(|rule| Failure::input(format!("{flag}: {rule}")))
+}
+
 impl Integrations {
     pub(super) fn protection(&self) -> Result<ProtectionOptions, Failure> {
         let crowdsec = |url: EndpointUrl| {
@@ -84,7 +96,9 @@ impl Integrations {
                 .map_err(|cause| Failure::input(format!("--geoip: {cause}")))?,
             list_refresh: self.list_refresh.max(Period::from_secs(1)),
             dns_resolvers: self.dns_resolvers.clone(),
-            crowdsec: self.crowdsec.clone().map(crowdsec).transpose()?,
+            crowdsec: parse_url("--crowdsec", self.crowdsec.as_deref())?
+                .map(crowdsec)
+                .transpose()?,
         })
     }
 
@@ -93,7 +107,9 @@ impl Integrations {
         let options = |url| {
             DnsOptions::new(url, key.as_deref(), self.acme_dns_zones.clone(), self.acme_dns_wait)
         };
-        let options = self.acme_dns_provider.clone().map(options).transpose();
+        let options = parse_url("--acme-dns-provider", self.acme_dns_provider.as_deref())?
+            .map(options)
+            .transpose();
         options.map_err(|rule| Failure::input(format!("{ACME_DNS_KEY}: {rule}")))
     }
 

@@ -81,7 +81,7 @@ fn a_pass_is_for_one_client_and_exempt_clients_need_none(world: &World) -> Resul
             ("challenge-difficulty", "8"),
             ("ban-threshold", "1"),
             ("b/ANTIBOT_IGNORE_IP", "192.0.2.9"),
-            ("b/ANTIBOT_IGNORE_URI", r"^/api/ ^/index\.php\?feed$"),
+            ("b/ANTIBOT_IGNORE_URI", r"^/api/ \.css$ ^/index\.php\?feed$"),
             ("b/ANTIBOT_IGNORE_USER_AGENT", "^Probe/"),
             ("b/WHITELIST_IP", "192.0.2.10"),
         ];
@@ -117,7 +117,7 @@ fn a_pass_is_for_one_client_and_exempt_clients_need_none(world: &World) -> Resul
             ("192.0.2.1", "http://shop/", &["--user-agent", "Probe/1"], 200),
             ("192.0.2.1", "http://shop/api/items", &[], 200),
             ("192.0.2.1", "http://shop/index.php?feed", &[], 200),
-            ("192.0.2.1", "http://shop/api/..%2Fadmin", &[], 403),
+            ("192.0.2.1", "http://shop/admin;.css", &[], 403),
             ("192.0.2.1", "http://shop/.well-known/acme-challenge/a-Token_1", &[], 200),
             ("192.0.2.1", "http://shop/.well-known/acme-challenge/a?page=admin", &[], 403),
         ] {

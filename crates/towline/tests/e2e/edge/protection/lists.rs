@@ -34,7 +34,7 @@ fn black_grey_and_white_lists_combine_as_in_bunkerweb(world: &World) -> Result<(
         let grey = [
             ("b/USE_GREYLIST", "yes"),
             ("b/GREYLIST_IP", "192.0.2.1"),
-            ("b/GREYLIST_URI", "^/public/"),
+            ("b/GREYLIST_URI", r"^/public/ \.css$"),
         ];
         fixture.serve(&[&edge], &[fixture.site("black", &black), fixture.site("grey", &grey)])?;
         let anyone = "198.51.100.1";
@@ -45,12 +45,12 @@ fn black_grey_and_white_lists_combine_as_in_bunkerweb(world: &World) -> Result<(
             ("192.0.2.2", "http://black/admin", "A: b", 403),
             (anyone, "http://black/", "User-Agent: axxy", 403),
             (anyone, "http://black/a/%2eenv", "A: b", 403),
-            (anyone, "http://black/a/..%2Fadmin", "A: b", 403),
+            (anyone, "http://black/a/.env;x", "A: b", 403),
             (anyone, "http://black/admin/help", "A: b", 200),
             ("192.0.2.1", "http://black/admin", "User-Agent: Friend", 200),
             ("192.0.2.1", "http://grey/", "A: b", 200),
             (anyone, "http://grey/public/a", "A: b", 200),
-            (anyone, "http://grey/public/..%2Fsecret", "A: b", 403),
+            (anyone, "http://grey/secret;.css", "A: b", 403),
             (anyone, "http://grey/", "A: b", 403),
             (anyone, "http://black/", "User-Agent: an EVIL Bot", 403),
             (anyone, "http://black/", "User-Agent: exact/1", 403),

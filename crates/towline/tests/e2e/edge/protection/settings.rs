@@ -1,12 +1,13 @@
-//! BunkerWeb's numbered settings, cookie flags and brotli.
+//! BunkerWeb's numbered settings, cookie flags, brotli, and flags that the edge refuses.
 
 use anyhow::Result;
-use towline_testkit::Run;
+use towline_testkit::{Run, command};
 
-use crate::World;
 use crate::edge::EdgeFixture;
+use crate::{World, assert_says, binary};
 
 suite! {
+    Unprivileged: [a_bad_source_stops_the_edge_without_showing_its_secret],
     Root: [numbered_settings_cookie_flags_and_brotli_apply],
 }
 
@@ -111,4 +112,35 @@ fn numbered_settings_cookie_flags_and_brotli_apply(world: &World) -> Result<()> 
         assert_eq!(stream.line()?.trim(), "last");
         Ok(())
     })
+}
+
+fn a_bad_source_stops_the_edge_without_showing_its_secret(world: &World) -> Result<()> {
+    let zones = ("TOWLINE_ACME_DNS_ZONES", "a.test=*");
+    for (variables, says) in [
+        (&[("TOWLINE_CROWDSEC", "http://127.0.0.1:1")][..], "needs a key in TOWLINE_CROWDSEC_KEY"),
+        (&[("TOWLINE_CROWDSEC", "ftp://a:hunter2@127.0.0.1")], "--crowdsec: write a URL"),
+        (&[("TOWLINE_ACME_DNS_PROVIDER", "http://a:hunter2@127.0.0.1"), zones], "with no password"),
+        (
+            &[
+                ("TOWLINE_ACME_DNS_PROVIDER", "rfc2136://127.0.0.1"),
+                ("TOWLINE_ACME_DNS_KEY", "hunter2"),
+                zones,
+            ],
+            "ALGORITHM:NAME:BASE64",
+        ),
+        (&[("TOWLINE_ACME_DNS_PROVIDER", "rfc2136://127.0.0.1")], "--acme-dns-zones"),
+        (&[("TOWLINE_OTLP_HEADERS", "hunter2")], "NAME=VALUE"),
+        (
+            &[("TOWLINE_GEOIP", "Cargo.toml")],
+            "Cargo.toml: it is not a database in MaxMind's format",
+        ),
+    ] {
+        let mut edge = command(binary());
+        edge.args(["edge", "--http", "127.0.0.1:0", "--https", "127.0.0.1:0"]);
+        let ended =
+            edge.env("KUBECONFIG", world.kubeconfig()?).envs(variables.iter().copied()).run()?;
+        assert_says(&ended.stderr, says);
+        assert!(ended.code == Some(2) && !ended.stderr.contains("hunter2"), "{}", ended.stderr);
+    }
+    Ok(())
 }
