@@ -50,9 +50,22 @@ acmeDirectory: ""
 acmeEmail: ""
 trustedProxies: []
 proxyProtocol: false
+http3: false
+tcp: {} # NAMESPACE/SERVICE:PORT by the port to listen on
+udp: {}
 accessLog: false
 rules: {} # the text of each SecLang file, by its name; use --set-file 'rules.NAME\.conf=FILE'
 redisSecret: ""
+geoipClaim: ""
+listRefresh: "" # by default 1h
+dnsResolvers: []
+crowdsecSecret: "" # its keys are url and key
+acmeDnsSecret: "" # its keys are provider and key
+acmeDnsZones: [] # each item is DOMAIN=NAMESPACE
+acmeDnsWait: "" # by default 1m
+otlpEndpoint: ""
+otlpSecret: "" # its key is headers
+otlpServiceName: ""
 loadBalancerClass: ""
 nodePorts: null # a list of two: HTTP and HTTPS
 publishAddress: []

@@ -12,6 +12,7 @@ use crate::firewall::{FirewallRequest, Firewalls};
 use crate::ingress::{HeaderData, References};
 use crate::objects::{ConfigMap, EndpointSlice, Port, Service};
 use crate::secret::ParsedSecret;
+use crate::sources::Sources;
 
 /// The limit on a ConfigMap of headers.
 const MAX_HEADER_MAP_BYTES: usize = 16 << 10;
@@ -27,6 +28,7 @@ pub(crate) struct Cluster {
     /// The ConfigMaps that could be lists of headers. Those that hold files are not kept.
     header_maps: HashMap<ObjectKey, HeaderData>,
     pub(crate) firewalls: Firewalls,
+    pub(crate) sources: Sources,
     pub(crate) allow_external_names: bool,
     /// Whether objects may be missing without that being an error, as in a check of files.
     pub(crate) is_partial: bool,
@@ -115,6 +117,10 @@ impl Cluster {
 }
 
 impl References for Cluster {
+    fn sources(&mut self) -> &mut Sources {
+        &mut self.sources
+    }
+
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend> {
         let ports = self.backends.entry(service.clone()).or_default();
         if let Some(known) = ports

@@ -2,6 +2,8 @@
 //!
 //! The order matters for security, and is the order in which a request meets them.
 
+mod protection;
+
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
@@ -11,9 +13,10 @@ use towline_proxy::filter::basic_auth::BasicAuth;
 use towline_proxy::filter::body_limit::BodyLimit;
 use towline_proxy::filter::bypass::Bypass;
 use towline_proxy::filter::client_address::ClientAddress;
-use towline_proxy::filter::compression::Compression;
+use towline_proxy::filter::compression::{Coding, Compression};
 use towline_proxy::filter::cors::{Cors, OriginCheck, Preflight};
 use towline_proxy::filter::direct_response::DirectResponse;
+use towline_proxy::filter::exemption::UnlessExempt;
 use towline_proxy::filter::external_auth::ExternalAuth;
 use towline_proxy::filter::firewall::Firewall;
 use towline_proxy::filter::forwarded_headers::{ForwardedHeaders, ValueSource};
@@ -78,6 +81,8 @@ struct Chain<'a> {
     filters: Vec<Arc<dyn Filter>>,
     exempt: &'a AddressList,
     is_scripted: bool,
+    /// Whether an earlier filter finds further exempt clients, by other lists than that of addresses.
+    has_exemption: bool,
 }
 
 impl Chain<'_> {
@@ -88,7 +93,10 @@ impl Chain<'_> {
     /// With `allows_bypass`, the addresses of `exempt-from` skip the filter.
     fn add_guard(&mut self, filter: Option<impl Filter>, allows_bypass: bool) {
         let Some(filter) = filter else { return };
-        let filter = Arc::new(filter);
+        let mut filter: Arc<dyn Filter> = Arc::new(filter);
+        if allows_bypass && self.has_exemption {
+            filter = Arc::new(UnlessExempt(filter));
+        }
         self.filters.push(match allows_bypass && self.exempt.is_on {
             true => Arc::new(Bypass { clients: self.exempt.networks.clone(), filter }),
             false => filter,
@@ -109,6 +117,7 @@ impl Chain<'_> {
             chain.add(https_redirect(settings, *https_port))
         });
         self.after_return(true, |chain| {
+            chain.add(protection::path_redirects(settings));
             chain.add(redirect(settings));
             chain.add(settings.redirects.app_root.clone().map(RootRedirect));
         });
@@ -150,8 +159,12 @@ impl Chain<'_> {
 /// Returns the filters of an error page, which refuses nothing.
 pub(crate) fn response_filters(site: &Site<'_>) -> Vec<Arc<dyn Filter>> {
     let settings = site.settings;
-    let mut chain =
-        Chain { filters: Vec::new(), exempt: &settings.limits.exempt, is_scripted: false };
+    let mut chain = Chain {
+        filters: Vec::new(),
+        exempt: &settings.limits.exempt,
+        is_scripted: false,
+        has_exemption: false,
+    };
     chain.add(client_address(settings));
     chain.add(security_headers(settings));
     chain.add(cors(settings));
@@ -168,14 +181,18 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     let settings = site.settings;
     let Settings { access, headers, .. } = settings;
     let bypassed = access.whitelist_passes;
+    let exemption = protection::exemption(settings);
     let mut chain = Chain {
         filters: Vec::new(),
         exempt: &settings.limits.exempt,
         is_scripted: site.is_scripted,
+        has_exemption: exemption.is_some(),
     };
     let own = settings.own_guards;
     let directives = site.directives;
     chain.add(client_address(settings));
+    chain.add(protection::trace(settings));
+    chain.add(exemption);
     chain.add(rewrite(settings).filter(|_| path.is_rewritten));
 
     // These change responses, and refuse nothing. They come early to see the request as it was sent.
@@ -187,6 +204,8 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     chain.add(script_filters::substitution(directives));
     chain.add(script_filters::throttle(settings));
     chain.add((!headers.response.is_empty()).then(|| ResponseHeaders(headers.response.clone())));
+    chain.add(protection::cookie_flags(settings));
+    chain.add(protection::brotli(settings));
     chain.add(compression(settings));
 
     let closed =
@@ -201,11 +220,11 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     if !access.satisfies_any {
         chain.add_address_lists(site);
     }
-    chain.after_return(own.limits, |chain| {
-        chain.add_guard(rate_limit(site, &settings.limits, 0), true)
-    });
+    chain.add_lists(settings, path, bypassed.lists);
+    chain.after_return(own.limits, |chain| chain.add_own_limits(site));
     for (added, number) in site.added.iter().zip(1..) {
         chain.add(ip_access(added));
+        chain.add_lists(added, path, false);
         chain.add_guard(rate_limit(site, &added.limits, number), true);
     }
     if !settings.is_for_nginx() {
@@ -218,6 +237,7 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     }
     let methods = (!access.methods.is_empty()).then(|| AllowedMethods(access.methods.clone()));
     chain.add_guard(methods, bypassed.methods);
+    chain.add_guard(protection::challenge(settings), true);
     let basic = basic_auth(site).filter(|_| !path.skips_auth && !access.satisfies_any);
     chain.after_return(own.basic_auth, |chain| chain.add_guard(basic, bypassed.basic_auth));
     chain.add(Some(BodyLimit {
@@ -289,6 +309,7 @@ fn preflight(settings: &Settings) -> Option<Preflight> {
 fn compression(settings: &Settings) -> Option<Compression> {
     let gzip = &settings.compression;
     gzip.is_on.then(|| Compression {
+        coding: Coding::Gzip,
         min_bytes: gzip.min_bytes,
         level: gzip.level,
         types: gzip.types.clone(),
@@ -322,6 +343,10 @@ fn redirect(settings: &Settings) -> Option<Redirect> {
 }
 
 pub(crate) fn ip_access(settings: &Settings) -> Option<IpAccess> {
+    // `add_lists` then checks the addresses together with the lists' other entries.
+    if settings.has_extended_lists() {
+        return None;
+    }
     let networks = |list: &AddressList| list.is_on.then(|| list.networks.clone());
     let allow = networks(&settings.access.allow);
     let deny = networks(&settings.access.deny);

@@ -6,11 +6,14 @@
 //!
 //! This crate does not know the hub, and handles no request.
 
+mod bans;
 mod check;
 mod cluster;
 mod condition;
 mod controller;
 mod convert;
+mod dns_zones;
+mod endpoint_url;
 mod endpoints;
 mod explain;
 mod filters;
@@ -23,24 +26,32 @@ mod metrics;
 mod nginx_defaults;
 mod objects;
 mod order;
+mod outbound;
 mod report;
 mod run;
 mod script_filters;
 mod secret;
 mod settings;
 mod snapshot;
+mod sources;
 mod stream_services;
 #[cfg(test)]
 mod translation_tests;
 mod watches;
 
 pub use towline_proxy::path::resolved_target;
-pub use towline_proxy::{Networks, ProxyOptions, RedisUrl};
+pub use towline_proxy::{Ban, BanQuery, Networks, ProxyOptions, RedisUrl};
 
+pub use crate::bans::{BanReport, bans_secret_name, query_bans};
 pub use crate::check::CheckedObject;
 pub use crate::condition::ConditionReason;
-pub use crate::controller::{AcmeOptions, Publish};
+pub use crate::controller::{
+    AcmeOptions, Collector, CrowdSec, DnsOptions, DnsProviderUrl, GeoFiles, InvalidCollector,
+    InvalidDnsProvider, ProtectionOptions, Publish, TraceOptions, otlp_headers,
+};
 pub use crate::convert::{Conversion, ConvertOptions};
+pub use crate::dns_zones::{InvalidZoneGrant, ZoneGrant};
+pub use crate::endpoint_url::{EndpointUrl, InvalidEndpointUrl};
 pub use crate::explain::{ExplainOptions, ExplainedStep, Explanation, Outcome};
 pub use crate::finding::{Finding, Reason};
 pub use crate::firewall::{InstalledRules, rules_failure};
@@ -56,4 +67,4 @@ pub use crate::run::{Options, lease_and_secret_name, run};
 pub use crate::settings::snippet::{SnippetError, SnippetPlace, check_snippet};
 pub use crate::settings::{ValueError, email};
 pub use crate::snapshot::{DEFAULT_CLASS_ANNOTATION, Selection};
-pub use crate::stream_services::StreamConfigMaps;
+pub use crate::stream_services::{InvalidStreamEntry, StreamConfigMaps, check_stream_entry};

@@ -24,14 +24,18 @@ pub struct StreamConfigMaps {
     pub udp: Option<ObjectKey>,
 }
 
+/// Why an entry of a ConfigMap of ports is not served.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
-enum InvalidEntry {
-    #[error("the key must be a port, from 1 to 65535")]
+pub enum InvalidStreamEntry {
+    /// The key is not a port.
+    #[error("the port to listen on must be a number from 1 to 65535")]
     Port,
+    /// The value does not name a Service's port.
     #[error(
-        "write NAMESPACE/SERVICE:PORT, which for TCP may be followed by :PROXY, ::PROXY or :PROXY:PROXY"
+        "write the target as NAMESPACE/SERVICE:PORT, which for TCP may be followed by :PROXY, ::PROXY or :PROXY:PROXY"
     )]
     Value,
+    /// The ConfigMap has too many entries.
     #[error("only the first 1,000 ports are served")]
     OverLimit,
 }
@@ -43,16 +47,16 @@ struct Entry {
     proxy_protocol: ProxyProtocol,
 }
 
-fn entry(key: &str, value: &str, is_udp: bool) -> Result<Entry, InvalidEntry> {
-    let number = key.parse().ok().filter(|number| *number > 0).ok_or(InvalidEntry::Port)?;
+fn entry(key: &str, value: &str, is_udp: bool) -> Result<Entry, InvalidStreamEntry> {
+    let number = key.parse().ok().filter(|number| *number > 0).ok_or(InvalidStreamEntry::Port)?;
     let parts = Vec::from_iter(value.trim().split(':'));
-    let [service, port, flags @ ..] = &parts[..] else { return Err(InvalidEntry::Value) };
+    let [service, port, flags @ ..] = &parts[..] else { return Err(InvalidStreamEntry::Value) };
     let is_proxy = |flag: &&str| flag.eq_ignore_ascii_case("proxy") && !is_udp;
     if port.is_empty()
         || flags.len() > 2
         || !flags.iter().all(|flag| flag.is_empty() || is_proxy(flag))
     {
-        return Err(InvalidEntry::Value);
+        return Err(InvalidStreamEntry::Value);
     }
     let port = match port.parse() {
         Ok(number) => Port { number, is_udp, ..Port::default() },
@@ -60,8 +64,13 @@ fn entry(key: &str, value: &str, is_udp: bool) -> Result<Entry, InvalidEntry> {
     };
     let [from_clients, to_backends] =
         [0, 1].map(|position| flags.get(position).is_some_and(is_proxy));
-    let service = service.parse().map_err(|_| InvalidEntry::Value)?;
+    let service = service.parse().map_err(|_| InvalidStreamEntry::Value)?;
     Ok(Entry { number, service, port, proxy_protocol: ProxyProtocol { from_clients, to_backends } })
+}
+
+/// Checks one entry of a ConfigMap of ports, and returns the port to listen on.
+pub fn check_stream_entry(key: &str, value: &str, is_udp: bool) -> Result<u16, InvalidStreamEntry> {
+    entry(key, value, is_udp).map(|entry| entry.number)
 }
 
 impl Entry {
@@ -135,7 +144,7 @@ impl StreamServices {
                 match if position < MAX_PORTS {
                     entry(key, value, is_udp)
                 } else {
-                    Err(InvalidEntry::OverLimit)
+                    Err(InvalidStreamEntry::OverLimit)
                 } {
                     Ok(entry) => ports.tables.push((is_udp, Arc::new(entry.table(references)))),
                     Err(cause) => ports.problems.push(format!(
@@ -162,7 +171,7 @@ mod tests {
         assert_eq!(flags("a/git:22:PROXY"), Ok((true, false)));
         assert_eq!(flags("a/git:22::PROXY"), Ok((false, true)));
         for value in ["git:22", "a/git", "a/git:", "a/git:22:PROXI", "a/git:22:::"] {
-            assert_eq!(flags(value), Err(InvalidEntry::Value), "{value}");
+            assert_eq!(flags(value), Err(InvalidStreamEntry::Value), "{value}");
         }
         assert!(entry("0", "a/b:1", false).is_err() && entry("53", "a/b:53:PROXY", true).is_err());
     }

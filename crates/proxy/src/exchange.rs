@@ -15,6 +15,7 @@ use crate::matcher::PathMatch;
 use crate::request::{PortPair, RequestInfo};
 use crate::route::Route;
 use crate::script::ScriptState;
+use crate::span::OpenSpan;
 use crate::termination::ClientValidation;
 use crate::upstream::UpstreamRequest;
 use crate::waf::WafTransaction;
@@ -65,6 +66,8 @@ pub(crate) struct StreamInfo {
     /// The endpoint that was tried last.
     pub(crate) endpoint: Option<Arc<Endpoint>>,
     pub(crate) permit: Option<ConcurrencyPermit>,
+    /// The span of a traced request.
+    pub(crate) span: Option<Box<OpenSpan>>,
     /// The firewall's transaction, if it wants to see the response or has something to report.
     pub(crate) firewall: Option<Box<WafTransaction>>,
     pub(crate) pacer: Option<Box<Pacer>>,
@@ -72,7 +75,15 @@ pub(crate) struct StreamInfo {
 
 impl StreamInfo {
     pub(crate) fn new(client: IpAddr) -> Self {
-        Self { client, id: None, endpoint: None, permit: None, firewall: None, pacer: None }
+        Self {
+            client,
+            id: None,
+            endpoint: None,
+            permit: None,
+            span: None,
+            firewall: None,
+            pacer: None,
+        }
     }
 }
 

@@ -190,6 +190,13 @@ fn a_policy_has_every_setting_that_a_route_cannot_express() {
     assert_eq!(missing, Vec::from_iter(of_ingresses.split_whitespace()));
     assert_eq!(
         Vec::from_iter(fields.difference(&known).copied()),
-        [DIALECT, "request-header", "response-header"]
+        [
+            "cookie-flags",
+            DIALECT,
+            "path-rates",
+            "path-redirects",
+            "request-header",
+            "response-header"
+        ]
     );
 }

@@ -20,6 +20,7 @@ use super::snippets::SnippetCache;
 use crate::filters::ip_access;
 use crate::finding::{Finding, Reason};
 use crate::objects::{self, Ingress, Port};
+use crate::sources::default_secret_name;
 
 /// The limit on paths for one Ingress. The paths of each alias count again.
 const MAX_ROUTES: usize = 2000;
@@ -294,8 +295,8 @@ impl Compiler<'_> {
             .or_else(|| spec.tls.iter().find(|tls| tls.hosts.is_empty()));
         let secret = match tls.filter(|tls| !tls.secret_name.is_empty()) {
             Some(tls) => Some(ObjectKey::new(&key.namespace, &tls.secret_name)),
-            None => (ingress_host.settings.acme.is_on && host.is_exact())
-                .then(|| ObjectKey::new(&key.namespace, &format!("{host}-acme"))),
+            None => default_secret_name(&ingress_host.settings.resolved.certificate_names)
+                .map(|name| ObjectKey::new(&key.namespace, &name)),
         };
         HostClaim {
             ingress_host,

@@ -76,12 +76,6 @@ fn check(settings: &Settings, host: &Host, has_firewall: bool, lookup: &mut Look
         let text = format!("the host of the auth URL cannot be a variable in a rule for {host}");
         lookup.close(Reason::InvalidSetting, text);
     }
-    if settings.acme.is_on && host.as_str().starts_with('*') {
-        let text = format!(
-            "no certificate is ordered for {host}: a wildcard needs a DNS challenge, which towline lacks"
-        );
-        lookup.findings.push(Finding::new(Reason::UnsupportedSetting, text));
-    }
     if !settings.proxying.passes_tls_through || host.as_str().is_empty() {
         return;
     }
@@ -89,7 +83,7 @@ fn check(settings: &Settings, host: &Host, has_firewall: bool, lookup: &mut Look
     without_lists.access.allow.is_on = false;
     without_lists.access.deny.is_on = false;
     without_lists.limits = Settings::default().limits;
-    if without_lists.restricts_access() {
+    if without_lists.restricts_access() || settings.has_extended_lists() {
         let text = format!(
             "the TLS of {host} is passed through, so no guard but the address lists could apply"
         );
@@ -145,10 +139,13 @@ pub(super) fn resolve(
     let layers = Layers { nginx_configmap, defaults, neighbours, keeps_values };
     let settings_of =
         |annotations: &Annotations| layers.settings(annotations, written_for, primary);
-    let (mut settings, findings) = settings_of(annotations);
+    let (mut settings, mut findings) = settings_of(annotations);
     if request.is_www_redirect {
         redirect_to(primary, &mut settings);
     }
+    let sources = lookup.references.sources();
+    findings.extend(sources.resolve(&key.namespace, &mut settings));
+    findings.extend(sources.resolve_certificate(&key.namespace, host, &mut settings));
     let inherited_access =
         settings.canary.is_on.then(|| settings_of(&Annotations::default()).0.access);
     lookup.findings.extend(findings.into_iter().chain(nginx.finding(&settings, input.has_class)));
@@ -158,6 +155,8 @@ pub(super) fn resolve(
         let (mut outside, _) = settings_of(&annotations.outside_paths(settings.own_guards));
         // ingress-nginx redirects to HTTPS only in its own locations.
         outside.redirects.to_https = false;
+        // The findings are among those of the paths' settings.
+        lookup.references.sources().resolve(&key.namespace, &mut outside);
         outside
     });
     let (snippets, linked, linked_outside) =

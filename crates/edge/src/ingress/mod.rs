@@ -114,7 +114,7 @@ impl Translation {
                 .cloned();
             let ordering = trusted
                 .iter()
-                .find(|claim| claim.ingress_host.settings.acme.is_on && host.is_exact());
+                .find(|claim| !claim.ingress_host.settings.resolved.certificate_names.is_empty());
             if let Some(HostClaim { ingress_host, secret: Some(secret), .. }) = ordering {
                 let own = || Order {
                     owner: Owner::Ingress(ingress_host.ingress.clone()),
@@ -125,14 +125,16 @@ impl Translation {
                 if ingress_host.ingress < *order.owner.key() {
                     *order = Order { hosts: std::mem::take(&mut order.hosts), ..own() };
                 }
-                order.hosts.insert(host.clone());
+                order
+                    .hosts
+                    .extend(ingress_host.settings.resolved.certificate_names.iter().cloned());
             }
             let has_tls = certificate.is_some()
                 || trusted.iter().any(|claim| {
                     claim.has_tls || claim.ingress_host.settings.proxying.passes_tls_through
                 });
             let rules = routing.rules.clone();
-            let answers_challenges = ordering.is_some();
+            let answers_challenges = ordering.is_some() && host.is_exact();
             let client_cas =
                 trusted.iter().find_map(|claim| claim.ingress_host.directives().client_cas.clone());
             let passthrough = trusted.iter().find_map(|claim| claim.passthrough());

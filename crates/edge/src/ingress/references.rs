@@ -13,12 +13,14 @@ use crate::firewall::FirewallRequest;
 use crate::objects::Port;
 use crate::secret::{ParsedSecret, PasswordsError};
 use crate::settings::{REFERENCES, Settings};
+use crate::sources::Sources;
 
 /// The data of a ConfigMap that could be a list of headers.
 pub(crate) type HeaderData = Arc<BTreeMap<String, String>>;
 
 /// Resolves an Ingress's references to other objects.
 pub(crate) trait References {
+    fn sources(&mut self) -> &mut Sources;
     fn backend(&mut self, service: &ObjectKey, port: &Port) -> Arc<Backend>;
     fn secret(&self, key: &ObjectKey) -> Option<&ParsedSecret>;
     fn header_map(&self, key: &ObjectKey) -> Option<HeaderData>;
@@ -129,9 +131,8 @@ impl Lookup<'_> {
     fn users(&mut self, settings: &Settings) -> Result<Option<Arc<Passwords>>, BasicAuthError> {
         let basic = &settings.access.basic;
         if basic.secret.is_none() {
-            let has_user = !basic.user.is_empty() && !basic.password.is_empty();
-            let one = has_user.then(|| Arc::new(Passwords::one(&basic.user, &basic.password)));
-            return one.map(Some).ok_or(BasicAuthError::NoUsers);
+            basic.written_logins().next().ok_or(BasicAuthError::NoUsers)?;
+            return Ok(Some(Arc::new(Passwords::plain(basic.written_logins()))));
         }
         let Some(secret) = self.permitted("basic-auth-secret", &basic.secret) else {
             return Ok(None);

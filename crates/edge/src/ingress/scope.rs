@@ -144,7 +144,10 @@ impl Scope {
     /// Returns the scope of a block inside this one. A `location` inherits less than an `if` does.
     pub(super) fn inner(&self, directives: &Directives, is_location: bool) -> Self {
         let mut settings = self.settings.clone();
-        if directives.addresses.is_some() && settings.own_guards.lists {
+        if directives.addresses.is_some()
+            && settings.own_guards.lists
+            && !settings.has_extended_lists()
+        {
             settings.access.allow = AddressList::default();
             settings.access.deny = AddressList::default();
         }

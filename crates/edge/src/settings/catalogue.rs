@@ -1,5 +1,7 @@
 //! Every setting, by its name under `towline.dev/`.
 
+use std::sync::LazyLock;
+
 use http::{HeaderName, header};
 use towline_kube::ObjectKey;
 use towline_proxy::HeaderEdits;
@@ -8,6 +10,8 @@ use towline_proxy::filter::client_certificate::ClientVerification;
 use towline_proxy::script::Pcre;
 use towline_waf::EngineMode;
 
+use super::labelled;
+use super::protection::{LATE_SWITCHES, PROTECTION};
 use super::proxying::MirrorUrl;
 use super::snippet::{self, SnippetPlace};
 use super::value::*;
@@ -24,7 +28,7 @@ pub(crate) enum Impact {
 }
 
 type Outcome = Parsed<()>;
-type Setter = fn(&mut Settings, &str) -> Outcome;
+pub(super) type Setter = fn(&mut Settings, &str) -> Outcome;
 
 pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
@@ -46,7 +50,7 @@ const MAX_CONFIG_MAPS: usize = 20;
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
 
-fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
+pub(super) fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
     value.map(|value| *place = value)
 }
 
@@ -168,8 +172,14 @@ fn one_line(text: &str) -> Parsed<String> {
 
 /// All settings. Within one Ingress they are applied in this order, so that a feature's switch overrides
 /// its parameters, some of which turn the feature on.
+pub(super) static SETTINGS: LazyLock<Vec<(&str, Impact, Setter)>> = LazyLock::new(|| {
+    let mut all = [GENERAL, PROTECTION].concat();
+    all.sort_by_key(|row| LATE_SWITCHES.contains(&row.0));
+    all
+});
+
 #[rustfmt::skip]
-pub(super) const SETTINGS: &[(&str, Impact, Setter)] = {
+const GENERAL: &[(&str, Impact, Setter)] = {
     use Impact::{Access, Behaviour, Own};
     &[
         (PROFILE, Behaviour, |_, v| profile(v).map(drop)),
@@ -400,6 +410,9 @@ pub(crate) fn find(name: &str) -> Option<(usize, Impact)> {
     if name.starts_with(REQUEST_HEADER) || name.starts_with(RESPONSE_HEADER) {
         return Some((SETTINGS.len(), Impact::Behaviour));
     }
+    if let Some(impact) = labelled::impact(name) {
+        return Some((0, impact));
+    }
     SETTINGS.iter().enumerate().find(|(_, row)| row.0 == name).map(|(place, row)| (place, row.1))
 }
 
@@ -435,6 +448,9 @@ pub(super) fn check_annotation(name: &str, value: String, namespace: &str) -> Pa
 }
 
 pub(super) fn apply(settings: &mut Settings, name: &str, value: &str) -> Outcome {
+    if labelled::impact(name).is_some() {
+        return labelled::apply(settings, name, value);
+    }
     let headers = &mut settings.headers;
     if let Some(header) = name.strip_prefix(REQUEST_HEADER) {
         return edit(&mut headers.request, free_header(header)?, value);

@@ -44,10 +44,12 @@ fn difference(
         (Product::Nginx, "backend-tls-verify") if lacks("backend-tls-secret") => {
             "does nothing in ingress-nginx without proxy-ssl-secret, and towline verifies the backend by the system's CAs"
         }
-        (Product::BunkerWeb, "allow-from") if lacks("allow-list") => {
+        (Product::BunkerWeb, _) if assignment.key.contains("GREYLIST_") && lacks("allow-list") => {
             "does nothing in BunkerWeb without USE_GREYLIST, and towline refuses all other addresses"
         }
-        (Product::BunkerWeb, "basic-auth-password") if lacks("basic-auth") => {
+        (Product::BunkerWeb, _)
+            if assignment.key.contains("AUTH_BASIC_PASSWORD") && lacks("basic-auth") =>
+        {
             "does nothing in BunkerWeb without USE_AUTH_BASIC, and towline asks for the password"
         }
         (Product::BunkerWeb, "exempt-from")

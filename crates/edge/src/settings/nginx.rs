@@ -172,6 +172,9 @@ pub(super) const NGINX: Dialect = Dialect {
         ("limit-burst-multiplier", To("rate-burst")),
         ("limit-connections", To("concurrent-requests")),
         ("limit-whitelist limit-allowlist", To("exempt-from")),
+        ("enable-opentelemetry", To("tracing")),
+        ("opentelemetry-trust-incoming-span", To("tracing-trust-incoming")),
+        ("opentelemetry-operation-name", To("tracing-span-name")),
 
         ("auth-secret-type", Only(&["auth-file"], Access)),
         ("preserve-trailing-slash session-cookie-change-on-failure", Only(ON, Behaviour)),
@@ -187,7 +190,6 @@ pub(super) const NGINX: Dialect = Dialect {
           proxy-max-temp-file-size proxy-request-buffering proxy-next-upstream-timeout auth-keepalive
           auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout", Irrelevant),
         ("stream-snippet", UNSUPPORTED_GUARD),
-        ("enable-opentelemetry opentelemetry-trust-incoming-span opentelemetry-operation-name", UNSUPPORTED),
         ("proxy-ssl-ciphers proxy-ssl-protocols ssl-ciphers fastcgi-index fastcgi-params-configmap use-port-in-redirects
           global-rate-limit global-rate-limit-window global-rate-limit-key global-rate-limit-ignored-cidrs", UNSUPPORTED),
     ],

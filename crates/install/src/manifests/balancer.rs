@@ -65,6 +65,7 @@ fn pod(options: &BalancerOptions) -> PodSettings {
         env,
         volumes: Vec::new(),
         annotations: scrape_annotations(port),
+        binds_low_ports: false,
         added_capabilities: &["NET_RAW"],
     }
 }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{
     EnvFromSource, EnvVar, EnvVarSource, HTTPGetAction, LocalObjectReference, ObjectFieldSelector,
     PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
     ResourceRequirements, SeccompProfile, SecretEnvSource, SecretKeySelector, SecretVolumeSource,
-    SecurityContext, ServicePort, TopologySpreadConstraint, Volume, VolumeMount,
+    SecurityContext, ServicePort, Sysctl, TopologySpreadConstraint, Volume, VolumeMount,
 };
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -180,6 +180,8 @@ pub(super) struct PodSettings {
     pub(super) volumes: Vec<MountedVolume>,
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) added_capabilities: &'static [&'static str],
+    /// Whether the container may listen on ports below 1024.
+    pub(super) binds_low_ports: bool,
 }
 
 impl Builder<'_> {
@@ -195,8 +197,14 @@ impl Builder<'_> {
 
     /// Returns the metadata and the spec of the part's pods.
     pub(super) fn pod(&self, settings: PodSettings) -> (ObjectMeta, PodSpec) {
-        let PodSettings { container, mut env, mut volumes, mut annotations, added_capabilities } =
-            settings;
+        let PodSettings {
+            container,
+            mut env,
+            mut volumes,
+            mut annotations,
+            added_capabilities,
+            binds_low_ports,
+        } = settings;
         let options = self.pod;
         if options.outer_ca.is_some() {
             env.set("TOWLINE_OUTER_CA", "/etc/towline/outer-ca/ca.crt");
@@ -251,6 +259,12 @@ impl Builder<'_> {
                 run_as_group: Some(NON_ROOT_ID),
                 fs_group: Some(NON_ROOT_ID),
                 fs_group_change_policy: Some("OnRootMismatch".to_owned()),
+                sysctls: binds_low_ports.then(|| {
+                    vec![Sysctl {
+                        name: "net.ipv4.ip_unprivileged_port_start".to_owned(),
+                        value: "0".to_owned(),
+                    }]
+                }),
                 seccomp_profile: Some(default_seccomp_profile()),
                 ..Default::default()
             }),

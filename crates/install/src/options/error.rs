@@ -41,8 +41,16 @@ pub(crate) enum Conflict {
     NodePortsWithoutAddress,
     #[error("with --node-ports there is no load balancer, so --load-balancer-class does nothing")]
     NodePortsWithClass,
+    #[error(
+        "--tcp cannot have the ports 80, 443, 8080, 8443 and 9090, because the edge itself uses them"
+    )]
+    OwnTcpPort,
+    #[error("--udp cannot have the ports 443 and 8443, because --http3 uses them")]
+    OwnUdpPort,
     #[error("--proxy-protocol needs --trusted-proxies, the addresses of the load balancer")]
     ProxyProtocolWithoutProxies,
+    #[error("--acme-dns-secret and --acme-dns-zones need each other")]
+    DnsProviderWithoutZones,
     #[error("more than one replica needs --database-secret")]
     ReplicasWithoutDatabaseSecret,
     #[error(

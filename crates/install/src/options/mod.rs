@@ -1,6 +1,7 @@
 //! The options from which each part's objects are built. They are also the chart's values.
 
 mod changes;
+mod edge_integrations;
 mod error;
 mod rule_files;
 
@@ -162,9 +163,15 @@ pub(crate) struct EdgeOptions {
     pub(crate) acme_email: Option<String>,
     pub(crate) trusted_proxies: Option<Vec<String>>,
     pub(crate) proxy_protocol: bool,
+    pub(crate) http3: bool,
+    /// The Service's port that each further TCP port leads to, as `NAMESPACE/SERVICE:PORT`.
+    pub(crate) tcp: BTreeMap<u16, String>,
+    pub(crate) udp: BTreeMap<u16, String>,
     pub(crate) access_log: bool,
     pub(crate) rules: Option<RuleFiles>,
     pub(crate) redis_secret: Option<ObjectName>,
+    #[serde(flatten)]
+    pub(crate) integrations: edge_integrations::EdgeIntegrations,
     pub(crate) service_annotations: BTreeMap<LabelKey, String>,
     pub(crate) load_balancer_class: Option<ClassName>,
     /// The node ports for HTTP and for HTTPS.
@@ -178,11 +185,21 @@ impl EdgeOptions {
     }
 
     pub(crate) fn check(&self) -> Result<(), Conflict> {
+        let is_taken = |port: &u16| [80, 443, 8080, 8443, 9090].contains(port);
         match self.node_ports {
+            _ if self.tcp.keys().any(is_taken) => Err(Conflict::OwnTcpPort),
+            _ if self.http3 && [443, 8443].iter().any(|port| self.udp.contains_key(port)) => {
+                Err(Conflict::OwnUdpPort)
+            }
             Some(_) if self.publish_address.is_none() => Err(Conflict::NodePortsWithoutAddress),
             Some(_) if self.load_balancer_class.is_some() => Err(Conflict::NodePortsWithClass),
             _ if self.proxy_protocol && self.trusted_proxies.is_none() => {
                 Err(Conflict::ProxyProtocolWithoutProxies)
+            }
+            _ if self.integrations.acme_dns_secret.is_some()
+                != self.integrations.acme_dns_zones.is_some() =>
+            {
+                Err(Conflict::DnsProviderWithoutZones)
             }
             _ => Ok(()),
         }

@@ -103,7 +103,7 @@ impl Thread {
 /// The worker threads. Dropping it ends them, and all that they serve.
 pub struct Proxy {
     threads: Vec<Thread>,
-    shared: Arc<SharedState>,
+    pub(super) shared: Arc<SharedState>,
     _stop: DropGuard,
 }
 

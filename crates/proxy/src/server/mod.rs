@@ -3,6 +3,7 @@
 mod connection;
 mod explain;
 mod handler;
+mod handles;
 mod http3;
 mod listener;
 mod port;

@@ -1,8 +1,10 @@
 //! `towline edge`
 
+mod bans;
 mod check;
 mod convert;
 mod explain;
+pub(crate) mod integrations;
 mod source;
 
 use std::net::SocketAddr;
@@ -47,6 +49,7 @@ pub(crate) struct Command {
 
 #[derive(clap::Subcommand)]
 enum EdgeSubcommand {
+    Bans(bans::Args),
     Check(check::Args),
     Convert(convert::Args),
     Explain(explain::Args),
@@ -180,6 +183,8 @@ struct Args {
     #[arg(short, long, env = "TOWLINE_NAMESPACE")]
     namespace: Option<Namespace>,
     #[command(flatten)]
+    integrations: integrations::Integrations,
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -239,6 +244,7 @@ impl Args {
                 .unwrap_or_default(),
             email: self.acme_email.clone(),
             retry: self.acme_retry.max(Period::from_secs(1)),
+            dns: self.integrations.acme_dns()?,
         })
     }
 
@@ -273,6 +279,8 @@ impl Args {
             default_certificate: self.default_certificate.clone(),
             proxy: self.proxy()?,
             acme: self.acme()?,
+            protection: self.integrations.protection()?,
+            traces: self.integrations.traces()?,
             rules,
             access_log: self.access_log.clone(),
             drain_delay: self.drain_delay,
@@ -284,6 +292,7 @@ impl Args {
 pub(crate) fn run(command: Command) -> Result<(), Failure> {
     let Command { subcommand, args } = command;
     match subcommand {
+        Some(EdgeSubcommand::Bans(args)) => return on_one_thread(bans::run(args)),
         Some(EdgeSubcommand::Check(args)) => return on_one_thread(check::run(args)),
         Some(EdgeSubcommand::Convert(args)) => return on_one_thread(convert::run(args)),
         Some(EdgeSubcommand::Explain(args)) => return on_one_thread(explain::run(args)),

@@ -6,11 +6,12 @@ use clap::value_parser;
 use serde::Serialize;
 use towline_api::{LabelKey, Namespace, ObjectName, WebUrl};
 use towline_balancer::ClassName;
-use towline_edge::{InstalledRules, rules_failure};
+use towline_edge::{InstalledRules, InvalidStreamEntry, check_stream_entry, rules_failure};
 use towline_install::Part;
 use towline_install::edge::{EdgeInstaller, InstalledEdge, RuleFiles};
 use towline_runtime::Failure;
 
+use super::edge_integrations::EdgeIntegrations;
 use super::env;
 use super::flags::{SharedArgs, as_map};
 use super::report::{dry_run, print_change};
@@ -68,6 +69,17 @@ pub(crate) struct Args {
     /// Expect a PROXY protocol header on each connection from --trusted-proxies
     #[arg(long)]
     proxy_protocol: bool,
+    /// Also serve HTTP/3, on UDP port 443
+    #[arg(long)]
+    http3: bool,
+    /// Relay this TCP port to a Service; may be repeated
+    #[arg(long, value_name = "PORT=NAMESPACE/SERVICE:PORT", value_parser = |text: &str| stream_port(text, false))]
+    #[serde(serialize_with = "as_map")]
+    tcp: Vec<(u16, String)>,
+    /// Relay this UDP port to a Service; may be repeated
+    #[arg(long, value_name = "PORT=NAMESPACE/SERVICE:PORT", value_parser = |text: &str| stream_port(text, true))]
+    #[serde(serialize_with = "as_map")]
+    udp: Vec<(u16, String)>,
     /// Log every request on the stdout of the edge's pods
     #[arg(long)]
     access_log: bool,
@@ -102,6 +114,9 @@ pub(crate) struct Args {
     replicas: Option<u8>,
     #[command(flatten)]
     #[serde(flatten)]
+    integrations: EdgeIntegrations,
+    #[command(flatten)]
+    #[serde(flatten)]
     shared: SharedArgs,
 }
 
@@ -109,6 +124,11 @@ fn node_ports(text: &str) -> Result<[u16; 2], FlagError> {
     let ports =
         text.split_once(',').and_then(|(a, b)| Some([a.parse::<u16>().ok()?, b.parse().ok()?]));
     ports.filter(|[a, b]| a != b && *a.min(b) > 0).ok_or(FlagError::NodePorts)
+}
+
+fn stream_port(text: &str, is_udp: bool) -> Result<(u16, String), InvalidStreamEntry> {
+    let (port, target) = text.split_once('=').unwrap_or((text, ""));
+    Ok((check_stream_entry(port, target, is_udp)?, target.to_owned()))
 }
 
 pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
@@ -121,6 +141,7 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     ] {
         env::check_flag(Part::Edge, flag, values)?;
     }
+    args.integrations.check()?;
     if let Some(installed) = InstalledRules::load_if_given(&args.rule_paths)? {
         args.rules = Some(RuleFiles::new(
             installed.sources.bundle().map_err(|problems| rules_failure(&problems))?,

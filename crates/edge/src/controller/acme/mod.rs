@@ -1,5 +1,7 @@
 //! Certificates by ACME: which are due, and where they are stored. Only the leader orders them.
 
+mod challenges;
+mod dns;
 mod job;
 mod order;
 
@@ -13,8 +15,11 @@ use tokio::time::{Instant, timeout};
 use towline_api::{Period, WebUrl};
 use towline_kube::{ObjectKey, Reconciled};
 use towline_pki::Certificate;
+use towline_proxy::Host;
 use towline_runtime::Backoff;
 
+use self::challenges::Challenges;
+pub use self::dns::{DnsOptions, DnsProviderUrl, InvalidDnsProvider};
 use self::job::{Job, JobError, ORDER_TIMEOUT};
 pub(super) use self::order::thumbprint;
 use super::Controller;
@@ -37,12 +42,19 @@ pub struct AcmeOptions {
     pub email: Option<String>,
     /// The wait after the first failure. It doubles with each further failure.
     pub retry: Period,
+    /// How the DNS challenge is answered. With `None`, no wildcard is ordered.
+    pub dns: Option<DnsOptions>,
 }
 
 impl AcmeOptions {
     fn directory_for(&self, order: &Order) -> &WebUrl {
         if order.acme.is_staging { &self.staging_directory } else { &self.directory }
     }
+}
+
+fn covers(leaf: &Certificate, host: &Host) -> bool {
+    // No CA issues a certificate for this label, so only a wildcard covers it.
+    leaf.covers(&host.as_str().replace('*', "any_label"))
 }
 
 /// Returns when to renew a certificate: after two thirds of its lifetime, or at once if it is missing,
@@ -53,7 +65,7 @@ fn due(parsed: Option<&ParsedSecret>, order: &Order, directory: &WebUrl) -> Time
         parsed.and_then(|parsed| parsed.certificate().ok()).map(|certificate| &certificate.leaf);
     let is_right = |leaf: &&std::sync::Arc<Certificate>| {
         issuer.is_none_or(|issuer| *issuer == directory.to_string())
-            && order.hosts.iter().all(|host| leaf.covers(host.as_str()))
+            && order.hosts.iter().all(|host| covers(leaf, host))
     };
     leaf.filter(is_right).map_or(Timestamp::MIN, |leaf| {
         leaf.not_after() - leaf.not_after().duration_since(leaf.not_before()) / 3
@@ -125,9 +137,14 @@ pub(crate) async fn reconcile_certificates(
     let mut tried = HashMap::<_, Attempts>::new();
     let mut running = FuturesUnordered::new();
     let run = async |job: Job| {
-        let outcome = timeout(ORDER_TIMEOUT, job.run(controller, options))
-            .await
-            .unwrap_or(Err(JobError::TimedOut));
+        let mut challenges =
+            Challenges::new(options.dns.as_ref(), &job.secret.namespace, &job.order);
+        let dns_wait = options.dns.as_ref().map(|dns| dns.wait.duration()).unwrap_or_default();
+        let outcome =
+            timeout(ORDER_TIMEOUT + dns_wait, job.run(controller, options, &mut challenges))
+                .await
+                .unwrap_or(Err(JobError::TimedOut));
+        challenges.clean_up().await;
         let hosts = Vec::from_iter(job.order.hosts.iter().map(|host| host.as_str())).join(", ");
         let (counter, is_warning, reason, message) = match outcome {
             Ok(end) => (
@@ -159,6 +176,27 @@ pub(crate) async fn reconcile_certificates(
             jobs(controller, options, &mut tried, CONCURRENCY - running.len())
                 .into_iter()
                 .map(&run),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_pki::{Authority, CertificateProfile, Usage};
+
+    use super::*;
+
+    #[test]
+    fn only_a_wildcard_certificate_satisfies_an_order_for_a_wildcard() {
+        let ca = Authority::generate("test").unwrap();
+        let satisfies = |name: &str| {
+            let usual = CertificateProfile::new("shop", Usage::Server, Period::from_secs(60));
+            let profile = CertificateProfile { hosts: vec![name.to_owned()], ..usual };
+            covers(&ca.issue_with_key(&profile).unwrap().0, &"*.shop.test".parse().unwrap())
+        };
+        assert_eq!(
+            ["*.shop.test", "a.shop.test", "shop.test"].map(satisfies),
+            [true, false, false]
         );
     }
 }

@@ -3,6 +3,7 @@
 mod definition;
 pub(crate) mod fields;
 mod guards;
+mod protection_fields;
 
 use std::sync::Arc;
 
@@ -42,6 +43,13 @@ pub(super) fn allows_origins(header: &str) -> bool {
 
 impl Assignment {
     fn group(&self) -> Group {
+        if self.name.starts_with("exempt-") {
+            return Group::Exemption;
+        }
+        // This field also lets clients past challengeOnlyCountries.
+        if self.name == "country-exempt-private" {
+            return Group::Challenge;
+        }
         let header = self.name.strip_prefix("response-header.");
         if header.is_some_and(allows_origins) { Group::Origins } else { self.field.group }
     }
@@ -86,6 +94,10 @@ impl Policy {
     }
 
     fn read_field(&mut self, field: &'static Field, value: &Value) -> Result<(), String> {
+        // An empty allow list would allow everyone.
+        if field.group == Group::Allow && value.as_array().is_some_and(Vec::is_empty) {
+            return Err("it must be a list that is not empty".to_owned());
+        }
         for (name, value) in field.settings(value)? {
             let value = match field.setting {
                 DIALECT if DIALECTS.iter().any(|(known, _)| *known == value) => value,
@@ -98,6 +110,8 @@ impl Policy {
                 _ => settings::check(&name, value, &self.key.namespace)
                     .map_err(|cause| cause.to_string())?,
             };
+            settings::check_count(&name, self.assignments.iter().map(|earlier| &*earlier.name))
+                .map_err(|cause| cause.to_string())?;
             self.assignments.push(Assignment { field, name, value });
         }
         Ok(())

@@ -36,6 +36,8 @@ pub(super) struct Values {
     /// The samples of the values that have a default, and so are always set.
     pub(super) always: Map<String, Value>,
     pub(super) switches: Vec<Switch>,
+    /// From this switch on, no line depends on a switch together with two others.
+    pub(super) first_independent: Option<usize>,
     pub(super) placeholders: Vec<Placeholder>,
 }
 
@@ -80,6 +82,20 @@ impl Values {
         self.optional(name, json!({&key: "any"}));
         let map = format!(".Values.{name}");
         self.placeholders.push(Placeholder::Entries { sample: key, map, entry });
+    }
+
+    /// Adds a map of ports, which fills a ConfigMap and adds ports to the Service.
+    fn ports(&mut self, name: &str, sample: u16, service_port: &'static str) {
+        self.optional(name, json!({sample.to_string(): "any"}));
+        for (sample, entry) in
+            [(sample.to_string(), MAP_ENTRY), (format!("{name}-{sample}"), service_port)]
+        {
+            self.placeholders.push(Placeholder::Entries {
+                sample,
+                map: format!(".Values.{name}"),
+                entry,
+            });
+        }
     }
 
     fn list(&mut self, name: &str) {
@@ -210,6 +226,24 @@ impl Values {
         values.optional("nodePorts", json!([32123, 32124]));
         values.replace_whole(32123.into(), "first .Values.nodePorts");
         values.replace_whole(32124.into(), "last .Values.nodePorts");
+        values.first_independent = Some(values.switches.len());
+        for name in [
+            "geoipClaim",
+            "listRefresh",
+            "crowdsecSecret",
+            "acmeDnsSecret",
+            "acmeDnsWait",
+            "otlpEndpoint",
+            "otlpSecret",
+            "otlpServiceName",
+        ] {
+            values.text(name);
+        }
+        values.optional("http3", true.into());
+        values.ports("tcp", 32125, "- {name: \"tcp-{{ $key }}\", port: {{ $key }}, protocol: TCP}");
+        values.ports("udp", 32126, "- {name: \"udp-{{ $key }}\", port: {{ $key }}, protocol: UDP}");
+        values.list("dnsResolvers");
+        values.list("acmeDnsZones");
         values
     }
 

@@ -14,9 +14,12 @@ pub(crate) mod gateways;
 pub(crate) mod http3;
 pub(crate) mod input;
 pub(crate) mod migration;
+pub(crate) mod protection;
 pub(crate) mod protocols;
 pub(crate) mod settings;
 pub(crate) mod specification;
+pub(crate) mod traces;
+pub(crate) mod wildcards;
 
 use std::cell::{Cell, RefCell};
 use std::net::Ipv4Addr;
