@@ -173,6 +173,21 @@ spec:
       {{- end }}
       port: 443
       targetPort: https
+    {{- if .Values.http3 }}
+    - name: http3
+      {{- if .Values.nodePorts }}
+      nodePort: {{ last .Values.nodePorts }}
+      {{- end }}
+      port: 443
+      protocol: UDP
+      targetPort: http3
+    {{- end }}
+    {{- range $key, $value := .Values.tcp }}
+    - {name: "tcp-{{ $key }}", port: {{ $key }}, protocol: TCP}
+    {{- end }}
+    {{- range $key, $value := .Values.udp }}
+    - {name: "udp-{{ $key }}", port: {{ $key }}, protocol: UDP}
+    {{- end }}
   selector:
     app.kubernetes.io/name: towline-edge
   {{- if not .Values.nodePorts }}
@@ -192,6 +207,36 @@ metadata:
     app.kubernetes.io/part-of: towline
 data:
   {{- range $key, $value := .Values.rules }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
+{{- end }}
+{{- if .Values.tcp }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: towline-edge-tcp
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: towline-edge
+    app.kubernetes.io/part-of: towline
+data:
+  {{- range $key, $value := .Values.tcp }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
+{{- end }}
+{{- if .Values.udp }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: towline-edge-udp
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: towline-edge
+    app.kubernetes.io/part-of: towline
+data:
+  {{- range $key, $value := .Values.udp }}
   {{ quote $key }}: {{ quote $value }}
   {{- end }}
 {{- end }}
@@ -314,6 +359,24 @@ spec:
             {{- if not (hasKey .Values.env "TOWLINE_PROXY_PROTOCOL") }}
             - name: TOWLINE_PROXY_PROTOCOL
               value: "true"
+            {{- end }}
+            {{- end }}
+            {{- if .Values.http3 }}
+            {{- if not (hasKey .Values.env "TOWLINE_HTTP3") }}
+            - name: TOWLINE_HTTP3
+              value: "true"
+            {{- end }}
+            {{- end }}
+            {{- if .Values.tcp }}
+            {{- if not (hasKey .Values.env "TOWLINE_TCP_SERVICES_CONFIGMAP") }}
+            - name: TOWLINE_TCP_SERVICES_CONFIGMAP
+              value: {{ printf "%s/towline-edge-tcp" .Release.Namespace | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.udp }}
+            {{- if not (hasKey .Values.env "TOWLINE_UDP_SERVICES_CONFIGMAP") }}
+            - name: TOWLINE_UDP_SERVICES_CONFIGMAP
+              value: {{ printf "%s/towline-edge-udp" .Release.Namespace | quote }}
             {{- end }}
             {{- end }}
             {{- if .Values.accessLog }}
@@ -450,6 +513,11 @@ spec:
               containerPort: 8443
             - name: metrics
               containerPort: 9090
+            {{- if .Values.http3 }}
+            - name: http3
+              containerPort: 8443
+              protocol: UDP
+            {{- end }}
           readinessProbe:
             failureThreshold: 3
             httpGet:
@@ -507,6 +575,11 @@ spec:
         {{- end }}
         seccompProfile:
           type: RuntimeDefault
+        {{- if or .Values.tcp .Values.udp }}
+        sysctls:
+          - name: net.ipv4.ip_unprivileged_port_start
+            value: "0"
+        {{- end }}
       serviceAccountName: towline-edge
       terminationGracePeriodSeconds: 35
       topologySpreadConstraints:

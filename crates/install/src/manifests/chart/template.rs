@@ -19,7 +19,8 @@ pub(super) enum Placeholder {
     Text { sample: String, expression: String },
     /// The sample, as a whole number or list, becomes this expression, unquoted.
     Whole { sample: Value, expression: String },
-    /// The entry with this key or name becomes a loop over `map`, which overrides its siblings.
+    /// The entry with this key or name becomes a loop over `map`. If the map's keys are the entries' whole
+    /// names, they override their siblings.
     Entries { sample: String, map: String, entry: &'static str },
 }
 
@@ -247,7 +248,7 @@ impl<'a> Template<'a> {
             _ => Term::default(),
         };
         let overrides = nodes.iter().find_map(|node| match &node.line {
-            Line::Range { map, .. } => Some(map.as_str()),
+            Line::Range { map, entry } if entry.contains("quote $key") => Some(map.as_str()),
             _ => None,
         });
         let mut lines = Vec::new();
