@@ -90,7 +90,7 @@ impl Endpoint {
         let time = clock::in_micros(time) as f64;
         let average = self.latency();
         let updated = if time > average { time } else { average + (time - average) / 8.0 };
-        self.latency.store(updated as u64, Relaxed);
+        self.latency.store(clock::in_micros(Duration::from_secs_f64(updated / 1e6)), Relaxed);
         self.observed_at.store(clock::micros(), Relaxed);
     }
 

@@ -113,6 +113,15 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration, ingresses: usiz
     })
 }
 
+pub(super) fn run_beside(
+    binary: &Path,
+    baseline: &Path,
+    rounds: u8,
+    duration: Duration,
+) -> Result<()> {
+    with_cluster(|cluster| cpu::run_beside(binary, baseline, cluster, rounds, duration))
+}
+
 pub(super) fn run_gateway(
     binary: &Path,
     rounds: u8,

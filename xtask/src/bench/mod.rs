@@ -50,7 +50,7 @@ pub(crate) struct Args {
     /// Measure this binary, and build none
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// In the part `proxies`, compare with this other build of towline, and not with other programs
+    /// In the parts `proxies` and `edge`, compare with this other build of towline, and not with other programs
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
 }
@@ -171,7 +171,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         debian::install(debian::EDGE_BENCHMARK)?;
         programs::fetch(programs::CONTROL_PLANE)?;
         if wants(Part::Edge) {
-            edge::run(&towline, args.rounds, duration, args.ingresses.into())?;
+            match &args.baseline {
+                Some(baseline) => edge::run_beside(&towline, baseline, args.rounds, duration)?,
+                None => edge::run(&towline, args.rounds, duration, args.ingresses.into())?,
+            }
         }
         if wants(Part::Gateway) {
             edge::run_gateway(&towline, args.rounds, duration, args.routes.into())?;

@@ -12,6 +12,7 @@ pub use super::encoder::Coding;
 use super::encoder::Encoder;
 use super::{Exchange, Filter, ResponseContent, Step};
 use crate::headers::{has_token, tokens};
+use crate::headers::{media_type, weaken_etag};
 use crate::upstream::{BodyTransform, PolledFrame};
 
 /// Compresses backends' responses for clients that accept its coding. Of two such filters, the first wins.
@@ -40,11 +41,7 @@ fn is_accepted(request: &HeaderMap, coding: Coding) -> bool {
 
 fn should_compress(settings: &Compression, response: &HeaderMap) -> bool {
     let text = |name| response.get(name).and_then(|value| value.to_str().ok());
-    let media = text(header::CONTENT_TYPE)
-        .and_then(|media| media.split(';').next())
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
+    let media = media_type(response);
     let is_text = match &settings.types[..] {
         [] => {
             media.starts_with("text/")
@@ -94,12 +91,7 @@ impl Filter for Compression {
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::ACCEPT_RANGES);
         headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(self.coding.name()));
-        let strong = headers.get(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""));
-        if let Some(weak) =
-            strong.and_then(|tag| HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat()).ok())
-        {
-            headers.insert(header::ETAG, weak);
-        }
+        weaken_etag(headers);
         let compressor = Compressor {
             encoder: Some(Encoder::new(self.coding, self.level)),
             is_holding: false,

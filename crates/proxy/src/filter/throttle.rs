@@ -58,7 +58,8 @@ impl Pacer {
             0 => rate.get().div_ceil(PIECES_PER_SECOND),
             free => free,
         };
-        let count = most.min(self.waiting.len() as u64);
+        let length = self.waiting.len().min(usize::try_from(most).unwrap_or(usize::MAX));
+        let count = length as u64;
         if *free_bytes > 0 {
             *free_bytes -= count;
         } else {
@@ -68,7 +69,7 @@ impl Pacer {
             let start = self.timer.deadline().max(Instant::now() - Duration::from_millis(10));
             self.timer.as_mut().reset(start + pause);
         }
-        Poll::Ready(self.waiting.split_to(count as usize))
+        Poll::Ready(self.waiting.split_to(length))
     }
 }
 

@@ -94,6 +94,24 @@ pub(super) fn compare<const N: usize>(
     Ok([("plain", of_all(0)), ("over TLS", of_all(1))])
 }
 
+/// Compares the CPU of two builds of towline, which take turns.
+pub(super) fn run_beside(
+    binary: &Path,
+    baseline: &Path,
+    cluster: &Cluster,
+    rounds: u8,
+    duration: Duration,
+) -> Result<()> {
+    let tls = ServerCertificate::new(HOST)?;
+    route(cluster, &tls)?;
+    let start = |binary| edge(binary, cluster, &["--threads", "1"]);
+    let proxies = [Proxy { name: "the baseline", ..start(baseline)? }, start(binary)?];
+    for (name, [before, after]) in compare(&proxies, &tls, rounds, duration)? {
+        println!("This build uses {:.3} times the baseline's CPU, {name}.", after / before);
+    }
+    Ok(())
+}
+
 pub(super) fn run(
     binary: &Path,
     traefik: &Path,

@@ -99,7 +99,7 @@ impl Directive {
     }
 
     pub(super) fn size(&self) -> Read<u64> {
-        self.one("SIZE, such as 512k or 10m", |text| size(text))
+        self.one("SIZE, such as 512k or 10m", size)
     }
 
     pub(super) fn timeout(&self) -> Read<Duration> {

@@ -314,7 +314,10 @@ fn ports_of_the_configmaps_are_relayed(world: &World) -> Result<()> {
             config_map("udp", json!({dns.to_string(): format!("{namespace}/dns:53")})),
         ])?;
         let get = || exchange(plain, b"GET / HTTP/1.0\r\n\r\n");
-        eventually("the port is relayed", || Ok(ensure!(get()?.contains(r#""name":"web""#))))?;
+        eventually("the port is relayed", || {
+            ensure!(get()?.contains(r#""name":"web""#));
+            Ok(())
+        })?;
         edge.until_logged(&format!(
             "the key 1 of the ConfigMap {tcp} is not served: write NAMESPACE/SERVICE:PORT"
         ))?;
@@ -338,6 +341,9 @@ fn ports_of_the_configmaps_are_relayed(world: &World) -> Result<()> {
         );
 
         fixture.apply(&[config_map("tcp", json!({}))])?;
-        eventually("the port is closed", || Ok(ensure!(get().is_err())))
+        eventually("the port is closed", || {
+            ensure!(get().is_err());
+            Ok(())
+        })
     })
 }

@@ -235,7 +235,9 @@ fn outcome(port: u16, request: &str) -> Result<Value> {
             .iter()
             .any(|it| name.starts_with(it))
     };
-    seen["headers"].as_object_mut().map(|all| all.retain(|name, _| is_compared(name)));
+    if let Some(all) = seen["headers"].as_object_mut() {
+        all.retain(|name, _| is_compared(name));
+    }
     let text = (!is_own_page && seen["name"].is_null()).then_some(&response.body);
     let seen = [&seen["name"], &seen["method"], &seen["target"], &seen["headers"]];
     Ok(json!({"status": status, "headers": headers, "text": text, "seen": seen}))
