@@ -169,6 +169,13 @@ pub(crate) fn response_filters(site: &Site<'_>) -> Vec<Arc<dyn Filter>> {
     chain.add(security_headers(settings));
     chain.add(cors(settings));
     chain.add(Some(ResponseHeaders(settings.headers.response.clone())));
+    let path = PathOptions {
+        is_placeholder: false,
+        is_rewritten: false,
+        skips_auth: false,
+        literal: None,
+    };
+    chain.add(remove_auth_headers(settings, &path));
     chain.add(Some(BodyLimit {
         max_bytes: settings.max_body_bytes,
         timeout: settings.client_timeout,
@@ -219,6 +226,10 @@ pub(crate) fn filters(site: &Site<'_>, path: &PathOptions) -> Vec<Arc<dyn Filter
     chain.add(script_filters::client_certificate(settings, directives, path.skips_auth));
     if !access.satisfies_any {
         chain.add_address_lists(site);
+    } else if !own.lists {
+        // Only in nginx's spelling does a password overrule a deny list.
+        let denied = ip_access(settings).filter(|lists| lists.deny.is_some());
+        chain.add_guard(denied.map(|lists| IpAccess { allow: None, ..lists }), bypassed.lists);
     }
     chain.add_lists(settings, path, bypassed.lists);
     chain.after_return(own.limits, |chain| chain.add_own_limits(site));

@@ -20,6 +20,7 @@ use super::snippets::SnippetCache;
 use crate::filters::ip_access;
 use crate::finding::{Finding, Reason};
 use crate::objects::{self, Ingress, Port};
+use crate::settings::AddressList;
 use crate::sources::default_secret_name;
 
 /// The limit on paths for one Ingress. The paths of each alias count again.
@@ -49,6 +50,24 @@ pub(crate) struct HostClaim {
 impl HostClaim {
     pub(crate) fn has_paths(&self) -> bool {
         !self.rules.is_empty()
+    }
+
+    /// Returns whether this claim has an access control that would not apply if `passing` passed the
+    /// host's TLS through.
+    pub(super) fn is_exposed_by(&self, passing: &Self) -> bool {
+        let [own, theirs] = [self, passing].map(|claim| &claim.ingress_host.settings.access);
+        let is_lost = |own: &AddressList, theirs: &AddressList| {
+            own.is_on && !(theirs.is_on && own.networks == theirs.networks)
+        };
+        // A CA asks for its challenges over plain HTTP.
+        let has_site =
+            self.rules.iter().any(|rule| !rule.path.starts_with("/.well-known/acme-challenge"));
+        let IngressHost { is_closed, guards_requests, .. } = *self.ingress_host;
+        has_site
+            && (is_closed
+                || guards_requests
+                || is_lost(&own.allow, &theirs.allow)
+                || is_lost(&own.deny, &theirs.deny))
     }
 
     /// Returns the rule that relays the host's TLS connections, if the Ingress asks for that.

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use towline_proxy::filter::Filter;
+use towline_proxy::filter::direct_response::DirectResponse;
 use towline_proxy::filter::forwarded_headers::ForwardedHeaders;
 use towline_proxy::filter::template_headers::TemplateHeaders;
-use towline_proxy::script::{
-    ErrorPage, ErrorSource, ErrorStatus, Script, Statement, TargetChange, Template,
-};
+use towline_proxy::script::{ErrorPage, ErrorSource, ErrorStatus, Script, TargetChange, Template};
 use towline_proxy::{
     Backend, BackendOptions, Backends, PathMatch, Protection, Route, Rule, RuleKind,
     UpstreamOptions, WeightedBackend,
@@ -55,22 +54,19 @@ pub(super) fn pages(ingress_host: &IngressHost) -> Vec<ErrorPage> {
     });
     let mut filters = response_filters(&ingress_host.site());
     filters.extend([Arc::new(ForwardedHeaders::default()), error_headers("$status")]);
-    let filters = Arc::<[_]>::from(filters);
     let backend = &ingress_host.error_backend;
     let page = |status: &StatusCode| {
         let script = Script {
-            statements: backend
-                .is_none()
-                .then_some(Statement::Return(*status, None))
-                .into_iter()
-                .collect(),
             target: Some(TargetChange::Whole(Template::literal("/"))),
             ..Script::default()
         };
+        let own_page =
+            DirectResponse { status: *status, cause: "the site could not serve this request" };
+        let own_page = backend.is_none().then(|| Arc::new(own_page) as Arc<dyn Filter>);
         let rule = Rule {
             route: route.clone(),
             matches: PathMatch::Prefix(Arc::default()).into(),
-            filters: filters.clone(),
+            filters: filters.iter().cloned().chain(own_page).collect(),
             backends: Backends {
                 weighted: [WeightedBackend::new(backend.clone(), 1)].into(),
                 affinity_cookie: None,

@@ -67,8 +67,28 @@ fn redirect_to(primary: &Host, settings: &mut Settings) {
     settings.values = values.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
 }
 
+/// Returns whether an access control must read the requests, and so cannot apply to a TLS connection.
+/// Rate limits do not count.
+fn guards_requests(settings: &Settings, snippets: &Snippets) -> bool {
+    let beyond_addresses = || {
+        let mut without_lists = settings.clone();
+        without_lists.access.allow.is_on = false;
+        without_lists.access.deny.is_on = false;
+        without_lists.limits = Settings::default().limits;
+        without_lists.restricts_access() || settings.has_extended_lists()
+    };
+    snippets.server.iter().chain([&snippets.location]).any(Block::may_guard)
+        || settings.restricts_access() && beyond_addresses()
+}
+
 /// Reports the settings that cannot work on this host.
-fn check(settings: &Settings, host: &Host, has_firewall: bool, lookup: &mut Lookup<'_>) {
+fn check(
+    settings: &Settings,
+    host: &Host,
+    has_firewall: bool,
+    guards_requests: bool,
+    lookup: &mut Lookup<'_>,
+) {
     let access = &settings.access;
     // With a variable there, a client could choose the auth server by its Host header.
     let asked = access.external.url.as_ref().and_then(|url| url.as_str().split('/').nth(2));
@@ -79,11 +99,7 @@ fn check(settings: &Settings, host: &Host, has_firewall: bool, lookup: &mut Look
     if !settings.proxying.passes_tls_through || host.as_str().is_empty() {
         return;
     }
-    let mut without_lists = settings.clone();
-    without_lists.access.allow.is_on = false;
-    without_lists.access.deny.is_on = false;
-    without_lists.limits = Settings::default().limits;
-    if without_lists.restricts_access() || settings.has_extended_lists() {
+    if guards_requests {
         let text = format!(
             "the TLS of {host} is passed through, so no guard but the address lists could apply"
         );
@@ -178,7 +194,8 @@ pub(super) fn resolve(
         last_good: input.firewalls.get(primary),
     });
     lookup.findings.extend(findings);
-    check(&settings, host, firewall.is_some(), lookup);
+    let guards_requests = guards_requests(&settings, &snippets);
+    check(&settings, host, firewall.is_some(), guards_requests, lookup);
     let speaks_tls =
         settings.upstream.protocol.map_or(!settings.is_for_nginx(), |protocol| protocol.is_tls);
     let backend_trust = speaks_tls.then(|| lookup.backend_trust(&settings)).flatten().map(Box::new);
@@ -214,6 +231,7 @@ pub(super) fn resolve(
         settings,
         inherited_access,
         is_closed,
+        guards_requests,
         passwords,
         route: Arc::new(route),
         directives: (!directives.is_empty()).then(|| Box::new(directives)),

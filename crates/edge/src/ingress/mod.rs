@@ -75,6 +75,26 @@ pub(crate) struct Translation {
 /// The order of ownership for each host that several namespaces name.
 pub(crate) type ContestedHosts = BTreeMap<Host, Namespaces>;
 
+/// Returns the rule that relays a host's TLS connections, unless it would remove another Ingress's guard.
+fn passthrough(
+    claims: &[&HostClaim],
+    findings: &mut Vec<(ObjectKey, Finding)>,
+) -> Option<Arc<towline_proxy::StreamRule>> {
+    let (passing, rule) = claims.iter().find_map(|claim| Some((claim, claim.passthrough()?)))?;
+    let Some(exposed) = claims.iter().find(|claim| claim.is_exposed_by(passing)) else {
+        return Some(rule);
+    };
+    let (host, other) = (&exposed.ingress_host.host, &exposed.ingress_host.ingress);
+    let text = format!(
+        "the TLS of {host} is not passed through, because the access controls of the Ingress {other} could then not apply"
+    );
+    findings.push((
+        passing.ingress_host.ingress.clone(),
+        Finding::new(crate::finding::Reason::ConflictingSettings, text),
+    ));
+    None
+}
+
 impl Translation {
     pub(crate) fn build<'a>(
         claims: impl Iterator<Item = &'a HostClaim>,
@@ -137,7 +157,7 @@ impl Translation {
             let answers_challenges = ordering.is_some() && host.is_exact();
             let client_cas =
                 trusted.iter().find_map(|claim| claim.ingress_host.directives().client_cas.clone());
-            let passthrough = trusted.iter().find_map(|claim| claim.passthrough());
+            let passthrough = passthrough(&trusted, &mut table.findings);
             routes.insert(
                 host.clone(),
                 VirtualHost {

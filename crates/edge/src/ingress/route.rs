@@ -27,6 +27,8 @@ pub(crate) struct IngressHost {
     pub(super) inherited_access: Option<CopyOnWrite<Access>>,
     /// Whether the paths answer 503, because a setting that limits access cannot be applied.
     pub(crate) is_closed: bool,
+    /// Whether an access control must read the requests, which TLS passthrough would prevent.
+    pub(super) guards_requests: bool,
     pub(super) passwords: Option<Arc<Passwords>>,
     /// What the proxy's rules for these paths share.
     pub(crate) route: Arc<Route>,

@@ -278,7 +278,10 @@ impl<'a> RawAnnotation<'a> {
         });
         let nearest = typo.or_else(|| {
             let names = names_under(prefix);
-            let name = closest_match(self.name, names.iter().map(|(name, _)| *name))?;
+            // nginx's directive has this name, and the nearest annotation means something else.
+            let typed =
+                if self.name == "client-max-body-size" { "proxy-body-size" } else { self.name };
+            let name = closest_match(typed, names.iter().map(|(name, _)| *name))?;
             names
                 .iter()
                 .find(|(known, _)| *known == name)

@@ -92,7 +92,9 @@ impl ClientCertificate {
 
     fn check(&self, exchange: &mut Exchange<'_>) -> Result<(), LocalReply> {
         let downstream = exchange.downstream;
-        if !downstream.is_tls && (self.allows_plain_http || exchange.is_answered()) {
+        // A snippet's redirect may be what leads the client to HTTPS.
+        let is_redirected = exchange.script.as_ref().is_some_and(|script| script.is_redirect());
+        if !downstream.is_tls && (self.allows_plain_http || is_redirected) {
             return Ok(());
         }
         if downstream.is_tls && downstream.shown_chain.is_none() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::Response;
 
@@ -15,19 +16,26 @@ struct IsExempt;
 /// Exempts a client that is on one of these lists from each later [`UnlessExempt`].
 pub struct Exemption(pub Vec<Arc<List>>);
 
+impl Exemption {
+    async fn mark(&self, exchange: &mut Exchange<'_>) {
+        let client = Client::of(exchange);
+        if client.is_on_any(&self.0, Purpose::Admit).await {
+            exchange.state.insert(IsExempt);
+        }
+    }
+}
+
 impl Filter for Exemption {
     fn describe(&self) -> Option<String> {
         Some("the lists of exempt clients".to_owned())
     }
 
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
-        Step::Wait(Box::pin(async move {
-            let client = Client::of(exchange);
-            if client.is_on_any(&self.0, Purpose::Admit).await {
-                exchange.state.insert(IsExempt);
-            }
-            Ok(())
-        }))
+        let is_known = self.0.iter().all(|list| Client::knows(list));
+        if is_known && self.mark(exchange).now_or_never().is_some() {
+            return Step::Continue;
+        }
+        Step::Wait(Box::pin(self.mark(exchange).map(Ok)))
     }
 }
 

@@ -50,7 +50,12 @@ fn https_origin(exchange: &Exchange<'_>, port: Option<u16>) -> String {
 
 impl Filter for HttpsRedirect {
     fn describe(&self) -> Option<String> {
-        Some("keeps requests off plain HTTP".to_owned())
+        let text = match self.action {
+            PlainHttp::Refuse => "the refusal of plain HTTP",
+            PlainHttp::Redirect => "the redirect to HTTPS",
+            PlainHttp::RedirectIfHostHasTls => "the redirect to HTTPS, if the host has TLS",
+        };
+        Some(text.to_owned())
     }
 
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {

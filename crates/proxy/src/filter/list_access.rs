@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::StatusCode;
 
 use super::{Exchange, Filter, LocalReply, Step};
@@ -66,10 +67,18 @@ impl ListAccess {
 
 impl Filter for ListAccess {
     fn describe(&self) -> Option<String> {
-        Some(format!("lists that may refuse with \"{}\"", self.cause))
+        Some(format!("the lists behind \"{}\"", self.cause))
     }
 
     fn on_request<'a>(&'a self, exchange: &'a mut Exchange<'_>) -> Step<'a> {
-        Step::Wait(Box::pin(self.check(Client::of(exchange), &exchange.worker.shared.metrics)))
+        let check = || self.check(Client::of(exchange), &exchange.worker.shared.metrics);
+        let lists = [&self.deny, &self.ignore, &self.exempt].into_iter().chain(&self.allow);
+        let is_known = lists.flatten().all(|list| Client::knows(list));
+        match is_known.then(|| check().now_or_never()).flatten() {
+            Some(verdict) => verdict.map_or_else(Step::Respond, |()| Step::Continue),
+            None => Step::Wait(Box::pin(
+                self.check(Client::of(exchange), &exchange.worker.shared.metrics),
+            )),
+        }
     }
 }

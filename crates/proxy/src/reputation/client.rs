@@ -38,6 +38,8 @@ pub(crate) struct Client<'a> {
     head: &'a Parts,
     path: &'a [u8],
     is_rewritten: bool,
+    /// Whether a script has run, which may have changed `path` from the one that the client sent.
+    is_scripted: bool,
     shared: &'a SharedState,
 }
 
@@ -76,6 +78,7 @@ impl<'a> Client<'a> {
             head: &exchange.request.head,
             path: exchange.path(),
             is_rewritten: exchange.rewritten_target.is_some(),
+            is_scripted: exchange.script.is_some(),
             shared: &exchange.worker.shared,
         }
     }
@@ -91,6 +94,7 @@ impl<'a> Client<'a> {
             && self.head.method == Method::GET
             && self.head.uri.query().is_none()
             && !self.is_rewritten
+            && self.path == self.head.uri.path().as_bytes()
     }
 
     pub(crate) fn country(&self) -> Option<String> {
@@ -113,13 +117,16 @@ impl<'a> Client<'a> {
         matches(patterns, values.chain(missing), purpose)
     }
 
-    /// Also tries the other paths that a backend could read the request's path as.
+    /// Also tries the other paths that a backend could read the request's path as. The path that a script
+    /// has made counts only against the client.
     fn has_path(&self, patterns: &Patterns, purpose: Purpose) -> bool {
-        let others = Path::read(self.head.uri.path()).map(|path| path.other_readings);
-        let others = others.unwrap_or_default();
+        let read = Path::read(self.head.uri.path()).ok();
+        let others = read.as_ref().map_or(&[][..], |path| &path.other_readings);
+        let sent = read.as_ref().filter(|_| self.is_scripted).map(|path| &*path.decoded);
+        let routed = (sent.is_none() || purpose == Purpose::Refuse).then_some(self.path);
         let reads_query = purpose == Purpose::AdmitByTarget && patterns.names_query;
         let target = path::target_of(&self.head.uri).as_bytes();
-        matches(patterns, others.iter().map(Vec::as_slice).chain([self.path]), purpose)
+        matches(patterns, others.iter().map(Vec::as_slice).chain(sent).chain(routed), purpose)
             || reads_query && others.is_empty() && matches(patterns, [target].into_iter(), purpose)
     }
 
@@ -163,6 +170,13 @@ impl<'a> Client<'a> {
             }
         }
         false
+    }
+
+    /// Returns whether a client can be compared with the list at once, with no database and no DNS.
+    pub(crate) fn knows(list: &List) -> bool {
+        use ListKind::*;
+        matches!(list.kind, Addresses | Paths | UserAgents | Referers)
+            && list.entries.current().is_some()
     }
 
     /// Returns whether the client is on the list, or `None` if the list has never been fetched.

@@ -225,6 +225,10 @@ impl ScriptState {
         })
     }
 
+    pub(crate) fn is_redirect(&self) -> bool {
+        matches!(self.answer, Some(Answer::Redirect(..)))
+    }
+
     /// Runs `test` with the path of a subrequest to an auth server, and returns the status that it answers.
     pub(crate) fn in_subrequest(&mut self, test: impl FnOnce(&mut Self)) -> Option<StatusCode> {
         let uri = std::mem::replace(&mut self.uri, b"/_external-auth".to_vec());

@@ -87,7 +87,13 @@ impl From<LocalReply> for Served {
 }
 
 fn backends(all: &crate::table::Backends) -> Vec<Arc<Backend>> {
-    all.weighted.iter().filter_map(|weighted| weighted.backend.clone()).collect()
+    let is_fallback =
+        |it: &crate::table::WeightedBackend| it.options.as_ref().is_some_and(|it| it.is_fallback);
+    all.weighted
+        .iter()
+        .filter(|weighted| !is_fallback(weighted))
+        .filter_map(|weighted| weighted.backend.clone())
+        .collect()
 }
 
 fn run(

@@ -30,6 +30,7 @@ pub(super) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the clients that are banned
+    #[command(after_help = "Example:\n  towline edge bans list --host shop.example.com")]
     List {
         /// List only the bans of this address
         address: Option<IpAddr>,
@@ -37,6 +38,7 @@ enum Action {
         target: Target,
     },
     /// Lift a client's bans on every replica
+    #[command(after_help = "Example:\n  towline edge bans lift 203.0.113.7")]
     Lift {
         /// The client's address; an IPv6 address stands for its /64
         address: IpAddr,

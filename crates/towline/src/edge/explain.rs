@@ -60,6 +60,9 @@ impl Args {
             // The header is not quoted, since it may be a credential.
             let (name, value) = header
                 .ok_or_else(|| Failure::input(format!("write header {number} as NAME: VALUE")))?;
+            if name == http::header::HOST {
+                return Err(Failure::input("write the host in the URL, and not in a header"));
+            }
             head.headers.append(name, value);
         }
         Ok(head)
@@ -97,10 +100,12 @@ fn lines(Explanation { route, findings, steps, outcome }: &Explanation) -> Vec<S
             format!("{} gets the TLS connection", services.join(" or "))
         }
     };
-    lines.push(format!(
-        "result:  {result}{}",
-        if is_certain { "" } else { ", if the undecided steps let it pass" }
-    ));
+    let doubt = match outcome {
+        _ if is_certain => "",
+        Outcome::Answer { .. } => ", unless an undecided step answers first",
+        _ => ", if the undecided steps let it pass",
+    };
+    lines.push(format!("result:  {result}{doubt}"));
     lines
 }
 

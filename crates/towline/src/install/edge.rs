@@ -141,6 +141,12 @@ pub(super) async fn install(mut args: Args) -> Result<(), Failure> {
     ] {
         env::check_flag(Part::Edge, flag, values)?;
     }
+    for (flag, ports) in [("tcp", &args.tcp), ("udp", &args.udp)] {
+        let mut seen = std::collections::BTreeSet::new();
+        if let Some((port, _)) = ports.iter().find(|(port, _)| !seen.insert(port)) {
+            return Err(Failure::input(format!("--{flag}: the port {port} is given twice")));
+        }
+    }
     args.integrations.check()?;
     if let Some(installed) = InstalledRules::load_if_given(&args.rule_paths)? {
         args.rules = Some(RuleFiles::new(

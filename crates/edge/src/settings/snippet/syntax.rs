@@ -130,7 +130,7 @@ impl Parser<'_> {
                 }
                 Token::Open => break Some(self.block(Some(line), depth + 1)?),
                 Token::Close | Token::End => {
-                    return Err(Cause::Syntax("the directive does not end in a ;").at(line));
+                    return Err(Cause::Syntax("the directive lacks its closing semicolon").at(line));
                 }
             }
         };

@@ -55,7 +55,7 @@ fn what_cannot_be_translated_is_refused_with_its_line() {
         (Auth, "rewrite ^ /x;", "rewrite is not supported in an auth snippet"),
         (Server, "}\nserver {", "line 1: a } closes nothing"),
         (Server, "\nlocation / {", "line 2: the block is not closed"),
-        (Server, "deny all", "line 1: the directive does not end in a ;"),
+        (Server, "deny all", "line 1: the directive lacks its closing semicolon"),
         (Server, "\nreturn 200 'a;\n", "line 2: a quote is not closed"),
         (Server, "deny 10.0.0.300;", "write deny ADDRESS"),
         (Server, "rewrite (a /b;", "line 1: the pattern cannot be used"),

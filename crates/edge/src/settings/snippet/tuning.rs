@@ -79,10 +79,13 @@ pub(super) fn unsupported(name: &str) -> Cause {
     let advice = match SETTINGS.iter().find(|(names, _)| has(names, name)) {
         Some((_, setting)) => format!(": use towline.dev/{setting}"),
         None if has(FILES, name) => ", since a snippet can read and write no file".to_owned(),
-        None if SOME_VALUES.iter().any(|(names, _)| has(names, name)) => {
-            " with this value".to_owned()
-        }
-        None => String::new(),
+        None if name == "ssl_protocols" => " with this value: it must include TLSv1.2".to_owned(),
+        None => match SOME_VALUES.iter().find(|(names, _)| has(names, name)) {
+            Some((_, words)) => {
+                format!(" with this value: the edge accepts only {}", words.replace(' ', ", "))
+            }
+            None => String::new(),
+        },
     };
     Cause::unsupported(name, &advice)
 }

@@ -161,6 +161,8 @@ impl Filter for Challenge {
     ) -> Option<BoxFuture<'a, ()>> {
         exchange.state.get::<IsChallenged>()?;
         let is_page = response.status() == StatusCode::FORBIDDEN;
+        // No error page may replace the puzzle.
+        response.extensions_mut().insert(crate::reply::OwnContent);
         let headers = response.headers_mut();
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if is_page {

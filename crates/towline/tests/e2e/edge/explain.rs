@@ -19,6 +19,7 @@ metadata:
   annotations:
     nginx.ingress.kubernetes.io/whitelist-source-range: 10.0.0.0/8
     nginx.ingress.kubernetes.io/auth-url: http://auth.test/check?key=hunter2
+    towline.dev/block-user-agents: ^bot
     nginx.ingress.kubernetes.io/server-snippet: |
       rewrite ^/old/(.*) /new/$1?moved=1 last;
       location = /metrics { return 404; }
@@ -68,6 +69,10 @@ fn a_request_is_explained_from_files(_: &World) -> Result<()> {
         "the edge redirects with 308 to https://shop.test/a\n",
     );
     assert_says(&explain("https://shop.test/metrics")?.stdout, "location = /metrics\n");
+    assert_says(
+        &explain("https://shop.test/ --client 10.1.1.1 -H user-agent:bot")?.stdout,
+        "the edge answers 403: this user agent",
+    );
     let outcome = |url: &str| {
         Ok::<_, anyhow::Error>(
             serde_json::from_str::<Value>(&explain(&format!("{url} -o json"))?.stdout)?["outcome"]

@@ -180,6 +180,16 @@ fn tls_is_passed_through_or_verified(world: &World) -> Result<()> {
                     "guarded",
                     &[("n/ssl-passthrough", "true"), ("n/auth-url", "http://auth.test/")],
                 ),
+                site(
+                    "denying",
+                    &[("n/ssl-passthrough", "true"), ("n/server-snippet", "deny all;")],
+                ),
+                site("shared", &[("n/ssl-passthrough", "true")]),
+                fixture.object(
+                    "admin",
+                    &[("n/whitelist-source-range", "127.0.0.2")],
+                    crate::edge::rules(&["shared Prefix /admin web"]),
+                ),
                 site("verified", &verified("right", node)),
                 site("misnamed", &verified("right", "other.test")),
                 site("untrusted", &verified("wrong", node)),
@@ -194,6 +204,9 @@ fn tls_is_passed_through_or_verified(world: &World) -> Result<()> {
         assert_eq!(edge.get("http://through/")?.status, 308);
         assert_eq!(edge.ask("https://guarded/", &["-k"])?.status, 503);
         fixture.events("guarded", &["no guard but the address lists"])?;
+        assert_eq!(edge.ask("https://denying/", &["-k"])?.status, 503);
+        edge.until("https://shared/admin", &["-k"], "403")?;
+        fixture.events("shared", &["is not passed through"])?;
 
         for host in ["verified", "unverified"] {
             assert_eq!(

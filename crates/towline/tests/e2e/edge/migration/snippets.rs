@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::World;
 use crate::edge::{EdgeFixture, rules};
+use crate::{World, assert_says};
 
 suite! {
-    Root: [a_snippet_steps_around_no_guard_of_the_operators, a_snippet_stays_in_its_namespace_and_within_its_limits],
+    Root: [a_snippet_steps_around_no_guard_of_the_operators, a_snippet_stays_in_its_namespace_and_within_its_limits, guards_hold_beside_rewrites_and_error_pages],
 }
 
 const SERVER: &str = "n/server-snippet";
@@ -116,6 +116,70 @@ fn a_snippet_stays_in_its_namespace_and_within_its_limits(world: &World) -> Resu
                 .map(|path| edge.get(&format!("http://hidden{path}")).unwrap().status),
             [404, 400, 404]
         );
+        Ok(())
+    })
+}
+
+fn guards_hold_beside_rewrites_and_error_pages(world: &World) -> Result<()> {
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        fixture.echoes("errors", &["errors"])?;
+        fixture.secret("users", json!({"auth": "a:{PLAIN}b"}))?;
+        let ca = std::fs::read_to_string(towline_testkit::ServerCertificate::new("ca")?.ca())?;
+        fixture.secret("ca", json!({"ca.crt": ca}))?;
+        let rewrites = (SERVER, "rewrite ^/(?:old|api)/(.*) /$1;");
+        let password = [("n/auth-type", "basic"), ("n/auth-secret", "users")];
+        let pages = [("n/custom-http-errors", "401,403"), ("n/default-backend", "errors")];
+        let returns = "location = /text { return 200 open; } location = /away { return 301 https://a.test/; }";
+        let sites = [
+            fixture.site("paths", &[rewrites, ("towline.dev/deny-paths", "^/old ^/admin")]),
+            fixture.site(
+                "bots",
+                &[
+                    rewrites,
+                    pages[0],
+                    pages[1],
+                    ("towline.dev/challenge", "javascript"),
+                    ("towline.dev/challenge-exempt-paths", "^/api/"),
+                ],
+            ),
+            fixture.site(
+                "any",
+                &[
+                    password[0],
+                    password[1],
+                    ("n/satisfy", "any"),
+                    ("towline.dev/deny-from", "127.0.0.2"),
+                ],
+            ),
+            fixture.site("pages", &[password, pages].concat()),
+            fixture.site("plain", &[password[0], password[1], pages[0]]),
+            fixture.site("certified", &[("n/auth-tls-secret", "ca"), (SERVER, returns)]),
+        ];
+        fixture.serve(&[&edge], &sites)?;
+        for (url, status) in [
+            ("paths/api/a", 200),
+            ("paths/old/a", 403),
+            ("paths/api/admin", 403),
+            ("bots/api/a", 200),
+            ("certified/text", 400),
+            ("certified/away", 301),
+        ] {
+            assert_eq!(edge.get(&format!("http://{url}"))?.status, status, "{url}");
+        }
+        for path in ["/", "/old/api/a"] {
+            let page = edge.until(&format!("http://bots{path}"), &[], "403")?;
+            assert!(page.body.contains("<script"), "{}", page.body);
+        }
+        assert_eq!(edge.ask("http://any/", &["-u", "a:b"])?.status, 200);
+        assert_eq!(
+            edge.ask("http://any/", &["-u", "a:b", "--interface", "127.0.0.2"])?.status,
+            403
+        );
+        let seen = edge.until("http://pages/", &["-u", "a:wrong"], "errors")?.seen();
+        assert_eq!(seen["headers"].get("authorization"), None);
+        assert_says(&edge.get("http://plain/")?.body, "could not serve this request");
         Ok(())
     })
 }
