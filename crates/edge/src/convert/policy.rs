@@ -9,7 +9,8 @@ use towline_waf::EngineMode;
 use super::Source;
 use super::output::Output;
 use crate::firewall::FirewallRequest;
-use crate::gateway::policy::fields::{DIALECT, DIALECTS, FIELDS, FieldType};
+use crate::gateway::policy::field::FieldType;
+use crate::gateway::policy::fields::{DIALECT, DIALECTS, FIELDS};
 use crate::ingress::HostClaim;
 use crate::settings::{BypassedGuards, Settings};
 

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use towline_api::closest_match;
 
 use super::bunkerweb::{BUNKERWEB, is_for_one_path};
-use super::catalogue::{self, Impact, REQUEST_HEADER, SETTINGS, host_group};
+use super::catalogue::{self, REQUEST_HEADER, SETTINGS, host_group};
 use super::challenge::CAPTCHAS;
 use super::dialect::{Dialect, Mapping, OFF};
 use super::labelled::PATH_REDIRECTS;
 use super::nginx::{NEVER_EMPTY, NGINX};
 use super::nginx_configmap::CONFIGMAP;
 use super::numbered;
+use super::setter::Impact;
 use super::value::items;
 use super::{Product, Settings};
 use crate::finding::{Finding, Reason};

@@ -1,9 +1,9 @@
 //! BunkerWeb's annotations.
 
-use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{REQUEST_HEADER, RESPONSE_HEADER};
 use super::dialect::Mapping::{Flag, Implying, Irrelevant, Only, To, Via};
 use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
+use super::setter::Impact::{Access, Behaviour};
 use super::value::{ValueError, expected, items};
 
 /// Converts a rate such as `2r/s`.

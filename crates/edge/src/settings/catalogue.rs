@@ -13,22 +13,10 @@ use towline_waf::EngineMode;
 use super::labelled;
 use super::protection::{LATE_SWITCHES, PROTECTION};
 use super::proxying::MirrorUrl;
+use super::setter::{Impact, Outcome, Setter, set};
 use super::snippet::{self, SnippetPlace};
 use super::value::*;
 use super::{AddressList, Firewall, Settings, Snippet};
-
-/// What a setting affects, which decides what happens if it cannot be applied.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Impact {
-    Behaviour,
-    /// The setting limits access, so a route to which it cannot be applied is closed.
-    Access,
-    /// The setting is specific to one Ingress, and cannot be a default.
-    Own,
-}
-
-type Outcome = Parsed<()>;
-pub(super) type Setter = fn(&mut Settings, &str) -> Outcome;
 
 pub(super) const PROFILE: &str = "profile";
 pub(super) const BASIC_AUTH_SECRET: &str = "basic-auth-secret";
@@ -49,10 +37,6 @@ const MAX_CONFIG_MAPS: usize = 20;
 /// The prefixes of the settings that edit headers. A header's name follows the prefix.
 pub(super) const REQUEST_HEADER: &str = "request-header.";
 pub(super) const RESPONSE_HEADER: &str = "response-header.";
-
-pub(super) fn set<T>(place: &mut T, value: Parsed<T>) -> Outcome {
-    value.map(|value| *place = value)
-}
 
 fn address_list(list: &mut AddressList, text: &str) -> Outcome {
     set(&mut list.networks, networks(text)).map(|()| list.is_on = !list.networks.is_empty())

@@ -1,6 +1,6 @@
 //! How another product's names map to towline's.
 
-use super::catalogue::Impact;
+use super::setter::Impact;
 use super::value::{Parsed, ValueError};
 
 /// towline's names, each with a value.

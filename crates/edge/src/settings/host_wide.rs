@@ -4,7 +4,8 @@ use towline_kube::ObjectKey;
 use towline_proxy::Host;
 
 use super::assignments::Assignment;
-use super::catalogue::{Impact, host_group};
+use super::catalogue::host_group;
+use super::setter::Impact;
 use super::{Annotations, OwnGuards, Product};
 use crate::finding::{Finding, Reason};
 

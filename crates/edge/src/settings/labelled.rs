@@ -7,8 +7,8 @@ use towline_proxy::UrlTemplate;
 use towline_proxy::filter::cookie_flags::CookieRule;
 use towline_proxy::reputation::ListKind;
 
-use super::catalogue::Impact;
 use super::client_lists::InlineList;
+use super::setter::Impact;
 use super::value::{
     Parsed, ValueError, expected, header_value, number, optional, path, status, template, token,
 };

@@ -4,8 +4,9 @@ use http::header;
 use towline_kube::ObjectKey;
 
 use super::assignments::Assignment;
-use super::catalogue::{self, Impact, PROFILE, SNIPPETS};
+use super::catalogue::{self, PROFILE, SNIPPETS};
 use super::host_wide::follow_oldest;
+use super::setter::Impact;
 use super::{
     Annotations, BypassedGuards, NginxConfigMap, OwnGuards, Product, Settings, differences,
     labelled,

@@ -23,6 +23,7 @@ mod protection;
 #[cfg(test)]
 mod protection_tests;
 mod proxying;
+mod setter;
 pub(crate) mod snippet;
 #[cfg(test)]
 mod tests;
@@ -44,7 +45,7 @@ pub(crate) use self::annotation::is_setting;
 pub(crate) use self::assignments::Annotations;
 #[cfg(test)]
 pub(crate) use self::catalogue::names;
-pub(crate) use self::catalogue::{Impact, REFERENCES, check, find};
+pub(crate) use self::catalogue::{REFERENCES, check, find};
 pub(crate) use self::client_lists::ListRole;
 pub(crate) use self::copy_on_write::CopyOnWrite;
 pub(crate) use self::labelled::check_count;
@@ -52,6 +53,7 @@ pub(crate) use self::layers::Layers;
 pub(crate) use self::nginx_configmap::NginxConfigMap;
 pub(crate) use self::patterns::as_word;
 pub(crate) use self::proxying::Proxying;
+pub(crate) use self::setter::Impact;
 pub use self::value::{ValueError, email};
 pub(crate) use self::value::{items, pattern, switch};
 

@@ -1,9 +1,9 @@
 //! ingress-nginx's annotations.
 
-use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::REQUEST_HEADER;
 use super::dialect::Mapping::{Implying, Irrelevant, Only, To, Via};
 use super::dialect::{Dialect, ON, Pairs, UNSUPPORTED, UNSUPPORTED_GUARD, Written, header, pair};
+use super::setter::Impact::{Access, Behaviour};
 use super::value::{ValueError, expected, number, rewrite};
 
 /// Removes escapes as nginx does between the quotes that ingress-nginx puts around a snippet.

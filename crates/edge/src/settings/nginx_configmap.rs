@@ -6,12 +6,12 @@ use towline_kube::ObjectKey;
 
 use super::annotation::{RawAnnotation, is_among};
 use super::assignments::Assignment;
-use super::catalogue::Impact::{Access, Behaviour};
 use super::catalogue::{self, RESPONSE_HEADER};
 use super::dialect::Mapping::{Flag, Implying, Only, To, Via};
 use super::dialect::{Dialect, OFF, UNSUPPORTED, UNSUPPORTED_GUARD, header, pair};
 use super::nginx::{kibibytes, tries, unescaped};
 use super::patterns::map_patterns;
+use super::setter::Impact::{Access, Behaviour};
 use super::tracing;
 use super::value::{items, switch};
 use super::{Annotations, ExternalAuth, Product, Settings};

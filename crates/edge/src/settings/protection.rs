@@ -2,8 +2,8 @@
 
 use towline_proxy::reputation::ListKind;
 
-use super::catalogue::{Impact, Setter, set};
 use super::client_lists::ListRole;
+use super::setter::{Impact, Setter, set};
 use super::value::*;
 use super::{challenge, tracing};
 

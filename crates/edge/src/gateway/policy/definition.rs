@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::TARGETS;
-use super::fields::{FIELDS, Field, FieldType};
+use super::field::{Field, FieldType};
+use super::fields::FIELDS;
 use crate::gateway::kinds::{GROUP, Kind};
 
 /// The name of EdgePolicy's CustomResourceDefinition.

@@ -6,7 +6,8 @@ use towline_kube::ObjectKey;
 use towline_proxy::{Host, Passwords, WafPolicy};
 use towline_waf::Firewall;
 
-use super::fields::{DIALECT, DIALECTS, Group};
+use super::field::Group;
+use super::fields::{DIALECT, DIALECTS};
 use super::{Assignment, Layer};
 use crate::condition::ConditionReason::{self, Conflicted, Invalid, TargetNotFound};
 use crate::finding::Finding;

@@ -1,6 +1,7 @@
 //! EdgePolicy, which gives a Gateway or a route the settings that an Ingress takes from annotations.
 
 mod definition;
+pub(crate) mod field;
 pub(crate) mod fields;
 mod guards;
 mod protection_fields;
@@ -14,7 +15,8 @@ use towline_api::closest_match;
 use towline_kube::ObjectKey;
 
 pub use self::definition::{DEFINITION_NAME, definition};
-use self::fields::{DIALECT, DIALECTS, FIELDS, Field, Group};
+use self::field::{Field, Group};
+use self::fields::{DIALECT, DIALECTS, FIELDS};
 pub(super) use self::guards::{Guards, KnownFirewall, Subject, report_about};
 use super::kinds::{Kind, KindKey};
 use super::objects::Reference;

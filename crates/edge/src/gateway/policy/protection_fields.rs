@@ -1,6 +1,6 @@
 //! The fields of an EdgePolicy for lists, the challenge, cookies, brotli, tracing and the DNS challenge.
 
-use super::fields::{Field, FieldType, Group, field};
+use super::field::{Field, FieldType, Group, field};
 
 #[rustfmt::skip]
 pub(super) const PROTECTION_FIELDS: &[Field] = {

@@ -319,7 +319,7 @@ fn ports_of_the_configmaps_are_relayed(world: &World) -> Result<()> {
             Ok(())
         })?;
         edge.until_logged(&format!(
-            "the key 1 of the ConfigMap {tcp} is not served: write NAMESPACE/SERVICE:PORT"
+            "the key 1 of the ConfigMap {tcp} is not served: write the target as NAMESPACE/SERVICE:PORT"
         ))?;
 
         let client = UdpSocket::bind("127.0.0.1:0")?;
