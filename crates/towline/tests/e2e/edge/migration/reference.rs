@@ -168,8 +168,7 @@ impl NginxSetup {
         for ingress in ingresses {
             if let Some(url) = ingress.get("auth-url") {
                 let name = &ingress.name;
-                let bare =
-                    "proxy_intercept_errors off; proxy_pass_request_body off; proxy_set_header Content-Length ''; allow all;";
+                let bare = "proxy_intercept_errors off; proxy_pass_request_body off; proxy_set_header Content-Length ''; allow all;";
                 writeln!(text, "location = /_auth-{name} {{ internal; {bare} proxy_pass {url}; }}")
                     .ok()?;
             }
