@@ -73,4 +73,9 @@ publishAddress: []
 # The balancer
 pool: [] # each item is [NAME=]RANGE,...
 interface: []
+metallbNamespace: "" # its CRDs must exist; see deploy/crds/metallb.json
+asn: 0
+peer: [] # each item is ADDRESS,asn=N[,OPTION...]
+announce: [] # each item is POOL=layer2 or POOL=bgp
+ignoreExcludeLabel: false
 healthPort: 0 # by default 9472

@@ -7,6 +7,7 @@ pub mod lines;
 pub mod packets;
 pub mod requests;
 pub mod responses;
+pub mod routing;
 pub mod rules;
 mod script;
 pub mod snippets;
@@ -22,7 +23,7 @@ pub struct Target {
 }
 
 /// Every fuzz target.
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     Target { name: "frames", check: frames::check, seeds: frames::seeds },
     Target { name: "events", check: events::check, seeds: events::seeds },
     Target { name: "lines", check: lines::check, seeds: lines::seeds },
@@ -31,6 +32,7 @@ pub const TARGETS: [Target; 9] = [
     Target { name: "requests", check: requests::check, seeds: requests::seeds },
     Target { name: "responses", check: responses::check, seeds: responses::seeds },
     Target { name: "packets", check: packets::check, seeds: packets::seeds },
+    Target { name: "routing", check: routing::check, seeds: routing::seeds },
     Target { name: "snippets", check: snippets::check, seeds: snippets::seeds },
 ];
 

@@ -3,7 +3,9 @@
 
 use std::net::IpAddr;
 
-use towline_balancer::packet::{Claim, EtherType, Frame, Mac, Message, answer, parse_frame, probe};
+use towline_balancer::packet::{
+    Claim, ClaimKind, EtherType, Frame, Mac, Message, answer, parse_frame, probe,
+};
 
 const OWN: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
@@ -18,12 +20,8 @@ fn message(frame: &[u8]) -> Option<Message> {
 /// Parses the input as an Ethernet frame.
 pub fn check(input: &[u8]) {
     let Some((sender, _, payload)) = parse_frame(input) else { return };
-    if let Some((claim, addresses)) = Claim::read(payload) {
-        let read_back = claim.frames(OWN, &addresses).flat_map(|Frame(bytes)| {
-            let read = parse_frame(&bytes).and_then(|(.., payload)| Claim::read(payload));
-            read.filter(|(its, _)| *its == claim).expect("its own claim is sound").1
-        });
-        assert_eq!(Vec::from_iter(read_back), addresses);
+    if let Some((claim, seal)) = Claim::read(payload) {
+        assert_eq!([&claim.to_bytes(), seal].concat(), payload);
     }
     if let Some(Message::WhoHas { address, asker }) = message(input) {
         // No pool holds a multicast address, and no packet may come from one.
@@ -38,6 +36,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let addresses = [IpAddr::from([192, 0, 2, 7]), IpAddr::from([0x20; 16])];
     let questions = addresses.map(|address| probe(OWN, address));
     let answers = addresses.map(|address| answer(OWN, address, OWN, address));
-    let claims = Claim::Hold.frames(OWN, &addresses);
-    claims.chain(questions).chain(answers).map(|Frame(bytes)| bytes).collect()
+    let header = [&[0xff; 6][..], &OWN.0, &(EtherType::Claims as u16).to_be_bytes()].concat();
+    let claims = Claim::split(ClaimKind::Hold, 7, &addresses)
+        .map(|claim| [header.clone(), claim.to_bytes()].concat());
+    claims.chain(questions.into_iter().chain(answers).map(|Frame(bytes)| bytes)).collect()
 }

@@ -16,8 +16,10 @@ pub(crate) const NODE: &[&str] = &[
 ];
 pub(crate) const TESTS: &[&str] = &[
     "apache2-utils",
+    "bird2",
     "chromium",
     "curl",
+    "frr",
     "knot",
     "knot-dnsutils",
     "libnginx-mod-http-headers-more-filter",

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use k8s_openapi::api::core::v1::Node;
-use towline_api::{Namespace, ObjectName};
-use towline_kube::{Api, Client, LeaderElection, Mirror, RetryingReader};
+use tokio::sync::mpsc;
+use towline_api::Namespace;
+use towline_kube::{Client, LeaderElection, Mirror, ObjectKey, RetryingReader};
 use towline_runtime::{Failure, ProbeServer};
 
+use crate::accept::{self, Acceptor};
 use crate::allocate::Allocator;
-use crate::announce::layer2::{Layer2Announcer, Layer2Options};
-use crate::announce::targets::Targets;
+use crate::announce::{Speaker, SpeakerOptions};
 use crate::class::ClassFilter;
-use crate::cluster::{self, SliceSummaries};
+use crate::cluster;
+use crate::config::Config;
 use crate::context::Context;
 use crate::events::{self, EventQueue};
 use crate::metrics::Metrics;
-use crate::pool::Pools;
-use crate::service::Services;
+use crate::shared_secret::SharedSecret;
 
 const OUTAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -28,14 +28,16 @@ const OUTAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Options {
     /// The client for the cluster whose Services get addresses.
     pub client: Client,
-    /// The namespace of the Lease and of the ledger.
+    /// The namespace of the Leases, the ledger and the shared Secret.
     pub namespace: Namespace,
-    /// The addresses that may be allocated.
-    pub pools: Pools,
+    /// The configuration that the flags give.
+    pub flags: Config,
+    /// The namespace of MetalLB's objects. With `None`, they are not used.
+    pub metallb_namespace: Option<Namespace>,
     /// The filter that selects the Services to serve.
     pub classes: ClassFilter,
     /// Where to announce addresses. With `None`, the replica only allocates them.
-    pub announcing: Option<Layer2Options>,
+    pub announcing: Option<SpeakerOptions>,
     /// The address for probes and metrics. With `None`, neither is served.
     pub health_listen: Option<SocketAddr>,
 }
@@ -57,11 +59,24 @@ async fn log_outages(reader: &RetryingReader) -> Infallible {
     }
 }
 
-async fn check_node(client: &Client, node: &ObjectName) {
-    if matches!(Api::<Node>::all(client).exists(node.as_str()).await, Ok(false)) {
-        tracing::warn!(
-            "the cluster has no node {node}, so no Service with externalTrafficPolicy: Local has a pod here; check --node-name"
-        );
+/// Follows MetalLB's objects, if they are used, and checks them whenever this replica wins `election`.
+async fn follow_objects(
+    context: &Context,
+    election: &LeaderElection<'_>,
+) -> Result<Infallible, Failure> {
+    let Some(namespace) = &context.metallb_namespace else { return std::future::pending().await };
+    let (fail, mut failure) = mpsc::channel(1);
+    let check = async || {
+        let Err(error) = Acceptor::new(context, namespace).run().await;
+        let _ = fail.try_send(error);
+        std::future::pending().await
+    };
+    let Context { reader, namespaces, services, .. } = context;
+    tokio::select! {
+        never = election.lead(check) => Ok(never),
+        never = accept::follow_accepted(context) => Ok(never),
+        ended = cluster::follow_namespaces(reader, namespaces, || services.notify()) => Ok(ended?),
+        Some(error) = failure.recv() => Err(error.into()),
     }
 }
 
@@ -71,65 +86,83 @@ pub fn run(
     stop: LocalBoxFuture<'static, ()>,
 ) -> LocalBoxFuture<'static, Result<(), Failure>> {
     Box::pin(async move {
-        let Options { client, namespace, pools, classes, announcing, health_listen } = options;
+        let Options {
+            client,
+            namespace,
+            flags,
+            metallb_namespace,
+            classes,
+            announcing,
+            health_listen,
+        } = options;
         let probes = ProbeServer::bind(health_listen).await?;
         let (events, queued_events) = EventQueue::new();
+        let record_name = classes.record_name();
+        let announces = announcing.is_some();
+        let has_objects = metallb_namespace.is_some();
         let context = Arc::new(Context {
             reader: RetryingReader::new(Arc::new(client)),
+            secret: SharedSecret::new(
+                ObjectKey::new(namespace.as_str(), &record_name),
+                announces || has_objects,
+            ),
             namespace,
-            pools,
             classes,
-            services: Mirror::new(Services::new(), 1),
-            endpoints: Mirror::new(SliceSummaries::new(), announcing.is_some().into()),
+            flags,
+            metallb_namespace,
+            config: Default::default(),
+            services: Mirror::new(Default::default(), 1),
+            namespaces: Mirror::new(Default::default(), has_objects.into()),
+            endpoints: Mirror::new(Default::default(), announces.into()),
+            node: Mirror::new(Default::default(), announces.into()),
             events,
             metrics: Metrics::new(),
+            status: Default::default(),
         });
+        if !has_objects {
+            context.set_config(context.flags.clone());
+        }
         let reader = &context.reader;
         let client = reader.client();
-        let mut announcer = announcing
-            .as_ref()
-            .map(|options| {
-                Layer2Announcer::new(
-                    options,
-                    Targets::new(&context),
-                    &context.pools,
-                    &context.metrics,
-                )
-            })
-            .transpose()?;
-        let election =
-            LeaderElection::new(client, context.namespace.as_str(), &context.classes.record_name());
-        tracing::info!("the pools are {}", context.pools);
+        let mut speaker =
+            announcing.as_ref().map(|options| Speaker::new(&context, options)).transpose()?;
+        let [allocating, checking] = [record_name.clone(), format!("{record_name}-config")]
+            .map(|name| LeaderElection::new(client, context.namespace.as_str(), &name));
 
-        let allocate = async {
+        let work = async {
             Allocator::new(&context).check().await?;
-            Ok(election.lead(async || Allocator::new(&context).run().await).await)
+            tokio::select! {
+                never = allocating.lead(async || Allocator::new(&context).run().await) => Ok(never),
+                ended = follow_objects(&context, &checking) => ended,
+                ended = context.secret.follow(reader) => Ok(ended?),
+            }
         };
         let announce = async {
-            let (Some(announcer), Some(Layer2Options { node, .. })) = (&mut announcer, &announcing)
-            else {
-                return std::future::pending().await;
-            };
-            let follow = async {
-                check_node(client, node).await;
-                cluster::follow_endpoints(reader, node, &context.endpoints).await
-            };
-            tokio::select! {
-                ended = follow => ended,
-                never = announcer.run() => Ok(never),
+            match &mut speaker {
+                Some(speaker) => speaker.run().await,
+                None => std::future::pending().await,
             }
         };
         let ended: Result<Option<Infallible>, Failure> = tokio::select! {
             () = stop => Ok(None),
-            ended = allocate => ended.map(Some),
+            ended = work => ended.map(Some),
             ended = announce => ended.map(Some).map_err(Failure::from),
             ended = cluster::follow_services(reader, &context.services) => ended.map(Some).map_err(Failure::from),
             never = events::record_queued(client, queued_events) => Ok(Some(never)),
             never = log_outages(reader) => Ok(Some(never)),
             never = probes.serve(context.clone()) => Ok(Some(never)),
         };
-        announcer.iter_mut().for_each(Layer2Announcer::release_all);
-        election.resign().await;
+        let stop_announcing = async {
+            if let Some(speaker) = &mut speaker {
+                speaker.stop().await;
+            }
+        };
+        let stop_checking = async {
+            if has_objects {
+                checking.resign().await;
+            }
+        };
+        tokio::join!(stop_announcing, allocating.resign(), stop_checking);
         ended.map(drop)
     })
 }

@@ -1,6 +1,6 @@
 //! A view of a Service that has only the fields that the balancer reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use towline_kube::ObjectKey;
 
 use crate::pool::Family;
+use crate::selectors::Labels;
 
 /// The Services that have an outside address or may want one.
 pub(crate) type Services = BTreeMap<ObjectKey, Service>;
@@ -39,6 +40,8 @@ pub(crate) struct Metadata {
     pub(crate) creation_timestamp: Option<Timestamp>,
     #[serde(default, deserialize_with = "with_known_prefixes")]
     pub(crate) annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(crate) labels: Labels,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -53,6 +56,30 @@ pub(crate) struct Spec {
     external_traffic_policy: String,
     #[serde(rename = "externalIPs")]
     external_ips: Vec<String>,
+    pub(crate) ports: BTreeSet<Port>,
+    pub(crate) selector: Labels,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(crate) struct Port {
+    #[serde(default)]
+    protocol: Protocol,
+    port: u16,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl std::fmt::Display for Port {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.port, format!("{:?}", self.protocol).to_uppercase())
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

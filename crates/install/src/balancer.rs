@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::{Map, Value};
 use towline_addon::ApplyEvent;
 use towline_api::Namespace;
-use towline_balancer::Pools;
-use towline_kube::{Api, PartialObject};
+use towline_balancer::metallb::{self, Reading};
+use towline_balancer::{EXCLUDE_LABEL, Pools, objects_in};
+use towline_kube::{Api, PartialObject, Resource};
 use towline_runtime::Failure;
 
 use crate::installation::{Installation, Reporter, Target, restart_if_not_serving};
@@ -22,6 +23,8 @@ use crate::views::{Node, unless_forbidden};
 /// Only this many nodes are read. Node objects are large, and a pool that contains one node's address usually
 /// contains its neighbours' too.
 const NODES_CHECKED: u32 = 100;
+/// Definitions of MetalLB's kinds, for a cluster that has never had MetalLB. The balancer checks the fields.
+const DEFINITIONS: &str = include_str!("../../../deploy/crds/metallb.json");
 
 /// One run of `towline install balancer`.
 pub struct BalancerInstaller {
@@ -52,7 +55,7 @@ impl Installer for BalancerInstaller {
         earlier: Option<&Map<String, Value>>,
     ) -> Result<Vec<Value>, Failure> {
         let options: BalancerOptions = self.changes.merged_over(earlier.unwrap_or(&Map::new()))?;
-        options.pools().map(|_| build(namespace, &options))
+        options.flags().map(|_| build(namespace, &options))
     }
 }
 
@@ -68,11 +71,11 @@ impl BalancerInstaller {
             let installation = target.find(Self::PART).await?;
             let earlier = installation.earlier_options(self).await?.unwrap_or_default();
             let mut options: BalancerOptions = self.changes.merged_over(&earlier)?;
-            let pools = options.pools()?;
+            let pools = pools(&installation, &options, reporter).await?;
             let before = installation.workload().await?;
             installation.check_pod(&options.pod, reporter).await?;
             check_pod_security(&installation).await?;
-            check_nodes(&installation, &pools).await?;
+            check_nodes(&installation, &pools, &options).await?;
             if !self.renumber {
                 check_allocations_are_kept(
                     &installation,
@@ -80,6 +83,9 @@ impl BalancerInstaller {
                     &OptionChanges::default().merged_over(&earlier)?,
                 )
                 .await?;
+            }
+            if options.metallb_namespace.is_some() {
+                create_missing_definitions(&installation).await?;
             }
             restart_if_not_serving(&mut options.pod, before.as_ref());
             installation
@@ -102,6 +108,52 @@ impl BalancerInstaller {
     }
 }
 
+/// Returns the pools that the balancer will have. It fails if the balancer would refuse MetalLB's objects.
+async fn pools(
+    installation: &Installation,
+    options: &BalancerOptions,
+    reporter: Reporter<'_>,
+) -> Result<Pools, Failure> {
+    let flags = options.flags()?;
+    let Some(namespace) = &options.metallb_namespace else { return Ok(flags.pools) };
+    let client = &installation.client;
+    if *namespace != installation.namespace
+        && !Api::<core::Namespace>::all(client).exists(namespace.as_str()).await?
+    {
+        return Err(Failure::input(format!(
+            "--metallb-namespace: there is no namespace {namespace}; create it first"
+        )));
+    }
+    let Reading { config, warnings } = metallb::read(&flags, &objects_in(client, namespace).await?);
+    warnings.iter().for_each(|warning| reporter(ApplyEvent::Warning(warning.to_string())));
+    config.map(|config| config.pools).map_err(|problems| {
+        let problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
+        Failure::input(format!(
+            "the balancer would refuse the objects in {namespace}: {}",
+            problems.join("; ")
+        ))
+    })
+}
+
+/// Creates the CRDs that the cluster lacks. They are not among the installation's objects, since deleting
+/// them would delete the user's pools.
+async fn create_missing_definitions(installation: &Installation) -> Result<(), Failure> {
+    let resource = Resource::new(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+        false,
+    );
+    let api = Api::<Value>::new(&installation.client, resource, None);
+    let list: Value = serde_json::from_str(DEFINITIONS).expect("the file is JSON");
+    for definition in list["items"].as_array().into_iter().flatten() {
+        if !api.exists(definition["metadata"]["name"].as_str().unwrap_or_default()).await? {
+            api.create(definition).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn check_pod_security(installation: &Installation) -> Result<(), Failure> {
     let namespace = &installation.namespace;
     let api = Api::<core::Namespace>::all(&installation.client).view::<PartialObject>();
@@ -115,10 +167,26 @@ async fn check_pod_security(installation: &Installation) -> Result<(), Failure> 
     }
 }
 
-async fn check_nodes(installation: &Installation, pools: &Pools) -> Result<(), Failure> {
+async fn check_nodes(
+    installation: &Installation,
+    pools: &Pools,
+    options: &BalancerOptions,
+) -> Result<(), Failure> {
     let nodes =
         Api::<core::Node>::all(&installation.client).view::<Node>().first_page(NODES_CHECKED).await;
-    for node in unless_forbidden(nodes)?.unwrap_or_default() {
+    let nodes = unless_forbidden(nodes)?.unwrap_or_default();
+    let included = Api::<core::Node>::all(&installation.client)
+        .view::<PartialObject>()
+        .with_labels(&format!("!{EXCLUDE_LABEL}"));
+    if !nodes.is_empty()
+        && !options.ignore_exclude_label
+        && included.first_page(1).await?.is_empty()
+    {
+        return Err(Failure::input(format!(
+            "every node has the label {EXCLUDE_LABEL}, so none would announce an address; remove it, or give --ignore-exclude-label"
+        )));
+    }
+    for node in nodes {
         let mut addresses =
             node.status.addresses.iter().filter_map(|one| one.address.parse::<IpAddr>().ok());
         if let Some(address) = addresses.find(|address| pools.contains(*address)) {
@@ -138,7 +206,13 @@ async fn check_allocations_are_kept(
     pools: &Pools,
     earlier: &BalancerOptions,
 ) -> Result<(), Failure> {
-    let Ok(old) = earlier.pools() else { return Ok(()) };
+    let Ok(old) = earlier.flags() else { return Ok(()) };
+    let from_objects = earlier
+        .metallb_namespace
+        .iter()
+        .map(|namespace| format!("--metallb-namespace {namespace}"));
+    let old: Vec<_> = old.pools.all().iter().map(ToString::to_string).chain(from_objects).collect();
+    let old = old.join(" ");
     let mut given = towline_balancer::allocated_addresses(
         &installation.client,
         &installation.namespace,

@@ -29,6 +29,7 @@ mod reconcile;
 mod resource;
 mod retry;
 mod secret;
+mod selector;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -50,5 +51,6 @@ pub use reconcile::{Mirror, ReconcileLoop, Reconciled};
 pub use resource::{Resource, Scope, split_api_version};
 pub use retry::{Attempts, RetryPolicy, retry_after};
 pub use secret::{SecretData, SecretRef};
+pub use selector::LabelSelector;
 pub use service::ServiceAddresses;
 pub use watch::{DefinitionWatch, InformerEvent, Reflector, WatchEvent, inform, inform_versions};

@@ -1,4 +1,10 @@
-//! The one call to the C library that needs `unsafe`. This crate knows nothing about the rest of towline.
+//! The calls to the C library that need `unsafe`. This crate knows nothing about the rest of towline.
+
+#[cfg(target_os = "linux")]
+mod tcp_md5;
+
+#[cfg(target_os = "linux")]
+pub use tcp_md5::set_tcp_md5_key;
 
 /// Makes glibc resolve hosts and users with only its built-in sources, which are files and DNS.
 ///

@@ -89,7 +89,7 @@ enum Command {
     Doctor(doctor::Args),
     Hub(Box<hub::Command>),
     Agent(agent::Args),
-    Balancer(balancer::Args),
+    Balancer(balancer::Command),
     #[command(subcommand)]
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),

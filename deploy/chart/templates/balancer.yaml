@@ -32,19 +32,19 @@ rules:
     resources: [configmaps]
     verbs: [get, update]
   - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
     {{- if not .Values.class }}
     resourceNames: [towline-balancer]
     {{- else }}
     resourceNames: [{{ print "towline-balancer-" (sha256sum .Values.class | trunc 8) | quote }}]
     {{- end }}
-    resources: [leases]
-    verbs: [get, update]
+    resources: [secrets]
+    verbs: [list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [get, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -81,8 +81,16 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.metallbNamespace }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -99,6 +107,41 @@ subjects:
   - kind: ServiceAccount
     name: towline-balancer
     namespace: {{ .Release.Namespace | quote }}
+{{- if .Values.metallbNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: towline-balancer-metallb
+  namespace: {{ .Values.metallbNamespace | quote }}
+  labels:
+    app.kubernetes.io/name: towline-balancer
+    app.kubernetes.io/part-of: towline
+rules:
+  - apiGroups: [metallb.io]
+    resources: [ipaddresspools, l2advertisements, bgpadvertisements, bgppeers, bfdprofiles, communities]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: towline-balancer-metallb
+  namespace: {{ .Values.metallbNamespace | quote }}
+  labels:
+    app.kubernetes.io/name: towline-balancer
+    app.kubernetes.io/part-of: towline
+roleRef:
+  kind: Role
+  name: towline-balancer-metallb
+  apiGroup: rbac.authorization.k8s.io
+subjects:
+  - kind: ServiceAccount
+    name: towline-balancer
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -129,9 +172,11 @@ spec:
         - name: balancer
           args: [balancer]
           env:
+            {{- if .Values.pool }}
             {{- if not (hasKey .Values.env "TOWLINE_POOL") }}
             - name: TOWLINE_POOL
               value: {{ join ";" .Values.pool | quote }}
+            {{- end }}
             {{- end }}
             {{- if .Values.class }}
             {{- if not (hasKey .Values.env "TOWLINE_CLASS") }}
@@ -149,6 +194,36 @@ spec:
             {{- if not (hasKey .Values.env "TOWLINE_INTERFACE") }}
             - name: TOWLINE_INTERFACE
               value: {{ join "," .Values.interface | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.metallbNamespace }}
+            {{- if not (hasKey .Values.env "TOWLINE_METALLB_NAMESPACE") }}
+            - name: TOWLINE_METALLB_NAMESPACE
+              value: {{ .Values.metallbNamespace | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.asn }}
+            {{- if not (hasKey .Values.env "TOWLINE_ASN") }}
+            - name: TOWLINE_ASN
+              value: {{ .Values.asn | int64 | toString | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.peer }}
+            {{- if not (hasKey .Values.env "TOWLINE_PEER") }}
+            - name: TOWLINE_PEER
+              value: {{ join ";" .Values.peer | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.announce }}
+            {{- if not (hasKey .Values.env "TOWLINE_ANNOUNCE") }}
+            - name: TOWLINE_ANNOUNCE
+              value: {{ join "," .Values.announce | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.ignoreExcludeLabel }}
+            {{- if not (hasKey .Values.env "TOWLINE_IGNORE_EXCLUDE_LABEL") }}
+            - name: TOWLINE_IGNORE_EXCLUDE_LABEL
+              value: "true"
             {{- end }}
             {{- end }}
             {{- if not (hasKey .Values.env "TOWLINE_HEALTH_LISTEN") }}

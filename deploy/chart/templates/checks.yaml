@@ -29,6 +29,9 @@
 {{- fail "acmeDnsSecret and acmeDnsZones need each other" }}
 {{- end }}
 {{- end }}
-{{- if and (eq .Values.part "balancer") (not .Values.pool) }}
-{{- fail "the balancer needs a pool, such as --set 'pool={192.168.1.240-192.168.1.250}'" }}
+{{- if and (eq .Values.part "balancer") (not .Values.pool) (not .Values.metallbNamespace) }}
+{{- fail "the balancer needs a pool, such as --set 'pool={192.168.1.240-192.168.1.250}', or metallbNamespace" }}
+{{- end }}
+{{- if ne (empty .Values.asn) (empty .Values.peer) }}
+{{- fail "asn and peer need each other" }}
 {{- end }}

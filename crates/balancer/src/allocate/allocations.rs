@@ -1,4 +1,4 @@
-//! The ledger, which is a ConfigMap that records the Service of each allocated address.
+//! The ledger, which is a ConfigMap that records the Services of each allocated address.
 //!
 //! An address is recorded before a Service gets it, by a write that fails if the ledger has changed. So not
 //! even two replicas that both think they lead can allocate one address twice.
@@ -29,7 +29,18 @@ impl From<&Service> for Owner {
     }
 }
 
-pub(super) type Entries = BTreeMap<IpAddr, Owner>;
+/// The Services that have each address, in the order in which they got it. No list is empty.
+pub(super) type Entries = BTreeMap<IpAddr, Vec<Owner>>;
+
+/// An entry as it is stored.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredEntry {
+    #[serde(flatten)]
+    first: Owner,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared_with: Vec<Owner>,
+}
 
 /// Why the ledger, or a Service in it, cannot be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +99,7 @@ impl<'a> Allocations<'a> {
             ConfigMap { metadata, ..ConfigMap::default() }
         });
         let text = config_map.data.as_ref().and_then(|data| data.get(KEY));
-        let entries = serde_json::from_str(text.map_or("{}", String::as_str)).map_err(|cause| {
+        let entries = decode(text.map_or("{}", String::as_str)).map_err(|cause| {
             AllocationsError::Corrupt {
                 config_map: ObjectKey::new(namespace.as_str(), &name),
                 cause,
@@ -109,9 +120,18 @@ impl<'a> Allocations<'a> {
     }
 }
 
+fn decode(text: &str) -> serde_json::Result<Entries> {
+    let stored: BTreeMap<IpAddr, StoredEntry> = serde_json::from_str(text)?;
+    let owners = |entry: StoredEntry| [entry.first].into_iter().chain(entry.shared_with).collect();
+    Ok(stored.into_iter().map(|(address, entry)| (address, owners(entry))).collect())
+}
+
 fn encode(entries: &Entries) -> String {
-    // Going through a `Value` sorts the keys as text, which is the stored order.
-    serde_json::json!(entries).to_string()
+    let stored = entries.iter().filter_map(|(address, owners)| {
+        let (first, others) = owners.split_first()?;
+        Some((address, StoredEntry { first: first.clone(), shared_with: others.to_vec() }))
+    });
+    serde_json::to_string(&stored.collect::<BTreeMap<_, _>>()).expect("an address is a valid key")
 }
 
 #[cfg(test)]
@@ -123,10 +143,20 @@ mod tests {
         let name = "n".repeat(63);
         let owner = Owner { key: ObjectKey::new(&name, &name), uid: Uid("u".repeat(36)) };
         let longest = |n: usize| std::net::Ipv6Addr::from_bits(u128::MAX - n as u128).into();
-        let entries: Entries =
-            (0..crate::pool::MAX_ADDRESSES).map(|n| (longest(n), owner.clone())).collect();
-        let text = encode(&entries);
-        assert!(text.len() < 1 << 20, "{}", text.len());
-        assert_eq!(serde_json::from_str::<Entries>(&text).unwrap(), entries);
+        for sharers in [1, 2] {
+            let entry = |n| (longest(n), vec![owner.clone(); sharers]);
+            let entries: Entries = (0..crate::pool::MAX_ADDRESSES / sharers).map(entry).collect();
+            let text = encode(&entries);
+            assert!(text.len() < 1 << 20, "{}", text.len());
+            assert_eq!(decode(&text).unwrap(), entries);
+        }
+    }
+
+    #[test]
+    fn a_ledger_of_format_version_1_opens() {
+        let entries =
+            decode(r#"{"192.0.2.1":{"name":"web","namespace":"shop","uid":"u"}}"#).unwrap();
+        let owner = Owner { key: ObjectKey::new("shop", "web"), uid: Uid("u".into()) };
+        assert_eq!(entries, [([192, 0, 2, 1].into(), vec![owner])].into());
     }
 }

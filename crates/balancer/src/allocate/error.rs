@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use towline_api::printable;
-use towline_kube::ObjectKey;
 
-use crate::pool::{Family, MAX_ADDRESSES, Pool, Pools};
+use super::sharing::SharingConflict;
+use crate::pool::{Family, MAX_ADDRESSES, Pool, PoolName, Pools};
 
 const MAX_QUOTED: usize = 100;
 
@@ -42,12 +42,18 @@ pub(super) enum AllocationError<'a> {
     Request(RequestError<'a>),
     #[error("the balancer has given {MAX_ADDRESSES} addresses, which is its limit")]
     LimitReached,
-    #[error("{address} is in use by {service}")]
-    InUse { address: IpAddr, service: ObjectKey },
+    #[error("{address} is in use by {conflict}")]
+    InUse { address: IpAddr, conflict: SharingConflict },
+    #[error("the pool {0} is kept for other Services, by its serviceAllocation")]
+    Reserved(&'a PoolName),
+    #[error(
+        "no pool gives this Service an address unasked; name one in the annotation towline.dev/address-pool"
+    )]
+    NoAutomaticPool,
     #[error("there is no {family} range in {}", the_pools(.pools))]
-    NoRange { family: Family, pools: &'a [Pool] },
+    NoRange { family: Family, pools: Vec<&'a Pool> },
     #[error("no {family} address is free in {}", the_pools(.pools))]
-    Exhausted { family: Family, pools: &'a [Pool] },
+    Exhausted { family: Family, pools: Vec<&'a Pool> },
 }
 
 /// Why an address that a Service has from elsewhere is not adopted.
@@ -55,8 +61,8 @@ pub(super) enum AllocationError<'a> {
 pub(super) enum AdoptionError {
     #[error("it has the name \"{0}\" from another balancer")]
     Hostname(String),
-    #[error("it has {address} from elsewhere, which belongs to {owner}")]
-    Taken { address: IpAddr, owner: ObjectKey },
+    #[error("it has {address} from elsewhere, which belongs to {conflict}")]
+    Taken { address: IpAddr, conflict: SharingConflict },
     #[error("it has {0} from elsewhere, which is in no pool")]
     OutsideAllPools(IpAddr),
     #[error("it has {0} from elsewhere, which is not what it asks for")]
@@ -65,10 +71,10 @@ pub(super) enum AdoptionError {
     LimitReached(IpAddr),
 }
 
-fn names(pools: &[Pool]) -> String {
-    pools.iter().map(|pool| pool.name.as_str()).collect::<Vec<_>>().join(", ")
+fn names<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> String {
+    pools.into_iter().map(|pool| pool.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-fn the_pools(pools: &[Pool]) -> String {
-    format!("the pool{} {}", if pools.len() > 1 { "s" } else { "" }, names(pools))
+fn the_pools(pools: &[&Pool]) -> String {
+    format!("the pool{} {}", if pools.len() > 1 { "s" } else { "" }, names(pools.iter().copied()))
 }

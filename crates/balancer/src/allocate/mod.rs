@@ -2,8 +2,10 @@
 
 mod allocations;
 mod error;
+mod occupancy;
 mod plan;
 mod request;
+mod sharing;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -14,6 +16,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use k8s_openapi::api::core::v1;
 use towline_api::Namespace;
@@ -27,11 +30,14 @@ use self::status::StatusPatch;
 use crate::class::ClassFilter;
 use crate::context::Context;
 use crate::events::{Reason, ServiceEvent};
+use crate::pool::Pools;
 use crate::service::{ResourceVersion, Service, Uid};
 
 /// The shortest time between two passes. `RESYNC` is the longest.
-const DEBOUNCE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(5);
 const RESYNC: Duration = Duration::from_secs(60);
+/// The most requests that a pass has in flight.
+const MAX_CONCURRENT_REQUESTS: usize = 16;
 
 pub(crate) struct Allocator<'a> {
     context: &'a Context,
@@ -48,7 +54,10 @@ pub fn allocated_addresses<'a>(
 ) -> BoxFuture<'a, Result<Vec<(IpAddr, ObjectKey)>, AllocationsError>> {
     Box::pin(async move {
         let allocations = Allocations::read(client, namespace, classes.record_name()).await?;
-        Ok(allocations.entries.into_iter().map(|(address, owner)| (address, owner.key)).collect())
+        let each = allocations.entries.into_iter().flat_map(|(address, owners)| {
+            owners.into_iter().map(move |owner| (address, owner.key))
+        });
+        Ok(each.collect())
     })
 }
 
@@ -104,11 +113,15 @@ impl<'a> Allocator<'a> {
     /// Runs one pass. It asks for another pass if it freed an address, had a write refused, or planned from
     /// stale Services.
     async fn reconcile(&mut self) -> Result<Reconciled, AllocationsError> {
-        let Context { pools, classes, events, .. } = self.context;
+        let Context { classes, events, namespaces, .. } = self.context;
         let allocations = self.allocations().await?;
+        let Some(config) = self.context.config().filter(|_| namespaces.is_synced()) else {
+            return Ok(Reconciled::Requeue);
+        };
+        let pools = &config.pools;
         let (mut plan, planned_versions) = {
             let services = &self.context.services.lock();
-            let plan = plan(pools, classes, services, &allocations.entries);
+            let plan = plan(pools, classes, services, &namespaces.lock(), &allocations.entries);
             let version = |owner: &Owner| version_of(services.get(&owner.key), owner);
             let planned_versions: Vec<_> = plan.freed.iter().map(version).collect();
             (plan, planned_versions)
@@ -124,28 +137,36 @@ impl<'a> Allocator<'a> {
             allocations.replace(&plan.entries).await?;
         }
         let outdated = std::mem::take(&mut self.outdated);
+        let this = &*self;
+        let writes = stream::iter(&plan.changes).map(async |(service, addresses)| {
+            let is_written =
+                outdated.get(service.uid()) == Some(&service.metadata.resource_version);
+            (service, if is_written { Ok(()) } else { this.write(pools, service, addresses).await })
+        });
+        let mut writes = Box::pin(writes.buffer_unordered(MAX_CONCURRENT_REQUESTS));
+        let mut replaced = HashMap::new();
         let mut is_refused = false;
-        for (service, addresses) in &plan.changes {
-            let version = &service.metadata.resource_version;
-            if outdated.get(service.uid()) != Some(version) {
-                match self.write(service, addresses).await {
-                    Ok(()) => {}
-                    Err(error) if !matches!(error, Error::Refused(_)) => return Err(error.into()),
-                    // A webhook that refuses one Service must not hold up the others.
-                    Err(error) => {
-                        let message = format!("cannot write its status: {error}");
-                        plan.warnings.push(ServiceEvent::new(
-                            service,
-                            Reason::AddressNotAssigned,
-                            message,
-                        ));
-                        is_refused = true;
-                        continue;
-                    }
+        while let Some((service, written)) = writes.next().await {
+            match written {
+                Ok(()) => {
+                    replaced
+                        .insert(service.uid().clone(), service.metadata.resource_version.clone());
+                }
+                Err(error) if !matches!(error, Error::Refused(_)) => return Err(error.into()),
+                // A webhook that refuses one Service must not hold up the others.
+                Err(error) => {
+                    let message = format!("cannot write its status: {error}");
+                    plan.warnings.push(ServiceEvent::new(
+                        service,
+                        Reason::AddressNotAssigned,
+                        message,
+                    ));
+                    is_refused = true;
                 }
             }
-            self.outdated.insert(service.uid().clone(), version.clone());
         }
+        drop(writes);
+        self.outdated = replaced;
         if plan.freed.is_empty() {
             events.push_due(&mut self.warnings, plan.warnings);
         }
@@ -174,8 +195,13 @@ impl<'a> Allocator<'a> {
 
     /// Writes `addresses` to the Service's status. A Service that has changed since it was seen is left to
     /// the next pass.
-    async fn write(&self, service: &Service, addresses: &[IpAddr]) -> Result<(), Error> {
-        let Context { pools, events, .. } = self.context;
+    async fn write(
+        &self,
+        pools: &Pools,
+        service: &Service,
+        addresses: &[IpAddr],
+    ) -> Result<(), Error> {
+        let events = &self.context.events;
         let ObjectKey { namespace, name } = service.key();
         let status = self
             .services(namespace)
@@ -187,8 +213,10 @@ impl<'a> Allocator<'a> {
             written => written?,
         };
         for lost in service.addresses().filter(|address| !addresses.contains(address)) {
-            let cause =
-                pools.holding(lost).map_or("it is in no pool", |_| "it is no longer asked for");
+            let cause = pools.holding(lost).map_or(
+                "it is in no pool",
+                |_| "it is no longer asked for, or can no longer be shared",
+            );
             let message = format!("{lost} is taken back, since {cause}");
             events.push(ServiceEvent::new(service, Reason::AddressWithdrawn, message));
         }

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::iter::Peekable;
 use std::net::IpAddr;
 
-use towline_kube::ObjectKey;
-
 use super::allocations::{Entries, Owner};
 use super::error::{AdoptionError, AllocationError, RequestError};
+use super::occupancy::Occupancy;
 use super::request::{AddressRequest, ignored_annotations};
 use crate::class::ClassFilter;
+use crate::cluster::NamespaceLabels;
 use crate::events::{Reason, ServiceEvent};
-use crate::pool::{Family, MAX_ADDRESSES, Pool, PoolName, Pools};
+use crate::pool::{Applicant, Family, MAX_ADDRESSES, Pool, PoolName, Pools};
+use crate::selectors::Labels;
 use crate::service::{Service, Services, Uid};
 
 #[derive(Debug, Default)]
@@ -29,9 +30,10 @@ type Candidates<'a> = Peekable<Box<dyn Iterator<Item = IpAddr> + 'a>>;
 
 struct Planner<'a> {
     pools: &'a Pools,
-    /// The Services that use each address, whoever gave it to them.
-    occupants: HashMap<IpAddr, Vec<&'a Service>>,
-    allocated: HashMap<&'a Uid, Vec<IpAddr>>,
+    namespaces: &'a NamespaceLabels,
+    /// Whether some pool is reserved by the labels of a namespace.
+    needs_namespaces: bool,
+    occupancy: Occupancy<'a>,
     /// The position of the search in each pool and family, so that a thousand new Services take one pass
     /// over a pool.
     assignable: HashMap<(&'a PoolName, Family), Candidates<'a>>,
@@ -46,23 +48,17 @@ pub(super) fn plan(
     pools: &Pools,
     classes: &ClassFilter,
     services: &Services,
+    namespaces: &NamespaceLabels,
     allocations: &Entries,
 ) -> Plan {
     let mut planner = Planner {
         pools,
-        occupants: HashMap::new(),
-        allocated: HashMap::new(),
+        namespaces,
+        needs_namespaces: pools.selects_namespaces(),
+        occupancy: Occupancy::new(services, allocations),
         assignable: HashMap::new(),
-        plan: Plan { entries: allocations.clone(), ..Plan::default() },
+        plan: Plan::default(),
     };
-    for (address, owner) in allocations {
-        planner.allocated.entry(&owner.uid).or_default().push(*address);
-    }
-    for service in services.values() {
-        service
-            .occupied_addresses()
-            .for_each(|one| planner.occupants.entry(one).or_default().push(service));
-    }
     let mut queue: Vec<_> =
         services.values().map(|one| (one, AddressRequest::of(one, pools))).collect();
     // Services that have an address go first. Those that request an address go next, so that it is not given
@@ -83,11 +79,11 @@ pub(super) fn plan(
         }
         kept.insert(service.uid(), current.into_iter().chain(next.into_iter().flatten()).collect());
     }
-    let mut plan = planner.plan;
-    plan.entries.retain(|address, owner| {
-        let is_kept = kept.get(&owner.uid).is_some_and(|all| all.contains(address));
-        plan.freed.extend((!is_kept).then(|| owner.clone()));
-        is_kept
+    let mut plan = Plan { entries: planner.occupancy.entries, ..planner.plan };
+    plan.entries.retain(|address, owners| {
+        let is_kept = |owner: &Owner| kept.get(&owner.uid).is_some_and(|all| all.contains(address));
+        plan.freed.extend(owners.extract_if(.., |owner| !is_kept(owner)));
+        !owners.is_empty()
     });
     plan
 }
@@ -98,18 +94,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_allocated_to(&self, service: &Service, address: IpAddr) -> bool {
-        self.plan.entries.get(&address).is_some_and(|owner| owner.uid == *service.uid())
-    }
-
-    /// Returns another Service that has this address, or is about to get it.
-    fn other_user(&self, service: &Service, address: IpAddr) -> Option<&ObjectKey> {
-        match self.plan.entries.get(&address) {
-            Some(owner) => (owner.uid != *service.uid()).then_some(&owner.key),
-            None => {
-                let mut all = self.occupants.get(&address)?.iter();
-                all.find(|other| other.uid() != service.uid()).map(|other| other.key())
-            }
-        }
+        self.occupancy.recorded(service).contains(&address)
     }
 
     /// Returns the addresses for a Service that this balancer no longer serves. `None` leaves its status as
@@ -123,7 +108,7 @@ impl<'a> Planner<'a> {
     /// of them.
     fn adopt(
         &mut self,
-        service: &Service,
+        service: &'a Service,
         request: Option<&AddressRequest<'_>>,
     ) -> Result<(), AdoptionError> {
         if let Some(name) = service.hostname() {
@@ -136,25 +121,25 @@ impl<'a> Planner<'a> {
             let is_wanted = request.is_some_and(|request| request.allows(address))
                 && service.spec.ip_families.contains(&family)
                 && service.addresses().filter(|one| Family::of(*one) == family).count() == 1;
-            let error = match self.plan.entries.get(&address) {
-                Some(owner) => AdoptionError::Taken { address, owner: owner.key.clone() },
-                None if !self.pools.contains(address) => AdoptionError::OutsideAllPools(address),
-                None if !is_wanted => AdoptionError::NotRequested(address),
-                None if self.plan.entries.len() + new.len() > MAX_ADDRESSES => {
+            let error = match self.occupancy.check_owners(service, address) {
+                Err(conflict) => AdoptionError::Taken { address, conflict },
+                Ok(()) if !self.pools.contains(address) => AdoptionError::OutsideAllPools(address),
+                Ok(()) if !is_wanted => AdoptionError::NotRequested(address),
+                Ok(()) if self.occupancy.count() + new.len() > MAX_ADDRESSES => {
                     AdoptionError::LimitReached(address)
                 }
-                None => continue,
+                Ok(()) => continue,
             };
             return Err(error);
         }
-        self.plan.entries.extend(new.into_iter().map(|address| (address, service.into())));
+        new.into_iter().for_each(|address| self.occupancy.record(service, address));
         Ok(())
     }
 
     /// Returns the addresses that the Service is to have. `None` leaves its status as it is.
     fn allocate(
         &mut self,
-        service: &Service,
+        service: &'a Service,
         request: Result<AddressRequest<'a>, RequestError<'a>>,
     ) -> Option<Vec<IpAddr>> {
         ignored_annotations(service)
@@ -164,25 +149,39 @@ impl<'a> Planner<'a> {
             self.warn(service, Reason::ForeignAddress, message);
             return None;
         }
+        // The watch shows a new namespace in a moment. Until then, the wrong pool might be chosen.
+        if self.needs_namespaces && !self.namespaces.contains_key(&*service.key().namespace) {
+            return None;
+        }
         let mut next = Vec::new();
         let mut causes = Vec::new();
         for &family in &service.spec.ip_families {
             let is_usable = |one: &IpAddr| Family::of(*one) == family && self.pools.contains(*one);
             // The Service's current address comes first, and then any that an interrupted pass recorded for
             // it.
-            let allocated = self.allocated.get(service.uid()).into_iter().flatten().copied();
-            let own: Vec<_> = service.addresses().chain(allocated).filter(is_usable).collect();
+            let recorded = self.occupancy.recorded(service).iter().copied();
+            let own: Vec<_> = service.addresses().chain(recorded).filter(is_usable).collect();
             let present = service.addresses().find(is_usable);
             let chosen = request
                 .as_ref()
                 .map_err(|error| AllocationError::Request(error.clone()))
                 .and_then(|request| {
-                    let kept = own.into_iter().find(|address| request.allows(*address));
+                    let can_stay = |address: &IpAddr| {
+                        request.allows(*address)
+                            && self.occupancy.eviction(service, *address).is_none()
+                    };
+                    let kept = own.into_iter().find(can_stay);
                     kept.map_or_else(|| self.choose(service, request, family, &next), Ok)
                 });
             // A mistake in a request must not take a Service off the network.
             next.extend(chosen.as_ref().ok().copied().or(present));
-            causes.extend(chosen.err().map(|error| error.to_string()));
+            if let Err(error) = chosen {
+                let eviction = present.and_then(|address| {
+                    let conflict = self.occupancy.eviction(service, address)?.clone();
+                    Some(AllocationError::InUse { address, conflict })
+                });
+                causes.extend(eviction.into_iter().chain([error]).map(|error| error.to_string()));
+            }
         }
         causes.dedup();
         if service.requires_dual_stack() && next.len() < service.spec.ip_families.len() {
@@ -193,7 +192,7 @@ impl<'a> Planner<'a> {
             causes.extend((!next.is_empty()).then(|| format!("meanwhile it has {}", list(&next))));
             self.warn(service, Reason::AddressNotAssigned, causes.join("; "));
         }
-        self.plan.entries.extend(next.iter().map(|address| (*address, service.into())));
+        next.iter().for_each(|address| self.occupancy.record(service, *address));
         Some(next)
     }
 
@@ -206,34 +205,57 @@ impl<'a> Planner<'a> {
         family: Family,
         beside: &[IpAddr],
     ) -> Result<IpAddr, AllocationError<'a>> {
-        let unrecorded = beside.iter().filter(|one| !self.plan.entries.contains_key(one)).count();
-        if self.plan.entries.len() + unrecorded >= MAX_ADDRESSES {
+        let unrecorded = beside.iter().filter(|one| !self.is_allocated_to(service, **one)).count();
+        if self.occupancy.count() + unrecorded >= MAX_ADDRESSES {
             return Err(AllocationError::LimitReached);
         }
-        if let Some(address) = request.address(family) {
-            return match self.other_user(service, address) {
-                Some(other) => Err(AllocationError::InUse { address, service: other.clone() }),
-                None => Ok(address),
-            };
+        let namespace = &*service.key().namespace;
+        let no_labels = Labels::new();
+        let namespace_labels = self.namespaces.get(namespace).unwrap_or(&no_labels);
+        let applicant = Applicant { namespace, namespace_labels, labels: &service.metadata.labels };
+        let address = request.address(family);
+        let named = request.pool.or_else(|| self.pools.holding(address?));
+        if let Some(pool) = named.filter(|pool| !pool.admits(applicant)) {
+            return Err(AllocationError::Reserved(&pool.name));
         }
-        let allowed = request.pool.map_or(self.pools.automatic(), std::slice::from_ref);
-        let mut pools: Vec<&'a Pool> = allowed.iter().filter(|pool| pool.has(family)).collect();
+        if let Some(address) = address {
+            let checked = self.occupancy.check_users(service, address);
+            return checked
+                .map(|()| address)
+                .map_err(|conflict| AllocationError::InUse { address, conflict });
+        }
+        let allowed = named.map_or_else(|| self.pools.automatic(applicant), |pool| vec![pool]);
+        let mut pools: Vec<&'a Pool> =
+            allowed.iter().copied().filter(|pool| pool.has(family)).collect();
         pools.sort_by_key(|pool| !beside.iter().any(|other| pool.contains(*other)));
         for &pool in &pools {
-            let assignable = self.assignable.entry((&pool.name, family)).or_insert_with(|| {
-                (Box::new(pool.assignable(family)) as Box<dyn Iterator<Item = IpAddr>>).peekable()
-            });
-            let is_taken = |one: &IpAddr| {
-                self.plan.entries.contains_key(one) || self.occupants.contains_key(one)
-            };
-            while assignable.next_if(is_taken).is_some() {}
-            if let Some(address) = assignable.peek() {
-                return Ok(*address);
+            if let Some(address) =
+                self.shared(service, pool, family).or_else(|| self.first_free(pool, family))
+            {
+                return Ok(address);
             }
         }
-        Err(match pools.is_empty() {
-            true => AllocationError::NoRange { family, pools: allowed },
-            false => AllocationError::Exhausted { family, pools: allowed },
+        Err(match (allowed.is_empty(), pools.is_empty()) {
+            (true, _) => AllocationError::NoAutomaticPool,
+            (false, true) => AllocationError::NoRange { family, pools: allowed },
+            (false, false) => AllocationError::Exhausted { family, pools: allowed },
         })
+    }
+
+    /// Returns an address of `pool` that the Service can share with those that have it.
+    fn shared(&self, service: &Service, pool: &Pool, family: Family) -> Option<IpAddr> {
+        self.occupancy.shared_candidates(service).find(|&address| {
+            Family::of(address) == family
+                && pool.contains(address)
+                && self.occupancy.check_users(service, address).is_ok()
+        })
+    }
+
+    fn first_free(&mut self, pool: &'a Pool, family: Family) -> Option<IpAddr> {
+        let assignable = self.assignable.entry((&pool.name, family)).or_insert_with(|| {
+            (Box::new(pool.assignable(family)) as Box<dyn Iterator<Item = IpAddr>>).peekable()
+        });
+        while assignable.next_if(|address| !self.occupancy.is_free(*address)).is_some() {}
+        assignable.peek().copied()
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use towline_api::closest_match;
 
 use super::error::{InvalidValue, RequestError};
+use super::sharing::SHARING_KEY;
 use crate::pool::{Family, Pool, Pools};
 use crate::service::{PREFIXES, Service};
 
@@ -106,7 +107,7 @@ impl<'a> AddressRequest<'a> {
 
 /// Returns a warning for each annotation that seems meant for a balancer, but has no effect.
 pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = String> {
-    let known = || POOL.into_iter().chain(ADDRESSES);
+    let known = || POOL.into_iter().chain(ADDRESSES).chain(SHARING_KEY);
     let unknown =
         service.metadata.annotations.keys().filter(move |key| known().all(|one| one != *key));
     let sentence = move |key: &String| {
@@ -116,7 +117,6 @@ pub(super) fn ignored_annotations(service: &Service) -> impl Iterator<Item = Str
         let cause = match (name, suggestion) {
             // MetalLB writes this annotation itself, to record what it did.
             ("ip-allocated-from-pool", _) => return None,
-            ("allow-shared-ip", _) => "no two Services share an address".to_owned(),
             ("loadBalancerIPs", None) => format!("did you mean {}?", ADDRESSES[0]),
             // Other parts of towline have annotations of their own, and `addon` is near `address`.
             _ if prefix == PREFIXES[0] && (suggestion.is_none() || name.starts_with("addon")) => {
@@ -165,7 +165,8 @@ mod tests {
     #[test]
     fn no_annotation_for_a_balancer_is_ignored_in_silence() {
         for (key, expected) in [
-            ("metallb.universe.tf/allow-shared-ip", Some("no two Services share")),
+            ("metallb.universe.tf/allow-shared-ip", None),
+            ("metallb.io/allow-shared-ips", Some("did you mean metallb.io/allow-shared-ip?")),
             ("metallb.io/loadbalancerips", Some("did you mean metallb.io/loadBalancerIPs?")),
             ("metallb.io/bgp", Some("no such setting")),
             ("towline.dev/adress-pool", Some("did you mean towline.dev/address-pool?")),

@@ -8,14 +8,20 @@ use towline_kube::ObjectKey;
 use super::allocations::Entries;
 use super::plan::{Plan, list, plan};
 use crate::class::ClassFilter;
-use crate::pool::MAX_ADDRESSES;
+use crate::cluster::NamespaceLabels;
+use crate::config::metallb::Kind::IPAddressPool;
+use crate::config::metallb::tests::{config, object};
 use crate::pool::tests::pools;
+use crate::pool::{MAX_ADDRESSES, Pool};
 use crate::service::{Service, Services};
 
 /// A cluster in which plans are carried out.
 #[derive(Default)]
 struct Cluster {
     pools: &'static str,
+    /// The pools that objects give.
+    more_pools: Vec<Pool>,
+    namespaces: NamespaceLabels,
     services: Services,
     allocations: Entries,
     warnings: String,
@@ -61,9 +67,10 @@ impl Cluster {
     /// was left to do.
     fn round(&mut self, mut arrives: impl FnMut() -> bool) -> bool {
         let Plan { entries, freed, changes, warnings } = plan(
-            &pools(self.pools).unwrap(),
+            &pools(self.pools).unwrap().with(self.more_pools.clone()).unwrap(),
             &ClassFilter::default(),
             &self.services,
+            &self.namespaces,
             &self.allocations,
         );
         let is_settled = freed.is_empty() && changes.is_empty();
@@ -166,7 +173,7 @@ fn an_address_from_elsewhere_is_taken_over_or_left_but_never_cleared() {
     );
     assert_eq!(cluster.settle(), ["10.0.0.3", "10.0.0.1", "10.0.0.1", "192.0.2.1", "", "10.0.0.2"]);
     assert_eq!(
-        Vec::from_iter(cluster.allocations.values().map(|owner| &*owner.key.name)),
+        Vec::from_iter(cluster.allocations.values().flatten().map(|owner| &*owner.key.name)),
         ["b", "a"]
     );
     for cause in ["belongs to shop/b", "is in no pool", "lb.example", "is not what it asks for"] {
@@ -233,7 +240,7 @@ fn no_order_of_changes_and_lost_writes_gives_an_address_twice() {
             for service in cluster.services.values() {
                 for address in service.addresses() {
                     assert!(seen.insert(address), "seed {seed}: {address} twice");
-                    assert_eq!(cluster.allocations[&address], service.into(), "seed {seed}");
+                    assert_eq!(cluster.allocations[&address], [service.into()], "seed {seed}");
                 }
             }
         }
@@ -241,4 +248,124 @@ fn no_order_of_changes_and_lost_writes_gives_an_address_twice() {
         let given = cluster.services.values().flat_map(Service::addresses).count();
         assert_eq!(cluster.allocations.len(), given, "seed {seed}: an entry is left over");
     }
+}
+
+fn sharing(key: &str, port: u16, protocol: &str) -> Value {
+    json!({
+        "metadata": {"annotations": {"metallb.io/allow-shared-ip": key}},
+        "spec": {"ports": [{"port": port, "protocol": protocol}]},
+    })
+}
+
+fn with_spec(mut service: Value, spec: Value) -> Value {
+    service["spec"].as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+    service
+}
+
+#[test]
+fn services_share_an_address_only_by_the_rules() {
+    let tcp = || sharing("dns", 53, "TCP");
+    let udp = || sharing("dns", 53, "UDP");
+    let local = |service, app| {
+        with_spec(service, json!({"externalTrafficPolicy": "Local", "selector": {"app": app}}))
+    };
+    for (a, b, obstacle) in [
+        (tcp(), udp(), None),
+        (local(tcp(), "x"), local(udp(), "x"), None),
+        (tcp(), tcp(), Some("shop/a, which has the port 53/TCP too")),
+        (tcp(), sharing("web", 80, "TCP"), Some("another value of allow-shared-ip")),
+        (sharing("", 53, "TCP"), sharing("", 53, "UDP"), Some("in use by shop/a\n")),
+        (local(tcp(), "x"), udp(), Some("another externalTrafficPolicy")),
+        (local(tcp(), "x"), local(udp(), "y"), Some("selects other pods")),
+    ] {
+        let mut unasked = Cluster::new("10.0.0.0/24", &[("a", a.clone()), ("b", b.clone())]);
+        assert_eq!(unasked.settle(), ["10.0.0.1", obstacle.map_or("10.0.0.1", |_| "10.0.0.2")]);
+        let [a, b] =
+            [a, b].map(|service| with_spec(service, json!({"loadBalancerIP": "10.0.0.9"})));
+        let mut asked = Cluster::new("10.0.0.0/24", &[("a", a), ("b", b)]);
+        assert_eq!(asked.settle(), ["10.0.0.9", obstacle.map_or("10.0.0.9", |_| "")]);
+        assert!(asked.warnings.contains(obstacle.unwrap_or_default()), "{}", asked.warnings);
+    }
+}
+
+#[test]
+fn a_shared_address_is_adopted_whole_and_an_edit_moves_only_the_edited_service() {
+    let sharers =
+        [("a", 1), ("b", 2), ("c", 3)].map(|(name, port)| (name, sharing("k", port, "TCP")));
+    let mut cluster = Cluster::new("10.0.0.1", &sharers);
+    assert_eq!(cluster.settle(), ["10.0.0.1"; 3]);
+    cluster.allocations.clear();
+    assert_eq!((cluster.settle(), cluster.warnings.as_str()), (vec!["10.0.0.1".to_owned(); 3], ""));
+
+    cluster.put("a", sharing("other", 1, "TCP"));
+    assert_eq!(cluster.settle(), ["10.0.0.1"; 3]);
+    assert!(
+        cluster.warnings.starts_with("a: 10.0.0.1 is in use by shop/b"),
+        "{}",
+        cluster.warnings
+    );
+    cluster.pools = "10.0.0.1-10.0.0.2";
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1", "10.0.0.1"]);
+
+    cluster.services.remove(&key("b"));
+    cluster.put("d", json!({}));
+    assert_eq!(cluster.settle(), ["10.0.0.2", "10.0.0.1", ""]);
+}
+
+#[test]
+fn no_order_of_edits_and_lost_writes_leaves_two_services_on_one_port() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut cluster = Cluster::new("10.0.0.0/24", &[]);
+        for _ in 0..40 {
+            let name = random.char('a'..='f').to_string();
+            match random.u8(..5) {
+                0 => drop(cluster.services.remove(&key(&name))),
+                _ => cluster.put(
+                    &name,
+                    sharing(["", "x", "y"][random.usize(..3)], random.u16(1..4), "TCP"),
+                ),
+            }
+            cluster.round(|| random.bool());
+        }
+        let addresses = cluster.settle();
+        let ports = cluster.services.values().map(|service| &service.spec.ports);
+        let distinct: std::collections::BTreeSet<_> = addresses.iter().zip(ports).collect();
+        assert_eq!(
+            (distinct.len(), cluster.warnings.as_str()),
+            (addresses.len(), ""),
+            "seed {seed}"
+        );
+        assert_eq!(cluster.allocations.values().flatten().count(), addresses.len(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_reserved_pool_goes_first_to_its_services_and_to_no_others() {
+    let reserved = |name, address, allocation| {
+        object(
+            IPAddressPool,
+            name,
+            json!({"addresses": [address], "serviceAllocation": allocation}),
+        )
+    };
+    let gold = json!([{"matchLabels": {"tier": "gold"}}]);
+    let objects = [
+        object(IPAddressPool, "any", json!({"addresses": ["10.0.0.0/32"]})),
+        object(IPAddressPool, "manual", json!({"addresses": ["10.0.0.5/32"], "autoAssign": false})),
+        reserved("last", "10.0.0.1", json!({"namespaces": ["shop"]})),
+        reserved("second", "10.0.0.2", json!({"priority": 20, "namespaceSelectors": gold})),
+        reserved("first", "10.0.0.3", json!({"priority": 10, "namespaces": ["shop"]})),
+        reserved("theirs", "10.0.0.4", json!({"priority": 1, "serviceSelectors": gold})),
+    ];
+    let mut cluster = Cluster::new("", &["a", "b", "c", "d", "e"].map(|name| (name, json!({}))));
+    cluster.put("f", asking("10.0.0.4"));
+    cluster.more_pools = config(&objects).pools.all().to_vec();
+    assert_eq!(cluster.settle(), [""; 6], "the namespace's labels are not known yet");
+    cluster.namespaces.insert("shop".into(), [("tier".into(), "gold".into())].into());
+    let expected = ["10.0.0.3", "10.0.0.2", "10.0.0.1", "10.0.0.0", "", ""];
+    assert_eq!(cluster.settle(), expected);
+    assert!(cluster.warnings.contains("f: the pool theirs is kept for other Services"));
+    cluster.namespaces.insert("shop".into(), [].into());
+    assert_eq!(cluster.settle(), expected);
 }

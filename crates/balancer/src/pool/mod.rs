@@ -1,163 +1,56 @@
 //! The addresses that may be given out.
 
+mod range;
+mod reservation;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::HashMap;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
-use serde::Deserialize;
-use towline_api::{Namespace, ParseError, checked_text, serde_as_text};
+use towline_api::{ObjectName, ParseError, checked_text, serde_as_text};
 
-/// The most addresses that one balancer allocates. With the longest names, the ledger then still fits a
-/// ConfigMap.
+use self::range::is_special;
+pub(crate) use self::range::{Family, Range};
+pub(crate) use self::reservation::{Applicant, Reservation};
+use crate::selectors::Labels;
+
+/// The most addresses that one balancer allocates. A shared address counts once for each of its Services.
+/// With the longest names, the ledger then still fits a ConfigMap.
 pub(crate) const MAX_ADDRESSES: usize = 4000;
 const DEFAULT: &str = "default";
-const MAX_RANGES: usize = 256;
-const FORM: &str =
-    "write it as 192.0.2.16/28, 192.0.2.10-192.0.2.20 or 192.0.2.5, with commas between several";
-/// The networks whose addresses no host on a link can have, each with its description.
-const UNUSABLE: [(&str, &str); 8] = [
-    ("0.0.0.0/8", "unspecified"),
-    ("127.0.0.0/8", "loopback"),
-    ("169.254.0.0/16", "link-local"),
-    ("224.0.0.0/4", "multicast"),
-    ("255.255.255.255/32", "broadcast"),
-    ("::/64", "unspecified, loopback or IPv4-mapped"),
-    ("fe80::/10", "link-local"),
-    ("ff00::/8", "multicast"),
-];
+const MAX_RANGES: usize = 4096;
 
 checked_text!(
     /// The name of a pool, by which a Service's annotation requests it.
     PoolName,
     "pool name",
-    "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end",
-    |text| text.parse::<Namespace>().is_ok()
+    "use lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+    |text| text.parse::<ObjectName>().is_ok()
 );
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-pub(crate) enum Family {
-    #[serde(rename = "IPv4")]
-    V4,
-    #[serde(rename = "IPv6")]
-    V6,
-}
-
-impl Family {
-    pub(crate) fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::V4 { "IPv4" } else { "IPv6" })
-    }
-}
-
-fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
-/// Returns whether `address` is the network, broadcast or subnet-router address in a subnet of the usual
-/// size.
-fn is_special(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => matches!(address.octets()[3], 0 | 255),
-        IpAddr::V6(address) => address.segments()[4..] == [0; 4],
-    }
-}
-
-/// An inclusive range of addresses of one family.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Range {
-    first: IpAddr,
-    last: IpAddr,
-}
-
-impl From<IpNet> for Range {
-    fn from(network: IpNet) -> Self {
-        Self { first: network.network(), last: network.broadcast() }
-    }
-}
-
-impl Range {
-    fn overlaps(self, other: Self) -> bool {
-        self.first <= other.last && other.first <= self.last
-    }
-
-    fn addresses(self) -> impl Iterator<Item = IpAddr> {
-        (number(self.first)..=number(self.last)).map(move |bits| match u32::try_from(bits) {
-            Ok(bits) if self.first.is_ipv4() => Ipv4Addr::from_bits(bits).into(),
-            _ => Ipv6Addr::from_bits(bits).into(),
-        })
-    }
-
-    /// Returns how many of the range's addresses are not special.
-    fn size(self) -> u128 {
-        let below = |end: u128| match Family::of(self.first) {
-            Family::V4 => end - end.div_ceil(256) - end / 256,
-            Family::V6 => end - end.div_ceil(1 << 64),
-        };
-        below(number(self.last) + 1) - below(number(self.first))
-    }
-}
-
-impl FromStr for Range {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let refuse = |rule: &str| ParseError::value("range", text, rule);
-        let range = if text.contains('/') {
-            let network: IpNet = text.parse().map_err(|_| refuse(FORM))?;
-            if network != network.trunc() {
-                return Err(refuse(&format!("that network starts at {}", network.trunc())));
-            }
-            network.into()
-        } else {
-            let (first, last) = text.split_once('-').unwrap_or((text, text));
-            let address = |text: &str| text.trim().parse().map_err(|_| refuse(FORM));
-            Self { first: address(first)?, last: address(last)? }
-        };
-        if Family::of(range.first) != Family::of(range.last) {
-            return Err(refuse("one end is IPv4 and the other IPv6"));
-        }
-        if range.first > range.last {
-            return Err(refuse("it ends before it starts"));
-        }
-        let is_touched =
-            |network: &str| network.parse::<IpNet>().is_ok_and(|all| range.overlaps(all.into()));
-        match UNUSABLE.iter().find(|(network, _)| is_touched(network)) {
-            Some((network, kind)) => Err(refuse(&format!("addresses in {network} are {kind}"))),
-            None => Ok(range),
-        }
-    }
-}
-
-impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { first, last } = *self;
-        let host_bits = (number(first) ^ number(last)).count_ones();
-        let length = u8::try_from(if first.is_ipv4() { 32 } else { 128 } - host_bits).ok();
-        match length.and_then(|length| IpNet::new(first, length).ok()) {
-            _ if first == last => write!(f, "{first}"),
-            Some(network) if Self::from(network) == *self => write!(f, "{network}"),
-            _ => write!(f, "{first}-{last}"),
-        }
-    }
-}
 
 /// A named set of address ranges, written as `[NAME=]RANGE,...`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pool {
     pub(crate) name: PoolName,
     ranges: Vec<Range>,
+    pub(crate) labels: Labels,
+    /// Whether a Service that names no pool may get an address from this one.
+    pub(crate) is_automatic: bool,
+    /// Whether addresses such as `.0` and `.255` go only to a Service that requests them.
+    pub(crate) avoids_special: bool,
+    pub(crate) reservation: Option<Reservation>,
 }
 
 impl Pool {
+    pub(crate) fn new(name: PoolName, ranges: Vec<Range>) -> Self {
+        let labels = Labels::new();
+        Self { name, ranges, labels, is_automatic: true, avoids_special: true, reservation: None }
+    }
+
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         self.ranges.iter().any(|range| (range.first..=range.last).contains(&address))
     }
@@ -170,14 +63,25 @@ impl Pool {
         self.ranges(family).next().is_some()
     }
 
+    pub(crate) fn admits(&self, service: Applicant<'_>) -> bool {
+        self.reservation.as_ref().is_none_or(|reservation| reservation.admits(service))
+    }
+
     /// Returns, in order, the addresses that can be allocated to a Service that requests none.
     pub(crate) fn assignable(&self, family: Family) -> impl Iterator<Item = IpAddr> {
-        self.ranges(family).flat_map(Range::addresses).filter(|address| !is_special(*address))
+        let all = self.ranges(family).flat_map(Range::addresses);
+        all.filter(|address| !(self.avoids_special && is_special(*address)))
     }
 
     /// Returns how many addresses of `family` are assignable.
     pub(crate) fn size(&self, family: Family) -> u128 {
-        self.ranges(family).map(Range::size).sum()
+        let size = if self.avoids_special { Range::size_without_special } else { Range::size };
+        self.ranges(family).map(size).sum()
+    }
+
+    /// Returns a range of `family` that is smaller than any network with a prefix of `length`.
+    pub(crate) fn range_smaller_than(&self, family: Family, length: u8) -> Option<Range> {
+        self.ranges(family).find(|range| range.shortest_prefix() > Some(length))
     }
 }
 
@@ -187,7 +91,7 @@ impl FromStr for Pool {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let (name, ranges) = text.split_once('=').unwrap_or((DEFAULT, text));
         let ranges = ranges.split(',').map(|range| range.trim().parse());
-        Ok(Self { name: name.trim().parse()?, ranges: ranges.collect::<Result<_, _>>()? })
+        Ok(Self::new(name.trim().parse()?, ranges.collect::<Result<_, _>>()?))
     }
 }
 
@@ -200,53 +104,86 @@ impl fmt::Display for Pool {
 
 serde_as_text!(Pool);
 
-/// All pools of a balancer. There is at least one pool, and no address is in two.
-#[derive(Debug, Clone)]
-pub struct Pools(Vec<Pool>);
+/// Why pools cannot be used together.
+#[derive(Debug)]
+pub(crate) struct PoolConflict {
+    /// The later of the pools that conflict.
+    pub(crate) pool: PoolName,
+    pub(crate) cause: String,
+}
+
+/// All pools of a balancer. No address is in two.
+#[derive(Debug, Clone, Default)]
+pub struct Pools {
+    pools: Vec<Pool>,
+    by_name: HashMap<String, usize>,
+    /// Every range with the index of its pool, in the order of the addresses.
+    by_address: Vec<(Range, usize)>,
+}
 
 impl Pools {
-    /// Merges the pools that share a name. It fails if there is no range, if there are too many, or if two
-    /// overlap.
+    /// Reads the pools of `--pool`, and merges those that share a name. If one is called `default`, no other
+    /// is automatic. It fails if there are too many ranges, or if two overlap.
     pub fn new(given: &[Pool]) -> Result<Self, ParseError> {
-        let ranges: Vec<_> = given
-            .iter()
-            .flat_map(|pool| pool.ranges.iter().map(|range| (&pool.name, *range)))
-            .collect();
-        if ranges.is_empty() {
-            return Err(ParseError::new("there is no pool; give one, as in --pool 192.0.2.16/28"));
-        }
-        if ranges.len() > MAX_RANGES {
-            let count = ranges.len();
-            return Err(ParseError::new(format!(
-                "the pools have {count} ranges, and the limit is {MAX_RANGES}"
-            )));
-        }
+        let has_default = given.iter().any(|pool| pool.name.as_str() == DEFAULT);
         let mut pools: Vec<Pool> = Vec::new();
-        for (index, &(name, range)) in ranges.iter().enumerate() {
-            if let Some((other, theirs)) = ranges[..index].iter().find(|one| one.1.overlaps(range))
-            {
-                return Err(ParseError::new(format!(
-                    "{range} in the pool {name} overlaps {theirs} in the pool {other}; list each address once"
-                )));
-            }
-            match pools.iter_mut().find(|pool| pool.name == *name) {
-                Some(pool) => pool.ranges.push(range),
-                None => pools.push(Pool { name: name.clone(), ranges: vec![range] }),
+        for next in given {
+            let is_automatic = !has_default || next.name.as_str() == DEFAULT;
+            match pools.iter_mut().find(|pool| pool.name == next.name) {
+                Some(pool) => pool.ranges.extend(&next.ranges),
+                None => pools.push(Pool { is_automatic, ..next.clone() }),
             }
         }
-        Ok(Self(pools))
+        Self::default().with(pools).map_err(|conflict| ParseError::new(conflict.cause))
     }
 
-    pub(crate) fn all(&self) -> &[Pool] {
-        &self.0
+    /// Returns these pools and `more`.
+    pub(crate) fn with(&self, more: Vec<Pool>) -> Result<Self, PoolConflict> {
+        let pools = [self.pools.clone(), more].concat();
+        let refuse = |index: usize, cause| PoolConflict { pool: pools[index].name.clone(), cause };
+        let mut by_name = HashMap::new();
+        let mut by_address = Vec::new();
+        for (index, pool) in pools.iter().enumerate() {
+            if by_name.insert(pool.name.to_string(), index).is_some() {
+                return Err(refuse(index, format!("--pool has a pool called {} too", pool.name)));
+            }
+            by_address.extend(pool.ranges.iter().map(|range| (*range, index)));
+            if by_address.len() > MAX_RANGES {
+                let cause = format!("the pools have too many ranges; the limit is {MAX_RANGES}");
+                return Err(refuse(index, cause));
+            }
+        }
+        by_address.sort_by_key(|(range, _)| range.first);
+        if let Some(pair) = by_address.windows(2).find(|pair| pair[0].0.overlaps(pair[1].0)) {
+            let mut pair = [pair[0], pair[1]];
+            pair.sort_by_key(|(_, index)| *index);
+            let [earlier, later] =
+                pair.map(|(range, index)| format!("{range} in the pool {}", pools[index].name));
+            return Err(refuse(
+                pair[1].1,
+                format!("{later} overlaps {earlier}; list each address once"),
+            ));
+        }
+        Ok(Self { pools, by_name, by_address })
+    }
+
+    /// Returns every pool.
+    pub fn all(&self) -> &[Pool] {
+        &self.pools
     }
 
     pub(crate) fn named(&self, name: &str) -> Option<&Pool> {
-        self.0.iter().find(|pool| pool.name.as_str() == name)
+        self.by_name.get(name).map(|index| &self.pools[*index])
+    }
+
+    fn first_overlapping(&self, wanted: Range) -> Option<&Pool> {
+        let position = self.by_address.partition_point(|(range, _)| range.last < wanted.first);
+        let (range, index) = self.by_address.get(position)?;
+        range.overlaps(wanted).then(|| &self.pools[*index])
     }
 
     pub(crate) fn holding(&self, address: IpAddr) -> Option<&Pool> {
-        self.0.iter().find(|pool| pool.contains(address))
+        self.first_overlapping(Range { first: address, last: address })
     }
 
     /// Returns whether any pool holds `address`.
@@ -255,20 +192,29 @@ impl Pools {
     }
 
     pub(crate) fn overlaps(&self, network: IpNet) -> bool {
-        self.0.iter().flat_map(|pool| &pool.ranges).any(|range| range.overlaps(network.into()))
+        self.first_overlapping(network.into()).is_some()
     }
 
-    /// Returns the pools for a Service that names none: the pool called `default`, or else all pools.
-    pub(crate) fn automatic(&self) -> &[Pool] {
-        self.named(DEFAULT).map_or(&self.0, std::slice::from_ref)
+    /// Returns the pools for a Service that names none, in the order in which they are tried. The pools that
+    /// are reserved for the Service come first.
+    pub(crate) fn automatic(&self, service: Applicant<'_>) -> Vec<&Pool> {
+        let mut pools: Vec<_> =
+            self.pools.iter().filter(|pool| pool.is_automatic && pool.admits(service)).collect();
+        pools.sort_by_key(|pool| {
+            (pool.reservation.is_none(), pool.reservation.as_ref().map(Reservation::order))
+        });
+        pools
+    }
+
+    /// Returns whether some pool is reserved by the labels of a namespace.
+    pub(crate) fn selects_namespaces(&self) -> bool {
+        let mut reservations = self.pools.iter().filter_map(|pool| pool.reservation.as_ref());
+        reservations.any(|reservation| !reservation.namespace_selectors.is_empty())
     }
 }
 
 impl fmt::Display for Pools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Pool::to_string).collect::<Vec<_>>().join(" "))
+        f.write_str(&self.pools.iter().map(Pool::to_string).collect::<Vec<_>>().join(" "))
     }
 }
-
-#[cfg(test)]
-pub(crate) mod tests;

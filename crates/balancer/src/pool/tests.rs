@@ -23,9 +23,8 @@ fn a_pool_reads_back_as_it_is_shown() {
 
 #[test]
 fn a_bad_pool_is_refused_with_its_cause() {
-    let too_many: String = (0..257).map(|n| format!("2001:db8::{n} ")).collect();
+    let too_many: String = (0..4097).map(|n| format!("2001:db8::{n} ")).collect();
     for (given, cause) in [
-        ("", "there is no pool"),
         ("a=", "write it as"),
         ("192.0.2.1,", "write it as"),
         ("192.0.2.0/33", "write it as"),
@@ -44,7 +43,7 @@ fn a_bad_pool_is_refused_with_its_cause() {
             "192.0.2.15 in the pool b overlaps 192.0.2.0/28 in the pool a",
         ),
         ("2001:db8::/64,2001:db8::/32", "overlaps"),
-        (&too_many, "the limit is 256"),
+        (&too_many, "the limit is 4096"),
     ] {
         let message = pools(given).unwrap_err().to_string();
         assert!(message.contains(cause), "{given}: {message}");

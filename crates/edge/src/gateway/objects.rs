@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use towline_kube::ObjectKey;
+use towline_kube::{LabelSelector, ObjectKey};
 
 use super::kinds::{GROUP, Kind};
 use crate::objects::lenient;
@@ -41,8 +41,6 @@ lenient! {
     struct ListenerTls { mode: TlsMode, certificate_refs: Box<[Reference]>, options: BTreeMap<String, String> }
     struct AllowedRoutes { namespaces: AllowedNamespaces, kinds: Box<[Reference]> }
     struct AllowedNamespaces { from: Option<FromNamespaces>, selector: Option<LabelSelector> }
-    struct LabelSelector { match_labels: BTreeMap<String, String>, match_expressions: Box<[Requirement]> }
-    struct Requirement { key: String, operator: String, values: Box<[String]> }
 
     /// The spec of any kind of route.
     struct RouteSpec { parent_refs: Box<[Reference]>, hostnames: Box<[Box<str>]>, rules: Option<Box<[RouteRule]>> }
@@ -163,21 +161,4 @@ pub(super) fn is_core(group: Option<&str>) -> bool {
 pub(super) fn shown_kind(group: Option<&str>, kind: Option<&str>) -> String {
     let group = group.filter(|group| !group.is_empty()).map(|group| format!(" of {group}"));
     format!("{}{}", kind.unwrap_or("kind"), group.unwrap_or_default())
-}
-
-impl LabelSelector {
-    pub(super) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let is_met = |Requirement { key, operator, values }: &Requirement| match (
-            &**operator,
-            labels.get(key),
-        ) {
-            ("In", value) => value.is_some_and(|value| values.contains(value)),
-            ("NotIn", value) => value.is_none_or(|value| !values.contains(value)),
-            ("Exists", value) => value.is_some(),
-            ("DoesNotExist", value) => value.is_none(),
-            _ => false,
-        };
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(is_met)
-    }
 }

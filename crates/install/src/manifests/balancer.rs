@@ -9,6 +9,8 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use towline_api::Namespace;
+use towline_balancer::metallb::Kind;
+use towline_kube::Resource;
 
 use super::builder::{Builder, COORDINATION_GROUP, named, rule, to_json};
 use super::pod::{
@@ -25,17 +27,37 @@ fn roles(builder: &Builder<'_>, options: &BalancerOptions) -> impl Iterator<Item
     let object_name = options.classes().record_name();
     let role = builder.role(vec![
         named([&object_name], rule("", &["configmaps"], &["get", "update"])),
-        rule("", &["configmaps"], &["create"]),
-        named([&object_name], rule(COORDINATION_GROUP, &["leases"], &["get", "update"])),
-        rule(COORDINATION_GROUP, &["leases"], &["create"]),
+        named([&object_name], rule("", &["secrets"], &["list", "watch", "update"])),
+        rule("", &["configmaps", "secrets"], &["create"]),
+        // Each node's report is a Lease with a name of its own.
+        rule(COORDINATION_GROUP, &["leases"], &["get", "create", "update", "patch", "delete"]),
     ]);
-    let cluster_role = builder.cluster_role(vec![
+    let mut cluster_rules = vec![
         rule("", &["services"], &["get", "list", "watch"]),
         rule("", &["services/status"], &["patch"]),
         rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+        rule("", &["nodes"], &["list", "watch"]),
         rule("", &["events"], &["create", "patch"]),
-    ]);
-    role.into_iter().chain(cluster_role)
+    ];
+    let mut metallb_role = None;
+    if let Some(namespace) = &options.metallb_namespace {
+        cluster_rules.push(rule("", &["namespaces"], &["list", "watch"]));
+        let plurals: Vec<_> =
+            metallb_resources().map(|resource| resource.plural.to_string()).collect();
+        let plurals: Vec<_> = plurals.iter().map(String::as_str).collect();
+        let rules = vec![
+            rule("metallb.io", &plurals, &["list", "watch"]),
+            rule("", &["secrets"], &["list", "watch"]),
+        ];
+        metallb_role = Some(builder.role_in(namespace, "towline-balancer-metallb", rules));
+    }
+    role.into_iter()
+        .chain(builder.cluster_role(cluster_rules))
+        .chain(metallb_role.into_iter().flatten())
+}
+
+fn metallb_resources() -> impl Iterator<Item = Resource> {
+    Kind::ALL.into_iter().filter(|kind| *kind != Kind::Secret).map(Kind::resource)
 }
 
 /// Points a probe at loopback. The node's own address may be IPv6, on which the balancer does not listen.
@@ -51,6 +73,11 @@ fn pod(options: &BalancerOptions) -> PodSettings {
     env.set_if_some("TOWLINE_CLASS", options.class.as_ref());
     env.set_if_some("TOWLINE_DEFAULT_CLASS", options.default_class.then_some(true));
     env.set_list("TOWLINE_INTERFACE", options.interface.as_deref(), ",");
+    env.set_if_some("TOWLINE_METALLB_NAMESPACE", options.metallb_namespace.as_ref());
+    env.set_if_some("TOWLINE_ASN", options.asn);
+    env.set_list("TOWLINE_PEER", options.peer.as_deref(), ";");
+    env.set_list("TOWLINE_ANNOUNCE", options.announce.as_deref(), ",");
+    env.set_if_some("TOWLINE_IGNORE_EXCLUDE_LABEL", options.ignore_exclude_label.then_some(true));
     env.set("TOWLINE_HEALTH_LISTEN", format!(":{port}"));
     env.set_from_field("TOWLINE_NODE_NAME", "spec.nodeName");
     let container = Container {

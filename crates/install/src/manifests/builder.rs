@@ -184,10 +184,20 @@ impl Builder<'_> {
 
     /// Makes a Role, and binds it to the part's ServiceAccount.
     pub(super) fn role(&self, rules: Vec<PolicyRule>) -> [Value; 2] {
-        let name = self.part.name();
-        let role = Role { metadata: self.metadata(name), rules: Some(rules) };
+        self.role_in(self.namespace, self.part.name(), rules)
+    }
+
+    /// Makes a Role in any namespace, and binds it to the part's ServiceAccount.
+    pub(super) fn role_in(
+        &self,
+        namespace: &Namespace,
+        name: &str,
+        rules: Vec<PolicyRule>,
+    ) -> [Value; 2] {
+        let metadata = ObjectMeta { namespace: Some(namespace.to_string()), ..self.metadata(name) };
+        let role = Role { metadata: metadata.clone(), rules: Some(rules) };
         let binding = RoleBinding {
-            metadata: self.metadata(name),
+            metadata,
             role_ref: role_ref("Role", name),
             subjects: Some(vec![self.subject()]),
         };

@@ -13,7 +13,9 @@ use towline_api::{
     ClusterName, Domain, Group, HubUrl, Image, LabelKey, Labels, Namespace, ObjectName, Quantity,
     WebUrl, checked_text,
 };
-use towline_balancer::{ClassFilter, ClassName, InterfaceName, Pool, Pools};
+use towline_balancer::{
+    Announcement, Asn, ClassFilter, ClassName, Config, Flags, InterfaceName, Pool,
+};
 use towline_runtime::Failure;
 
 pub use self::changes::OptionChanges;
@@ -215,12 +217,43 @@ pub(crate) struct BalancerOptions {
     pub(crate) class: Option<ClassName>,
     pub(crate) default_class: bool,
     pub(crate) interface: Option<Vec<InterfaceName>>,
+    pub(crate) metallb_namespace: Option<Namespace>,
+    pub(crate) asn: Option<Asn>,
+    pub(crate) peer: Option<Vec<String>>,
+    pub(crate) announce: Option<Vec<Announcement>>,
+    pub(crate) ignore_exclude_label: bool,
     pub(crate) health_port: Option<u16>,
 }
 
 impl BalancerOptions {
-    pub(crate) fn pools(&self) -> Result<Pools, Failure> {
-        Pools::new(self.pool.as_deref().unwrap_or_default()).map_err(Failure::input)
+    /// Returns the part of the configuration that does not come from MetalLB's objects.
+    pub(crate) fn flags(&self) -> Result<Config, Failure> {
+        let flags = Flags {
+            pools: self.pool.clone().unwrap_or_default(),
+            interfaces: self.interface.clone().unwrap_or_default(),
+            asn: self.asn,
+            peers: self.peer.clone().unwrap_or_default(),
+            announcements: self.announce.clone().unwrap_or_default(),
+        };
+        if flags.pools.is_empty() && self.metallb_namespace.is_none() {
+            return Err(Failure::input(
+                "there is no pool; give one, as in --pool 192.0.2.16/28, or give --metallb-namespace",
+            ));
+        }
+        let config = flags.config_without_passwords()?;
+        if flags.peers.iter().any(|peer| peer.contains("password-file")) {
+            return Err(Failure::input(
+                "--peer: the pods have no such file; give password-env=NAME, and --env-secret for a Secret with the key NAME",
+            ));
+        }
+        if flags.peers.iter().any(|peer| peer.contains("password-env"))
+            && self.pod.env_secret.is_none()
+        {
+            return Err(Failure::input(
+                "--peer: password-env needs --env-secret, for a Secret that has the password",
+            ));
+        }
+        Ok(config)
     }
 
     pub(crate) fn classes(&self) -> ClassFilter {

@@ -2,13 +2,15 @@
 
 use clap::value_parser;
 use serde::Serialize;
-use towline_balancer::{ClassName, InterfaceName, Pool};
+use towline_api::Namespace;
+use towline_balancer::{Announcement, Asn, ClassName, InterfaceName, Pool};
 use towline_install::Part;
 use towline_install::balancer::{BalancerInstaller, InstalledBalancer};
 use towline_runtime::Failure;
 
 use super::flags::SharedArgs;
 use super::report::{dry_run, print_change};
+use crate::balancer::PEER_HELP;
 use crate::output;
 
 const HELP: &str = "\
@@ -17,7 +19,13 @@ Examples:
   towline install balancer --image IMAGE --pool 192.168.1.240-192.168.1.250
 
   # A second pool: name the first again
-  towline install balancer --pool 192.168.1.240-192.168.1.250 --pool lab=192.168.1.224/29";
+  towline install balancer --pool 192.168.1.240-192.168.1.250 --pool lab=192.168.1.224/29
+
+  # By BGP
+  towline install balancer --image IMAGE --pool 203.0.113.0/28 --asn 64500 --peer 10.0.0.1,asn=64501,bfd
+
+  # From MetalLB's objects
+  towline install balancer --image IMAGE --metallb-namespace metallb-system";
 
 /// Install the balancer on every node, to give LoadBalancer Services their addresses
 #[derive(clap::Args, Serialize)]
@@ -28,6 +36,22 @@ pub(crate) struct Args {
     /// repeated, and replaces all earlier pools
     #[arg(long, value_name = "[NAME=]RANGE,...", value_delimiter = ';')]
     pool: Option<Vec<Pool>>,
+    /// Take pools, peers and advertisements from MetalLB's objects in this namespace, and create their CRDs
+    /// if the cluster has none
+    #[arg(long, value_name = "NAMESPACE")]
+    metallb_namespace: Option<Namespace>,
+    /// The nodes' own AS number, for --peer
+    #[arg(long, value_name = "N")]
+    asn: Option<Asn>,
+    #[arg(long, value_name = "ADDRESS,asn=N[,OPTION...]", value_delimiter = ';', help = PEER_HELP)]
+    peer: Option<Vec<String>>,
+    /// Announce a pool only by layer2 or only by bgp [default: to every --peer, and on every interface that
+    /// fits]
+    #[arg(long, value_name = "POOL=layer2|bgp,...", value_delimiter = ',')]
+    announce: Option<Vec<Announcement>>,
+    /// Announce also from the nodes that have the label node.kubernetes.io/exclude-from-external-load-balancers
+    #[arg(long)]
+    ignore_exclude_label: bool,
     /// Serve the Services that have this loadBalancerClass [default: the Services that have no class]
     #[arg(long, value_name = "NAME")]
     class: Option<ClassName>,
@@ -60,8 +84,12 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
     let InstalledBalancer { namespace, pools, nodes } =
         installer.install(&shared.location.target(shared.timeout).await?, &print_change).await?;
     let nodes = format!("{nodes} node{}", if nodes == 1 { "" } else { "s" });
+    let pools = if pools.all().is_empty() {
+        "no pool yet".to_owned()
+    } else {
+        format!("the pools {pools}")
+    };
     output::lines(
-        [format!("The balancer is ready in {namespace}, on {nodes}, with the pools {pools}.")]
-            .into_iter(),
+        [format!("The balancer is ready in {namespace}, on {nodes}, with {pools}.")].into_iter(),
     )
 }

@@ -56,7 +56,18 @@ fn reserved_by(part: Part) -> &'static [&'static str] {
         Part::Edge => {
             &["CLASS", "DEFAULT_CLASS", "HTTP", "HTTPS", "PUBLISH_ADDRESS", "PUBLISH_SERVICE"]
         }
-        Part::Balancer => &["CLASS", "DEFAULT_CLASS", "INTERFACE", "NODE_NAME", "POOL"],
+        Part::Balancer => &[
+            "ANNOUNCE",
+            "ASN",
+            "CLASS",
+            "DEFAULT_CLASS",
+            "IGNORE_EXCLUDE_LABEL",
+            "INTERFACE",
+            "METALLB_NAMESPACE",
+            "NODE_NAME",
+            "PEER",
+            "POOL",
+        ],
         Part::S3 => &[
             "ACCESS_LOG",
             "CLAIMS",
@@ -138,7 +149,7 @@ fn server_command(part: Part) -> clap::Command {
         Part::Hub => hub::Command::augment_args,
         Part::Agent => agent::Args::augment_args,
         Part::Edge => edge::Command::augment_args,
-        Part::Balancer => balancer::Args::augment_args,
+        Part::Balancer => balancer::Command::augment_args,
         Part::S3 => s3::ServeArgs::augment_args,
     };
     augment(clap::Command::new("server"))

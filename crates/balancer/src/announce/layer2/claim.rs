@@ -1,45 +1,69 @@
 //! The claims that speakers broadcast to each other on the link itself.
 //!
-//! After the magic number come one byte for the kind, one byte for the number of addresses, and the
-//! addresses, each after its length. Any bytes after the addresses are ignored.
+//! After the magic number come one byte for the kind, one byte for the number of addresses, the addresses,
+//! each after its length, and two bytes for the sender's preference. Then follows the [seal](super::seal).
 
 use std::net::IpAddr;
 
-use super::frame::{EtherType, Frame, Mac, bytes_at};
+use super::frame::bytes_at;
 
 /// The start of every claim. Its last byte is the protocol's version.
 const MAGIC: &[u8] = b"towline1";
-/// The number of IPv6 addresses that fit IPv6's smallest MTU.
-const MAX_PER_FRAME: u8 = 72;
+/// The number of IPv6 addresses that fit IPv6's smallest MTU, with the seal.
+const MAX_PER_CLAIM: usize = 70;
 
 /// What a speaker says about a list of addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Claim {
+pub enum ClaimKind {
     /// The sender answers for the addresses.
     Hold = 1,
     /// The sender has stopped answering for the addresses, so nobody need wait for its claim to lapse.
     Release = 2,
 }
 
+/// A claim that fits one frame.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub(super) kind: ClaimKind,
+    /// How strongly the sender's node is preferred for the addresses.
+    pub(super) preference: u16,
+    pub(super) addresses: Vec<IpAddr>,
+}
+
 impl Claim {
-    /// Encodes this claim for `addresses` as broadcasts from `own`. An empty list gives no frame.
-    pub fn frames(self, own: Mac, addresses: &[IpAddr]) -> impl Iterator<Item = Frame> {
-        addresses.chunks(MAX_PER_FRAME.into()).map(move |some| {
-            let mut body = vec![self as u8, u8::try_from(some.len()).unwrap_or(MAX_PER_FRAME)];
-            for address in some {
-                match address {
-                    IpAddr::V4(address) => body.extend([4].into_iter().chain(address.octets())),
-                    IpAddr::V6(address) => body.extend([16].into_iter().chain(address.octets())),
-                }
-            }
-            Frame::new(own, Mac::BROADCAST, EtherType::Claims, &[MAGIC, &body])
+    /// Returns as many claims as `addresses` need. An empty list needs none.
+    pub fn split(
+        kind: ClaimKind,
+        preference: u16,
+        addresses: &[IpAddr],
+    ) -> impl Iterator<Item = Self> {
+        addresses.chunks(MAX_PER_CLAIM).map(move |some| Self {
+            kind,
+            preference,
+            addresses: some.to_vec(),
         })
     }
 
-    /// Decodes a frame's payload. Returns `None` if it is not a complete claim.
-    pub fn read(payload: &[u8]) -> Option<(Self, Vec<IpAddr>)> {
+    /// Encodes the claim, without its seal.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let count = u8::try_from(self.addresses.len()).unwrap_or(u8::MAX);
+        let mut bytes = [MAGIC, &[self.kind as u8, count]].concat();
+        for address in &self.addresses {
+            match address {
+                IpAddr::V4(address) => bytes.extend([4].into_iter().chain(address.octets())),
+                IpAddr::V6(address) => bytes.extend([16].into_iter().chain(address.octets())),
+            }
+        }
+        bytes.extend(self.preference.to_be_bytes());
+        bytes
+    }
+
+    /// Decodes the start of a frame's payload, and returns the rest too. Returns `None` if it is not a
+    /// complete claim.
+    pub fn read(payload: &[u8]) -> Option<(Self, &[u8])> {
         let (&[kind, count], mut rest) = payload.strip_prefix(MAGIC)?.split_first_chunk()?;
-        let claim = [Self::Hold, Self::Release].into_iter().find(|claim| *claim as u8 == kind)?;
+        let kind =
+            [ClaimKind::Hold, ClaimKind::Release].into_iter().find(|one| *one as u8 == kind)?;
         let addresses = (0..count).map(|_| {
             let (&length, after) = rest.split_first()?;
             rest = after.get(length.into()..)?;
@@ -49,27 +73,8 @@ impl Claim {
                 _ => None,
             }
         });
-        Some((claim, addresses.collect::<Option<_>>()?))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::frame::HEADER;
-    use super::*;
-
-    #[test]
-    fn claims_of_any_size_read_back_and_a_cut_one_does_not() {
-        let both = |n: u8| [IpAddr::from([10, 0, 0, n]), IpAddr::from([n; 16])];
-        let all: Vec<_> = (0..100).flat_map(both).collect();
-        let mut heard = Vec::new();
-        for Frame(bytes) in Claim::Release.frames(Mac([2; 6]), &all) {
-            let payload = &bytes[HEADER..];
-            assert!((0..payload.len()).all(|end| Claim::read(&payload[..end]).is_none()));
-            let (claim, addresses) = Claim::read(payload).unwrap();
-            assert_eq!(claim, Claim::Release);
-            heard.extend(addresses);
-        }
-        assert_eq!(heard, all);
+        let addresses = addresses.collect::<Option<_>>()?;
+        let (preference, rest) = rest.split_first_chunk()?;
+        Some((Self { kind, preference: u16::from_be_bytes(*preference), addresses }, rest))
     }
 }

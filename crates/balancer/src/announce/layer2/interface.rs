@@ -2,25 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::{LinkAddr, SockaddrStorage};
-use towline_api::checked_text;
+use nix::sys::socket::LinkAddr;
 
 use super::frame::Mac;
-use crate::pool::Pools;
-
-checked_text!(
-    /// The name of a network interface, such as `eth0`.
-    InterfaceName,
-    "interface name",
-    "use up to 15 characters, with no space, '/', ',' or ':'",
-    |text| (1..=15).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"/,:".contains(&byte))
-);
+use crate::announce::host;
+use crate::announce::plan::Plan;
+use crate::config::InterfaceChoice;
 
 /// An interface that is up, has a carrier, and is of a kind on which ARP works.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,11 +28,6 @@ pub(super) struct Interfaces {
     pub(super) usable: Vec<(Interface, Vec<IpNet>)>,
 }
 
-fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
-    let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
-    v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
-}
-
 impl Interfaces {
     pub(super) fn read() -> io::Result<Self> {
         let mut interfaces = Vec::new();
@@ -49,11 +36,9 @@ impl Interfaces {
             InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_BROADCAST;
         for entry in getifaddrs()? {
             let Some(address) = &entry.address else { continue };
-            // An IPv4 address may have a label, as in eth0:1.
-            let name = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
-            if let (Some(ip), Some(mask)) = (ip_of(address), entry.netmask.as_ref().and_then(ip_of))
-            {
-                networks.entry(name).or_default().extend(IpNet::with_netmask(ip, mask).ok());
+            let name = host::interface_of(&entry).to_owned();
+            if let Some(network) = host::network_of(&entry) {
+                networks.entry(name).or_default().push(network);
             } else if let Some(&link) = address.as_link_addr()
                 && let Some(mac) = link.addr().filter(|_| link.halen() == 6).map(Mac)
                 && entry.flags.contains(needed)
@@ -69,35 +54,50 @@ impl Interfaces {
         Ok(Self { usable: interfaces.into_iter().map(with_networks).collect() })
     }
 
-    /// Returns the interfaces that are `named` or, if that list is empty, those whose subnet holds
-    /// `address`.
+    /// Returns the interfaces on which `choice` has `address` announced. `node` holds the Node's addresses.
     pub(super) fn reaching(
         &self,
         address: IpAddr,
-        named: &[InterfaceName],
-    ) -> impl Iterator<Item = &Interface> {
-        self.choose(named, move |network| network.contains(&address))
+        choice: &InterfaceChoice,
+        node: &[IpAddr],
+    ) -> Vec<&Interface> {
+        let near = self.having(|network| network.contains(&address));
+        match choice {
+            InterfaceChoice::Named(names) => {
+                let all = self.usable.iter().map(|(interface, _)| interface);
+                all.filter(|one| names.iter().any(|name| name.as_str() == one.name)).collect()
+            }
+            InterfaceChoice::BySubnetOrNode if near.is_empty() => {
+                self.having(|network| node.contains(&network.addr()))
+            }
+            InterfaceChoice::BySubnet | InterfaceChoice::BySubnetOrNode => near,
+        }
     }
 
-    /// Returns the interfaces that may reach some address of the pools.
-    pub(super) fn leading_to(
-        &self,
-        pools: &Pools,
-        named: &[InterfaceName],
-    ) -> impl Iterator<Item = &Interface> {
-        self.choose(named, |network| pools.overlaps(*network))
+    /// Returns the interfaces that some address of the pools may need. One may come more than once.
+    pub(super) fn needed_by(&self, plan: &Plan) -> Vec<&Interface> {
+        let no_address = Ipv6Addr::UNSPECIFIED.into();
+        let mut needed = Vec::new();
+        for choice in &plan.interfaces {
+            needed.extend(self.reaching(no_address, choice, &plan.node.addresses));
+            if !matches!(choice, InterfaceChoice::Named(_)) {
+                needed.extend(self.having(|network| plan.config.pools.overlaps(*network)));
+            }
+        }
+        needed
     }
 
-    fn choose(
-        &self,
-        named: &[InterfaceName],
-        is_near: impl Fn(&IpNet) -> bool,
-    ) -> impl Iterator<Item = &Interface> {
-        let fits = move |(interface, networks): &&(Interface, Vec<IpNet>)| match named {
-            [] => networks.iter().any(&is_near),
-            named => named.iter().any(|name| name.as_str() == interface.name),
-        };
-        self.usable.iter().filter(fits).map(|(interface, _)| interface)
+    fn having(&self, fits: impl Fn(&IpNet) -> bool) -> Vec<&Interface> {
+        let fitting = self.usable.iter().filter(|(_, networks)| networks.iter().any(&fits));
+        fitting.map(|(interface, _)| interface).collect()
+    }
+
+    pub(super) fn link_local(&self, interface: &Interface) -> Option<Ipv6Addr> {
+        let (_, networks) = self.usable.iter().find(|(one, _)| one == interface)?;
+        networks.iter().find_map(|network| match network {
+            IpNet::V6(network) => Some(network.addr()).filter(Ipv6Addr::is_unicast_link_local),
+            IpNet::V4(_) => None,
+        })
     }
 
     /// Returns the interface that has `address` as its own.

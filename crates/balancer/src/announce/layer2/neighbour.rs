@@ -167,6 +167,16 @@ pub fn probe(own: Mac, address: IpAddr) -> Frame {
     }
 }
 
+/// Builds a question for `address`. MetalLB answers no IPv6 probe, so the question is an ordinary
+/// solicitation if the interface has a link-local address.
+pub(super) fn question(own: Mac, link_local: Option<Ipv6Addr>, address: IpAddr) -> Frame {
+    let (IpAddr::V6(address), Some(ip)) = (address, link_local) else { return probe(own, address) };
+    let source_link_address = [1, 1];
+    let parts =
+        [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &address.octets(), &source_link_address, &own.0];
+    icmp(Host { mac: own, ip }, multicast(solicited_group(address)), &parts)
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::frame::{HEADER, parse_frame};

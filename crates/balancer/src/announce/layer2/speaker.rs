@@ -2,16 +2,17 @@
 //!
 //! The holder of an address claims it at every heartbeat. When the claims stop, each other speaker waits for
 //! a time that depends on its rank for that address, and the first to claim the address has it. If two
-//! speakers hold an address, the lower-ranked one yields. A speaker that returns takes nothing back. None of
-//! this needs the API server.
+//! speakers hold an address, the less preferred one yields, or else the lower-ranked one. A speaker that
+//! returns takes nothing back, unless its node is preferred. None of this needs the API server.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::IpAddr;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use super::claim::Claim;
-use super::frame::{self, EtherType, Frame, Mac};
+use super::claim::{Claim, ClaimKind};
+use super::frame::{Frame, Mac};
 use super::neighbour::{self, Message};
+use super::succession::Succession;
 use crate::pool::MAX_ADDRESSES;
 
 /// How often [`Speaker::tick`] is to be called.
@@ -49,6 +50,8 @@ pub(super) enum SpeakerEvent {
 
 #[derive(Default)]
 pub(super) struct Output {
+    /// The claims, which are to be sent before the frames.
+    pub(super) claims: Vec<Claim>,
     pub(super) frames: Vec<Frame>,
     pub(super) events: Vec<SpeakerEvent>,
 }
@@ -65,14 +68,27 @@ struct Hold {
 struct Candidacy {
     since: Instant,
     wait: Duration,
+    preference: u16,
 }
+
+/// The last claim of another speaker for one address.
+#[derive(Clone, Copy)]
+struct PeerClaim {
+    holder: Mac,
+    preference: u16,
+    lapses: Instant,
+}
+
+/// The addresses that a speaker may hold, each with its node's preference.
+pub(super) type Desired = BTreeMap<IpAddr, u16>;
 
 pub(super) struct Speaker {
     own: Mac,
     desired: BTreeMap<IpAddr, Candidacy>,
     held: BTreeMap<IpAddr, Hold>,
-    /// The peer that last claimed each address, and when that claim lapses.
-    peer_claims: HashMap<IpAddr, (Mac, Instant)>,
+    peer_claims: HashMap<IpAddr, PeerClaim>,
+    succession: Succession,
+    pub(super) link_local: Option<Ipv6Addr>,
     peers: HashMap<Mac, Instant>,
     /// Before this time, the speaker has not listened long enough to know that an address is free.
     listening_until: Instant,
@@ -94,6 +110,8 @@ impl Speaker {
             desired: BTreeMap::new(),
             held: BTreeMap::new(),
             peer_claims: HashMap::new(),
+            succession: Succession::new(now),
+            link_local: None,
             peers: HashMap::new(),
             listening_until: now + HOLD_TIME,
             last_tick: now,
@@ -107,18 +125,40 @@ impl Speaker {
     }
 
     /// Sets the addresses that the speaker may hold, and releases any others that it holds.
-    pub(super) fn set_desired(&mut self, addresses: &BTreeSet<IpAddr>, now: Instant) {
-        self.desired.retain(|address, _| addresses.contains(address));
-        for &address in addresses {
-            self.desired.entry(address).or_insert_with(|| Candidacy {
-                since: now,
-                wait: MAX_RANK_DELAY * u32::from(!rank(self.own, address)[0]) / 255,
-            });
+    pub(super) fn set_desired(&mut self, addresses: &Desired, now: Instant) {
+        for (address, _) in
+            self.desired.extract_if(.., |address, _| !addresses.contains_key(address))
+        {
+            self.succession.end(address);
         }
-        let left: Vec<_> = self.held().filter(|address| !addresses.contains(address)).collect();
-        self.held.retain(|address, _| addresses.contains(address));
-        self.output.frames.extend(Claim::Release.frames(self.own, &left));
+        for (&address, &preference) in addresses {
+            let candidacy = self.desired.entry(address).or_insert_with(|| {
+                if now < self.listening_until && !self.peer_claims.contains_key(&address) {
+                    self.succession.begin(address, now);
+                }
+                let wait = MAX_RANK_DELAY * u32::from(!rank(self.own, address)[0]) / 255;
+                Candidacy { since: now, wait, preference }
+            });
+            candidacy.preference = preference;
+        }
+        let left: Vec<_> = self.held().filter(|address| !addresses.contains_key(address)).collect();
+        self.held.retain(|address, _| addresses.contains_key(address));
+        self.output.claims.extend(Claim::split(ClaimKind::Release, 0, &left));
         self.output.events.extend(left.into_iter().map(SpeakerEvent::Released));
+    }
+
+    fn preference(&self, address: IpAddr) -> u16 {
+        self.desired.get(&address).map_or(0, |candidacy| candidacy.preference)
+    }
+
+    fn claim(&mut self, addresses: Vec<IpAddr>) {
+        let mut by_preference = BTreeMap::<u16, Vec<IpAddr>>::new();
+        for address in addresses {
+            by_preference.entry(self.preference(address)).or_default().push(address);
+        }
+        for (preference, addresses) in by_preference {
+            self.output.claims.extend(Claim::split(ClaimKind::Hold, preference, &addresses));
+        }
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
@@ -126,10 +166,21 @@ impl Speaker {
         if now - std::mem::replace(&mut self.last_tick, now) > HOLD_TIME / 2 {
             self.listening_until = now + HOLD_TIME;
         }
+        // The other speakers have been heard after one heartbeat, and their addresses need no question.
+        if now + HOLD_TIME >= self.listening_until + HEARTBEAT_INTERVAL {
+            let asked = self.succession.questions(now, MAX_PER_TICK).into_iter();
+            self.output.frames.extend(
+                asked.map(|address| neighbour::question(self.own, self.link_local, address)),
+            );
+        }
         let is_due = |(address, candidacy): &(&IpAddr, &Candidacy)| {
-            let lapses =
-                self.peer_claims.get(address).map_or(self.listening_until, |(_, lapses)| *lapses);
+            let binding = self
+                .peer_claims
+                .get(address)
+                .filter(|claim| claim.preference >= candidacy.preference);
+            let lapses = binding.map_or(self.listening_until, |claim| claim.lapses);
             now >= lapses.max(self.listening_until).max(candidacy.since) + candidacy.wait
+                && !self.succession.is_open(**address)
         };
         let free = self.desired.iter().filter(|(address, _)| !self.held.contains_key(address));
         let mut claimed: Vec<_> = free.filter(is_due).map(|(address, _)| *address).collect();
@@ -142,11 +193,11 @@ impl Speaker {
         if now >= self.next_heartbeat {
             claimed = self.held().collect();
             self.next_heartbeat = now + HEARTBEAT_INTERVAL;
-            self.peer_claims.retain(|_, (_, lapses)| now < *lapses + HOLD_TIME);
+            self.peer_claims.retain(|_, claim| now < claim.lapses + HOLD_TIME);
             self.peers.retain(|_, last| now < *last + PEER_TTL);
             self.report_conflicts(now);
         }
-        self.output.frames.extend(Claim::Hold.frames(self.own, &claimed));
+        self.claim(claimed);
         self.announce(now);
     }
 
@@ -181,40 +232,40 @@ impl Speaker {
         }
     }
 
-    pub(super) fn receive(&mut self, bytes: &[u8], now: Instant) {
-        let Some((from, protocol, payload)) = frame::parse_frame(bytes) else { return };
-        let message = match protocol {
-            // A bridge may hand a broadcast back to its sender.
-            _ if from == self.own => None,
-            EtherType::Claims => return self.receive_claim(from, payload, now),
-            EtherType::Arp => Message::from_arp(payload),
-            EtherType::Ipv6 => Message::from_ipv6(payload),
-        };
+    /// Takes an ARP or NDP message from another host.
+    pub(super) fn receive(&mut self, from: Mac, message: Message, now: Instant) {
         match message {
-            Some(Message::WhoHas { address, asker }) if self.held.contains_key(&address) => {
+            Message::WhoHas { address, asker } if self.held.contains_key(&address) => {
                 self.output.frames.push(neighbour::answer(self.own, address, from, asker));
                 self.output.events.push(SpeakerEvent::Answered);
             }
-            Some(Message::Has(address)) => {
+            Message::WhoHas { .. } => {}
+            Message::Has(address) => {
+                self.succession.note_answer(address);
                 if let Some(hold) = self.held.get_mut(&address) {
                     hold.suspect.get_or_insert((from, now));
                 }
             }
-            _ => {}
         }
     }
 
-    fn receive_claim(&mut self, from: Mac, payload: &[u8], now: Instant) {
-        let Some((claim, addresses)) = Claim::read(payload) else { return };
+    /// Takes a claim from another speaker, whose seal has been checked.
+    pub(super) fn receive_claim(&mut self, from: Mac, claim: &Claim, now: Instant) {
         if self.peers.len() < MAX_PEERS {
             self.peers.insert(from, now);
         }
+        let theirs =
+            PeerClaim { holder: from, preference: claim.preference, lapses: now + HOLD_TIME };
         let mut yielded = Vec::new();
-        for address in addresses {
-            match (claim, self.held.get_mut(&address)) {
-                (Claim::Hold, Some(_)) if rank(from, address) > rank(self.own, address) => {
+        for &address in &claim.addresses {
+            self.succession.end(address);
+            let preference = self.preference(address);
+            let is_outranked =
+                || (claim.preference, rank(from, address)) > (preference, rank(self.own, address));
+            match (claim.kind, self.held.get_mut(&address)) {
+                (ClaimKind::Hold, Some(_)) if is_outranked() => {
                     self.held.remove(&address);
-                    self.peer_claims.insert(address, (from, now + HOLD_TIME));
+                    self.peer_claims.insert(address, theirs);
                     self.output.events.push(SpeakerEvent::Yielded(address, from));
                     yielded.push(address);
                 }
@@ -223,21 +274,27 @@ impl Speaker {
                     hold.next_announcement = now;
                     hold.announced = 0;
                 }
-                (Claim::Hold, None) => {
-                    if self.peer_claims.len() < MAX_PEER_CLAIMS
-                        || self.desired.contains_key(&address)
-                    {
-                        self.peer_claims.insert(address, (from, now + HOLD_TIME));
+                (ClaimKind::Hold, None) => {
+                    // The last claim of a speaker that yields must not hide the claim of the one that won.
+                    let is_hidden = |last: &PeerClaim| {
+                        last.holder != from
+                            && last.preference > claim.preference
+                            && now < last.lapses
+                    };
+                    let has_room = self.peer_claims.len() < MAX_PEER_CLAIMS
+                        || self.desired.contains_key(&address);
+                    if has_room && !self.peer_claims.get(&address).is_some_and(is_hidden) {
+                        self.peer_claims.insert(address, theirs);
                     }
                 }
-                (Claim::Release, None) => {
+                (ClaimKind::Release, None) => {
                     let last =
-                        self.peer_claims.get_mut(&address).filter(|(holder, _)| *holder == from);
-                    last.into_iter().for_each(|(_, lapses)| *lapses = now);
+                        self.peer_claims.get_mut(&address).filter(|last| last.holder == from);
+                    last.into_iter().for_each(|last| last.lapses = now);
                 }
             }
         }
         // The winner may never have heard this speaker. A last claim makes the winner announce again.
-        self.output.frames.extend(Claim::Hold.frames(self.own, &yielded));
+        self.claim(yielded);
     }
 }

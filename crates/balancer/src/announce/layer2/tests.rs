@@ -1,12 +1,14 @@
 //! Speakers on a simulated link.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::claim::Claim;
 use super::frame::{self, EtherType, Frame, Mac};
 use super::neighbour::{self, Message};
-use super::speaker::{HOLD_TIME, MAX_RANK_DELAY, REFRESH, Speaker, SpeakerEvent, TICK};
+use super::speaker::{Desired, HOLD_TIME, MAX_RANK_DELAY, REFRESH, Speaker, SpeakerEvent, TICK};
+use super::succession::PATIENCE;
 
 const ADDRESSES: u8 = 20;
 const FAILOVER: Duration = HOLD_TIME.saturating_add(MAX_RANK_DELAY).saturating_add(TICK);
@@ -29,8 +31,13 @@ fn mac(index: usize) -> Mac {
     Mac([2, 0, 0, 0, 0, index.try_into().unwrap()])
 }
 
-fn addresses() -> BTreeSet<IpAddr> {
-    (1..=ADDRESSES).map(|n| [10, 0, 0, n].into()).collect()
+enum Sent {
+    Claim(Mac, Claim),
+    Frame(Frame),
+}
+
+fn addresses(preference: u16) -> Desired {
+    (1..=ADDRESSES).map(|n| ([10, 0, 0, n].into(), preference)).collect()
 }
 
 impl Lan {
@@ -53,7 +60,7 @@ impl Lan {
 
     fn join(&mut self) {
         let mut speaker = Speaker::new(mac(self.speakers.len()), self.now);
-        speaker.set_desired(&addresses(), self.now);
+        speaker.set_desired(&addresses(0), self.now);
         self.speakers.push(speaker);
     }
 
@@ -74,24 +81,39 @@ impl Lan {
                 }
                 let output = std::mem::take(&mut speaker.output);
                 self.events.extend(output.events);
-                frames
-                    .extend(output.frames.into_iter().filter(|_| !self.unplugged.contains(&index)));
+                if !self.unplugged.contains(&index) {
+                    frames.extend(
+                        output.claims.into_iter().map(|claim| Sent::Claim(mac(index), claim)),
+                    );
+                    frames.extend(output.frames.into_iter().map(Sent::Frame));
+                }
             }
             self.random.shuffle(&mut frames);
-            frames.iter().for_each(|frame| self.deliver(frame));
+            for sent in frames {
+                match sent {
+                    Sent::Claim(from, claim) => {
+                        self.hear(from, |speaker, now| speaker.receive_claim(from, &claim, now))
+                    }
+                    Sent::Frame(frame) => self.deliver(&frame),
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, from: Mac, receive: impl Fn(&mut Speaker, Instant)) {
+        for (index, speaker) in self.speakers.iter_mut().enumerate() {
+            let is_deaf = self.frozen.contains(&index) || self.unplugged.contains(&index);
+            if !is_deaf && mac(index) != from && self.random.f32() >= self.loss {
+                receive(speaker, self.now);
+            }
         }
     }
 
     fn deliver(&mut self, Frame(bytes): &Frame) {
-        for (index, speaker) in self.speakers.iter_mut().enumerate() {
-            let is_deaf = self.frozen.contains(&index) || self.unplugged.contains(&index);
-            if !is_deaf && self.random.f32() >= self.loss {
-                speaker.receive(bytes, self.now);
-            }
-        }
-        if let Some((from, EtherType::Arp, packet)) = frame::parse_frame(bytes)
-            && let Some(Message::Has(address)) = Message::from_arp(packet)
-        {
+        let Some((from, EtherType::Arp, packet)) = frame::parse_frame(bytes) else { return };
+        let message = Message::from_arp(packet).unwrap();
+        self.hear(from, |speaker, now| speaker.receive(from, message, now));
+        if let Message::Has(address) = message {
             self.cache.insert(address, from);
         }
     }
@@ -127,7 +149,7 @@ fn a_silent_holder_is_replaced_in_time() {
 #[test]
 fn a_release_is_not_waited_out() {
     let mut lan = Lan::settled(2, 0);
-    lan.speakers[0].set_desired(&BTreeSet::new(), lan.now);
+    lan.speakers[0].set_desired(&Desired::new(), lan.now);
     lan.run(MAX_RANK_DELAY + TICK * 2);
     lan.assert_shared_by(&[1]);
 }
@@ -176,4 +198,43 @@ fn only_the_holder_answers_and_a_stranger_is_reported_once() {
         lan.run(HOLD_TIME);
     }
     assert_eq!(lan.events, [SpeakerEvent::Answered, SpeakerEvent::Conflict(address, mac(9))]);
+}
+
+#[test]
+fn the_most_preferred_node_that_is_there_has_every_address() {
+    for seed in 0..5 {
+        let mut lan = Lan::settled(3, seed);
+        lan.speakers[1].set_desired(&addresses(10), lan.now);
+        lan.speakers[2].set_desired(&addresses(50), lan.now);
+        for (frozen, holder) in [(vec![], 2), (vec![2], 1), (vec![], 2)] {
+            lan.frozen = frozen;
+            lan.run(FAILOVER * 2);
+            lan.assert_shared_by(&[holder]);
+            lan.events.clear();
+            lan.run(FAILOVER);
+            assert_eq!(lan.events, [], "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_new_speaker_waits_for_another_balancer_to_stop_but_not_for_ever() {
+    let address = [10, 0, 0, 1].into();
+    for (answering, goes_on) in [(HOLD_TIME * 5, false), (PATIENCE - HOLD_TIME, true)] {
+        let mut lan = Lan::settled(0, 0);
+        lan.join();
+        let end = lan.now + answering;
+        while lan.now < end {
+            lan.deliver(&neighbour::announcement(mac(9), address, true));
+            lan.run(TICK * 8);
+        }
+        assert_eq!(lan.speakers[0].held().count(), usize::from(ADDRESSES) - 1);
+        for _ in 0..25 {
+            if goes_on {
+                lan.deliver(&neighbour::announcement(mac(9), address, true));
+            }
+            lan.run(TICK * 4);
+        }
+        assert_eq!(lan.speakers[0].held().count(), usize::from(ADDRESSES));
+    }
 }

@@ -250,7 +250,7 @@ impl Values {
     pub(super) fn of_balancer() -> Self {
         let mut values = Self::of_every_part(Part::Balancer);
         let pool: Pool = "sample=192.0.2.0/24".parse().unwrap();
-        values.always.insert("pool".to_owned(), json!([pool]));
+        values.optional("pool", json!([pool]));
         values.replace(pool.to_string(), "join \";\" .Values.pool");
         values.text("class");
         let classes = ClassFilter { own: sample("class").parse().ok(), is_default: false };
@@ -262,6 +262,14 @@ impl Values {
         // An interface's name has at most 15 characters.
         values.optional("interface", json!(["sample0"]));
         values.replace("sample0", "join \",\" .Values.interface");
+        values.text("metallbNamespace");
+        values.optional("asn", 31234.into());
+        values.replace("31234", ".Values.asn | int64 | toString");
+        values.optional("peer", json!([sample("peer")]));
+        values.replace(sample("peer"), "join \";\" .Values.peer");
+        values.optional("announce", json!(["sample=bgp"]));
+        values.replace("sample=bgp", "join \",\" .Values.announce");
+        values.optional("ignoreExcludeLabel", true.into());
         values.variables.push(format!(
             "$healthPort := .Values.healthPort | default {} | int",
             balancer::DEFAULT_HEALTH_PORT
