@@ -38,6 +38,7 @@ mod private_cluster;
 mod process;
 pub mod programs;
 mod registry;
+mod router;
 mod run;
 mod s3;
 pub mod sample;
@@ -74,6 +75,7 @@ pub use postgres::Postgres;
 pub use private_cluster::PrivateCluster;
 pub use process::Process;
 pub use registry::Registry;
+pub use router::{Neighbour, Router, RouterKind};
 pub use run::{
     Output, Run, RunningCommand, command, eventually, is_root, listening, peak_resident_kib,
     resident_kib, signal,

@@ -30,6 +30,7 @@ impl Node {
         cluster: &Cluster,
         towline: &Path,
         domain: &str,
+        pods: &str,
         images: &[PathBuf],
     ) -> Result<Self> {
         let dir = scratch("node")?;
@@ -75,7 +76,7 @@ impl Node {
         // No conntrack limit is set, since root in a container may not set one.
         let proxy_config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
-            "clientConnection": {"kubeconfig": proxy.kubeconfig}, "clusterCIDR": POD_NETWORK, "oomScoreAdj": 0,
+            "clientConnection": {"kubeconfig": proxy.kubeconfig}, "clusterCIDR": pods, "oomScoreAdj": 0,
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
         let own_image = Image::towline(towline)?.with_libraries_of(towline)?;
@@ -94,8 +95,7 @@ impl Node {
             coredns -conf Corefile &",
             kubelet.kubeconfig
         );
-        let mut node =
-            Self::run(dir, POD_NETWORK, &[&Image::basics()?, images].concat(), &programs)?;
+        let mut node = Self::run(dir, pods, &[&Image::basics()?, images].concat(), &programs)?;
         let ready = eventually("the node is ready", || {
             let query = r#"get node node -o jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}"#;
             let ended = node.script.try_wait()?.is_some();
@@ -108,8 +108,9 @@ impl Node {
 
     /// Starts containerd with these images, and then the shell's `programs`, all in `dir`. It does not wait for them.
     pub fn run(dir: TempDir, pods: &str, images: &[PathBuf], programs: &str) -> Result<Self> {
+        let ranges = Vec::from_iter(pods.split(',').map(|subnet| json!([{"subnet": subnet}])));
         let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [
-            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": pods}},
+            {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "ranges": ranges}},
         ]});
         ["cni", "images"]
             .iter()

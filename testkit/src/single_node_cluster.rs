@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::control_plane::SERVICE_NETWORK;
-use crate::node::{NODE_IP, Node, POD_GATEWAY};
+use crate::node::{NODE_IP, Node, POD_GATEWAY, POD_NETWORK};
 use crate::{Cluster, Netns, Run};
 
 /// A cluster with one node that runs pods, in a network namespace of its own.
@@ -31,6 +31,28 @@ impl SingleNodeCluster {
 
     /// Like [`Self::start`], but the node also loads these image archives.
     pub fn with_images(towline: &Path, domain: &str, images: &[PathBuf]) -> Result<Self> {
+        Self::launch(towline, domain, images, POD_NETWORK, || {
+            Cluster::start_at(NODE_IP.parse()?, domain)
+        })
+    }
+
+    /// Starts a cluster whose pods and Services have IPv6 addresses too. The pods' are in `fd00:244::/64`.
+    pub fn dual_stack(towline: &Path) -> Result<Self> {
+        let pods = format!("{POD_NETWORK},fd00:244::/64");
+        let cluster = Self::launch(towline, "cluster.local", &[], &pods, || {
+            Cluster::dual_stack(NODE_IP.parse()?)
+        })?;
+        cluster.inside.shell("echo 1 > /proc/sys/net/ipv6/conf/all/forwarding")?;
+        Ok(cluster)
+    }
+
+    fn launch(
+        towline: &Path,
+        domain: &str,
+        images: &[PathBuf],
+        pods: &str,
+        start_cluster: impl FnOnce() -> Result<Cluster> + Send,
+    ) -> Result<Self> {
         let inside = Netns::new()?;
         let balancers = Self::BALANCERS;
         inside.shell(&format!(
@@ -40,8 +62,8 @@ impl SingleNodeCluster {
             echo 1 > /proc/sys/net/ipv4/ip_forward"
         ))?;
         let (mut cluster, node) = inside.enter(|| {
-            let cluster = Cluster::start_at(NODE_IP.parse()?, domain)?;
-            let node = Node::start(&cluster, towline, domain, images)?;
+            let cluster = start_cluster()?;
+            let node = Node::start(&cluster, towline, domain, pods, images)?;
             Ok((cluster, node))
         })?;
         cluster.direct.move_into(&inside);

@@ -2,6 +2,7 @@
 
 mod access;
 mod addon;
+mod balancer;
 mod distance;
 mod edge;
 mod first_pod;
@@ -91,6 +92,8 @@ enum Part {
     Firewall,
     /// `kubectl rollout status` on a real node, directly and through nginx and the hub; needs root
     Rollout,
+    /// How soon the balancer's routes reach a router and leave it, and its memory with 4,000; needs root
+    Balancer,
     /// The S3 service beside MinIO, SeaweedFS and Garage; needs root
     S3,
     /// A page of the S3 service's listing in a large bucket, and in one ten times as large
@@ -189,6 +192,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         debian::install(debian::NODE)?;
         programs::fetch(programs::ALL)?;
         rollout::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Balancer) && !is_root() {
+        println!("\nThe balancer was not measured: it needs root.");
+    } else if wants(Part::Balancer) {
+        debian::install(&["bird2", "curl", "frr", "iproute2"])?;
+        programs::fetch(programs::CONTROL_PLANE)?;
+        balancer::run(&towline, args.rounds)?;
     }
     if wants(Part::Listing) {
         s3::listings(&towline, args.rounds, duration)?;

@@ -109,6 +109,8 @@ const SUITES: &[&[harness::Test]] = &[
     plane::refusals::TESTS,
     balancer::nodes::TESTS,
     balancer::speakers::TESTS,
+    balancer::bgp::TESTS,
+    balancer::objects::TESTS,
     balancer::addresses::TESTS,
     edge::churn::TESTS,
     edge::specification::TESTS,

@@ -32,7 +32,7 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
         "--no-announce --pool 192.0.2.1-192.0.2.2 --pool spare=198.51.100.0/28,2001:db8::/64";
     let mut balancer = lan_cluster.balancer(&lan_cluster.server, pools)?;
     let metallb =
-        json!({"metallb.universe.tf/address-pool": "spare", "metallb.io/allow-shared-ip": "a"});
+        json!({"metallb.universe.tf/address-pool": "spare", "metallb.io/allow-sharing": "a"});
     apply(
         kube_env,
         &[
@@ -50,7 +50,7 @@ fn services_get_what_they_ask_for_keep_it_and_hear_why_not(_: &World) -> Result<
     for (name, event) in [
         ("waiting", "Warning AddressNotAssigned: no IPv4 address is free in the pool default"),
         ("rival", "Warning AddressNotAssigned: 198.51.100.9 is in use by default/fixed"),
-        ("pooled", "Warning IgnoredAnnotation: the annotation metallb.io/allow-shared-ip has no"),
+        ("pooled", "Warning IgnoredAnnotation: the annotation metallb.io/allow-sharing has no"),
         ("foreign", "Warning ForeignAddress: it has 203.0.113.1 from elsewhere"),
     ] {
         wait_for_event(kube_env, name, event)?;

@@ -1,7 +1,10 @@
 //! `towline balancer`, always in network namespaces of the test's own.
 
 pub(crate) mod addresses;
+pub(crate) mod bgp;
 pub(crate) mod nodes;
+pub(crate) mod objects;
+mod routed;
 pub(crate) mod speakers;
 
 use std::net::Ipv4Addr;
@@ -140,6 +143,19 @@ fn wait_for_addresses(kube_env: &KubeEnv, name: &str, expected: &str) -> Result<
     eventually(&format!("{name} has {expected:?}"), || {
         let addresses = addresses_of(kube_env, name)?;
         ensure!(addresses == expected, "it has {addresses:?}");
+        Ok(())
+    })
+}
+
+/// Waits until `towline balancer status` prints a line that has each of `parts`.
+fn wait_for_status(kube_env: &KubeEnv, parts: &[&str]) -> Result<()> {
+    eventually(&format!("the status has {parts:?}"), || {
+        let output = kube_env.command(binary()).args(["balancer", "status"]).run()?;
+        let text = output.stdout + &output.stderr;
+        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        let is_found =
+            text.lines().map(words).any(|line| parts.iter().all(|part| line.contains(part)));
+        ensure!(is_found, "it is:\n{text}");
         Ok(())
     })
 }
