@@ -273,6 +273,14 @@ impl<'a> Layer2Announcer<'a> {
                     format!("the node {} announces {address} on {name} ({mac})", self.node),
                 );
             }
+            SpeakerEvent::GivingWay(address, host) => {
+                metrics.conflicts.inc();
+                let message = format!(
+                    "the host {host} answers for {address} too, so the nodes wait up to {} s for it to stop; unless it runs the balancer that towline replaces, take the address out of the pool",
+                    succession::PATIENCE.as_secs()
+                );
+                record(address, Reason::AddressConflict, message);
+            }
             SpeakerEvent::Conflict(address, host) => {
                 metrics.conflicts.inc();
                 let message = format!(

@@ -46,6 +46,8 @@ pub(super) enum SpeakerEvent {
     Answered,
     /// A host that is not a speaker also uses the address.
     Conflict(IpAddr, Mac),
+    /// The speaker has just started, and waits for such a host to stop.
+    GivingWay(IpAddr, Mac),
 }
 
 #[derive(Default)]
@@ -241,7 +243,9 @@ impl Speaker {
             }
             Message::WhoHas { .. } => {}
             Message::Has(address) => {
-                self.succession.note_answer(address);
+                if self.succession.note_answer(address, now) {
+                    self.output.events.push(SpeakerEvent::GivingWay(address, from));
+                }
                 if let Some(hold) = self.held.get_mut(&address) {
                     hold.suspect.get_or_insert((from, now));
                 }

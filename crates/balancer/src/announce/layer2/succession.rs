@@ -14,7 +14,12 @@ const MAX_UNANSWERED: u8 = 3;
 /// How long after its start a speaker gives way. A host that answers later is a stray one.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
+/// By this time, a speaker on the answering host would have claimed the address.
+const REPORT_DELAY: Duration = Duration::from_secs(5);
+
 struct Inquiry {
+    /// When an answer is worth a report. It is `None` once one has been reported.
+    report_from: Option<Instant>,
     next_question: Instant,
     unanswered: u8,
 }
@@ -30,7 +35,10 @@ impl Succession {
     }
 
     pub(super) fn begin(&mut self, address: IpAddr, now: Instant) {
-        self.inquiries.insert(address, Inquiry { next_question: now, unanswered: 0 });
+        self.inquiries.insert(
+            address,
+            Inquiry { report_from: Some(now + REPORT_DELAY), next_question: now, unanswered: 0 },
+        );
     }
 
     pub(super) fn end(&mut self, address: IpAddr) {
@@ -42,8 +50,12 @@ impl Succession {
         self.inquiries.contains_key(&address)
     }
 
-    pub(super) fn note_answer(&mut self, address: IpAddr) {
-        self.inquiries.entry(address).and_modify(|inquiry| inquiry.unanswered = 0);
+    /// Notes that another host has answered for `address`, and returns whether to report that.
+    pub(super) fn note_answer(&mut self, address: IpAddr, now: Instant) -> bool {
+        self.inquiries.get_mut(&address).is_some_and(|inquiry| {
+            inquiry.unanswered = 0;
+            inquiry.report_from.take_if(|from| now >= *from).is_some()
+        })
     }
 
     /// Returns up to `limit` addresses to ask for now.
@@ -55,10 +67,8 @@ impl Succession {
             self.inquiries.iter_mut().filter(|(_, inquiry)| is_due(inquiry)).collect();
         due.sort_by_key(|(_, inquiry)| inquiry.next_question);
         let ask = |(address, inquiry): (&IpAddr, &mut Inquiry)| {
-            *inquiry = Inquiry {
-                next_question: now + QUESTION_INTERVAL,
-                unanswered: inquiry.unanswered + 1,
-            };
+            inquiry.next_question = now + QUESTION_INTERVAL;
+            inquiry.unanswered += 1;
             *address
         };
         due.into_iter().take(limit).map(ask).collect()

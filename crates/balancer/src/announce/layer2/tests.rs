@@ -229,6 +229,9 @@ fn a_new_speaker_waits_for_another_balancer_to_stop_but_not_for_ever() {
             lan.run(TICK * 8);
         }
         assert_eq!(lan.speakers[0].held().count(), usize::from(ADDRESSES) - 1);
+        let reports =
+            lan.events.iter().filter(|one| **one == SpeakerEvent::GivingWay(address, mac(9)));
+        assert_eq!(reports.count(), 1);
         for _ in 0..25 {
             if goes_on {
                 lan.deliver(&neighbour::announcement(mac(9), address, true));
