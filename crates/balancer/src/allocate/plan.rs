@@ -197,7 +197,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Chooses an address of `family`. `beside` holds the Service's address of the other family, whose pool
-    /// is tried first.
+    /// is tried first. Pools that have both families go before those that do not.
     fn choose(
         &mut self,
         service: &Service,
@@ -227,7 +227,11 @@ impl<'a> Planner<'a> {
         let allowed = named.map_or_else(|| self.pools.automatic(applicant), |pool| vec![pool]);
         let mut pools: Vec<&'a Pool> =
             allowed.iter().copied().filter(|pool| pool.has(family)).collect();
-        pools.sort_by_key(|pool| !beside.iter().any(|other| pool.contains(*other)));
+        pools.sort_by_key(|pool| {
+            let is_beside = beside.iter().any(|other| pool.contains(*other));
+            let has_both = service.spec.ip_families.iter().all(|family| pool.has(*family));
+            (!is_beside, pool.reservation.is_none(), !has_both)
+        });
         for &pool in &pools {
             if let Some(address) =
                 self.shared(service, pool, family).or_else(|| self.first_free(pool, family))

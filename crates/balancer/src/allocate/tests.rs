@@ -102,7 +102,7 @@ fn new_services_get_what_they_request_or_a_warning() {
         ("10.0.0.0/24", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
         ("10.0.0.0/24", any(), asking("10.0.0.1"), ["10.0.0.2", "10.0.0.1"], ""),
         ("10.0.0.0/24", external, any(), ["", "10.0.0.2"], ""),
-        ("10.0.0.0/24", of_another_class, asking("10.0.0.255"), ["", "10.0.0.255"], ""),
+        ("10.0.0.0/24", of_another_class.clone(), asking("10.0.0.255"), ["", "10.0.0.255"], ""),
         ("x=10.0.0.1 y=10.0.0.2", any(), any(), ["10.0.0.1", "10.0.0.2"], ""),
         ("10.0.0.1 y=10.0.0.2", in_pool("y"), any(), ["10.0.0.2", "10.0.0.1"], ""),
         (
@@ -132,6 +132,13 @@ fn new_services_get_what_they_request_or_a_warning() {
             dual("RequireDualStack"),
             any(),
             ["fd00::1 and 10.0.0.2", "10.0.0.1"],
+            "",
+        ),
+        (
+            "x=fd00::9 y=10.0.0.2,fd00::1",
+            dual("PreferDualStack"),
+            of_another_class.clone(),
+            ["fd00::1 and 10.0.0.2", ""],
             "",
         ),
         (

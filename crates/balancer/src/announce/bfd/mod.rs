@@ -104,11 +104,11 @@ async fn run(
     let report = |next: BfdStatus| {
         reporter.send_if_modified(|status| std::mem::replace(status, next.clone()) != next);
     };
-    let sockets = loop {
+    let mut sockets = loop {
         match Sockets::open(endpoints) {
             Ok(sockets) => break sockets,
             Err(error) => {
-                let problem = format!("cannot use the UDP port {}: {error}", endpoints.port());
+                let problem = format!("cannot open its UDP port: {error}");
                 report(BfdStatus { problem: Some(problem), ..BfdStatus::default() });
             }
         }
@@ -125,7 +125,7 @@ async fn run(
             sockets.send(packet);
         }
         let problem = (!session.has_heard_router())
-            .then(|| format!("the router sends nothing to the UDP port {}", endpoints.port()));
+            .then(|| format!("the router sends nothing to the UDP port {}", sockets.port()));
         report(BfdStatus { is_up: session.is_up(), failures: session.failures, problem });
         let deadline = session.deadline().unwrap_or_else(|| Instant::now() + IDLE_TIME);
         tokio::select! {

@@ -154,8 +154,9 @@ impl Connection {
     /// Starts, changes or stops the BFD session, to match `profile`.
     async fn set_bfd(&mut self, profile: Option<BfdProfile>, local: IpAddr) {
         let peer = self.peer.address.ip();
-        let may_be_far = self.peer.is_internal() && !host::is_neighbour(peer);
-        let endpoints = Endpoints { local, peer, is_multihop: self.peer.is_multihop || may_be_far };
+        let follows_router = self.peer.is_internal() && !self.peer.is_multihop;
+        let is_multihop = self.peer.is_multihop || follows_router && !host::is_neighbour(peer);
+        let endpoints = Endpoints { local, peer, is_multihop, follows_router };
         if let Some(outdated) =
             self.bfd.take_if(|bfd| profile.is_none() || bfd.endpoints() != endpoints)
         {

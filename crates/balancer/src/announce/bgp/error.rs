@@ -163,7 +163,7 @@ pub(super) enum ConnectionError {
     #[error("cannot connect: {0}")]
     CannotConnect(io::Error),
     #[error(
-        "the router closed the connection before the session began; check that it has {0} as a neighbour"
+        "the router closed the connection before the session began; check that it has {0} as a neighbour, and no other session with it"
     )]
     Unwelcome(std::net::IpAddr),
     #[error("the connection was lost: {0}")]

@@ -208,7 +208,12 @@ fn takes_every_kind_of_session(kind: RouterKind) -> Result<()> {
         ip route add 10.203.0.0/24 dev lan src 10.203.0.4",
     )?;
     let neighbours = [
-        Neighbour { asn: Router::ASN, ..neighbour("10.203.0.2") },
+        // BIRD takes iBGP for multihop unless it is told otherwise, and FRR goes by the subnet.
+        Neighbour {
+            asn: Router::ASN,
+            multihop_to: (kind == RouterKind::Bird).then_some(ROUTER[0]),
+            ..neighbour("10.203.0.2")
+        },
         Neighbour { multihop_to: Some("10.204.0.1"), ..neighbour("10.203.0.3") },
         neighbour("fd00:203::4"),
     ];
