@@ -178,27 +178,35 @@ fn many_routes(site: &Site<'_>, rounds: u8) -> Result<()> {
     let router = Router::start(RouterKind::Bird, &site.gateway, &[NEIGHBOUR])?;
     let monitor = RouteMonitor::start(&site.gateway)?;
     // Returns the seconds from the start of the process to the last route, and the peak memory a while later.
-    let start_once = || -> Result<[f64; 2]> {
+    let start_once = |router: &Router<'_>, sent: u32| -> Result<[f64; 2]> {
         let began = Instant::now();
         let balancer = site.balancer("")?;
         let seconds = millis(began, monitor.wait(true, MANY)?[1]) / 1000.0;
         sleep(Duration::from_secs(5));
+        eventually("the router has sent its routes", || {
+            ensure!(
+                router
+                    .ask("show protocols all bgp1")?
+                    .contains(&format!("{MANY} imported, {sent} exported"))
+            );
+            Ok(())
+        })?;
         let peak = peak_mib(&balancer)?;
         stop(balancer)?;
         monitor.wait(false, MANY).map(|_| [seconds, peak])
     };
-    let first = start_once()?;
-    let restarts = (0..rounds).map(|_| start_once()).collect::<Result<Vec<_>>>()?;
+    let first = start_once(&router, 0)?;
+    let restarts = (0..rounds).map(|_| start_once(&router, 0)).collect::<Result<Vec<_>>>()?;
     drop(router);
     let flood: String = (0..FLOOD)
         .map(|n| format!("route {}/32 blackhole;", Ipv4Addr::from_bits(0x6440_0000 + n)))
         .collect();
-    let _router = Router::bird_with(
+    let router = Router::bird_with(
         &site.gateway,
         &[NEIGHBOUR],
         &format!("protocol static {{ ipv4; {flood} }}"),
     )?;
-    let flooded = start_once()?;
+    let flooded = start_once(&router, FLOOD)?;
 
     table_head(&["4,000 Services", "from the start to the last route, s", "peak memory, MiB"]);
     let column = |index: usize| restarts.iter().map(move |run| run[index]);

@@ -122,7 +122,7 @@ fn the_chart_gives_the_objects_that_install_does(world: &World) -> Result<()> {
         json!({"part": "balancer", "pool": ["lan=192.0.2.10-192.0.2.20"]}),
         json!({"part": "balancer", "pool": ["a=192.0.2.10-192.0.2.20", "b=192.0.2.30-192.0.2.40"], "class": "a.test/b", "defaultClass": true, "interface": ["eth0", "eth1"], "healthPort": 9000,
             "asn": 4_200_000_000_u32, "peer": ["10.0.0.1,asn=1,bfd", "10.0.0.2,asn=2"], "announce": ["a=bgp", "b=layer2"], "ignoreExcludeLabel": true}),
-        json!({"part": "balancer", "metallbNamespace": "default"}),
+        json!({"part": "balancer", "metallbNamespace": space.name}),
     ] {
         for (namespace, more) in [("towline", &json!({})), (&space.name, &every_pods)] {
             let mut values = own.clone();

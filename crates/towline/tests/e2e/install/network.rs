@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use towline_kube::manifest;
 use towline_testkit::{
-    CertificateSubject, DEBIAN_CRS, KubeEnv, Netns, PrivateCluster, Run, SingleNodeCluster,
-    eventually,
+    CertificateSubject, DEBIAN_CRS, KubeEnv, Neighbour, Netns, PrivateCluster, Router, RouterKind,
+    Run, SingleNodeCluster, eventually,
 };
 
 use super::{IMAGE, Operator};
@@ -16,7 +16,7 @@ use crate::{World, assert_says, binary};
 
 suite! {
     Unprivileged: [a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not],
-    Conformance: [the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind],
+    Conformance: [the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind, an_installed_balancer_follows_objects_and_is_upgraded_with_no_gap],
 }
 
 const POOL: &str = "10.203.0.100-10.203.0.110";
@@ -55,6 +55,75 @@ fn the_balancer_and_the_edge_serve_a_site_and_leave_nothing_behind(_: &World) ->
     );
     client.shell("ip neighbour flush dev lan")?;
     assert!(fetch(&client, "http://10.203.0.102").is_err());
+    Ok(())
+}
+
+fn an_installed_balancer_follows_objects_and_is_upgraded_with_no_gap(_: &World) -> Result<()> {
+    let single_node = SingleNodeCluster::start(binary(), "cluster.local")?;
+    let lan = Lan::new()?;
+    lan.plug(&single_node.inside, 1)?;
+    let gateway = lan.host(8)?;
+    let node = Neighbour {
+        address: "10.203.0.1",
+        asn: 64500,
+        password: Some("correct-horse"),
+        multihop_to: None,
+    };
+    let router = Router::start(RouterKind::Frr, &gateway, &[node])?;
+    let operator = Operator::new(&single_node, None)?;
+    let kube_env = &operator.home;
+    let install = |flags: &str| operator.towline(&format!("install balancer {flags}")).run();
+    let flags = format!("{IMAGE} --metallb-namespace network");
+    assert_fails(install(&flags)?, 2, "there is no namespace network");
+    kube_env.kubectl("create namespace network").ok()?;
+    let exclude = "label node node node.kubernetes.io/exclude-from-external-load-balancers=";
+    kube_env.kubectl(exclude).ok()?;
+    assert_fails(install(&flags)?, 2, "every node has the label");
+    assert_says(&install(&format!("{flags} --ignore-exclude-label"))?.ok()?, "with no pool yet");
+
+    let objects = "
+        {apiVersion: v1, kind: Secret, metadata: {name: bgp}, type: kubernetes.io/basic-auth, stringData: {password: correct-horse}}
+        {apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: main}, spec: {addresses: [198.51.100.1/32]}}
+        {apiVersion: metallb.io/v1beta1, kind: BGPAdvertisement, metadata: {name: all}}
+        {apiVersion: metallb.io/v1beta2, kind: BGPPeer, metadata: {name: top}, spec: {myASN: 64500, peerASN: 64501, \
+            peerAddress: 10.203.0.8, passwordSecret: {name: bgp}, enableGracefulRestart: true}}";
+    let objects =
+        String::from_iter(objects.lines().skip(1).map(|line| format!("---\n{}\n", line.trim())));
+    kube_env.kubectl("apply -n network -f -").run_with(&objects)?.ok()?;
+    kube_env.kubectl("apply -f -").run_with(PrivateCluster::deployment())?.ok()?;
+    kube_env
+        .kubectl("expose deployment web --type LoadBalancer --port 80 --target-port 8080")
+        .ok()?;
+    assert_says(&eventually("a pod answers", || fetch(&gateway, "http://198.51.100.1"))?, "web-");
+    eventually("the status shows the route", || {
+        ensure!(operator.towline("balancer status").ok()?.contains("default/web   -         node"));
+        Ok(())
+    })?;
+    assert_fails(
+        install("--pool 192.0.2.1 --unset metallb-namespace")?,
+        2,
+        "default/web would lose 198.51.100.1",
+    );
+
+    std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| install("--image towline:next")?.ok());
+        while !upgrade.is_finished() {
+            ensure!(
+                router.next_hops("198.51.100.1")?.len() == 1,
+                "the route went:\n{}",
+                router.log()
+            );
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        upgrade.join().unwrap()
+    })?;
+    eventually("the new pod has its session", || operator.towline("balancer status").ok())?;
+    let log = kube_env.kubectl("logs -n towline-balancer daemonset/towline-balancer").ok()?;
+    assert!(!log.contains("WARN"), "{log}");
+
+    operator.towline("uninstall balancer").ok()?;
+    let left = kube_env.kubectl("get -n network roles,ipaddresspools -o name").ok()?;
+    assert_eq!(left.trim(), "ipaddresspool.metallb.io/main");
     Ok(())
 }
 
@@ -197,6 +266,11 @@ fn a_dry_run_is_accepted_by_a_cluster_and_bad_options_are_not(world: &World) -> 
         ("balancer", "there is no pool"),
         ("balancer --pool 192.0.2.0/28 --pool b=192.0.2.1", "overlaps"),
         ("balancer --pool 192.0.2.1 --env TOWLINE_POOL=192.0.2.2", "sets that itself"),
+        (
+            "balancer --pool 192.0.2.1 --asn 1 --peer 10.0.0.1,asn=2,password-env=A",
+            "needs --env-secret",
+        ),
+        ("balancer --pool 192.0.2.1 --peer 10.0.0.1,asn=2", "needs --asn"),
         ("balancer --pool 192.0.2.1 --replicas 2", "unexpected argument"),
         ("edge --node-ports 30080,30443", "needs --publish-address"),
         ("edge --proxy-protocol", "needs --trusted-proxies"),
