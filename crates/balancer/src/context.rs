@@ -26,6 +26,8 @@ pub(crate) struct Context {
     pub(crate) flags: Config,
     /// The namespace of MetalLB's objects, if they are used.
     pub(crate) metallb_namespace: Option<Namespace>,
+    /// Whether the replica announces addresses, and does not only allocate them.
+    pub(crate) announces: bool,
     /// The configuration in force. With objects, there is none until a set of them has been accepted.
     pub(crate) config: Mutex<Option<Arc<Config>>>,
     /// Its subscribers are also woken by a new configuration.
@@ -46,7 +48,9 @@ impl Context {
 
     pub(crate) fn set_config(&self, config: Config) {
         match config.pools.all().len() {
-            0 => tracing::warn!("there is no pool, so no Service gets an address"),
+            0 => tracing::warn!(
+                "there is no pool, so no Service gets an address; check that MetalLB's CRDs exist, and the namespace of the IPAddressPools"
+            ),
             _ => tracing::info!(
                 "the pools are {}",
                 towline_api::printable(&config.pools.to_string(), 2000)

@@ -1,5 +1,6 @@
-//! The Node that a replica runs on, and whether it is fit to take traffic.
+//! The Node that a replica runs on, whether it is fit to take traffic, and the addresses of all Nodes.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
 
@@ -7,7 +8,7 @@ use k8s_openapi::api::core::v1;
 use serde::Deserialize;
 use towline_api::ObjectName;
 use towline_kube::{
-    Collection, Error, Metadata, Mirror, Resource, RetryingReader, null_as_default,
+    Collection, Error, Metadata, Mirror, ObjectKey, Resource, RetryingReader, null_as_default,
 };
 
 use crate::selectors::Labels;
@@ -106,4 +107,33 @@ pub(crate) async fn follow(
         ended = mirror.follow(reader, collection, store) => ended,
         never = warn_if_missing => never,
     }
+}
+
+/// The internal addresses of each Node, by its name.
+pub(crate) type NodeAddresses = HashMap<String, Vec<IpAddr>>;
+
+/// Follows the addresses of all Nodes, and calls `changed` when some change.
+pub(crate) async fn follow_addresses(
+    reader: &RetryingReader,
+    mirror: &Mirror<NodeAddresses>,
+    changed: impl Fn(),
+) -> Result<Infallible, Error> {
+    let store = |all: &mut NodeAddresses, key: ObjectKey, node: Option<NodeObject>| {
+        let internal = |node: NodeObject| {
+            let internal =
+                node.status.addresses.into_iter().filter(|one| one.type_ == "InternalIP");
+            Vec::from_iter(internal.filter_map(|one| one.address.parse().ok()))
+        };
+        let has_changed = match node.map(internal) {
+            Some(addresses) => {
+                all.insert(key.name.to_string(), addresses.clone()) != Some(addresses)
+            }
+            None => all.remove(&*key.name).is_some(),
+        };
+        if has_changed {
+            changed();
+        }
+        has_changed
+    };
+    mirror.follow(reader, Collection::of(Resource::of::<v1::Node>(), None), store).await
 }

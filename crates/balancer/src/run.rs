@@ -110,6 +110,7 @@ pub fn run(
             classes,
             flags,
             metallb_namespace,
+            announces,
             config: Default::default(),
             services: Mirror::new(Default::default(), 1),
             namespaces: Mirror::new(Default::default(), has_objects.into()),

@@ -23,7 +23,7 @@ use crate::views::{Node, unless_forbidden};
 /// Only this many nodes are read. Node objects are large, and a pool that contains one node's address usually
 /// contains its neighbours' too.
 const NODES_CHECKED: u32 = 100;
-/// Definitions of MetalLB's kinds, for a cluster that has never had MetalLB. The balancer checks the fields.
+/// Definitions of MetalLB's kinds, for a cluster that has never had MetalLB.
 const DEFINITIONS: &str = include_str!("../../../deploy/crds/metallb.json");
 
 /// One run of `towline install balancer`.
@@ -76,14 +76,9 @@ impl BalancerInstaller {
             installation.check_pod(&options.pod, reporter).await?;
             check_pod_security(&installation).await?;
             check_nodes(&installation, &pools, &options).await?;
-            if !self.renumber {
-                check_allocations_are_kept(
-                    &installation,
-                    &pools,
-                    &OptionChanges::default().merged_over(&earlier)?,
-                )
+            let earlier = OptionChanges::default().merged_over(&earlier)?;
+            check_allocations_are_kept(&installation, &pools, &earlier, &options, self.renumber)
                 .await?;
-            }
             if options.metallb_namespace.is_some() {
                 create_missing_definitions(&installation).await?;
             }
@@ -191,7 +186,7 @@ async fn check_nodes(
             node.status.addresses.iter().filter_map(|one| one.address.parse::<IpAddr>().ok());
         if let Some(address) = addresses.find(|address| pools.contains(*address)) {
             return Err(Failure::input(format!(
-                "--pool holds {address}, which is the node {}'s own; leave it out",
+                "a pool holds {address}, which is the node {}'s own; leave it out",
                 node.metadata.name
             )));
         }
@@ -205,25 +200,34 @@ async fn check_allocations_are_kept(
     installation: &Installation,
     pools: &Pools,
     earlier: &BalancerOptions,
+    options: &BalancerOptions,
+    may_renumber: bool,
 ) -> Result<(), Failure> {
     let Ok(old) = earlier.flags() else { return Ok(()) };
-    let from_objects = earlier
-        .metallb_namespace
-        .iter()
-        .map(|namespace| format!("--metallb-namespace {namespace}"));
-    let old: Vec<_> = old.pools.all().iter().map(ToString::to_string).chain(from_objects).collect();
-    let old = old.join(" ");
     let mut given = towline_balancer::allocated_addresses(
         &installation.client,
         &installation.namespace,
         &earlier.classes(),
     )
     .await?;
-    given.retain(|(address, _)| !pools.contains(*address));
+    // A balancer refuses a new set of objects that leaves out an address, so no flag can allow that.
+    let is_by_flag = |address: IpAddr| {
+        options.metallb_namespace.is_none()
+            || options.metallb_namespace == earlier.metallb_namespace && old.pools.contains(address)
+    };
+    given
+        .retain(|(address, _)| !(pools.contains(*address) || may_renumber && is_by_flag(*address)));
     let Some((address, service)) = given.first() else { return Ok(()) };
     let others = (given.len() > 1).then(|| format!(", and {} more would go", given.len() - 1));
+    let remedy = match (is_by_flag(*address), old.pools.contains(*address)) {
+        (true, true) => format!("name the present ones too ({}), or give --renumber", old.pools),
+        (true, false) => "keep --metallb-namespace, or give --renumber".to_owned(),
+        (false, _) => {
+            "keep that address in a pool until the Service has moved to another".to_owned()
+        }
+    };
     Err(Failure::input(format!(
-        "with these pools the Service {service} would lose {address}{}; name the present ones too ({old}), or give --renumber",
+        "with these pools the Service {service} would lose {address}{}; {remedy}",
         others.unwrap_or_default()
     )))
 }

@@ -35,3 +35,11 @@
 {{- if ne (empty .Values.asn) (empty .Values.peer) }}
 {{- fail "asn and peer need each other" }}
 {{- end }}
+{{- range .Values.peer }}
+{{- if regexMatch "password *=" . }}
+{{- fail "a password in peer would be kept in plain sight; give password-env=NAME, and envSecret" }}
+{{- end }}
+{{- if not (regexMatch ", *asn *=" .) }}
+{{- fail "each peer is ADDRESS,asn=N; with --set, escape its commas, as in 'peer={10.0.0.1\\,asn=64501}'" }}
+{{- end }}
+{{- end }}

@@ -44,6 +44,8 @@ pub(super) enum AllocationError<'a> {
     LimitReached,
     #[error("{address} is in use by {conflict}")]
     InUse { address: IpAddr, conflict: SharingConflict },
+    #[error("{address} is the node {node}'s own")]
+    NodesOwn { address: IpAddr, node: &'a str },
     #[error("the pool {0} is kept for other Services, by its serviceAllocation")]
     Reserved(&'a PoolName),
     #[error(

@@ -20,16 +20,17 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use k8s_openapi::api::core::v1;
 use towline_api::Namespace;
-use towline_kube::{Api, Client, Error, EventPacer, ObjectKey, ReconcileLoop, Reconciled};
+use towline_kube::{Api, Client, Error, EventPacer, Mirror, ObjectKey, ReconcileLoop, Reconciled};
 use towline_runtime::Failure;
 
 pub use self::allocations::AllocationsError;
 use self::allocations::{Allocations, Owner};
-use self::plan::{list, plan};
+use self::plan::{Snapshot, list, plan};
 use self::status::StatusPatch;
 use crate::class::ClassFilter;
 use crate::context::Context;
 use crate::events::{Reason, ServiceEvent};
+use crate::node::{self, NodeAddresses};
 use crate::pool::Pools;
 use crate::service::{ResourceVersion, Service, Uid};
 
@@ -90,12 +91,32 @@ impl<'a> Allocator<'a> {
     }
 
     pub(crate) async fn run(mut self) -> Infallible {
+        let Context { reader, services, announces, .. } = self.context;
+        // Announcing a node's own address would cut that node off. With `--no-announce`, it may be meant.
+        let nodes = Mirror::new(NodeAddresses::new(), (*announces).into());
+        let follow_nodes = async {
+            while *announces
+                && let Err(error) =
+                    node::follow_addresses(reader, &nodes, || services.notify()).await
+            {
+                tracing::warn!("cannot assign addresses: {error}");
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = follow_nodes => never,
+            never = self.keep_reconciling(&nodes) => never,
+        }
+    }
+
+    async fn keep_reconciling(&mut self, nodes: &Mirror<NodeAddresses>) -> Infallible {
         let Context { metrics, services, .. } = self.context;
+        nodes.synced().await;
         let mut passes =
             ReconcileLoop::new(services.subscribe()).resync_every(RESYNC).debounce(DEBOUNCE);
         metrics.is_leader.set(1);
         loop {
-            let outcome = match self.reconcile().await {
+            let outcome = match self.reconcile(nodes).await {
                 Ok(outcome) => outcome,
                 Err(AllocationsError::Api(error)) if error.is_status(StatusCode::CONFLICT) => {
                     Reconciled::Failed
@@ -112,7 +133,10 @@ impl<'a> Allocator<'a> {
 
     /// Runs one pass. It asks for another pass if it freed an address, had a write refused, or planned from
     /// stale Services.
-    async fn reconcile(&mut self) -> Result<Reconciled, AllocationsError> {
+    async fn reconcile(
+        &mut self,
+        nodes: &Mirror<NodeAddresses>,
+    ) -> Result<Reconciled, AllocationsError> {
         let Context { classes, events, namespaces, .. } = self.context;
         let allocations = self.allocations().await?;
         let Some(config) = self.context.config().filter(|_| namespaces.is_synced()) else {
@@ -121,7 +145,9 @@ impl<'a> Allocator<'a> {
         let pools = &config.pools;
         let (mut plan, planned_versions) = {
             let services = &self.context.services.lock();
-            let plan = plan(pools, classes, services, &namespaces.lock(), &allocations.entries);
+            let snapshot =
+                Snapshot { services, namespaces: &namespaces.lock(), nodes: &nodes.lock() };
+            let plan = plan(pools, classes, &snapshot, &allocations.entries);
             let version = |owner: &Owner| version_of(services.get(&owner.key), owner);
             let planned_versions: Vec<_> = plan.freed.iter().map(version).collect();
             (plan, planned_versions)
@@ -215,7 +241,7 @@ impl<'a> Allocator<'a> {
         for lost in service.addresses().filter(|address| !addresses.contains(address)) {
             let cause = pools.holding(lost).map_or(
                 "it is in no pool",
-                |_| "it is no longer asked for, or can no longer be shared",
+                |_| "it is no longer asked for, can no longer be shared, or is a node's own",
             );
             let message = format!("{lost} is taken back, since {cause}");
             events.push(ServiceEvent::new(service, Reason::AddressWithdrawn, message));

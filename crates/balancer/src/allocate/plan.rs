@@ -11,6 +11,7 @@ use super::request::{AddressRequest, ignored_annotations};
 use crate::class::ClassFilter;
 use crate::cluster::NamespaceLabels;
 use crate::events::{Reason, ServiceEvent};
+use crate::node::NodeAddresses;
 use crate::pool::{Applicant, Family, MAX_ADDRESSES, Pool, PoolName, Pools};
 use crate::selectors::Labels;
 use crate::service::{Service, Services, Uid};
@@ -26,6 +27,13 @@ pub(super) struct Plan {
     pub(super) warnings: Vec<ServiceEvent>,
 }
 
+/// What a plan is made from.
+pub(super) struct Snapshot<'a> {
+    pub(super) services: &'a Services,
+    pub(super) namespaces: &'a NamespaceLabels,
+    pub(super) nodes: &'a NodeAddresses,
+}
+
 type Candidates<'a> = Peekable<Box<dyn Iterator<Item = IpAddr> + 'a>>;
 
 struct Planner<'a> {
@@ -33,6 +41,8 @@ struct Planner<'a> {
     namespaces: &'a NamespaceLabels,
     /// Whether some pool is reserved by the labels of a namespace.
     needs_namespaces: bool,
+    /// The name of the node that has each address as its own.
+    nodes: HashMap<IpAddr, &'a str>,
     occupancy: Occupancy<'a>,
     /// The position of the search in each pool and family, so that a thousand new Services take one pass
     /// over a pool.
@@ -47,14 +57,15 @@ pub(super) fn list(addresses: &[IpAddr]) -> String {
 pub(super) fn plan(
     pools: &Pools,
     classes: &ClassFilter,
-    services: &Services,
-    namespaces: &NamespaceLabels,
+    &Snapshot { services, namespaces, nodes }: &Snapshot<'_>,
     allocations: &Entries,
 ) -> Plan {
+    let nodes = nodes.iter().flat_map(|(name, all)| all.iter().map(|one| (*one, name.as_str())));
     let mut planner = Planner {
         pools,
         namespaces,
         needs_namespaces: pools.selects_namespaces(),
+        nodes: nodes.collect(),
         occupancy: Occupancy::new(services, allocations),
         assignable: HashMap::new(),
         plan: Plan::default(),
@@ -156,7 +167,11 @@ impl<'a> Planner<'a> {
         let mut next = Vec::new();
         let mut causes = Vec::new();
         for &family in &service.spec.ip_families {
-            let is_usable = |one: &IpAddr| Family::of(*one) == family && self.pools.contains(*one);
+            let is_usable = |one: &IpAddr| {
+                Family::of(*one) == family
+                    && self.pools.contains(*one)
+                    && !self.nodes.contains_key(one)
+            };
             // The Service's current address comes first, and then any that an interrupted pass recorded for
             // it.
             let recorded = self.occupancy.recorded(service).iter().copied();
@@ -219,6 +234,9 @@ impl<'a> Planner<'a> {
             return Err(AllocationError::Reserved(&pool.name));
         }
         if let Some(address) = address {
+            if let Some(node) = self.nodes.get(&address) {
+                return Err(AllocationError::NodesOwn { address, node });
+            }
             let checked = self.occupancy.check_users(service, address);
             return checked
                 .map(|()| address)
@@ -251,6 +269,7 @@ impl<'a> Planner<'a> {
         self.occupancy.shared_candidates(service).find(|&address| {
             Family::of(address) == family
                 && pool.contains(address)
+                && !self.nodes.contains_key(&address)
                 && self.occupancy.check_users(service, address).is_ok()
         })
     }
@@ -259,7 +278,8 @@ impl<'a> Planner<'a> {
         let assignable = self.assignable.entry((&pool.name, family)).or_insert_with(|| {
             (Box::new(pool.assignable(family)) as Box<dyn Iterator<Item = IpAddr>>).peekable()
         });
-        while assignable.next_if(|address| !self.occupancy.is_free(*address)).is_some() {}
+        let is_taken = |one: &IpAddr| !self.occupancy.is_free(*one) || self.nodes.contains_key(one);
+        while assignable.next_if(is_taken).is_some() {}
         assignable.peek().copied()
     }
 }

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use towline_kube::ObjectKey;
 
 use super::allocations::Entries;
-use super::plan::{Plan, list, plan};
+use super::plan::{Plan, Snapshot, list, plan};
 use crate::class::ClassFilter;
 use crate::cluster::NamespaceLabels;
 use crate::config::metallb::Kind::IPAddressPool;
 use crate::config::metallb::tests::{config, object};
+use crate::node::NodeAddresses;
 use crate::pool::tests::pools;
 use crate::pool::{MAX_ADDRESSES, Pool};
 use crate::service::{Service, Services};
@@ -22,6 +23,7 @@ struct Cluster {
     /// The pools that objects give.
     more_pools: Vec<Pool>,
     namespaces: NamespaceLabels,
+    nodes: NodeAddresses,
     services: Services,
     allocations: Entries,
     warnings: String,
@@ -69,8 +71,11 @@ impl Cluster {
         let Plan { entries, freed, changes, warnings } = plan(
             &pools(self.pools).unwrap().with(self.more_pools.clone()).unwrap(),
             &ClassFilter::default(),
-            &self.services,
-            &self.namespaces,
+            &Snapshot {
+                services: &self.services,
+                namespaces: &self.namespaces,
+                nodes: &self.nodes,
+            },
             &self.allocations,
         );
         let is_settled = freed.is_empty() && changes.is_empty();
@@ -375,4 +380,14 @@ fn a_reserved_pool_goes_first_to_its_services_and_to_no_others() {
     assert!(cluster.warnings.contains("f: the pool theirs is kept for other Services"));
     cluster.namespaces.insert("shop".into(), [].into());
     assert_eq!(cluster.settle(), expected);
+}
+
+#[test]
+fn no_service_gets_or_keeps_the_address_of_a_node() {
+    let mut cluster = Cluster::new("10.0.0.0/24", &[("a", json!({})), ("b", asking("10.0.0.1"))]);
+    cluster.nodes.insert("first".into(), vec![[10, 0, 0, 1].into()]);
+    assert_eq!(cluster.settle(), ["10.0.0.2", ""]);
+    assert!(cluster.warnings.contains("b: 10.0.0.1 is the node first's own"));
+    cluster.nodes.insert("second".into(), vec![[10, 0, 0, 2].into()]);
+    assert_eq!(cluster.settle(), ["10.0.0.3", ""]);
 }

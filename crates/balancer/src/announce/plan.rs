@@ -50,6 +50,8 @@ pub(crate) struct Plan {
     pub(crate) layer2: BTreeMap<IpAddr, Layer2Target>,
     /// The interfaces that some address may need, also while none does.
     pub(crate) interfaces: BTreeSet<InterfaceChoice>,
+    /// The addresses that no pod serves on any node.
+    pub(crate) without_pods: Vec<IpAddr>,
     /// The Services of each address in the plan.
     pub(crate) services: BTreeMap<IpAddr, Vec<ObjectKey>>,
 }
@@ -88,17 +90,21 @@ enum Ability {
     Full,
 }
 
+/// Returns whether some pod serves `service`. One with no selector and no slice may be served by something
+/// other than kube-proxy.
+fn has_pods(service: &Service, pods: Option<Pods>) -> bool {
+    pods.map_or(service.spec.selector.is_empty() && !service.is_local(), Pods::is_any_serving)
+}
+
 fn ability(services: &[&Service], pods: impl Fn(&Service) -> Option<Pods>) -> Ability {
     let mut best = Ability::None;
     for service in services {
         let pods = pods(service);
-        // A Service with no selector and no slice may be served by something other than kube-proxy.
-        let has_pods = pods.map_or(service.spec.selector.is_empty(), Pods::is_any_serving);
         match (service.is_local(), pods) {
             (true, Some(pods)) if pods.is_served_here() => best = Ability::Full,
             (true, Some(pods)) if pods.is_any_serving() => return Ability::None,
             (true, _) => {}
-            (false, _) if has_pods => best = Ability::Full,
+            (false, _) if has_pods(service, pods) => best = Ability::Full,
             (false, _) if best == Ability::None => best = Ability::NoPods,
             (false, _) => {}
         }
@@ -145,7 +151,11 @@ pub(crate) fn plan(
     let mut by_pool = HashMap::<&PoolName, Applicable<'_>>::new();
     for (address, sharers) in by_address {
         let family = Family::of(address);
-        let ability = ability(&sharers, |service| pods.get(&(service.key(), family)).copied());
+        let pods_of = |service: &Service| pods.get(&(service.key(), family)).copied();
+        if !sharers.iter().any(|service| has_pods(service, pods_of(service))) {
+            plan.without_pods.push(address);
+        }
+        let ability = ability(&sharers, pods_of);
         let Some(pool) = config.pools.holding(address).filter(|_| ability != Ability::None) else {
             continue;
         };

@@ -9,8 +9,8 @@ use super::plan::{PeerPlan, Plan};
 use crate::pool::Family;
 use crate::status::{NodeReport, SessionReport, SessionState, Status};
 
-/// The most networks in each of a report's two lists. That many fit an annotation.
-const MAX_NETWORKS: usize = 2000;
+/// The most networks in each of a report's lists. That many fit an annotation.
+const MAX_NETWORKS: usize = 1500;
 const MAX_WARNINGS: usize = 20;
 
 fn session(PeerPlan { peer, routes }: &PeerPlan, state: &SessionState) -> SessionReport {
@@ -69,6 +69,7 @@ pub(super) fn report(node: &str, plan: &Plan, status: &Status) -> NodeReport {
         sessions,
         layer2: summarised(status.held.iter().copied(), &mut is_cut),
         bgp: summarised(plan.services.keys().copied().filter(is_routed), &mut is_cut),
+        without_pods: summarised(plan.without_pods.iter().copied(), &mut is_cut),
         problems: status.problems(),
         warnings: status.object_warnings.iter().take(MAX_WARNINGS).cloned().collect(),
         is_cut,

@@ -104,7 +104,7 @@ struct PeerFlag<'a> {
     password: Option<PasswordSource<'a>>,
 }
 
-fn number<T: FromStr>(name: &str, text: &str, rule: &str) -> Result<T, ParseError> {
+fn option_value<T: FromStr>(name: &str, text: &str, rule: &str) -> Result<T, ParseError> {
     text.parse().map_err(|_| ParseError::value(name, text, rule))
 }
 
@@ -148,7 +148,10 @@ impl<'a> PeerFlag<'a> {
 
     fn set(&mut self, name: &str, value: Option<&'a str>) -> Result<(), ParseError> {
         let Self { peer, advertisement, password } = self;
-        let duration = |text: &str| text.parse::<Period>().map(Period::duration);
+        let duration = |text: &str| {
+            option_value(name, text, "give a number and a unit, such as 300ms or 90s")
+                .map(Period::duration)
+        };
         match (name, value) {
             ("asn", Some("external")) => peer.asn = PeerAsn::External,
             ("asn", Some("internal")) => peer.asn = PeerAsn::Is(peer.own_asn),
@@ -167,13 +170,13 @@ impl<'a> PeerFlag<'a> {
             ("hold-time", Some(time)) => peer.hold_seconds = peer::hold_seconds(duration(time)?)?,
             ("local-pref", Some(value)) => {
                 advertisement.local_preference =
-                    Some(number(name, value, "give a number up to 4294967295")?);
+                    Some(option_value(name, value, "give a number up to 4294967295")?);
             }
             ("multihop", None) => peer.is_multihop = true,
             ("password-env", Some(name)) => *password = Some(PasswordSource::Variable(name)),
             ("password-file", Some(path)) => *password = Some(PasswordSource::File(path.as_ref())),
             ("port", Some(port)) => {
-                let port: NonZeroU16 = number(name, port, "give a number from 1 to 65535")?;
+                let port: NonZeroU16 = option_value(name, port, "give a number from 1 to 65535")?;
                 peer.address.set_port(port.get());
             }
             ("router-id", Some(id)) => peer.router_id = Some(peer::router_id(id)?),

@@ -62,6 +62,8 @@ pub struct NodeReport {
     pub layer2: Vec<IpNet>,
     /// The addresses that the node announces to some router, in order.
     pub bgp: Vec<IpNet>,
+    /// The addresses that no pod serves on any node, in order.
+    pub without_pods: Vec<IpNet>,
     /// What is wrong with the configuration.
     pub problems: Vec<String>,
     /// The parts of the configuration that have no effect.

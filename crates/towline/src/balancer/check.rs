@@ -1,11 +1,11 @@
 //! `towline balancer check`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use towline_api::Namespace;
 use towline_balancer::metallb::{self, Kind, Object, ObjectId, Problem, Reading};
-use towline_balancer::{Config, objects_in};
+use towline_balancer::{ClassFilter, Config, node_reports, objects_in};
 use towline_kube::manifest::{self, Document};
 use towline_runtime::Failure;
 
@@ -17,7 +17,8 @@ Examples:
   towline balancer check                 # the objects in the cluster's namespace metallb-system
   towline balancer check -f metallb/
 
-The objects are checked as one set. It exits with 1 if the balancer would refuse them.";
+The objects are checked as one set. It exits with 1 if the balancer would refuse them. Only a running
+balancer knows whether a Service would lose its address, so -f does not check that.";
 
 /// Check whether the balancer takes a set of MetalLB's objects
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub(super) struct Args {
 struct Input {
     objects: Vec<Object>,
     documents: BTreeMap<ObjectId, Document>,
-    /// Why some documents are not among the objects.
+    /// What is wrong, apart from the content of the objects.
     errors: Vec<String>,
 }
 
@@ -59,7 +60,26 @@ impl Input {
                 Err(cause) => input.errors.push(format!("{place}: {cause}")),
             }
         }
+        let namespaces =
+            input.documents.values().filter_map(|one| one.value["metadata"]["namespace"].as_str());
+        if let several @ [_, _, ..] = &Vec::from_iter(BTreeSet::from_iter(namespaces))[..] {
+            input.errors.push(format!(
+                "the objects are in {}, and the balancer reads one namespace",
+                several.join(" and ")
+            ));
+        }
         Ok(input)
+    }
+
+    async fn of_cluster(connection: &Connection, namespace: &Namespace) -> Result<Self, Failure> {
+        let client = connection.client().await?;
+        let objects = objects_in(&client, namespace).await?;
+        // A running balancer also knows which addresses are in use. The user need not be allowed to ask it.
+        let reports =
+            node_reports(&client, None, &ClassFilter::default()).await.unwrap_or_default();
+        let current = reports.into_iter().filter(|stored| stored.stale_since.is_none());
+        let errors = BTreeSet::from_iter(current.flat_map(|stored| stored.report.problems));
+        Ok(Self { objects, errors: errors.into_iter().collect(), ..Self::default() })
     }
 
     fn describe(&self, problem: &Problem) -> String {
@@ -74,16 +94,13 @@ impl Input {
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let input = match args.files.is_empty() {
-        true => Input {
-            objects: objects_in(&args.connection.client().await?, &args.namespace).await?,
-            ..Input::default()
-        },
+        true => Input::of_cluster(&args.connection, &args.namespace).await?,
         false => Input::of_files(&args.files)?,
     };
     let count = input.objects.iter().filter(|object| object.id.kind != Kind::Secret).count();
     if count == 0 && input.errors.is_empty() {
         let place = if args.files.is_empty() {
-            format!("the namespace {}", args.namespace)
+            format!("the namespace {}, or their CRDs are missing", args.namespace)
         } else {
             "the files".to_owned()
         };

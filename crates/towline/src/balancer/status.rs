@@ -19,12 +19,16 @@ use crate::output::{self, Format};
 /// A longer list of nodes is shown as its count.
 const MAX_NAMED_NODES: usize = 4;
 
+const NO_PODS: &str = "it has no ready pod";
+const UNANNOUNCED: &str = "no node announces it; check its Events, the sessions and the selectors";
+
 const HELP: &str = "\
 Examples:
   towline balancer status
   towline balancer status -o json | jq '.sessions[] | select(.established | not)'
 
-It exits with 1 if a BGP session is down, a node's report is out of date, or the configuration has a problem.";
+It exits with 1 if a BGP session is down, an address that has pods is not announced, a node's report is out
+of date, or MetalLB's objects are refused.";
 
 /// Show the balancer's BGP sessions, and which nodes announce each address
 #[derive(clap::Args)]
@@ -56,6 +60,8 @@ struct Address<'a> {
     services: Vec<String>,
     layer2: Vec<&'a str>,
     bgp: Vec<&'a str>,
+    /// Why no node announces the address.
+    reason: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -110,21 +116,29 @@ impl<'a> Summary<'a> {
                     .push(format!("the node {node} announces more addresses than it can list"));
             }
         }
-        let announcing = |address, networks: fn(&NodeReport) -> &[IpNet]| {
-            current
-                .iter()
-                .filter(|report| holds(networks(report), address))
-                .map(|report| report.node.as_str())
-                .collect()
+        let listing = |address, networks: fn(&NodeReport) -> &[IpNet]| {
+            let reports = current.iter().filter(|report| holds(networks(report), address));
+            Vec::from_iter(reports.map(|report| report.node.as_str()))
         };
+        let is_complete = current.iter().all(|report| !report.is_cut);
         for (address, services) in services {
-            let layer2 = announcing(address, |report| &report.layer2);
-            summary.addresses.push(Address {
-                address,
-                services,
-                layer2,
-                bgp: announcing(address, |report| &report.bgp),
+            let layer2 = listing(address, |report| &report.layer2);
+            let bgp = listing(address, |report| &report.bgp);
+            let reason = (is_complete && layer2.is_empty() && bgp.is_empty()).then(|| {
+                if listing(address, |report| &report.without_pods).is_empty() {
+                    UNANNOUNCED
+                } else {
+                    NO_PODS
+                }
             });
+            summary.addresses.push(Address { address, services, layer2, bgp, reason });
+        }
+        match summary.addresses.iter().filter(|address| address.reason == Some(UNANNOUNCED)).count()
+        {
+            0 => {}
+            count => {
+                _ = summary.problems.insert(format!("addresses that no node announces: {count}"))
+            }
         }
         summary
     }
@@ -138,7 +152,11 @@ impl<'a> Summary<'a> {
             )?;
             output::result("\n")?;
         }
-        output::table(&self.addresses, ["ADDRESS", "SERVICES", "LAYER 2", "BGP"], address_row)?;
+        output::table(
+            &self.addresses,
+            ["ADDRESS", "SERVICES", "LAYER 2", "BGP", "REASON"],
+            address_row,
+        )?;
         self.notes.iter().for_each(output::note);
         self.problems.iter().for_each(output::warning);
         Ok(())
@@ -163,13 +181,19 @@ fn session_row(Session { node, report }: &Session<'_>) -> [String; 7] {
     ]
 }
 
-fn address_row(Address { address, services, layer2, bgp }: &Address<'_>) -> [String; 4] {
+fn address_row(Address { address, services, layer2, bgp, reason }: &Address<'_>) -> [String; 5] {
     let nodes = |names: &[&str]| match names.len() {
         0 => "-".to_owned(),
         1..=MAX_NAMED_NODES => names.join(","),
         count => format!("{count} nodes"),
     };
-    [address.to_string(), services.join(","), nodes(layer2), nodes(bgp)]
+    [
+        address.to_string(),
+        services.join(","),
+        nodes(layer2),
+        nodes(bgp),
+        reason.unwrap_or_default().to_owned(),
+    ]
 }
 
 /// Returns the one namespace that `reports` come from.

@@ -79,6 +79,11 @@ pub(super) async fn install(args: Args) -> Result<(), Failure> {
     let changes = shared.changes(Part::Balancer, &args)?;
     let installer = BalancerInstaller { changes, renumber: args.renumber, adopt: shared.adopt };
     if shared.dry_run {
+        if args.metallb_namespace.is_some() {
+            output::note(
+                "These objects leave out MetalLB's CRDs. If the cluster has none, apply deploy/crds/metallb.json too.",
+            );
+        }
         return dry_run(&installer, shared).await;
     }
     let InstalledBalancer { namespace, pools, nodes } =

@@ -4,11 +4,11 @@ pub(crate) mod claim;
 pub(crate) mod frame;
 mod interface;
 pub(crate) mod neighbour;
+mod probing;
 mod seal;
 mod segment;
 mod sockets;
 mod speaker;
-mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -163,7 +163,7 @@ impl<'a> Layer2Announcer<'a> {
             if reaching.is_empty() && !target.is_routed {
                 // The message names no node, so that all nodes that report it share one Event.
                 let message = format!(
-                    "a node has no interface for {address}, and so does not announce it; if none has, check the pool and --interface"
+                    "a node has no interface for {address}, and so does not announce it; if none has, check the pool, and --interface or the L2Advertisement's interfaces"
                 );
                 warnings.extend(self.events(address, Reason::NoInterface, &message));
             }
@@ -276,8 +276,7 @@ impl<'a> Layer2Announcer<'a> {
             SpeakerEvent::GivingWay(address, host) => {
                 metrics.conflicts.inc();
                 let message = format!(
-                    "the host {host} answers for {address} too, so the nodes wait up to {} s for it to stop; unless it runs the balancer that towline replaces, take the address out of the pool",
-                    succession::PATIENCE.as_secs()
+                    "the host {host} answers for {address} too, so no node announces it until that host stops"
                 );
                 record(address, Reason::AddressConflict, message);
             }

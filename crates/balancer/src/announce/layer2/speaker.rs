@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::claim::{Claim, ClaimKind};
 use super::frame::{Frame, Mac};
 use super::neighbour::{self, Message};
-use super::succession::Succession;
+use super::probing::Probes;
 use crate::pool::MAX_ADDRESSES;
 
 /// How often [`Speaker::tick`] is to be called.
@@ -46,7 +46,7 @@ pub(super) enum SpeakerEvent {
     Answered,
     /// A host that is not a speaker also uses the address.
     Conflict(IpAddr, Mac),
-    /// The speaker has just started, and waits for such a host to stop.
+    /// Such a host had the address first, and the speaker waits for it to stop.
     GivingWay(IpAddr, Mac),
 }
 
@@ -89,7 +89,7 @@ pub(super) struct Speaker {
     desired: BTreeMap<IpAddr, Candidacy>,
     held: BTreeMap<IpAddr, Hold>,
     peer_claims: HashMap<IpAddr, PeerClaim>,
-    succession: Succession,
+    probes: Probes,
     pub(super) link_local: Option<Ipv6Addr>,
     peers: HashMap<Mac, Instant>,
     /// Before this time, the speaker has not listened long enough to know that an address is free.
@@ -112,7 +112,7 @@ impl Speaker {
             desired: BTreeMap::new(),
             held: BTreeMap::new(),
             peer_claims: HashMap::new(),
-            succession: Succession::new(now),
+            probes: Probes::default(),
             link_local: None,
             peers: HashMap::new(),
             listening_until: now + HOLD_TIME,
@@ -131,14 +131,14 @@ impl Speaker {
         for (address, _) in
             self.desired.extract_if(.., |address, _| !addresses.contains_key(address))
         {
-            self.succession.end(address);
+            self.probes.end(address);
         }
         for (&address, &preference) in addresses {
             let candidacy = self.desired.entry(address).or_insert_with(|| {
-                if now < self.listening_until && !self.peer_claims.contains_key(&address) {
-                    self.succession.begin(address, now);
-                }
                 let wait = MAX_RANK_DELAY * u32::from(!rank(self.own, address)[0]) / 255;
+                if !self.peer_claims.contains_key(&address) {
+                    self.probes.begin(address, now + wait);
+                }
                 Candidacy { since: now, wait, preference }
             });
             candidacy.preference = preference;
@@ -170,7 +170,7 @@ impl Speaker {
         }
         // The other speakers have been heard after one heartbeat, and their addresses need no question.
         if now + HOLD_TIME >= self.listening_until + HEARTBEAT_INTERVAL {
-            let asked = self.succession.questions(now, MAX_PER_TICK).into_iter();
+            let asked = self.probes.questions(now, MAX_PER_TICK).into_iter();
             self.output.frames.extend(
                 asked.map(|address| neighbour::question(self.own, self.link_local, address)),
             );
@@ -182,7 +182,7 @@ impl Speaker {
                 .filter(|claim| claim.preference >= candidacy.preference);
             let lapses = binding.map_or(self.listening_until, |claim| claim.lapses);
             now >= lapses.max(self.listening_until).max(candidacy.since) + candidacy.wait
-                && !self.succession.is_open(**address)
+                && !self.probes.is_open(**address)
         };
         let free = self.desired.iter().filter(|(address, _)| !self.held.contains_key(address));
         let mut claimed: Vec<_> = free.filter(is_due).map(|(address, _)| *address).collect();
@@ -241,9 +241,9 @@ impl Speaker {
                 self.output.frames.push(neighbour::answer(self.own, address, from, asker));
                 self.output.events.push(SpeakerEvent::Answered);
             }
-            Message::WhoHas { .. } => {}
+            Message::WhoHas { address, .. } => self.probes.note_question(address),
             Message::Has(address) => {
-                if self.succession.note_answer(address, now) {
+                if self.probes.note_answer(address, now) {
                     self.output.events.push(SpeakerEvent::GivingWay(address, from));
                 }
                 if let Some(hold) = self.held.get_mut(&address) {
@@ -262,7 +262,7 @@ impl Speaker {
             PeerClaim { holder: from, preference: claim.preference, lapses: now + HOLD_TIME };
         let mut yielded = Vec::new();
         for &address in &claim.addresses {
-            self.succession.end(address);
+            self.probes.end(address);
             let preference = self.preference(address);
             let is_outranked =
                 || (claim.preference, rank(from, address)) > (preference, rank(self.own, address));

@@ -8,7 +8,6 @@ use super::claim::Claim;
 use super::frame::{self, EtherType, Frame, Mac};
 use super::neighbour::{self, Message};
 use super::speaker::{Desired, HOLD_TIME, MAX_RANK_DELAY, REFRESH, Speaker, SpeakerEvent, TICK};
-use super::succession::PATIENCE;
 
 const ADDRESSES: u8 = 20;
 const FAILOVER: Duration = HOLD_TIME.saturating_add(MAX_RANK_DELAY).saturating_add(TICK);
@@ -21,6 +20,8 @@ struct Lan {
     /// The speakers that tick, but whose frames pass in neither direction.
     unplugged: Vec<usize>,
     loss: f32,
+    /// An address for which host 9 answers.
+    stranger: Option<IpAddr>,
     random: fastrand::Rng,
     /// A neighbour's ARP cache.
     cache: HashMap<IpAddr, Mac>,
@@ -48,6 +49,7 @@ impl Lan {
             frozen: Vec::new(),
             unplugged: Vec::new(),
             loss: 0.0,
+            stranger: None,
             random: fastrand::Rng::with_seed(seed),
             cache: HashMap::new(),
             events: Vec::new(),
@@ -113,8 +115,13 @@ impl Lan {
         let Some((from, EtherType::Arp, packet)) = frame::parse_frame(bytes) else { return };
         let message = Message::from_arp(packet).unwrap();
         self.hear(from, |speaker, now| speaker.receive(from, message, now));
-        if let Message::Has(address) = message {
-            self.cache.insert(address, from);
+        match message {
+            Message::Has(address) => _ = self.cache.insert(address, from),
+            Message::WhoHas { address, .. } if self.stranger == Some(address) => {
+                let asker = self.speakers.get_mut(usize::from(from.0[5])).unwrap();
+                asker.receive(mac(9), Message::Has(address), self.now);
+            }
+            Message::WhoHas { .. } => {}
         }
     }
 
@@ -218,26 +225,26 @@ fn the_most_preferred_node_that_is_there_has_every_address() {
 }
 
 #[test]
-fn a_new_speaker_waits_for_another_balancer_to_stop_but_not_for_ever() {
-    let address = [10, 0, 0, 1].into();
-    for (answering, goes_on) in [(HOLD_TIME * 5, false), (PATIENCE - HOLD_TIME, true)] {
-        let mut lan = Lan::settled(0, 0);
-        lan.join();
-        let end = lan.now + answering;
-        while lan.now < end {
-            lan.deliver(&neighbour::announcement(mac(9), address, true));
-            lan.run(TICK * 8);
-        }
-        assert_eq!(lan.speakers[0].held().count(), usize::from(ADDRESSES) - 1);
-        let reports =
-            lan.events.iter().filter(|one| **one == SpeakerEvent::GivingWay(address, mac(9)));
-        assert_eq!(reports.count(), 1);
-        for _ in 0..25 {
-            if goes_on {
-                lan.deliver(&neighbour::announcement(mac(9), address, true));
-            }
-            lan.run(TICK * 4);
-        }
-        assert_eq!(lan.speakers[0].held().count(), usize::from(ADDRESSES));
+fn an_address_that_a_host_answers_for_is_reported_and_left_alone_until_it_stops() {
+    let taken = [10, 0, 1, 1].into();
+    let free = [10, 0, 1, 2].into();
+    let mut lan = Lan::settled(3, 0);
+    let holders = |lan: &Lan, address| {
+        lan.speakers.iter().flat_map(Speaker::held).filter(|one| *one == address).count()
+    };
+    lan.stranger = Some(taken);
+    for speaker in &mut lan.speakers {
+        speaker.set_desired(&[(taken, 0), (free, 0)].into(), lan.now);
     }
+    lan.run(HOLD_TIME / 3);
+    assert_eq!(holders(&lan, free), 1);
+    lan.run(Duration::from_secs(300));
+    assert!(!lan.events.contains(&SpeakerEvent::Acquired(taken)));
+    assert_eq!(
+        lan.events.iter().filter(|one| **one == SpeakerEvent::GivingWay(taken, mac(9))).count(),
+        3
+    );
+    lan.stranger = None;
+    lan.run(FAILOVER);
+    assert_eq!(holders(&lan, taken), 1);
 }

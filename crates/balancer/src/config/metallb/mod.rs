@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use self::object::{Kind, Object, ObjectId, Problem};
 use super::Config;
 use super::peer::MAX_PEERS;
+use crate::pool::{Family, Pool};
 use crate::selectors::Selectors;
 
 /// The most advertisements of each kind. Each pair of them is compared.
@@ -110,14 +111,28 @@ impl<'a> Reader<'a> {
     }
 
     fn warn_of_silent_pools(&mut self, config: &Config) {
-        let bgp = config.bgp.iter().map(|one| &one.scope).filter(|_| !config.peers.is_empty());
-        let scopes: Vec<_> = bgp.chain(config.layer2.iter().map(|one| &one.scope)).collect();
+        let is_carried = |family| {
+            config
+                .peers
+                .iter()
+                .any(|peer| peer.is_dual_stack || Family::of(peer.address.ip()) == family)
+        };
+        let is_announced = |pool: &Pool, family| {
+            config.layer2.iter().any(|one| one.scope.covers(pool))
+                || is_carried(family) && config.bgp.iter().any(|one| one.scope.covers(pool))
+        };
         for object in self.objects.iter().filter(|one| one.id.kind == Kind::IPAddressPool) {
-            let pool = config.pools.named(&object.id.name);
-            if pool.is_some_and(|pool| !scopes.iter().any(|scope| scope.covers(pool))) {
-                let cause = "its addresses are not announced; add an L2Advertisement, or a BGPAdvertisement and a BGPPeer";
-                self.warnings.push(object.problem("", cause));
-            }
+            let Some(pool) = config.pools.named(&object.id.name) else { continue };
+            let Some(family) =
+                Family::BOTH.into_iter().find(|one| pool.has(*one) && !is_announced(pool, *one))
+            else {
+                continue;
+            };
+            let cause = match Family::BOTH.into_iter().any(|other| is_announced(pool, other)) {
+                true => format!("its {family} addresses are not announced; add an {family} BGPPeer, or set dualStackAddressFamily"),
+                false => "its addresses are not announced; add an L2Advertisement, or a BGPAdvertisement and a BGPPeer".to_owned(),
+            };
+            self.warnings.push(object.problem("", cause));
         }
     }
 }

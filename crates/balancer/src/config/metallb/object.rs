@@ -134,6 +134,12 @@ impl Object {
             }
             _ => return Ok(None),
         };
+        let expected = kind.resource().api_version();
+        if api_version != expected
+            && !(kind == Kind::BGPPeer && api_version == "metallb.io/v1beta1")
+        {
+            return Err(format!("the apiVersion of {kind:?} is {expected}"));
+        }
         let object = Self::of_kind(kind, manifest)?;
         match object.id.name.parse::<towline_api::ObjectName>() {
             Ok(_) => Ok(Some(object)),
@@ -166,7 +172,8 @@ impl Object {
                 let field = error.path().to_string().replace('[', ".").replace(']', "");
                 // The decoder's message repeats the value.
                 let cause = match field.as_str() {
-                    "password" | "passwordSecret" => "it has the wrong type".to_owned(),
+                    "password" => "it must be text, so put it in quotes".to_owned(),
+                    "passwordSecret" => "write it as {name: SECRET}".to_owned(),
                     _ => error.inner().to_string(),
                 };
                 Err(self.problem(field.trim_matches('.'), cause))

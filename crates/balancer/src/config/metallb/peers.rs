@@ -148,7 +148,7 @@ fn password(
             let secret =
                 objects.iter().find(|one| one.id.kind == Kind::Secret && one.id.name == name);
             let cause = format!(
-                "the peer's namespace has no Secret {name} with the type kubernetes.io/basic-auth and the key password"
+                "the Secret {name} must be in the peer's namespace, have the type kubernetes.io/basic-auth, and have the key password"
             );
             let text = secret.and_then(|secret| secret.spec.as_str());
             ("passwordSecret", text.ok_or_else(|| object.problem("passwordSecret", cause))?)

@@ -76,8 +76,8 @@ fn a_bad_object_is_refused_with_its_field_and_cause() {
         (peer("x", json!({"dynamicASN": "internal"})), "not both"),
         (peer("x", json!({"peerASN": 64500, "ebgpMultiHop": true})), "another AS"),
         (peer("x", json!({"bfdProfile": "none"})), "no valid BFDProfile none"),
-        (peer("x", json!({"password": 31337})), "spec.password: it has the wrong type"),
-        (peer("x", json!({"passwordSecret": {"name": "none"}})), "has no Secret none"),
+        (peer("x", json!({"password": 31337})), "spec.password: it must be text"),
+        (peer("x", json!({"passwordSecret": {"name": "none"}})), "the Secret none must be"),
         (
             peer("x", json!({"nodeSelectors": [{"matchLabel": {}}]})),
             "spec.nodeSelectors.0.matchLabel: there is no",
@@ -120,4 +120,18 @@ fn what_has_no_effect_is_reported_and_the_rest_is_used() {
         ["echoMode: it is not supported", "no BGPPeer y", "no pool z", "are not announced"];
     assert_eq!(warnings.len(), expected.len());
     assert!(warnings.iter().zip(expected).all(|(text, part)| text.contains(part)), "{warnings:?}");
+}
+
+#[test]
+fn a_family_that_no_session_carries_is_reported() {
+    for (is_dual_stack, expected) in [(false, 1), (true, 0)] {
+        let peer = peer("a", json!({"dualStackAddressFamily": is_dual_stack}));
+        let objects =
+            [pool("six", "2001:db8::/64"), peer, object(BGPAdvertisement, "b", json!({}))];
+        let warnings = read(&Config::default(), &objects).warnings;
+        assert_eq!(
+            warnings.iter().filter(|one| one.cause.contains("its IPv6 addresses")).count(),
+            expected
+        );
+    }
 }

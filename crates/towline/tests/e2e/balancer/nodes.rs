@@ -179,5 +179,6 @@ fn spreads_a_client_to_pods(kind: RouterKind) -> Result<()> {
     urls.iter()
         .try_for_each(|url| eventually("a pod answers", || fetch(&routed.client, url)).map(drop))?;
     kube_env.kubectl("scale deployment web --replicas 0").ok()?;
-    wait_for_hosts(&router, &BOTH, &[])
+    wait_for_hosts(&router, &BOTH, &[])?;
+    super::wait_for_status(kube_env, &["default/web - - it has no ready pod"])
 }

@@ -121,6 +121,12 @@ fn edits_apply_at_once_and_a_bad_one_changes_nothing(_: &World) -> Result<()> {
     kube_env.kubectl(r#"patch bgppeer top --type merge -p {"spec":{"vrf":null}}"#).ok()?;
     wait_for_event(kube_env, "main", &format!("the Service default/tcp would lose {}", BOTH[0]))?;
     assert_says(&fetch(&host, "http://127.0.0.1/metrics")?, "towline_balancer_objects_refused 1\n");
+    eventually("check finds what only the balancer knows", || {
+        let check =
+            kube_env.command(binary()).args("balancer check -n default".split(' ')).run()?;
+        ensure!(check.code == Some(1) && check.stdout.contains("would lose"));
+        Ok(())
+    })?;
     kube_env.kubectl("delete secret towline-balancer").ok()?;
     eventually("the Secret is back", || kube_env.kubectl("get secret towline-balancer").ok())?;
     assert_eq!(
@@ -133,6 +139,7 @@ fn edits_apply_at_once_and_a_bad_one_changes_nothing(_: &World) -> Result<()> {
     wait_for_hosts(&router, &["203.0.113.1"], &[2])?;
     kube_env.kubectl("delete bgppeer top").ok()?;
     wait_for_hosts(&router, &["203.0.113.1"], &[])?;
+    wait_for_status(kube_env, &["default/tcp - - no node announces it"])?;
     wait_for_event(
         kube_env,
         "main",
@@ -179,14 +186,17 @@ fn only_fit_nodes_announce_and_layer_2_goes_to_the_preferred_one(_: &World) -> R
     let client = lan_cluster.lan.host(9)?;
     let address = "10.203.0.100";
     define_kinds(kube_env)?;
-    let node = |name| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"name": name}}});
+    let node = |name: &str| {
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"name": name}},
+ "status": {"addresses": [{"type": "InternalIP", "address": name.replace("node", "10.203.0.")}]}})
+    };
     let preferred = json!([{"weight": 10, "preference": {"matchLabels": {"name": "node3"}}}]);
     apply(
         kube_env,
         &[
             node("node2"),
             node("node3"),
-            pool("lan", &format!("{address}/32")),
+            object("IPAddressPool", "lan", json!({"addresses": ["10.203.0.2/31", address]})),
             object(
                 "BGPPeer",
                 "top",
