@@ -112,7 +112,7 @@ fn spreads_and_keeps(kind: RouterKind) -> Result<()> {
     speakers.iter_mut().try_for_each(Replica::stop)?;
     speakers = start("bfd=1s")?;
     for node in ["node2", "node3"] {
-        wait_for_status(kube_env, &[node, "8 up", "up 2"])?;
+        wait_for_status(kube_env, &[node, "8 up", "s up 2"])?;
     }
     let metrics = fetch(&hosts[0], "http://127.0.0.1/metrics")?;
     assert_says(&metrics, "towline_balancer_bfd_session_up{peer=\"10.203.0.8\"} 1\n");
@@ -229,7 +229,7 @@ fn takes_every_kind_of_session(kind: RouterKind) -> Result<()> {
             .balancer(host, &format!("--pool {POOLS} --node-name node{number} --asn {flags}"))?;
         wait_for_hosts(&router, &BOTH, &[number])?;
         assert_says(&router.describe(&format!("{}/32", BOTH[0]))?, attribute);
-        wait_for_status(kube_env, &[&format!("node{number}"), "up 2"])?;
+        wait_for_status(kube_env, &[&format!("node{number}"), "s up 2"])?;
         speaker.stop()?;
         wait_for_hosts(&router, &BOTH, &[])?;
     }

@@ -101,7 +101,7 @@ fn edits_apply_at_once_and_a_bad_one_changes_nothing(_: &World) -> Result<()> {
     wait_for_hosts(&router, &[aggregate], &[2])?;
     wait_for_hosts(&router, &[BOTH[0]], &[])?;
     assert_says(&router.describe(aggregate)?, "(64500,7)");
-    wait_for_status(kube_env, &["top (10.203.0.8) up", "up 1"])?;
+    wait_for_status(kube_env, &["top (10.203.0.8) up", "s up 1"])?;
     assert_eq!(speaker.process.log().matches("is established").count(), 1);
 
     peer["vrf"] = json!("red");
