@@ -20,26 +20,35 @@ struct DirectClients {
     by_token: KubeEnv,
     by_certificate: KubeEnv,
     ca: String,
+    /// The file that has the server's address. A plane that no worker dials may come back on another port.
+    current: std::path::PathBuf,
 }
 
 impl DirectClients {
     fn of(hub: &Hub, env: &KubeEnv) -> Result<Self> {
         let folder = hub.file("planes").read_dir()?.next().context("it has no folder")??.path();
-        let kubeconfig = std::fs::read_to_string(folder.join("api/agent.kubeconfig"))?;
+        let current = folder.join("api/agent.kubeconfig");
+        let kubeconfig = std::fs::read_to_string(&current)?;
         let by_token = KubeEnv::new(&kubeconfig)?;
         let token = env.kubectl("create token default").ok()?;
         by_token.kubectl("config set-credentials token --token").arg(token.trim()).ok()?;
         by_token.kubectl("config set-context --current --user token").ok()?;
         let ca = std::fs::read_to_string(folder.join("api/ca.crt"))?;
-        Ok(Self { by_token, by_certificate: KubeEnv::new(&kubeconfig)?, ca })
+        Ok(Self { by_token, by_certificate: KubeEnv::new(&kubeconfig)?, ca, current })
     }
 
     /// Returns whether the server accepts each client. Either way, the client has accepted the server.
     fn are_accepted(&self) -> Result<[bool; 2]> {
         let is_accepted = |client: &KubeEnv| {
-            let said = client.kubectl("get --raw /api").run()?;
-            ensure!(said.code == Some(0) || said.stderr.contains("logged in"), "{said:?}");
-            Ok(said.code == Some(0))
+            eventually("the API server answers", || {
+                let server = client
+                    .kubectl("config view -o jsonpath={..server} --kubeconfig")
+                    .arg(&self.current)
+                    .ok()?;
+                let said = client.kubectl("get --raw /api --server").arg(server.trim()).run()?;
+                ensure!(said.code == Some(0) || said.stderr.contains("logged in"), "{said:?}");
+                Ok(said.code == Some(0))
+            })
         };
         Ok([is_accepted(&self.by_token)?, is_accepted(&self.by_certificate)?])
     }
