@@ -158,8 +158,8 @@ pub(super) enum ConnectionError {
     #[error("the router did not answer within {}s: {}, or a firewall drops the connection{}",
         .waited.as_secs(),
         if *.has_password { "the password is wrong" } else { "it expects a password" },
-        hop_hint(*.is_single_hop))]
-    NoAnswer { waited: Duration, has_password: bool, is_single_hop: bool },
+        hop_hint(*.needs_multihop))]
+    NoAnswer { waited: Duration, has_password: bool, needs_multihop: bool },
     #[error("cannot connect: {0}")]
     CannotConnect(io::Error),
     #[error(
@@ -174,6 +174,6 @@ pub(super) enum ConnectionError {
     Session(#[from] SessionError),
 }
 
-fn hop_hint(is_single_hop: bool) -> &'static str {
-    if is_single_hop { "; a router beyond this node's subnets needs multihop" } else { "" }
+fn hop_hint(needs_multihop: bool) -> &'static str {
+    if needs_multihop { "; a router beyond this node's subnets needs multihop" } else { "" }
 }

@@ -24,6 +24,10 @@ fn is_single_hop(peer: &Peer) -> bool {
     !peer.is_multihop && !peer.is_internal()
 }
 
+fn needs_multihop(peer: &Peer) -> bool {
+    is_single_hop(peer) && !host::is_neighbour(peer.address.ip())
+}
+
 fn open(peer: &Peer) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(peer.address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
@@ -49,16 +53,12 @@ pub(super) async fn connect(peer: &Peer) -> Result<TcpStream, ConnectionError> {
         ConnectionError::NoAnswer {
             waited: CONNECT_TIMEOUT,
             has_password: peer.password.is_some(),
-            is_single_hop: is_single_hop(peer) && !host::is_neighbour(peer.address.ip()),
+            needs_multihop: needs_multihop(peer),
         }
     })?;
     connected.map_err(|error| match error.kind() {
         ErrorKind::ConnectionRefused => ConnectionError::Refused,
-        ErrorKind::HostUnreachable
-            if is_single_hop(peer) && !host::is_neighbour(peer.address.ip()) =>
-        {
-            ConnectionError::TooFar
-        }
+        ErrorKind::HostUnreachable if needs_multihop(peer) => ConnectionError::TooFar,
         ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable => {
             ConnectionError::NoRoute(error)
         }
