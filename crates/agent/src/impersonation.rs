@@ -8,6 +8,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use towline_api::objects::ServicePort;
 use towline_api::request::is_watch_at;
 use towline_api::{Identity, Impersonation, RequestInfo, Status};
 use towline_kube::{Client, Error};
@@ -113,6 +114,18 @@ async fn may_impersonate(
     part: &Attributes<'_>,
 ) -> Result<bool, Error> {
     is_allowed(cluster, headers, resource_review("impersonate", part)).await
+}
+
+/// Returns whether the user that `headers` impersonate may use the Service's proxy.
+pub(crate) async fn may_proxy_service(
+    cluster: &Client,
+    headers: HeaderMap,
+    service: &ServicePort,
+) -> Result<bool, Error> {
+    let (namespace, name) = (service.namespace.as_str(), service.name.as_str());
+    let part =
+        Attributes { group: "", resource: "services", subresource: "proxy", namespace, name };
+    is_allowed(cluster, headers, resource_review("get", &part)).await
 }
 
 /// Lists the reviews that constrained impersonation requires for one request as `target`.

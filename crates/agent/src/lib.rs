@@ -23,6 +23,7 @@ mod outage;
 mod policy;
 mod retry;
 mod run;
+mod service;
 mod stream;
 pub mod worker;
 mod worker_dialer;

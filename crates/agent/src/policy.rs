@@ -35,6 +35,10 @@ impl CallerPolicy {
         Self { allowed, known: Mutex::default() }
     }
 
+    pub(crate) fn allows(&self, group: &Group) -> bool {
+        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(group))
+    }
+
     fn caller(&self, header: &HeaderValue) -> Result<Arc<Caller>, Status> {
         let mut known = self.known.lock();
         if let Some(caller) = known.get(header.as_bytes()) {
@@ -44,9 +48,7 @@ impl CallerPolicy {
         if identity.extra.contains_key(&ExtraKey::Caller) {
             return Err(refuse(format!("only the agent sets {}", ExtraKey::Caller.as_str())));
         }
-        identity
-            .groups
-            .retain(|group| self.allowed.as_ref().is_none_or(|allowed| allowed.contains(group)));
+        identity.groups.retain(|group| self.allows(group));
         let mut impersonation = HeaderMap::new();
         identity.impersonate(&mut impersonation).map_err(Status::bad_request)?;
         if known.len() == MAX_CACHED_CALLERS {

@@ -8,6 +8,9 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 /// Browsers cannot set `Authorization` on a WebSocket, so they send the token as a subprotocol.
 const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
+/// Makes the hub refuse a request at once, in place of waking its cluster or waiting out an outage.
+pub const NO_WAIT: HeaderName = HeaderName::from_static("towline-no-wait");
+
 /// Returns the items of a comma-separated header, from all of the header's lines.
 pub fn items<'a>(
     headers: &'a HeaderMap,

@@ -80,6 +80,11 @@ id!(
     "a request id"
 );
 id!(
+    /// Identifies a request for a Grant.
+    AccessRequestId,
+    "an access request's id"
+);
+id!(
     /// Identifies a batch of audit events that are stored together.
     BatchId,
     "a batch id"

@@ -32,8 +32,8 @@ pub use claims::Claims;
 pub use config::HubConfig;
 pub use identity::{ExtraKey, Identity, Impersonation};
 pub use ids::{
-    AgentId, BatchId, ClusterId, Fingerprint, InstanceId, LinkId, Nonce, ReplicaId, RequestId,
-    TokenId,
+    AccessRequestId, AgentId, BatchId, ClusterId, Fingerprint, InstanceId, LinkId, Nonce,
+    ReplicaId, RequestId, TokenId,
 };
 pub use image::{Image, Quantity};
 pub use kubeconfig::{ExecConfig, Kubeconfig, KubeconfigCluster, KubeconfigUser, MergeError};
@@ -47,7 +47,7 @@ pub use principal::{AgentPrincipal, Generation, HUB_SERVER_NAME, Principal};
 pub use remote_url::{RemoteUrl, is_loopback};
 pub use request_info::RequestInfo;
 pub use status::Status;
-pub use text::{ParseError, closest_match, printable, redact_tokens};
+pub use text::{ParseError, closest_match, escape_controls_in_json, printable, redact_tokens};
 pub use token::{Credential, Digest, HubToken, IdToken, JoinToken, Secret};
 pub use url::{HubUrl, WebUrl};
 pub use version_range::VersionRange;

@@ -167,6 +167,16 @@ impl User {
         Self(Group::addons().0)
     }
 
+    /// Returns the user as whom an agent reaches the Services of Apps. The user is in the group of the same name.
+    pub fn apps() -> Self {
+        Self(Group::apps().0)
+    }
+
+    /// Returns the user as whom the hub makes and removes the namespaces of CI environments.
+    pub fn environments() -> Self {
+        Self(format!("{PREFIX}environments"))
+    }
+
     /// Returns the user, in no group, as whom the hub checks that a tunnel works.
     pub fn probe() -> Self {
         Self(format!("{PREFIX}probe"))
@@ -182,6 +192,11 @@ impl Group {
     /// Returns `towline:addons`, the group in which an agent applies addons.
     pub fn addons() -> Self {
         Self(format!("{PREFIX}addons"))
+    }
+
+    /// Returns `towline:apps`, to which a cluster gives the Services that may be published.
+    pub fn apps() -> Self {
+        Self(format!("{PREFIX}apps"))
     }
 
     /// Reads a group as people type it, with or without `towline:`.

@@ -71,6 +71,22 @@ pub fn printable(text: &str, max_chars: usize) -> String {
     out
 }
 
+/// Escapes the control characters that JSON allows as they are, and that a terminal would act on.
+pub fn escape_controls_in_json(json: &str) -> std::borrow::Cow<'_, str> {
+    let is_raw = |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !json.contains(is_raw) {
+        return json.into();
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_raw(c) {
+            true => escaped.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => escaped.push(c),
+        }
+    }
+    escaped.into()
+}
+
 /// Returns the name in `known` that `typed` is most likely a misspelling of, if any name is close.
 pub fn closest_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.chars().take(100).collect::<String>().to_lowercase();

@@ -1,6 +1,6 @@
 //! Reading the audit log, page by page.
 
-use towline_api::v1::{AuditEvent, AuditQuery, Call, LatestEvents};
+use towline_api::v1::{AuditEvent, AuditQuery, AuditTail, Call, FollowAudit, LatestEvents};
 
 use crate::{Client, Error};
 
@@ -13,6 +13,16 @@ pub struct AuditResult {
 }
 
 impl Client {
+    /// Waits up to 10 s for matching events that are stored after a position. With no position, it returns the
+    /// log's current one.
+    pub async fn follow_audit(
+        &self,
+        query: &AuditQuery,
+        after: Option<i64>,
+    ) -> Result<AuditTail, Error> {
+        self.call(Call::FollowAudit, &[], Some(&FollowAudit { query: query.clone(), after })).await
+    }
+
     /// Returns the latest `limit` events that match `query`.
     pub async fn audit(&self, mut query: AuditQuery, limit: usize) -> Result<AuditResult, Error> {
         let mut latest = LatestEvents::new(limit);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 use towline_api::v1::{Caller, IssuedToken, NewSession, NewToken, Role};
@@ -10,7 +11,7 @@ use towline_api::{
     ClusterName, Credential, Group, HubUrl, Kubeconfig, KubeconfigCluster, KubeconfigUser,
     Namespace, Period, TokenId,
 };
-use towline_kube::{ConfigSource, manifest};
+use towline_kube::manifest;
 use towline_pki::Certificate;
 use towline_runtime::{Failure, files, yaml};
 
@@ -133,6 +134,11 @@ impl Client {
         };
         let (ca, warning) = self.public_ca().await?;
         let mut warnings = Vec::from_iter(warning);
+        if !issues_token {
+            warnings.extend(
+                self.prepare_environments(&caller, &contexts, !request.clusters.is_empty()).await?,
+            );
+        }
 
         let clusters = Some(request.clusters).filter(|named| !named.is_empty());
         let embedded = match &request.plugin {
@@ -195,15 +201,30 @@ impl Client {
         Ok(names.into_iter().map(|name| (name, None)).collect())
     }
 
-    /// Returns a client that calls a cluster through the hub, with this client's own credential.
-    pub async fn cluster_client(&self, name: &ClusterName) -> Result<towline_kube::Client, Error> {
-        let ca = self.public_ca().await?.0.as_deref().map(Certificate::bundle);
-        let cluster = KubeconfigCluster::through_hub(&self.settings.url, name, ca.as_deref());
-        let user = KubeconfigUser::token(name, &self.credential().await?);
-        let mut kubeconfig = Kubeconfig::default();
-        kubeconfig.add(name.as_str(), None, cluster, user);
-        let source = ConfigSource::in_memory(&kubeconfig).map_err(Failure::failed)?;
-        Ok(towline_kube::Client::new(source).await.map_err(Failure::failed)?)
+    /// Makes the namespaces of the caller's CI environment in the clusters of `contexts`. A job that names no
+    /// cluster may not use them all, so it is only warned of a failure in one of several.
+    async fn prepare_environments(
+        &self,
+        caller: &Caller,
+        contexts: &[Context],
+        is_named: bool,
+    ) -> Result<Vec<String>, Error> {
+        let wanted = caller.clusters.iter().filter(|cluster| {
+            cluster.is_environment && contexts.iter().any(|(name, _)| *name == cluster.name)
+        });
+        let wanted = Vec::from_iter(wanted.map(|cluster| &cluster.name));
+        let making = Vec::from_iter(wanted.iter().map(|name| self.create_environment(name)));
+        let outcomes: Vec<_> = stream::iter(making).buffered(8).collect().await;
+        let mut warnings = Vec::new();
+        for (name, outcome) in wanted.into_iter().zip(outcomes) {
+            match outcome {
+                Err(error) if is_named || contexts.len() == 1 => return Err(error),
+                Err(error) => warnings
+                    .push(format!("this job has no namespace in cluster \"{name}\": {error}")),
+                Ok(_) => {}
+            }
+        }
+        Ok(warnings)
     }
 
     /// Returns a session with no role if the caller can get one, and otherwise the caller's own credential.

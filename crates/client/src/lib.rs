@@ -3,15 +3,18 @@
 //! [`Settings`] come from the config file and the environment, and a [`Client`] makes the calls. This crate
 //! knows nothing about the terminal.
 
+mod access;
 mod audit;
 mod binding;
 mod calls;
 mod error;
+mod fleet;
 mod kubeconfig;
 mod login;
 mod objects;
 mod planes;
 mod public_ca;
+mod recordings;
 mod rollout;
 mod settings;
 mod transport;

@@ -118,9 +118,15 @@ impl Client {
                 );
             }
             let request = request.body(body).map_err(Failure::failed)?;
-            // Before it answers these, the hub reads a whole backup, fetches sources or asks every cluster.
-            let is_slow =
-                matches!(call, Call::RestorePlane | Call::Apply | Call::Sync | Call::Diff);
+            // Before it answers these, the hub reads a whole backup, fetches sources or asks clusters.
+            let is_slow = matches!(
+                call,
+                Call::RestorePlane
+                    | Call::Apply
+                    | Call::Sync
+                    | Call::Diff
+                    | Call::CreateEnvironment
+            );
             let timeout = if is_slow { TIMEOUT * 20 } else { TIMEOUT };
             let exchange = web::exchange(
                 Box::new(self.connect_with_retry().await?),

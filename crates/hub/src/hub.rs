@@ -4,20 +4,27 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use towline_api::ReplicaId;
+use towline_pki::DataCipher;
 use towline_store::Store;
 
+use crate::apps::AppGateway;
 use crate::audit::AuditLog;
-use crate::auth::{Authenticator, TokenIssuer};
+use crate::auth::{AccessRequests, Authenticator, TokenIssuer};
 use crate::certificates::Certificates;
 use crate::controllers::addons::AddonController;
+use crate::controllers::audit_sinks::AuditSinkController;
+use crate::controllers::environments::EnvironmentController;
+use crate::controllers::loopback::Loopback;
 use crate::controllers::notifications::NotificationController;
 use crate::controllers::planes::PlaneController;
 use crate::controllers::sources::SourceController;
 use crate::fleet::Fleet;
+use crate::in_flight::InFlight;
 use crate::inbound::AnonymousLimits;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
+use crate::recordings::Recordings;
 use crate::registry::Registry;
 use crate::relay::Relay;
 use crate::replicas::Replicas;
@@ -43,6 +50,16 @@ pub(crate) struct Hub {
     pub(crate) tokens: TokenIssuer,
     pub(crate) links: Arc<Links>,
     pub(crate) relay: Relay,
+    pub(crate) recordings: Arc<Recordings>,
+    pub(crate) requests: AccessRequests,
+    pub(crate) apps: AppGateway,
+    pub(crate) environments: EnvironmentController,
+    pub(crate) audit_sinks: AuditSinkController,
+    pub(crate) loopback: Arc<Loopback>,
+    /// The cipher of cookies.
+    pub(crate) cipher: Arc<DataCipher>,
+    /// Counts the page's searches and cluster views that are running.
+    pub(crate) page_queries: InFlight,
     pub(crate) addons: Arc<AddonController>,
     pub(crate) sources: SourceController,
     pub(crate) notifications: NotificationController,

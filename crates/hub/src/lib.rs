@@ -9,14 +9,15 @@
 //! |---|---|
 //! | `limits`, `error`, `database`, `in_flight`, `shutdown`, `executable` | small types that every part uses |
 //! | `metrics`, `mirror`, `certificates`, `storage`, `inbound` | counters, following the store, TLS, files, connections |
-//! | `audit`, `fleet` | the audit log; the clusters and their links, in memory |
+//! | `audit`, `recordings`, `fleet` | the audit log; recorded sessions; the clusters and their links, in memory |
 //! | `registry`, `replicas` | stored objects of any kind; the other hubs on the same database |
-//! | `auth` | credentials, Issuers and Grants |
+//! | `auth` | credentials, Issuers, Grants and requests for them |
 //! | `links` | enrolling agents, running their links, and sending requests over those |
-//! | `relay`, `controllers` | callers' requests to clusters; Addons, sources, notifications and Planes |
+//! | `relay`, `apps`, `controllers` | callers' requests to clusters, and to Apps; the kinds that the hub acts on |
 //! | `hub`, `http` | all the parts together, and the routes that lead to each |
 //! | `startup` | building the parts, running them and stopping them |
 
+mod apps;
 mod audit;
 mod auth;
 pub mod backup;
@@ -34,6 +35,7 @@ mod limits;
 mod links;
 mod metrics;
 mod mirror;
+mod recordings;
 pub mod recovery;
 mod registry;
 mod relay;
@@ -52,5 +54,6 @@ pub use crate::audit::AuditOptions;
 pub use crate::certificates::TlsFiles;
 pub use crate::controllers::addons::render_for_hub;
 pub use crate::controllers::planes::PlaneOptions;
+pub use crate::recordings::{RecordedSessions, RecordingOptions};
 pub use crate::startup::{Options, PodOptions, run};
 pub use crate::storage::Storage;

@@ -119,3 +119,20 @@ pub(crate) const REPLICA_CONNECTIONS: u32 = 4096;
 pub(crate) const MONITOR_CONNECTIONS: usize = 64;
 /// How far the stored last-seen time of a connected cluster may lag.
 pub(crate) const LAST_SEEN_SLACK: Duration = Duration::from_secs(300);
+
+/// The most searches and cluster views that the page runs at once.
+pub(crate) const PAGE_QUERIES: u32 = 8;
+/// How long the page waits for clusters to answer one of those.
+pub(crate) const PAGE_QUERY_TIME: Period = Period::from_secs(10);
+
+/// The most requests that are kept for one Grant. Past that, the oldest of those that are over is dropped.
+pub(crate) const ACCESS_REQUESTS: usize = 500;
+/// The most characters in a request's reason, or in a reviewer's comment.
+pub(crate) const REASON_CHARS: usize = 500;
+
+/// The most output that one recording holds, as asciicast text.
+pub(crate) const RECORDING_BYTES: usize = 256 << 20;
+/// The most output that is kept of a command that has neither input nor a terminal, such as `kubectl cp`.
+pub(crate) const BULK_OUTPUT_BYTES: usize = 1 << 20;
+/// How long a session goes on while its recording cannot be stored.
+pub(crate) const RECORDING_OUTAGE: Duration = Duration::from_secs(30);

@@ -44,6 +44,8 @@ pub(crate) struct Metrics {
     pub(crate) streams_given_up: Counter,
     pub(crate) retries: Counter,
     pub(crate) forwarded: Counter,
+    pub(crate) recordings_whole: Counter,
+    pub(crate) recordings_failed: Counter,
     pub(crate) open_requests: InFlight,
     pub(crate) open_followed: InFlight,
     responses: [Counter; 5],
@@ -105,7 +107,16 @@ impl Metrics {
             "result",
             ["resumed", "given_up"],
         );
+        let [recordings_whole, recordings_failed] = labelled(
+            to,
+            "recordings",
+            "Sessions that were to be recorded, by whether all of that was stored",
+            "result",
+            ["whole", "failed"],
+        );
         Self {
+            recordings_whole,
+            recordings_failed,
             links_made: single(to, "links_made", "Links that agents have made to this replica"),
             link_cuts: single(to, "link_cuts", "Sockets of links that failed or fell silent"),
             link_resumes,

@@ -25,6 +25,21 @@ struct Requirement {
     values: Vec<String>,
 }
 
+/// Writes the selector as a list request takes it.
+impl std::fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let expression = |Requirement { key, operator, values }: &Requirement| match &**operator {
+            "Exists" => key.clone(),
+            "DoesNotExist" => format!("!{key}"),
+            other => format!("{key} {} ({})", other.to_lowercase(), values.join(",")),
+        };
+        f.write_str(
+            &Vec::from_iter(labels.chain(self.match_expressions.iter().map(expression))).join(","),
+        )
+    }
+}
+
 impl LabelSelector {
     /// Returns whether `labels` meet every condition. No labels meet an unknown operator.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {

@@ -179,12 +179,16 @@ impl Authority {
         self.all().last().unwrap_or(&self.certificate)
     }
 
+    pub(crate) fn key_der(&self) -> Vec<u8> {
+        self.issuer.key().serialize_der()
+    }
+
     /// Returns the seed of the data keys: the result of HKDF-Extract over the first CA's key.
     pub(crate) fn seed(&self) -> Seed {
         self.history.as_ref().map_or_else(
             || {
                 let salt = hmac::Key::new(hmac::HMAC_SHA256, b"towline locker");
-                let tag = hmac::sign(&salt, &self.issuer.key().serialize_der());
+                let tag = hmac::sign(&salt, &self.key_der());
                 tag.as_ref().try_into().expect("it is a SHA-256 digest")
             },
             |history| history.seed,

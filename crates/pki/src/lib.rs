@@ -3,6 +3,7 @@
 //! An [`Authority`] signs a [`PublicKey`] under a [`CertificateProfile`]. [`Trust`] says which servers a client
 //! accepts, and [`CertificateSlot`] what a server shows. This crate does not know who uses them.
 
+mod assertion;
 mod authority;
 mod certificate;
 mod client_cas;
@@ -19,6 +20,7 @@ mod server;
 pub mod sigv4;
 mod trust;
 
+pub use assertion::AssertionKey;
 pub use authority::{Authority, CertificateProfile, Usage};
 pub use certificate::Certificate;
 pub use client_cas::{ClientCas, InvalidClientCertificate};

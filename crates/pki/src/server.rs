@@ -27,6 +27,11 @@ impl CertificateSlot {
         Arc::new(Self(RwLock::new(credentials.0)))
     }
 
+    /// Returns the current credentials.
+    pub fn get(&self) -> Credentials {
+        Credentials(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+    }
+
     /// Replaces the credentials for all later handshakes.
     pub fn replace(&self, credentials: Credentials) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = credentials.0;
@@ -35,38 +40,39 @@ impl CertificateSlot {
 
 impl ResolvesServerCert for CertificateSlot {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+        Some(self.get().0)
     }
 }
 
-#[derive(Debug)]
+type NamedCredentials = Box<dyn Fn(&str) -> Option<Credentials> + Send + Sync>;
+
 struct SniResolver {
     default: Arc<CertificateSlot>,
-    name: &'static str,
-    named: Arc<CertificateSlot>,
+    named: NamedCredentials,
+}
+
+impl std::fmt::Debug for SniResolver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SniResolver").finish_non_exhaustive()
+    }
 }
 
 impl ResolvesServerCert for SniResolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        if hello.server_name() == Some(self.name) {
-            self.named.resolve(hello)
-        } else {
-            self.default.resolve(hello)
-        }
+        Some(hello.server_name().and_then(&self.named).unwrap_or_else(|| self.default.get()).0)
     }
 }
 
-/// Builds a server config that presents `named` to clients whose SNI is `name`, and `default` to all others.
+/// Builds a server config that presents what `named` returns for a client's SNI, and otherwise `default`.
 pub fn server_config(
     default: Arc<CertificateSlot>,
-    name: &'static str,
-    named: Arc<CertificateSlot>,
+    named: impl Fn(&str) -> Option<Credentials> + Send + Sync + 'static,
 ) -> ServerConfig {
     ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("the provider has the default versions")
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(SniResolver { default, name, named }))
+        .with_cert_resolver(Arc::new(SniResolver { default, named: Box::new(named) }))
 }
 
 /// Builds a TLS 1.3 server config in which a client presents a certificate from one of `cas`, or no

@@ -15,7 +15,8 @@ mod view;
 mod wait;
 
 pub use condition::{Absence, WaitCondition, WaitFor};
-pub use expression::ExpressionError;
+pub use explain::explain;
+pub use expression::{ExpressionError, FieldPath, FilterResult, ObjectFilter, Template};
 pub use judge::{Readiness, ReadinessState};
 pub use report::{ContainerReport, EventReport, ObjectReport, render_tree};
 pub use rules::{ReadinessRules, RuleSource};

@@ -30,16 +30,25 @@ pub struct AuditBatch {
 impl Store {
     /// Stores a batch. Adding the same batch again, as after a timeout, changes nothing.
     pub async fn add_audit(&self, batch: &AuditBatch) -> Result<(), Error> {
-        query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO NOTHING")
-            .bind(batch.id.to_string())
-            .bind(batch.earliest.as_millisecond())
-            .bind(batch.latest.as_millisecond())
-            .bind(i64::from(batch.is_unprivileged))
-            .bind(i64::try_from(batch.events.len()).unwrap_or(i64::MAX))
-            .bind(batch.events.as_str())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        let mut transaction = self.begin_write().await?;
+        let added =
+            query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO NOTHING")
+                .bind(batch.id.to_string())
+                .bind(batch.earliest.as_millisecond())
+                .bind(batch.latest.as_millisecond())
+                .bind(i64::from(batch.is_unprivileged))
+                .bind(i64::try_from(batch.events.len()).unwrap_or(i64::MAX))
+                .bind(batch.events.as_str())
+                .execute(&mut transaction)
+                .await?;
+        if added > 0 {
+            // The counter's row stays locked until the commit, so places are in the order of commits.
+            let next = query("UPDATE audit_places SET latest = latest + 1 RETURNING latest");
+            let place = next.fetch_number(&mut transaction).await?;
+            let number = query("INSERT INTO audit_order VALUES ($1, $2)");
+            number.bind(place).bind(batch.id.to_string()).execute(&mut transaction).await?;
+        }
+        transaction.commit().await
     }
 
     /// Returns the events of the next batches, going back in time, that may hold requests within `span`.

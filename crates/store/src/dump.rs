@@ -21,6 +21,8 @@ const TABLES: &[(&str, i64)] = &[
     ("addon_histories", 8),
     ("addon_revisions", 8),
     ("object_states", 9),
+    ("recordings", 10),
+    ("environments", 10),
 ];
 /// Rows per statement. This needs few round trips, and is well within both databases' limits on parameters.
 const BATCH_ROWS: usize = 200;

@@ -13,6 +13,7 @@ pub(crate) const ALL: &[&str] = &[
     include_str!("../migrations/0007_cluster_identities.sql"),
     include_str!("../migrations/0008_addon_histories.sql"),
     include_str!("../migrations/0009_object_states.sql"),
+    include_str!("../migrations/0010_recordings_environments_audit_order.sql"),
 ];
 
 pub(crate) fn count(steps: &[&str]) -> i64 {

@@ -149,6 +149,10 @@ impl Store {
         for notifier in remove.iter().filter(|gone| gone.kind == objects::Kind::Notifier) {
             change.remove_deliveries(&notifier.name).await?;
         }
+        for sink in remove.iter().filter(|gone| gone.kind == objects::Kind::AuditSink) {
+            let delete = query("DELETE FROM audit_sinks WHERE id = $1");
+            delete.bind(ObjectRecord::id_of(sink)).execute(&mut change.transaction).await?;
+        }
         for (name, sealed) in &sources {
             if let Some((Some(revision), _)) = before.get(name.as_str()) {
                 change.keep_revision(name, *revision).await?;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_api::objects::SourceStatus;
+use towline_api::v1::AccessRequest;
 use towline_api::{Fingerprint, ObjectName};
 
 use crate::database::query;
@@ -20,6 +21,9 @@ pub struct ObjectState {
     pub sealed: Option<SealedObject>,
     /// Why a Notifier's last delivery has failed.
     pub delivery_problem: Option<String>,
+    /// The requests for a Grant that needs approval, with the earliest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<AccessRequest>,
 }
 
 /// A Repository's claim on an object.

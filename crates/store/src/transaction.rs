@@ -74,12 +74,18 @@ impl WriteTransaction {
 }
 
 impl Store {
-    pub(crate) async fn change(&self) -> Result<WriteTransaction, Error> {
+    /// Begins a transaction that will lock a row which every replica writes.
+    pub(crate) async fn begin_write(&self) -> Result<Transaction, Error> {
         let mut transaction = self.pool.begin().await?;
         if self.is_shared() {
             // A replica that freezes here would otherwise stop every other one's changes.
             transaction.run_script("SET LOCAL idle_in_transaction_session_timeout = '3s'").await?;
         }
+        Ok(transaction)
+    }
+
+    pub(crate) async fn change(&self) -> Result<WriteTransaction, Error> {
+        let mut transaction = self.begin_write().await?;
         let raise = query("UPDATE revisions SET latest = latest + 1 RETURNING latest");
         let revision = Revision(raise.fetch_number(&mut transaction).await?);
         Ok(WriteTransaction { transaction, revision })

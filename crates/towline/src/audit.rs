@@ -1,12 +1,16 @@
 //! `towline audit`
 
-use jiff::Timestamp;
-use towline_api::v1::{AuditEvent, AuditOutcome, AuditQuery};
-use towline_api::{Period, RequestId};
-use towline_client::Client;
-use towline_runtime::Failure;
+use std::collections::HashSet;
+use std::time::Duration;
 
-use crate::flag_value::FlagError;
+use jiff::Timestamp;
+use towline_api::objects::Table;
+use towline_api::v1::{AuditEvent, AuditOutcome, AuditQuery};
+use towline_api::{RequestId, escape_controls_in_json};
+use towline_client::Client;
+use towline_runtime::{Backoff, Failure};
+
+use crate::flag_value::{FlagError, timestamp};
 use crate::output::{self, Format};
 
 const HELP: &str = "\
@@ -14,10 +18,11 @@ Examples:
   # What one job changed
   towline audit --project shop/api --job 302 --writes
 
+  towline audit --follow --writes
   towline audit --cluster prod-eu --outcome denied --since 1d
   towline audit --resource pods/exec --since 2026-03-01 --limit 10000 -o json";
 
-const VERBS: [&str; 14] = [
+const VERBS: [&str; 15] = [
     "get",
     "list",
     "watch",
@@ -31,8 +36,12 @@ const VERBS: [&str; 14] = [
     "put",
     "head",
     "options",
+    "replay",
     "other",
 ];
+
+const TITLES: [&str; 9] =
+    ["TIME", "CLUSTER", "VERB", "OBJECT", "RESULT", "TOOK", "JOB", "WHO", "DETAIL"];
 
 /// Search the hub's audit log of requests; the latest event is printed last
 #[derive(clap::Args)]
@@ -83,17 +92,11 @@ pub(crate) struct Args {
     /// How many of the latest matching events to show
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
+    /// Go on to print events as they are stored; with -o json, each event is one line
+    #[arg(short, long, conflicts_with = "until")]
+    follow: bool,
     #[command(flatten)]
     format: Format,
-}
-
-fn timestamp(text: &str) -> Result<Timestamp, FlagError> {
-    let ago = text
-        .parse::<Period>()
-        .ok()
-        .and_then(|ago| Timestamp::now().checked_sub(ago.duration()).ok());
-    let at = || text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
-    ago.or_else(at).ok_or(FlagError::Timestamp)
 }
 
 fn outcome(text: &str) -> Result<AuditOutcome, FlagError> {
@@ -137,12 +140,11 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         id,
         cursor: None,
     };
+    if args.follow {
+        return follow(hub, &query, limit as usize, args.format.is_json()).await;
+    }
     let found = hub.audit(query, limit as usize).await?;
-    args.format.list(
-        &found.events,
-        ["TIME", "CLUSTER", "VERB", "OBJECT", "RESULT", "TOOK", "JOB", "WHO", "DETAIL"],
-        row,
-    )?;
+    args.format.list(&found.events, TITLES, row)?;
     if found.events.is_empty() {
         output::note(
             "No event passes every filter. Names must be whole, and resources not abbreviated.",
@@ -151,6 +153,52 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         output::note(format_args!(
             "These are the latest {limit}. For earlier ones, raise --limit or set --until."
         ));
+    }
+    Ok(())
+}
+
+/// Prints the latest events, and then each new one. It outlasts an outage of the hub, and misses nothing.
+async fn follow(
+    hub: &Client,
+    query: &AuditQuery,
+    limit: usize,
+    is_json: bool,
+) -> Result<(), Failure> {
+    let print = |events: &[AuditEvent], has_titles: bool| {
+        let line =
+            |event| format!("{}\n", escape_controls_in_json(&serde_json::json!(event).to_string()));
+        let table = || Table::new(TITLES, events.iter().map(row)).to_string();
+        output::more(&match is_json {
+            true => events.iter().map(line).collect(),
+            false => {
+                table().split_inclusive('\n').skip(usize::from(!has_titles)).collect::<String>()
+            }
+        })
+    };
+    // The position comes first, so an event that is stored between the two calls is in both answers.
+    let mut position = hub.follow_audit(query, None).await?.position;
+    let latest = hub.audit(query.clone(), limit).await?.events;
+    let key = |event: &AuditEvent| (event.id, event.outcome == AuditOutcome::Open);
+    let mut printed: HashSet<_> = latest.iter().map(key).collect();
+    let mut is_read = print(&latest, true)?;
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut is_away = false;
+    while is_read {
+        match hub.follow_audit(query, Some(position)).await {
+            Ok(mut tail) => {
+                (position, is_away) = (tail.position, false);
+                backoff.reset();
+                tail.events.retain(|event| !printed.remove(&key(event)));
+                is_read = print(&tail.events, false)?;
+            }
+            Err(error) if error.is_transient() => {
+                if !std::mem::replace(&mut is_away, true) {
+                    output::warning(format_args!("{error}; trying again"));
+                }
+                backoff.wait().await;
+            }
+            Err(error) => return Err(error.into()),
+        }
     }
     Ok(())
 }

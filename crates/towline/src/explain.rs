@@ -92,7 +92,7 @@ pub(crate) async fn whoami(hub: &Client, WhoamiArgs { format }: WhoamiArgs) -> R
 }
 
 fn grant_lines(
-    GrantMatch { grant, mismatches, clusters, selects_cluster, groups, role }: &GrantMatch,
+    GrantMatch { grant, mismatches, clusters, selects_cluster, groups, role, needs_approval }: &GrantMatch,
 ) -> Vec<String> {
     let clusters = clusters.as_deref().unwrap_or("none");
     let mut reasons: Vec<String> =
@@ -103,6 +103,9 @@ fn grant_lines(
     );
     let role = role.map(|role| format!(", hub role {role}")).unwrap_or_default();
     let head = match reasons.is_empty() {
+        true if *needs_approval => format!(
+            "grant \"{grant}\" holds only after approval; to ask, run: towline access request {grant} --reason TEXT"
+        ),
         true => format!(
             "grant \"{grant}\" matches: clusters ({clusters}), groups [{}]{role}",
             output::commas(groups)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use towline_api::{LabelKey, LabelValue, ParseError, Period};
 use towline_runtime::Failure;
 
@@ -40,6 +41,12 @@ pub(crate) enum FlagError {
     UnknownFact,
     #[error("nodes is a whole number")]
     NodeCount,
+    #[error("write it as PORT, LOCAL:PORT or :PORT, where LOCAL is a number up to 65535")]
+    PortMapping,
+    #[error("give an IP address of this machine, or localhost")]
+    LocalAddress,
+    #[error("give a number from 0.1 to 1000")]
+    Speed,
 }
 
 /// Parses a duration between `min` and `max`, inclusive.
@@ -51,6 +58,21 @@ pub(crate) fn period_between(text: &str, min: Period, max: Period) -> Result<Per
 /// Parses a duration from a second to a year.
 pub(crate) fn a_second_or_more(text: &str) -> Result<Period, FlagError> {
     period_between(text, Period::from_secs(1), ONE_YEAR)
+}
+
+/// Parses how long something is kept.
+pub(crate) fn retention(text: &str) -> Result<Period, FlagError> {
+    period_between(text, Period::from_secs(1), TEN_YEARS)
+}
+
+/// Parses a duration ago, a date in UTC, or an RFC 3339 time.
+pub(crate) fn timestamp(text: &str) -> Result<Timestamp, FlagError> {
+    let ago = text
+        .parse::<Period>()
+        .ok()
+        .and_then(|ago| Timestamp::now().checked_sub(ago.duration()).ok());
+    let at = || text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
+    ago.or_else(at).ok_or(FlagError::Timestamp)
 }
 
 /// Parses `KEY=VALUE`, where the value is any text.

@@ -1,5 +1,6 @@
 //! The `towline` binary. It parses flags, calls the other crates, and prints their results.
 
+mod access;
 mod addon;
 mod agent;
 mod audit;
@@ -9,10 +10,13 @@ mod connection;
 mod diff;
 mod doctor;
 mod edge;
+mod environment;
 mod executor;
 mod explain;
 mod extension;
 mod flag_value;
+mod fleet;
+mod forward;
 mod hub;
 mod install;
 mod kubeconfig;
@@ -26,6 +30,7 @@ mod rolebinding;
 mod rollout;
 mod s3;
 mod server;
+mod session;
 mod status;
 mod storage;
 mod sync;
@@ -56,6 +61,7 @@ Examples:
   TOWLINE_JOIN=TOKEN towline agent --data-dir agent   # beside the cluster
   towline kubeconfig prod > prod.yaml
   kubectl --kubeconfig prod.yaml get pods
+  towline fleet get pods -A                           # every cluster at once
   towline wait --kubeconfig prod.yaml deployment/web
   towline addon apply --kubeconfig prod.yaml web -f k8s/ --wait
   towline plane create dev                            # a cluster that the hub runs
@@ -93,6 +99,15 @@ enum Command {
     #[command(subcommand)]
     Cluster(cluster::Command),
     Kubeconfig(kubeconfig::Args),
+    #[command(subcommand)]
+    Fleet(Box<fleet::Command>),
+    Forward(forward::Args),
+    #[command(subcommand)]
+    Access(access::Command),
+    #[command(subcommand)]
+    Session(session::Command),
+    #[command(subcommand)]
+    Environment(environment::Command),
     Wait(Box<wait::Args>),
     Ready(ready::Args),
     #[command(subcommand)]
@@ -206,6 +221,11 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Balancer(args) => balancer::run(args),
         Command::Cluster(command) => with_hub(async |hub| cluster::run(hub, command).await),
         Command::Kubeconfig(args) => with_hub(async |hub| kubeconfig::run(hub, args).await),
+        Command::Fleet(command) => fleet::run(*command),
+        Command::Forward(args) => on_one_thread(forward::run(args)),
+        Command::Access(command) => with_hub(async |hub| access::run(hub, command).await),
+        Command::Session(command) => with_hub(async |hub| session::run(hub, command).await),
+        Command::Environment(command) => with_hub(async |hub| environment::run(hub, command).await),
         Command::Token(command) => with_hub(async |hub| token::run(hub, command).await),
         Command::Install(command) => on_one_thread(install::run(*command)),
         Command::Uninstall(args) => on_one_thread(uninstall::run(args)),

@@ -33,13 +33,21 @@ fn shown(line: &str) -> String {
 }
 
 pub(crate) fn result(text: &str) -> Result<(), Failure> {
+    more(text).map(drop)
+}
+
+/// Prints a part of a result, and returns whether anyone still reads it.
+pub(crate) fn more(text: &str) -> Result<bool, Failure> {
     let mut stdout = std::io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        // A reader such as `head` has seen enough.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::failed(format!("cannot write the result: {error}")))
-        }
-        _ => Ok(()),
+    is_still_read(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+/// Judges a write to stdout. A broken pipe is no failure, because a reader such as `head` has seen enough.
+pub(crate) fn is_still_read(written: std::io::Result<()>) -> Result<bool, Failure> {
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Failure::failed(format!("cannot write the result: {error}"))),
+        Ok(()) => Ok(true),
     }
 }
 
@@ -64,7 +72,8 @@ pub(crate) fn manifests(objects: &[serde_json::Value]) -> Result<(), Failure> {
     )
 }
 
-fn protect_stdout() {
+/// Keeps others from reading stdout, if it is a file.
+pub(crate) fn protect_stdout() {
     let protect = || {
         let file = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
         let found = file.metadata()?;
@@ -92,7 +101,8 @@ pub(crate) fn lines(lines: impl Iterator<Item = String>) -> Result<(), Failure> 
 }
 
 pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<(), Failure> {
-    result(&(serde_json::to_string_pretty(value).map_err(Failure::failed)? + "\n"))
+    let text = serde_json::to_string_pretty(value).map_err(Failure::failed)?;
+    result(&format!("{}\n", towline_api::escape_controls_in_json(&text)))
 }
 
 /// Returns the string that a value, such as an enum's variant, is serialised as.

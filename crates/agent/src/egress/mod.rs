@@ -31,7 +31,7 @@ use towline_tunnel::{
 
 use self::outbound::dial_outside;
 use crate::options::PlaneOptions;
-use crate::stream::{MAX_UNREAD_BYTES, splice_to};
+use crate::stream::{MAX_UNREAD_BYTES, refuse, splice_to};
 
 const READY_INTERVAL: Duration = Duration::from_millis(25);
 /// How long a connection waits for a worker to link. It is a little over a worker's longest backoff.
@@ -146,6 +146,23 @@ impl Egress {
             budget: MemoryBudget::new(MAX_UNREAD_BYTES),
             _accepting: [to_outside, to_workers],
         })
+    }
+
+    /// Joins a stream to a connection that any worker makes to an address in the plane's networks.
+    pub(crate) async fn splice_through_worker(
+        &self,
+        address: &str,
+        receiver: StreamReceiver,
+        responder: Responder,
+    ) -> Result<(), StreamError> {
+        match dial_through_worker(address, self.workers.subscribe(), 0).await {
+            Ok((from_worker, to_worker)) => {
+                let (socket, pump) = as_socket(from_worker, to_worker);
+                tokio::join!(splice(socket, receiver, responder.respond(Response::new(()))?), pump);
+                Ok(())
+            }
+            Err(cause) => refuse(responder, Status::bad_gateway(cause)).await,
+        }
     }
 
     pub(crate) async fn serve(

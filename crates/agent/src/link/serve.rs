@@ -55,6 +55,10 @@ pub(crate) async fn serve(
                 let forwarder = forwarder.clone();
                 streams.spawn(async move { forwarder.forward(request, responder).await })
             }
+            Some(StreamType::Service) => {
+                let forwarder = forwarder.clone();
+                streams.spawn(async move { forwarder.connect_service(request, responder).await })
+            }
             Some(StreamType::Control) => {
                 let linked = forwarder.health.linked();
                 let drain = drain.clone();

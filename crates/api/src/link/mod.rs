@@ -119,6 +119,8 @@ pub enum StreamType {
     Etcd,
     /// A connection through a worker to the `HOST:PORT` in the path.
     Dial,
+    /// A connection to the [`ServicePort`](crate::objects::ServicePort) in the path, for an App.
+    Service,
 }
 
 impl StreamType {
@@ -131,15 +133,24 @@ impl StreamType {
             Self::Worker => "worker",
             Self::Etcd => "etcd",
             Self::Dial => "dial",
+            Self::Service => "service",
         }
     }
 
     /// Reads [`STREAM_HEADER`]. Returns `None` if the header is missing or its value is unknown.
     pub fn of(headers: &http::HeaderMap) -> Option<Self> {
         let name = headers.get(STREAM_HEADER)?;
-        [Self::Control, Self::Kubernetes, Self::Addons, Self::Worker, Self::Etcd, Self::Dial]
-            .into_iter()
-            .find(|known| name == known.name())
+        [
+            Self::Control,
+            Self::Kubernetes,
+            Self::Addons,
+            Self::Worker,
+            Self::Etcd,
+            Self::Dial,
+            Self::Service,
+        ]
+        .into_iter()
+        .find(|known| name == known.name())
     }
 }
 

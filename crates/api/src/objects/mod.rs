@@ -22,10 +22,13 @@ pub use self::kinds::addon::{
     Addon, AddonSource, DecryptedParts, FailurePolicy, Override, REDACTED, Values, ValuesKind,
     ValuesSource, Wave, Window, is_chart, is_template, is_values_file,
 };
+pub use self::kinds::app::{App, AppStatus, AppTls, ServicePort};
+pub use self::kinds::audit_sink::{AuditSink, AuditSinkStatus, SinkFormat};
 pub use self::kinds::credential::Credential;
 pub use self::kinds::extension::{Capability, Extension, ExtensionStatus};
 pub use self::kinds::grant::{
-    Grant, GrantedAction, GroupName, Pattern, Patterns, PlaneQuota, TemplateViolation,
+    ApprovalPolicy, EnvironmentTemplate, Grant, GrantedAction, GroupName, Pattern, Patterns,
+    PlaneQuota, TemplateViolation,
 };
 pub use self::kinds::issuer::{
     Audience, ExtraClaims, Issuer, IssuerProfile, IssuerStatus, IssuerUrl, LoginSettings,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ValidationError, is_default};
-use crate::{ClusterName, LabelKey, LabelValue, Labels};
+use crate::{ClusterName, LabelKey, LabelValue, Labels, ParseError};
 
 /// Selects clusters. A cluster must satisfy every field that is given, so `{}` selects every cluster.
 // No field accepts a key without a value, because a mistake in indentation would then select every cluster.
@@ -89,6 +89,14 @@ impl Selector {
         self.names.as_deref().unwrap_or_default()
     }
 
+    /// Returns a selector for those of the named clusters that this one selects.
+    #[must_use]
+    pub fn narrowed_to(&self, names: &[ClusterName]) -> Self {
+        let is_named =
+            |name: &&ClusterName| self.names.as_ref().is_none_or(|own| own.contains(name));
+        Self { names: Some(names.iter().filter(is_named).cloned().collect()), ..self.clone() }
+    }
+
     /// Validates a selector that is at the path `parent` within a spec.
     pub(super) fn check(&self, parent: &[&str]) -> Result<(), ValidationError> {
         let path = |inner: &[&'_ str]| {
@@ -115,6 +123,57 @@ impl Selector {
     }
 }
 
+impl Requirement {
+    fn parse(term: &str) -> Result<Self, ParseError> {
+        let requirement = |key: &str, operator, values: &[&str]| {
+            let values = values.iter().map(|value| value.trim().parse());
+            Ok(Self {
+                key: key.trim().parse()?,
+                operator,
+                values: values.collect::<Result<_, _>>()?,
+            })
+        };
+        if let Some((start, list)) = term.strip_suffix(')').and_then(|rest| rest.split_once('(')) {
+            let values = Vec::from_iter(list.split(','));
+            return match start.split_whitespace().collect::<Vec<_>>()[..] {
+                [key, "in"] => requirement(key, Operator::In, &values),
+                [key, "notin"] => requirement(key, Operator::NotIn, &values),
+                _ => Err(ParseError::value(
+                    "selector",
+                    term,
+                    "write KEY in (A,B) or KEY notin (A,B)",
+                )),
+            };
+        }
+        for (sign, operator) in [("!=", Operator::NotIn), ("==", Operator::In), ("=", Operator::In)]
+        {
+            if let Some((key, value)) = term.split_once(sign) {
+                return requirement(key, operator, &[value]);
+            }
+        }
+        match term.strip_prefix('!') {
+            Some(key) => requirement(key, Operator::DoesNotExist, &[]),
+            None => requirement(term, Operator::Exists, &[]),
+        }
+    }
+}
+
+/// Reads the syntax of kubectl's `--selector`. Empty text is refused, since an unset shell variable gives it.
+impl std::str::FromStr for Selector {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut is_in_list = false;
+        let terms = text.split(|c| {
+            is_in_list = (is_in_list || c == '(') && c != ')';
+            c == ',' && !is_in_list
+        });
+        let match_expressions =
+            terms.map(str::trim).map(Requirement::parse).collect::<Result<_, _>>()?;
+        Ok(Self { match_expressions, ..Self::default() })
+    }
+}
+
 /// Writes any names, and then the labels in the syntax of kubectl's `--selector`.
 impl std::fmt::Display for Selector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -135,5 +194,43 @@ impl std::fmt::Display for Selector {
             });
         let parts: Vec<String> = names.chain(labels).chain(expressions).collect();
         f.write_str(&if parts.is_empty() { "all".to_owned() } else { parts.join(",") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubectls_syntax_selects_as_it_does_for_kubectl() {
+        let labels: Labels = serde_json::from_str(r#"{"env": "prod", "zone": "eu"}"#).unwrap();
+        for (text, expected) in [
+            ("env=prod", true),
+            ("env == prod, zone", true),
+            ("env!=prod", false),
+            ("tier!=web", true),
+            ("env in (test, prod),zone notin (us)", true),
+            ("zone in (us,asia),env", false),
+            ("!tier", true),
+            ("!env", false),
+            ("env=", false),
+        ] {
+            let selector: Selector = text.parse().unwrap();
+            assert_eq!(selector.selects(&"a".parse().unwrap(), &labels), expected, "{text}");
+        }
+        for text in ["", " ", "env=prod,", "env in prod", "env is (a)", "env in (a", "a=b=c"] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn narrowing_never_adds_a_cluster() {
+        let selector: Selector = serde_json::from_str(r#"{"names": ["a", "b"]}"#).unwrap();
+        let [a, b, c] = ["a", "b", "c"].map(|name| name.parse::<ClusterName>().unwrap());
+        let narrowed = selector.narrowed_to(&[b.clone(), c.clone()]);
+        assert_eq!(
+            [a, b, c].map(|name| narrowed.selects(&name, &Labels::new())),
+            [false, true, false]
+        );
     }
 }

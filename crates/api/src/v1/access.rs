@@ -130,6 +130,9 @@ pub struct ReachableCluster {
     pub namespace: Option<Namespace>,
     /// The Grants that give the caller access to this cluster.
     pub grants: Vec<ObjectName>,
+    /// Whether `namespace` is that of the caller's CI environment, which exists once it has been asked for.
+    #[serde(default, rename = "environment")]
+    pub is_environment: bool,
 }
 
 /// A request to explain why a token is admitted or rejected. Without `token` and `claims`, the request is
@@ -185,4 +188,7 @@ pub struct GrantMatch {
     pub groups: Vec<Group>,
     /// The role that the Grant gives.
     pub role: Option<Role>,
+    /// Whether the Grant holds only after approval, and the caller has none for this cluster now.
+    #[serde(default)]
+    pub needs_approval: bool,
 }

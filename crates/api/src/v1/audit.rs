@@ -28,6 +28,17 @@ pub struct Actor {
     pub job: Option<String>,
 }
 
+impl Actor {
+    /// Whether `part` is in the user or its alias, in any case, or is the token's whole id.
+    pub fn is_named_by(&self, part: &str) -> bool {
+        let part = part.to_lowercase();
+        let has_part = |text: &str| text.to_lowercase().contains(&part);
+        self.user.as_ref().is_some_and(|user| has_part(user.as_str()))
+            || self.alias.as_deref().is_some_and(has_part)
+            || self.token.is_some_and(|id| id.to_string() == part)
+    }
+}
+
 /// How a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -130,14 +141,7 @@ pub struct AuditQuery {
 impl AuditQuery {
     /// Whether `actor` satisfies the filters for the user, the project and the job.
     pub fn matches_actor(&self, actor: &Actor) -> bool {
-        let is_user = |part: &String| {
-            let part = part.to_lowercase();
-            let has_part = |text: &str| text.to_lowercase().contains(&part);
-            actor.user.as_ref().is_some_and(|user| has_part(user.as_str()))
-                || actor.alias.as_deref().is_some_and(has_part)
-                || actor.token.is_some_and(|id| id.to_string() == part)
-        };
-        self.user.as_ref().is_none_or(is_user)
+        self.user.as_ref().is_none_or(|part| actor.is_named_by(part))
             && matches_filter(&self.project, &actor.project)
             && matches_filter(&self.job, &actor.job)
     }
@@ -173,7 +177,7 @@ impl AuditEvent {
                 .iter()
                 .any(|end| resource.ends_with(end))
         });
-        !matches!(&*self.verb, "get" | "list" | "watch" | "head" | "options")
+        !matches!(&*self.verb, "get" | "list" | "watch" | "head" | "options" | "replay")
             && self.dry_run != Some(true)
             && !is_review
     }
@@ -203,6 +207,25 @@ pub struct AuditPage {
     pub events: Vec<AuditEvent>,
     /// The cursor of the next page. It is null on the last page.
     pub next: Option<AuditCursor>,
+}
+
+/// A request for the events that are stored after a position in the log. It waits up to 10 s for one.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FollowAudit {
+    /// The filters that events must pass.
+    pub query: AuditQuery,
+    /// The `position` of the previous answer. Without it, the answer has only the log's current position.
+    pub after: Option<i64>,
+}
+
+/// The events that were stored after a position in the log.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct AuditTail {
+    /// The matching events, in the order in which they were stored.
+    pub events: Vec<AuditEvent>,
+    /// The position from which to go on.
+    pub position: i64,
 }
 
 /// The latest events of a search, gathered page by page.

@@ -6,9 +6,12 @@ mod access;
 mod audit;
 mod changes;
 mod extensions;
+mod fleet;
 mod openapi;
 pub mod page;
 mod planes;
+mod recordings;
+mod requests;
 mod rollouts;
 mod routes;
 mod sources;
@@ -22,16 +25,25 @@ pub use self::access::{
     PublicIssuer, ReachableCluster, Token,
 };
 pub use self::audit::{
-    Actor, AuditCursor, AuditEvent, AuditOutcome, AuditPage, AuditQuery, LatestEvents,
+    Actor, AuditCursor, AuditEvent, AuditOutcome, AuditPage, AuditQuery, AuditTail, FollowAudit,
+    LatestEvents,
 };
 pub use self::changes::{ApplyRequest, Change, ChangeSet, DeleteRequest, Effect, StatusDetails};
 pub use self::extensions::{
     AbsenceReason, DesiredPresence, ExtensionOrder, ExtensionReport, OrderReport, OrderState,
 };
+pub use self::fleet::{Environment, FleetMember, NewEnvironment};
 pub use self::openapi::openapi;
 pub use self::planes::{
     NODE_CA_ANNOTATION, NewPlane, NewWorker, PlaneAction, PlaneBackup, RestoreRequest,
     RestoreWindow, WatchPlane, WorkerBootstrap,
+};
+pub use self::recordings::{
+    Recording, RecordingEnding, RecordingList, RecordingQuery, ReplayPage, ReplayRequest,
+};
+pub use self::requests::{
+    AccessOverview, AccessRequest, AccessRequestStatus, AccessReview, NewAccessRequest, NewReview,
+    Person, RequestState, RequestableGrant,
 };
 pub use self::rollouts::{ApprovalRequest, RollbackRequest};
 pub use self::routes::{Call, PREFIX, RequiredAccess, Route};

@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use super::routes::{PAGE_HOME, PAGE_PREFIX, PageCall, PageRoute};
-use super::{AuditEvent, Cluster, ClusterRollout, PlaneStatus, Role};
+use super::{AuditEvent, Cluster, ClusterRollout, NewAccessRequest, PlaneStatus, Role};
 use crate::link::addon::AddonState;
 use crate::objects::{ObjectReference, Origin, SourceStatus};
-use crate::{ClusterName, Fingerprint, HubUrl, ObjectName, RemoteUrl, Version};
+use crate::{
+    AccessRequestId, ClusterName, Digest, Fingerprint, HubUrl, ObjectName, RemoteUrl, Version,
+};
 
 /// A login with a pasted token.
 #[derive(Deserialize)]
@@ -43,6 +45,8 @@ pub struct UserView {
     pub name: String,
     /// The user's role in the hub.
     pub role: Option<Role>,
+    /// The names of the views that have anything for the user.
+    pub views: Vec<&'static str>,
 }
 
 /// One screenful of a table.
@@ -272,6 +276,114 @@ pub struct AuditView {
     pub is_unfinished: bool,
     /// Whether the hub records no requests.
     pub is_off: bool,
+}
+
+/// One cluster, as the user's own rights there show it.
+#[derive(Debug, Default, Serialize)]
+pub struct ClusterView {
+    /// The first nodes, with those that are not ready first.
+    pub nodes: Vec<NodeRow>,
+    /// How many nodes the cluster has.
+    #[serde(rename = "nodeCount")]
+    pub node_count: usize,
+    /// The first objects that are not ready.
+    pub unready: Vec<UnreadyRow>,
+    /// How many objects are not ready.
+    #[serde(rename = "unreadyCount")]
+    pub unready_count: usize,
+    /// What could not be read, and why.
+    pub gaps: Vec<String>,
+}
+
+/// One node of a cluster.
+#[derive(Debug, Serialize)]
+pub struct NodeRow {
+    /// The node's name.
+    pub name: String,
+    /// The node's readiness state.
+    pub state: String,
+    /// The reason for that state.
+    pub reason: String,
+    /// The kubelet's version.
+    pub version: String,
+    /// The node's allocatable CPU.
+    pub cpu: String,
+    /// The node's allocatable memory.
+    pub memory: String,
+}
+
+/// An object that is not ready.
+#[derive(Debug, Serialize)]
+pub struct UnreadyRow {
+    /// The object's namespace, if it has one.
+    pub namespace: Option<String>,
+    /// The object, as `kind/name`.
+    pub title: String,
+    /// The object's readiness state.
+    pub state: String,
+    /// The reason for that state.
+    pub reason: String,
+    /// The lines in which `towline wait` would give the causes.
+    pub causes: Vec<String>,
+}
+
+/// The result of a search across the fleet.
+#[derive(Debug, Default, Serialize)]
+pub struct SearchView {
+    /// The first matches, by cluster, namespace and name.
+    pub rows: Vec<SearchRow>,
+    /// How many objects match.
+    pub total: usize,
+    /// How many clusters were asked.
+    pub asked: usize,
+    /// The clusters that did not answer, each with the cause.
+    pub unanswered: BTreeMap<ClusterName, String>,
+}
+
+/// One object that a search has found.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct SearchRow {
+    /// The cluster that has the object.
+    pub cluster: ClusterName,
+    /// The object's namespace, which is empty if it has none.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// The other columns that kubectl would show, each as its title and its text.
+    pub cells: Vec<(String, String)>,
+}
+
+/// An App that the user may open.
+#[derive(Debug, Serialize)]
+pub struct AppRow {
+    /// The App's name.
+    pub name: ObjectName,
+    /// The App's URL.
+    pub url: String,
+    /// The cluster that runs the App.
+    pub cluster: ClusterName,
+}
+
+/// A request to log the browser in to an App, which has sent the browser here.
+#[derive(Debug, Deserialize)]
+pub struct OpenApp {
+    /// The App's name.
+    pub app: ObjectName,
+    /// The digest of a secret in the browser's cookie for the App's host.
+    pub state: Digest,
+    /// The path and query to return to.
+    pub to: String,
+}
+
+/// Something that a user does about access on request.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum AccessAction {
+    /// Asks for a Grant.
+    Request(NewAccessRequest),
+    /// Approves the request with this id, or denies or ends it.
+    Review { id: AccessRequestId, approve: bool },
 }
 
 /// A request for a kubeconfig.

@@ -4,17 +4,20 @@ use http::{Method, StatusCode};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::Value;
 
+use super::{AccessOverview, AccessRequestStatus, NewAccessRequest, NewReview};
 use super::{
     ApplyRequest, AuditPage, AuditQuery, Caller, ChangeSet, Cluster, DeleteRequest, ExplainRequest,
     Explanation, HubInfo, IssuedJoinToken, IssuedToken, NewCluster, NewJoinToken, NewSession,
     NewToken, ProbeRequest, PublicIssuer, RelabelRequest, Role, Token,
 };
 use super::{Approval, ApprovalRequest, History, RollbackRequest};
+use super::{AuditTail, Environment, FleetMember, FollowAudit, NewEnvironment};
 use super::{DiffRequest, DiffResult, SuspendRequest, SyncRequest, SyncResult, WebhookReceipt};
 use super::{
     ExtensionOrder, ExtensionReport, NewPlane, NewWorker, PlaneAction, PlaneBackup, PlaneStatus,
     RestoreRequest, RestoreWindow, WatchPlane, WorkerBootstrap,
 };
+use super::{RecordingList, RecordingQuery, ReplayPage, ReplayRequest};
 use crate::objects::GrantedAction;
 use crate::objects::Object;
 use crate::{Status, printable};
@@ -38,6 +41,7 @@ pub enum RequiredAccess {
 }
 
 const VIEWER: RequiredAccess = RequiredAccess::Role(Role::Viewer);
+const REPLAY: RequiredAccess = RequiredAccess::Action(GrantedAction::Replay);
 const ADMINISTRATOR: RequiredAccess = RequiredAccess::Role(Role::Administrator);
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
@@ -91,6 +95,7 @@ routes! {
     OpenApi: GET "openapi.json" -> OK Value, RequiredAccess::Nothing, "This document";
     Schema: GET "schemas/{kind}" -> OK Value, RequiredAccess::Nothing, "The JSON Schema of a kind, such as grant.json";
     Issuers: GET "issuers" -> OK Vec<PublicIssuer>, RequiredAccess::Nothing, "Where to get an ID token";
+    Keys: GET "keys" -> OK Value, RequiredAccess::Nothing, "The JSON Web Key Set with which Apps verify who a user is";
     Hub: GET "hub" -> OK HubInfo, RequiredAccess::Credential, "The hub's URL, version and CAs";
     Whoami: GET "self" -> OK Caller, RequiredAccess::Credential, "Who the caller is, and what it reaches";
     Logout: DELETE "self" -> OK Token, RequiredAccess::Credential, "End the caller's own session";
@@ -118,6 +123,16 @@ routes! {
     RollBackAddon: POST "addons/{name}/rollback" (RollbackRequest) -> OK ChangeSet, ADMINISTRATOR, "Return an Addon to an earlier revision, on all its clusters at once";
     ApproveWave: POST "addons/{name}/approvals" (ApprovalRequest) -> CREATED Approval, ADMINISTRATOR, "Approve the wave of an Addon that waits for it";
     Audit: POST "audit" (AuditQuery) -> OK AuditPage, VIEWER, "Search the audit log";
+    FollowAudit: POST "audit/follow" (FollowAudit) -> OK AuditTail, VIEWER, "Wait for new events of the audit log";
+    Fleet: GET "fleet" -> OK Vec<FleetMember>, RequiredAccess::Credential, "List the clusters that the caller reaches, and whether each can answer";
+    AccessRequests: GET "access-requests" -> OK AccessOverview, RequiredAccess::Credential, "List what the caller may ask for, and the requests that it may see";
+    RequestAccess: POST "access-requests" (NewAccessRequest) -> CREATED AccessRequestStatus, RequiredAccess::Credential, "Ask for a Grant that needs approval";
+    ReviewAccess: POST "access-requests/{id}/reviews" (NewReview) -> OK AccessRequestStatus, RequiredAccess::Credential, "Approve or deny a request, or end its access";
+    Recordings: POST "recordings" (RecordingQuery) -> OK RecordingList, REPLAY, "Search the recorded sessions";
+    Replay: POST "recordings/{id}/replay" (ReplayRequest) -> OK ReplayPage, REPLAY, "Read a stretch of a recorded session";
+    Environments: GET "environments" -> OK Vec<Environment>, RequiredAccess::Credential, "List the namespaces of CI environments: all for a viewer, and otherwise the caller's own";
+    CreateEnvironment: POST "environments" (NewEnvironment) -> OK Environment, RequiredAccess::Credential, "Make or renew the namespace of the caller's CI environment";
+    DeleteEnvironment: DELETE "environments/{namespace}/clusters/{cluster}" -> ACCEPTED Environment, RequiredAccess::Credential, "Begin to remove a namespace, as an administrator or as one of its jobs";
     Planes: GET "planes" -> OK Vec<PlaneStatus>, RequiredAccess::Credential, "List the planes: all for a viewer, and otherwise those of the caller's grants";
     CreatePlane: POST "planes" (NewPlane) -> ACCEPTED PlaneStatus, RequiredAccess::Credential, "Begin to create a plane, as an administrator or under a grant";
     Plane: GET "planes/{name}" -> OK PlaneStatus, RequiredAccess::Credential, "One plane";
@@ -186,7 +201,14 @@ impl Route {
         self.method != Method::GET
             && !matches!(
                 self.call,
-                Call::Probe | Call::Explain | Call::Diff | Call::Audit | Call::WatchPlane
+                Call::Probe
+                    | Call::Explain
+                    | Call::Diff
+                    | Call::Audit
+                    | Call::FollowAudit
+                    | Call::Recordings
+                    | Call::Replay
+                    | Call::WatchPlane
             )
     }
 }
@@ -236,6 +258,22 @@ page_routes! {
     FinishLogin: GET "callback", RequiredAccess::Nothing;
     /// Gives a [`ClustersView`](super::page::ClustersView).
     Clusters: GET "clusters", RequiredAccess::Credential;
+    /// Gives a [`ClusterView`](super::page::ClusterView).
+    Cluster: GET "cluster", RequiredAccess::Credential;
+    /// Gives a [`SearchView`](super::page::SearchView).
+    Search: GET "search", RequiredAccess::Credential;
+    /// Gives a list of [`AppRow`](super::page::AppRow).
+    Apps: GET "apps", RequiredAccess::Credential;
+    /// Takes an [`OpenApp`](super::page::OpenApp), and gives the URL that logs the browser in to the App.
+    OpenApp: POST "apps", RequiredAccess::Credential;
+    /// Gives an [`AccessOverview`].
+    Access: GET "access", RequiredAccess::Credential;
+    /// Takes an [`AccessAction`](super::page::AccessAction), and gives a sentence that says what it did.
+    ActOnAccess: POST "access", RequiredAccess::Credential;
+    /// Takes a [`RecordingQuery`], and gives a [`RecordingList`].
+    Recordings: POST "recordings", REPLAY;
+    /// Takes a [`ReplayRequest`] for the recording `id` in the query, and gives a [`ReplayPage`].
+    Replay: POST "replay", REPLAY;
     /// Gives an [`AddonsView`](super::page::AddonsView).
     Addons: GET "addons", VIEWER;
     /// Takes a [`PageAction`](super::page::PageAction), and gives a sentence that says what it did.

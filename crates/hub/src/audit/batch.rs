@@ -85,7 +85,7 @@ impl EventLine {
         }
     }
 
-    fn into_event(self, actor: Actor) -> AuditEvent {
+    pub(super) fn into_event(self, actor: Actor) -> AuditEvent {
         let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let (resource, namespace, name) =
             match (RequestInfo::from_path(&self.path), self.path.strip_prefix(PREFIX)) {

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::{HeaderMap, Request, StatusCode};
+use http::{HeaderMap, Method, Request, StatusCode};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use towline_api::objects::{App, ServicePort};
 use towline_api::request::is_watch_at;
 use towline_api::v1::{Actor, AuditOutcome};
-use towline_api::{RequestId, RequestInfo, printable, redact_tokens};
+use towline_api::{ObjectName, RequestId, RequestInfo, printable, redact_tokens};
 
 use super::AuditLog;
 use super::batch::EventLine;
@@ -48,8 +49,8 @@ fn parameter(query: &str, wanted: &str) -> Option<String> {
 }
 
 /// Keeps only the command's first word, since people often quote a whole command line by mistake.
-fn program(command: String) -> String {
-    command.split([' ', '=']).next().unwrap_or_default().to_owned()
+pub(crate) fn program(command: &str) -> String {
+    printable(command.split([' ', '=']).next().unwrap_or_default(), 200)
 }
 
 impl AuditEntry {
@@ -91,7 +92,10 @@ impl AuditEntry {
                 .is_some_and(|info| dry_run::is_asked_in_query(request.method(), info, query))
                 .then_some(true),
             container: in_container.and_then(|query| parameter(query, "container")),
-            program: in_container.and_then(|query| parameter(query, "command")).map(program),
+            program: in_container
+                .and_then(|query| parameter(query, "command"))
+                .as_deref()
+                .map(program),
             ..EventLine::new(Timestamp::now(), id)
         };
         Self::of(Some(Box::new(PendingEvent {
@@ -157,6 +161,10 @@ impl AuditEntry {
         self.update(|line| line.verb = verb.into());
     }
 
+    pub(crate) fn set_path(&mut self, path: String) {
+        self.update(|line| line.path = path);
+    }
+
     pub(crate) fn set_created(&mut self, name: impl ToString) {
         self.update(|line| line.created = Some(name.to_string()));
     }
@@ -196,8 +204,32 @@ impl AuditEntry {
         };
     }
 
-    pub(crate) fn is_exec(&self) -> bool {
-        self.event.as_ref().is_some_and(|event| event.line.program.is_some())
+    /// Makes this the event of a request to an App. The App's own path goes in the detail.
+    pub(crate) fn set_app(&mut self, name: &ObjectName, app: &App, method: &Method, path: &str) {
+        let ServicePort { namespace, name: service, .. } = &app.service;
+        let whole = format!("/api/v1/namespaces/{namespace}/services/{service}/proxy");
+        let verb = RequestInfo::verb(RequestInfo::from_path(&whole).as_ref(), method, false);
+        self.update(|line| {
+            *line = EventLine {
+                from: line.from,
+                forwarded_for: line.forwarded_for.take(),
+                cluster: Some(app.cluster.to_string()),
+                verb: verb.into(),
+                path: whole,
+                detail: Some(format!("app {name}: {}", printable(path, 300))),
+                ..EventLine::new(Timestamp::now(), line.id)
+            }
+        });
+    }
+
+    /// Adds a phrase to the detail.
+    pub(crate) fn add_detail(&mut self, phrase: impl ToString) {
+        let phrase = printable(&phrase.to_string(), 1000);
+        self.update(|line| {
+            line.detail = Some(
+                line.detail.take().map_or(phrase.clone(), |earlier| format!("{earlier}; {phrase}")),
+            );
+        });
     }
 
     pub(crate) fn set_exit_code(&mut self, code: Option<i32>) {

@@ -4,8 +4,8 @@
 mod batch;
 mod dry_run;
 mod entry;
-mod exit;
 mod queue;
+mod tail;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use towline_api::{Period, Status, TokenId};
 use towline_store::{AuditBatch, Store};
 
 use self::batch::{Batch, EventLine};
-pub(crate) use self::entry::AuditEntry;
-pub(crate) use self::exit::ExitWatcher;
+pub(crate) use self::entry::{AuditEntry, program};
 pub(crate) use self::queue::Backlog;
 use self::queue::Queue;
+pub(crate) use self::tail::{follow, read_after};
 use crate::database::{DatabaseError, store_call, with_deadline};
 use crate::error::internal_error;
 use crate::limits;
@@ -195,6 +195,10 @@ async fn prune(
     limit: usize,
 ) -> Result<(), Status> {
     let cutoff = Timestamp::now().checked_sub(retention.duration()).unwrap_or(Timestamp::MIN);
+    // Only the size limit deletes events that an AuditSink has yet to get.
+    let cutoff = store_call(store.oldest_undelivered_audit())
+        .await?
+        .map_or(cutoff, |oldest| oldest.min(cutoff));
     let mut excess = store_call(store.audit_bytes(is_unprivileged)).await?
         - i64::try_from(limit).unwrap_or(i64::MAX);
     if excess > 0 && !is_unprivileged {

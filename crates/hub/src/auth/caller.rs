@@ -10,6 +10,7 @@ use towline_api::v1::{Actor, Token};
 use towline_api::{Claims, ClusterId, ExtraKey, Identity, ObjectName, Status, printable};
 use towline_store::TokenRecord;
 
+use super::environment::EnvironmentIdentity;
 use super::permissions::{ClusterAccess, Permissions};
 use super::policy::Policy;
 use crate::fleet::Cluster;
@@ -107,6 +108,9 @@ impl Caller {
             .iter()
             .filter_map(|record| record.session.as_ref())
             .all(|session| session.with_role);
+        let mut requestable = Vec::new();
+        let mut reviewed = Vec::new();
+        let mut environments = HashMap::new();
         let (identity, alias, role, grants) = match (self.issuer_and_claims(), token) {
             (Some((name, claims)), _) => {
                 let issuer = policy.issuer(name).filter(|issuer| issuer.spec.is_named_in(claims));
@@ -116,11 +120,18 @@ impl Caller {
                     ))
                 })?;
                 let identity = issuer.spec.identity(name, claims).map_err(Status::unauthorized)?;
-                let grants: Vec<_> = policy
+                let matching = policy
                     .grants_of(issuer)
-                    .filter(|grant| grant.spec.matches(&issuer.spec, claims))
-                    .cloned()
-                    .collect();
+                    .filter(|grant| grant.spec.matches(&issuer.spec, claims));
+                let now = Timestamp::now();
+                let mut grants = Vec::new();
+                for grant in matching {
+                    grants.extend(grant.in_force_for(&identity.user, now));
+                    requestable.extend(grant.spec.approval.is_some().then(|| grant.clone()));
+                    let environment = EnvironmentIdentity::of(grant, issuer, claims);
+                    environments.extend(environment.map(|it| (grant.name.clone(), it)));
+                }
+                reviewed = policy.reviewed_by(issuer, claims);
                 let role =
                     grants.iter().filter_map(|grant| grant.spec.role).max().filter(|_| has_role);
                 (identity, ALIASES.iter().find_map(|claim| claims.one(claim)), role, Some(grants))
@@ -149,7 +160,16 @@ impl Caller {
                 policy.planes_of(grant).map(|plane| (plane.to_string(), grant.name.clone()))
             })
             .collect();
+        let email = self.issuer_and_claims().and_then(|(_, claims)| {
+            let is_verified =
+                claims.all("email_verified").iter().all(|verified| verified == "true");
+            claims.one("email").filter(|_| is_verified).or_else(|| claims.one("user_email"))
+        });
         Ok(Arc::new(Permissions {
+            email: email.map(|email| printable(email, 320)),
+            requestable,
+            reviewed,
+            environments,
             planes,
             may_manage: has_role,
             identity,
@@ -164,7 +184,8 @@ impl Caller {
         }))
     }
 
-    /// Brings `cache` up to `policy`, and cancels each [`ClusterAccess`] that has lost a group.
+    /// Brings `cache` up to `policy`, and cancels each [`ClusterAccess`] that has lost a group, or must now be
+    /// recorded.
     fn update(
         &self,
         cache: &mut PermissionCache,
@@ -185,6 +206,8 @@ impl Caller {
             let holds = now.is_some_and(|now| {
                 access.reach.groups.iter().all(|group| now.groups.contains(group))
             });
+            let holds =
+                holds && permissions.as_ref().is_ok_and(|now| !access.evades_recording(now));
             if !holds {
                 access.ended.cancel();
             }
@@ -210,8 +233,10 @@ impl Caller {
         let reach = permissions.reach(cluster)?;
         let identity =
             Identity { groups: reach.groups.clone(), ..permissions.identity.clone() }.to_header();
+        let requires_recording = permissions.recording_grants(cluster).next().is_some();
         let access = Arc::new(ClusterAccess {
             identity,
+            requires_recording,
             permissions,
             reach,
             ended: self.revoked.child_token(),

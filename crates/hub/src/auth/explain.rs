@@ -4,6 +4,7 @@
 //! project or owner, and never learns whether a cluster exists that those grants do not select.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_api::v1::{self, ExplainRequest, Explanation, GrantMatch};
@@ -29,16 +30,35 @@ pub(crate) fn whoami(fleet: &Fleet, caller: &Caller, permissions: &Permissions) 
     }
 }
 
+/// Lists the clusters that the caller reaches, by name, and says which of them cannot answer now.
+pub(crate) fn fleet_members(fleet: &Fleet, permissions: &Permissions) -> Vec<v1::FleetMember> {
+    let member = |cluster: &Arc<Cluster>| {
+        let reach = permissions.reach(cluster)?;
+        let labels = cluster.labels.read().clone();
+        let unavailable = cluster.route().is_none().then(|| cluster.unavailable_error().message);
+        Some(v1::FleetMember { name: reach.name, labels, namespace: reach.namespace, unavailable })
+    };
+    let mut members = Vec::from_iter(fleet.all().iter().filter_map(member));
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    members
+}
+
 /// Matches one grant against the claims. `cluster` is `None` if the question names no cluster, and
 /// `Some(None)` if it names a cluster that does not exist.
 fn grant_match(
     issuer: &Issuer,
-    grant: &Grant,
+    grant: &Arc<Grant>,
     claims: &Claims,
     cluster: Option<Option<&Cluster>>,
 ) -> GrantMatch {
     let selects = |cluster: &Cluster| cluster.is_selected_by(grant.spec.clusters.as_ref());
+    let user = issuer.spec.identity(&issuer.name, claims).ok().map(|identity| identity.user);
+    let in_force = user.map(|user| grant.in_force_for(&user, Timestamp::now())).unwrap_or_default();
+    let covers = |held: &Arc<Grant>| {
+        cluster.flatten().is_none_or(|it| it.is_selected_by(held.spec.clusters.as_ref()))
+    };
     GrantMatch {
+        needs_approval: grant.spec.approval.is_some() && !in_force.iter().any(covers),
         grant: grant.name.clone(),
         mismatches: grant.spec.mismatches(&issuer.spec, claims),
         clusters: grant.spec.clusters.as_ref().map(ToString::to_string),
@@ -62,7 +82,11 @@ fn evaluate(
     let mut grants: Vec<GrantMatch> =
         shown.iter().map(|grant| grant_match(issuer, grant, claims, cluster)).collect();
     grants.sort_by_key(|grant_match| {
-        (grant_match.selects_cluster == Some(false), grant_match.mismatches.len())
+        (
+            grant_match.selects_cluster == Some(false),
+            grant_match.mismatches.len(),
+            grant_match.needs_approval,
+        )
     });
     let elsewhere: BTreeSet<&String> = hidden
         .iter()
@@ -70,13 +94,16 @@ fn evaluate(
         .map(|(claim, _)| claim)
         .collect();
     let identity = issuer.spec.identity(&issuer.name, claims);
+    let best = grants
+        .first()
+        .filter(|best| best.mismatches.is_empty() && best.selects_cluster != Some(false));
     Explanation {
-        allowed: grants
-            .first()
-            .is_some_and(|best| best.mismatches.is_empty() && best.selects_cluster != Some(false)),
+        allowed: best.is_some_and(|best| !best.needs_approval),
         user: identity.ok().map(|identity| identity.user),
         issuer: Some(issuer.name.clone()),
-        problem: None,
+        problem: best
+            .filter(|best| best.needs_approval)
+            .map(|best| format!("grant \"{}\" holds only after a request is approved", best.grant)),
         claims: claims.clone(),
         grants,
         failing_elsewhere: elsewhere.into_iter().cloned().collect(),
@@ -150,6 +177,14 @@ pub(super) fn access_denied(
             ))
         }
         (true, _) => Status::forbidden(no_such_cluster(name).message),
+        (false, _)
+            if let Some(how) = permissions.how_to_ask(|grant| {
+                permissions.has_in_scope(cluster)
+                    && cluster.is_some_and(|it| it.is_selected_by(grant.clusters.as_ref()))
+            }) =>
+        {
+            Status::forbidden(format!("{no_access}; {how}"))
+        }
         (false, false) if caller.issuer().is_some() => {
             Status::forbidden(format!("{no_access}: this kubeconfig was made for others"))
         }
@@ -180,7 +215,7 @@ async fn of_token(
     };
     Explanation {
         allowed: evaluated.allowed && problem.is_none(),
-        problem: problem.map(|status| status.message),
+        problem: problem.map(|status| status.message).or(evaluated.problem.clone()),
         ..evaluated
     }
 }

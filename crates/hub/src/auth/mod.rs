@@ -1,10 +1,12 @@
 //! Authenticating credentials, and deciding what each caller may reach. All of this state is in memory.
 
 mod caller;
+mod environment;
 mod explain;
 mod handlers;
 mod permissions;
 mod policy;
+mod requests;
 mod tokens;
 
 use std::collections::{HashMap, HashSet};
@@ -15,6 +17,7 @@ use std::time::Duration;
 use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use tokio::sync::Notify;
 use towline_api::v1::{NewToken, Token};
 use towline_api::{Digest, Group, HubToken, IdToken, Status, TokenId, User};
 use towline_oidc::{KeyError, UnverifiedToken, VerificationKey};
@@ -23,10 +26,11 @@ use towline_store::TokenRecord;
 
 pub(crate) use self::caller::Caller;
 use self::explain::access_denied;
-pub(crate) use self::explain::{explain, whoami};
+pub(crate) use self::explain::{explain, fleet_members, whoami};
 pub(crate) use self::handlers::{GrantHandler, IssuerHandler};
 pub(crate) use self::permissions::{ClusterAccess, Permissions, REVOKED};
 use self::policy::Policy;
+pub(crate) use self::requests::AccessRequests;
 use self::tokens::mint;
 pub(crate) use self::tokens::{ADMIN_TOKEN_NAME, TokenIssuer, admin_token};
 use crate::audit::AuditEntry;
@@ -36,19 +40,21 @@ use crate::registry::ObjectSet;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The users as whom the hub itself works in clusters. Both are in the group `towline:addons`.
+/// The users as whom the hub itself works in clusters. All are in the group `towline:addons`.
 #[derive(Clone, Copy)]
 pub(crate) enum SystemUser {
     Planes,
     /// This user reads what charts look up.
     Addons,
+    Environments,
 }
 
 #[derive(Default)]
 pub(crate) struct Authenticator {
     state: RwLock<State>,
     /// The token of each [`SystemUser`], created on first use.
-    system_tokens: [OnceLock<(HubToken, Arc<Caller>)>; 2],
+    system_tokens: [OnceLock<(HubToken, Arc<Caller>)>; 3],
+    policy_changed: Notify,
 }
 
 /// The policy and the callers. They share one lock, so that no caller can get access under a policy that has
@@ -79,9 +85,48 @@ impl Authenticator {
     /// clusters.
     pub(crate) fn update_policy(&self, objects: &ObjectSet) {
         let policy = self.policy().next(objects);
+        self.replace_policy(|_| policy);
+    }
+
+    fn replace_policy(&self, next: impl FnOnce(&Policy) -> Policy) {
         let mut state = self.state.write();
+        let mut policy = next(&state.policy);
+        policy.version = state.policy.version + 1;
         state.policy = Arc::new(policy);
         state.callers().for_each(|caller| caller.review_open_streams(&state.policy));
+        self.policy_changed.notify_waiters();
+    }
+
+    /// Ends the access of each approved request at its time. It needs no database, and every replica does it.
+    pub(crate) async fn run_request_deadlines(&self) -> Infallible {
+        let mut checked = Timestamp::MIN;
+        loop {
+            let changed = self.policy_changed.notified();
+            let now = Timestamp::now();
+            match self.policy().next_end(checked) {
+                None => changed.await,
+                Some(end) if end <= now => {
+                    checked = now;
+                    self.replace_policy(Policy::clone);
+                }
+                // The wait is short, since the wall clock may be set while a timer runs.
+                Some(end) => {
+                    let wait = end.duration_since(now).unsigned_abs().min(Duration::from_secs(1));
+                    let _ = tokio::time::timeout(wait, changed).await;
+                }
+            }
+        }
+    }
+
+    /// Resolves once the caller is revoked, or `holds` is false of its permissions.
+    pub(crate) async fn access_ended(&self, caller: &Caller, holds: impl Fn(&Permissions) -> bool) {
+        loop {
+            let changed = self.policy_changed.notified();
+            if !self.current_permissions(caller).is_ok_and(|permissions| holds(&permissions)) {
+                return;
+            }
+            caller.revoked.run_until_cancelled(changed).await;
+        }
     }
 
     /// Applies the store's records for the `changed_ids`, or for all tokens if that is `None`. A token that
@@ -137,6 +182,7 @@ impl Authenticator {
             record.token.user = match user {
                 SystemUser::Planes => User::planes(),
                 SystemUser::Addons => User::addons(),
+                SystemUser::Environments => User::environments(),
             };
             (token, Caller::of_token(record))
         });

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use towline_api::v1::PublicIssuer;
-use towline_api::{Claims, ObjectName, Status, objects, printable};
+use jiff::Timestamp;
+use towline_api::objects::{Kind, ObjectReference};
+use towline_api::v1::{AccessRequest, PublicIssuer, RequestState};
+use towline_api::{Claims, ObjectName, Status, User, objects, printable};
 use towline_oidc::KeyCache;
 
 use crate::registry::ObjectSet;
@@ -18,9 +20,33 @@ pub(crate) struct Issuer {
 pub(crate) struct Grant {
     pub(crate) name: ObjectName,
     pub(crate) spec: objects::Grant,
+    /// A spec that matches the Grant's reviewers, if the Grant needs approval.
+    pub(super) reviewers: Option<objects::Grant>,
+    /// The requests that were active when the policy was made.
+    approved: Vec<AccessRequest>,
 }
 
-#[derive(Default)]
+impl Grant {
+    /// Lists the forms in which the Grant holds now for a user whose claims it matches. A Grant that needs
+    /// approval holds once for each of the user's active requests, and only for the clusters of that request.
+    pub(super) fn in_force_for(self: &Arc<Self>, user: &User, now: Timestamp) -> Vec<Arc<Self>> {
+        if self.spec.approval.is_none() {
+            return vec![self.clone()];
+        }
+        let narrowed = |request: &AccessRequest| {
+            let mut spec = self.spec.clone();
+            if !request.clusters.is_empty() {
+                spec.clusters = spec.clusters.map(|all| all.narrowed_to(&request.clusters));
+            }
+            Arc::new(Self { name: self.name.clone(), spec, reviewers: None, approved: Vec::new() })
+        };
+        let is_active =
+            |it: &&AccessRequest| it.by.user == *user && it.state(now) == RequestState::Active;
+        self.approved.iter().filter(is_active).map(narrowed).collect()
+    }
+}
+
+#[derive(Default, Clone)]
 pub(crate) struct Policy {
     /// Counts the changes, so that a caller knows when to compute its permissions again.
     pub(super) version: u64,
@@ -31,26 +57,33 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// Returns the next version, made from `objects`. An unchanged Issuer keeps its fetched keys.
+    /// Returns the policy of `objects`, which has no version yet. An unchanged Issuer keeps its fetched keys.
     pub(super) fn next(&self, objects: &ObjectSet) -> Self {
         let issuers = objects
             .specs()
             .filter_map(|(name, spec)| Some((name.clone(), self.load_issuer(name, spec)?)));
-        let grants = objects
-            .specs::<objects::Grant>()
-            .map(|(name, spec)| Arc::new(Grant { name: name.clone(), spec: spec.clone() }));
+        let now = Timestamp::now();
+        let grants = objects.specs::<objects::Grant>().map(|(name, spec)| {
+            let requests = objects
+                .state(&ObjectReference { kind: Kind::Grant, name: name.clone() })
+                .requests
+                .iter();
+            let approved =
+                requests.filter(|it| it.state(now) == RequestState::Active).cloned().collect();
+            Arc::new(Grant {
+                name: name.clone(),
+                spec: spec.clone(),
+                reviewers: spec.reviewers(),
+                approved,
+            })
+        });
         let mut owned_clusters: HashMap<_, Vec<_>> = HashMap::new();
         for object in objects.iter() {
             if let Some(grant) = object.creating_grant() {
                 owned_clusters.entry(grant.to_owned()).or_default().push(object.name().clone());
             }
         }
-        Self {
-            version: self.version + 1,
-            owned_clusters,
-            issuers: issuers.collect(),
-            grants: grants.collect(),
-        }
+        Self { version: 0, owned_clusters, issuers: issuers.collect(), grants: grants.collect() }
     }
 
     fn load_issuer(&self, name: &ObjectName, spec: &objects::Issuer) -> Option<Arc<Issuer>> {
@@ -98,6 +131,21 @@ impl Policy {
     /// Lists an issuer's grants, in the order of their names.
     pub(super) fn grants_of(&self, issuer: &Issuer) -> impl Iterator<Item = &Arc<Grant>> {
         self.grants.iter().filter(|grant| grant.spec.issuer == issuer.name)
+    }
+
+    /// Lists the grants that a holder of these claims reviews the requests for.
+    pub(super) fn reviewed_by(&self, issuer: &Issuer, claims: &Claims) -> Vec<ObjectName> {
+        let is_reviewer =
+            |it: &objects::Grant| it.issuer == issuer.name && it.matches(&issuer.spec, claims);
+        let reviewed =
+            self.grants.iter().filter(|grant| grant.reviewers.as_ref().is_some_and(is_reviewer));
+        reviewed.map(|grant| grant.name.clone()).collect()
+    }
+
+    /// Returns the earliest time after `time` at which an approved request ends.
+    pub(super) fn next_end(&self, time: Timestamp) -> Option<Timestamp> {
+        let ends = self.grants.iter().flat_map(|grant| &grant.approved).filter_map(|it| it.ends);
+        ends.filter(|end| *end > time).min()
     }
 
     /// Returns the Issuer that a token with these claims says it is from.

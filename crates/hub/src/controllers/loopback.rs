@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use towline_api::{
-    ClusterName, Credential, HUB_SERVER_NAME, HubUrl, Kubeconfig, KubeconfigCluster, KubeconfigUser,
+    ClusterName, Credential, HUB_SERVER_NAME, HubToken, HubUrl, Kubeconfig, KubeconfigCluster,
+    KubeconfigUser,
 };
 use towline_kube::ConfigSource;
 
@@ -19,6 +20,19 @@ pub(crate) struct Loopback {
 }
 
 impl Loopback {
+    /// Returns the config of a client for the hub itself, with a user's own token.
+    pub(crate) fn source_for_user(
+        &self,
+        token: &HubToken,
+    ) -> Result<ConfigSource, towline_kube::Error> {
+        let mut server =
+            KubeconfigCluster::new(self.address.to_string(), Some(&self.certificates.about().ca));
+        server.tls_server_name = Some(HUB_SERVER_NAME);
+        let mut config = Kubeconfig::default();
+        config.add("hub", None, server, KubeconfigUser::Token { token: token.expose() });
+        ConfigSource::in_memory(&config)
+    }
+
     pub(super) fn source(
         &self,
         cluster: &ClusterName,

@@ -1,4 +1,4 @@
-//! The kinds whose specs hold secrets: Credentials, SopsKeys, Receivers and Notifiers.
+//! The kinds whose specs hold secrets: Credentials, SopsKeys, Receivers, Notifiers and AuditSinks.
 //!
 //! The hub stores each such object twice: redacted, which is what it shows, and whole but encrypted.
 
@@ -9,8 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use serde_json::{Value, json};
 use towline_api::objects::{
-    Kind, Notifier, NotifierStatus, Object, ObjectReference, REDACTED, Receiver, ReceiverStatus,
-    Registered, SopsKey, SopsKeyStatus, Spec, ValidationError,
+    AuditSink, AuditSinkStatus, Kind, Notifier, NotifierStatus, Object, ObjectReference, REDACTED,
+    Receiver, ReceiverStatus, Registered, SopsKey, SopsKeyStatus, Spec, ValidationError,
 };
 use towline_api::v1::Call;
 use towline_api::{HubUrl, Status};
@@ -21,8 +21,8 @@ use towline_store::{SealedObject, Store};
 use crate::database::store_call;
 use crate::registry::{Admission, AdmissionError, KindHandler, ObjectCache, Purpose};
 
-pub(crate) const SEALED_KINDS: [Kind; 4] =
-    [Kind::Credential, Kind::SopsKey, Kind::Receiver, Kind::Notifier];
+pub(crate) const SEALED_KINDS: [Kind; 5] =
+    [Kind::Credential, Kind::SopsKey, Kind::Receiver, Kind::Notifier, Kind::AuditSink];
 
 pub(crate) struct SealedObjects {
     pub(crate) objects: Arc<ObjectCache>,
@@ -111,6 +111,7 @@ fn check(spec: &Spec) -> Result<(), ValidationError> {
         }
         Spec::Credential(login) => login.ca.as_deref(),
         Spec::Notifier(notifier) => notifier.ca.as_deref(),
+        Spec::AuditSink(sink) => sink.ca.as_deref(),
         _ => None,
     };
     ca.map(Certificate::all_from_pem)
@@ -181,6 +182,14 @@ impl KindHandler for SealedHandler {
                         .delivery_problem
                         .clone();
                     object.to_json_with_status::<Notifier>(&NotifierStatus { waiting, problem })
+                }
+                Kind::AuditSink => {
+                    let progress = store_call(self.store.sink_progress(name)).await?;
+                    let waiting = store_call(self.store.audit_place()).await? - progress.place;
+                    object.to_json_with_status::<AuditSink>(&AuditSinkStatus {
+                        waiting,
+                        problem: progress.problem,
+                    })
                 }
                 _ => object.to_json(),
             });

@@ -2,6 +2,7 @@
 
 mod anonymous;
 mod api;
+mod apps;
 mod codec;
 mod connect;
 mod listener;

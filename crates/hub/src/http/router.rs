@@ -13,7 +13,7 @@ use towline_api::{RequestId, Status, link::path_test, printable};
 use super::api::{authorise, serve_api};
 use super::monitor::{readiness, scrape};
 use super::response::{AuditedBody, Body, whole};
-use super::{anonymous, connect, page};
+use super::{anonymous, apps, connect, page};
 use crate::audit::AuditEntry;
 use crate::auth::ClusterAccess;
 use crate::controllers::planes::PlaneController;
@@ -78,10 +78,13 @@ pub(crate) async fn route(
     peer: &Peer,
     request: Request<Incoming>,
 ) -> Response<AuditedBody> {
+    let id = RequestId::from(fastrand::u64(..).to_be_bytes());
+    if let Some(app) = hub.apps.directory.for_request(&request) {
+        return Box::pin(apps::route(hub, peer, app, id, request)).await;
+    }
     let began = Instant::now();
     let method = request.method().clone();
     let uri = request.uri().clone();
-    let id = RequestId::from(fastrand::u64(..).to_be_bytes());
     let mut id_header = HeaderValue::from_bytes(&id.digits()).expect("they are hexadecimal");
     // A request id is never sent twice, so it must not push other headers out of HTTP/2's compression table.
     id_header.set_sensitive(true);

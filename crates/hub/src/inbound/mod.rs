@@ -2,19 +2,21 @@
 
 mod accept;
 mod bearer;
+mod cookie;
 mod throttle;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use towline_pki::DigestCache;
 
 pub(crate) use self::accept::{accept_each, reachable};
 pub(crate) use self::bearer::{Bearer, split_path};
+pub(crate) use self::cookie::{COOKIE_PREFIX, Cookie, Sealed, cookies};
 use self::throttle::FailedLogins;
 pub(crate) use self::throttle::{Origin, PendingConnection, PendingConnections};
 use crate::in_flight::InFlight;
@@ -30,6 +32,18 @@ pub(crate) struct Peer {
     pub(crate) pending: Arc<PendingConnection>,
     /// Whether a request has come since the last check for idleness.
     pub(crate) has_requested: AtomicBool,
+}
+
+impl Peer {
+    /// Appends the peer to `X-Forwarded-For`, on one line, since the API server's audit log reads only the first
+    /// line.
+    pub(crate) fn add_forwarded_for(&self, headers: &mut HeaderMap) {
+        const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+        let earlier = headers.get(FORWARDED_FOR).and_then(|earlier| {
+            HeaderValue::from_bytes(&[earlier.as_bytes(), b", ", self.ip.as_bytes()].concat()).ok()
+        });
+        headers.insert(FORWARDED_FOR, earlier.unwrap_or_else(|| self.ip.clone()));
+    }
 }
 
 /// Limits the work that needs no credential.

@@ -45,6 +45,7 @@ impl Forwarder {
             forwarder: self.clone(),
             cluster: cluster.clone(),
             id: towline_pki::random(),
+            may_wait: true,
         }
     }
 }
@@ -54,6 +55,8 @@ pub(crate) struct ClusterRequest {
     pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) id: RequestId,
+    /// Whether the request waits out an outage of its cluster.
+    pub(crate) may_wait: bool,
 }
 
 /// The resources that an answered request holds on its link.
@@ -78,6 +81,11 @@ pub(crate) enum RequestBody {
 }
 
 impl ClusterRequest {
+    /// Returns the longest outage that the request waits out before its answer.
+    pub(crate) fn max_wait(&self) -> Duration {
+        if self.may_wait { self.forwarder.request_wait.duration() } else { Duration::ZERO }
+    }
+
     /// Sends the request until it is answered, waiting out an outage of up to `--request-wait`. A write is
     /// retried only if it is certain not to have reached the API server.
     pub(crate) async fn send(
@@ -87,7 +95,7 @@ impl ClusterRequest {
         retry_class: RetryClass,
         revoked: &CancellationToken,
     ) -> Result<(Response<StreamReceiver>, StreamHandle), RelayError> {
-        let max_wait = self.forwarder.request_wait.duration();
+        let max_wait = self.max_wait();
         let mut outage: Option<(Instant, Backoff)> = None;
         let mut broken = 0;
         let begin = || {
@@ -279,7 +287,7 @@ impl ClusterRequest {
     }
 }
 
-async fn read_refusal(body: StreamReceiver) -> bytes::Bytes {
+pub(crate) async fn read_refusal(body: StreamReceiver) -> bytes::Bytes {
     let all =
         tokio::time::timeout(limits::BODY_TIME, Limited::new(body, limits::BODY_BYTES).collect())
             .await;

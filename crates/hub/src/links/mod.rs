@@ -12,7 +12,9 @@ use std::sync::Arc;
 
 pub(crate) use self::enrol::{Enroller, check_join_ttl};
 pub(crate) use self::failure::RelayError;
-pub(crate) use self::forward::{ClusterRequest, Forwarder, RequestBody, StreamHandle};
+pub(crate) use self::forward::{
+    ClusterRequest, Forwarder, RequestBody, StreamHandle, read_refusal,
+};
 pub(crate) use self::handshake::{AcceptedLink, LinkOffer};
 pub(crate) use self::supervisor::LinkSupervisor;
 pub(crate) use self::upload::Upload;

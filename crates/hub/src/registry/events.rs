@@ -25,6 +25,7 @@ fn event(
         object: object.clone(),
         revision,
         origin: origin.cloned(),
+        request: None,
         message,
     }
 }
@@ -141,5 +142,6 @@ pub(super) fn add_deliveries(stored: &StoredState, edit: &mut ObjectEdit) {
             .filter(|event| notifier.wants(event))
             .map(move |event| (name.clone(), event.clone()))
     });
-    edit.deliveries = wanted.collect();
+    let wanted = Vec::from_iter(wanted);
+    edit.deliveries.extend(wanted);
 }

@@ -8,7 +8,6 @@ use http::uri::PathAndQuery;
 use http::{Method, Request, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio_util::io::InspectWriter;
 use towline_api::headers::{scrub_response, warning};
 use towline_api::link::{METHOD_HEADER, SWITCHED_HEADER};
 use towline_api::request::Upgrade;
@@ -18,11 +17,12 @@ use towline_tunnel::{StreamReceiver, splice};
 use super::body::RelayBody;
 use super::redirect;
 use super::relayed::Relayed;
-use crate::audit::{AuditEntry, ExitWatcher};
+use super::session::Session;
+use crate::audit::AuditEntry;
 use crate::auth::{Caller, ClusterAccess, REVOKED};
 use crate::fleet::RetryClass;
 use crate::in_flight::{ActivityGuard, InFlightGuard};
-use crate::links::{ClusterRequest, RelayError, RequestBody, StreamHandle};
+use crate::links::{ClusterRequest, RelayError, RequestBody, StreamHandle, read_refusal};
 use crate::metrics::Fault;
 
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -56,21 +56,40 @@ impl Admitted {
         mut head: Request<()>,
         protocol: Upgrade,
         socket: OnUpgrade,
+        session: Option<Session>,
         entry: &mut AuditEntry,
     ) -> Result<Response<RelayBody>, RelayError> {
         let method = HeaderValue::from_str(head.method().as_str()).map_err(Status::bad_request)?;
         let is_get = head.method() == Method::GET;
         head.headers_mut().insert(METHOD_HEADER, method);
         head.headers_mut().remove(header::CONTENT_LENGTH);
-        let (response, mut handle) =
-            self.send(head, RequestBody::Upgrade(protocol), RetryClass::Write).await?;
+        let sent = self.send(head, RequestBody::Upgrade(protocol), RetryClass::Write).await;
+        let (response, mut handle) = match sent {
+            // Only after a 502 may the command have run.
+            Err(error) if error.status.code != StatusCode::BAD_GATEWAY => {
+                session.into_iter().for_each(Session::refused);
+                return Err(error);
+            }
+            sent => sent?,
+        };
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
         let Some(sender) = handle.sender.take().filter(|_| has_switched) else {
+            session.into_iter().for_each(Session::refused);
             // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
             if is_get && response.status() == StatusCode::FORBIDDEN {
                 entry.set_verb("get");
                 entry.set_detail("the cluster refused a WebSocket; kubectl then tries SPDY");
+            }
+            // kubectl shows no warning of a refused upgrade, so the advice goes in the message.
+            if let Some(how) =
+                self.access.how_to_ask().filter(|_| response.status() == StatusCode::FORBIDDEN)
+            {
+                let refusal = Status::from_response(
+                    response.status(),
+                    &read_refusal(response.into_body()).await,
+                );
+                return Err(Status::forbidden(format!("{refusal}; {how}")).into());
             }
             return self.into_response(response, handle);
         };
@@ -83,18 +102,32 @@ impl Admitted {
         protocol.add_to(switching.headers_mut());
         let shutdown = self.cluster_request.forwarder.shutdown.clone();
         let work = shutdown.drain.guard();
+        if session.as_ref().is_some_and(Session::is_recorded) {
+            entry.add_detail("recorded");
+        }
         let mut entry = entry.split();
+        let session =
+            session.map(|session| (session, Session::decoder(protocol, switching.headers())));
         shutdown.spawn(async move {
-            let mut exit = entry.is_exec().then(|| ExitWatcher::new(protocol));
-            if let Ok(socket) = socket.await {
-                let watch = |sent: &[u8]| exit.iter_mut().for_each(|exit| exit.observe(sent));
-                let carrying =
-                    splice(InspectWriter::new(TokioIo::new(socket), watch), receiver, sender);
-                if self.access.ended.run_until_cancelled(carrying).await.is_none() {
-                    entry.cut(REVOKED);
+            match (socket.await.map(TokioIo::new), session) {
+                (Ok(socket), Some((session, decoder))) => {
+                    session
+                        .carry(socket, decoder, (receiver, sender), &self.access, &mut entry)
+                        .await;
                 }
+                (Ok(socket), None) => {
+                    if self
+                        .access
+                        .ended
+                        .run_until_cancelled(splice(socket, receiver, sender))
+                        .await
+                        .is_none()
+                    {
+                        entry.cut(REVOKED);
+                    }
+                }
+                (Err(_), _) => {}
             }
-            entry.set_exit_code(exit.and_then(|exit| exit.exit_code()));
             drop((entry, self, handle, work));
         });
         Ok(switching)
@@ -155,7 +188,7 @@ impl Admitted {
 
     /// Counts and logs a response that broke off after it had begun.
     pub(super) fn report_cut(&self, fault: Fault, cause: &impl std::fmt::Display) {
-        let ClusterRequest { forwarder, cluster, id } = &self.cluster_request;
+        let ClusterRequest { forwarder, cluster, id, .. } = &self.cluster_request;
         forwarder.metrics.failed(fault);
         let cluster = cluster.record.name.as_str();
         let user = &self.access.permissions.identity.user;

@@ -26,6 +26,7 @@ use super::body::RelayBody;
 use super::relayed::revoked;
 use super::upstream::ClusterUpstream;
 use crate::in_flight::InFlightGuard;
+use crate::limits;
 use crate::links::RelayError;
 
 /// A request that can be resumed.
@@ -65,8 +66,11 @@ impl ResumableRequest {
         let admitted = Arc::new(admitted);
         let Relay { forwarder, options, budget, .. } = relay;
         let max_wait = OutageLimits {
-            before_response: forwarder.request_wait.duration(),
-            after_response: options.watch_outage.duration(),
+            before_response: admitted.cluster_request.max_wait(),
+            after_response: match admitted.cluster_request.may_wait {
+                true => options.watch_outage.duration(),
+                false => options.watch_outage.duration().min(limits::CUT_GRACE),
+            },
         };
         let mut follower = Box::new(Follower::new(
             self.response_state,

@@ -5,17 +5,18 @@ mod body;
 mod followed;
 mod redirect;
 mod relayed;
+mod session;
 mod upstream;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{HeaderName, HeaderValue};
+use http::header::HeaderValue;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use towline_api::headers::scrub_request;
+use towline_api::headers::{NO_WAIT, scrub_request};
 use towline_api::link::{IDENTITY_HEADER, IMPERSONATION_HEADER, REQUEST_ID_HEADER, StreamType};
 use towline_api::request::Upgrade;
 use towline_api::{Impersonation, Period, RequestId, Status};
@@ -23,6 +24,7 @@ use towline_api::{Impersonation, Period, RequestId, Status};
 use self::admitted::Admitted;
 pub(crate) use self::body::RelayBody;
 use self::followed::ResumableRequest;
+use self::session::{Session, SessionRequest, check_recordable};
 use crate::audit::{AuditEntry, AuditLog};
 use crate::auth::{Authenticator, ClusterAccess};
 use crate::fleet::{BufferBudget, Cluster, Fleet, RetryClass, stream_head, too_many_open};
@@ -31,8 +33,7 @@ use crate::inbound::{Bearer, Peer};
 use crate::limits;
 use crate::links::{ClusterRequest, Forwarder, RelayError, RequestBody, Upload};
 use crate::mirror::Mirror;
-
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+use crate::recordings::Recordings;
 
 /// Holds a request until its cluster can take it. A hibernated plane is woken here.
 pub(crate) trait ClusterGate {
@@ -57,6 +58,7 @@ pub(crate) struct Relay {
     pub(crate) auth: Arc<Authenticator>,
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) audit: Arc<AuditLog>,
+    pub(crate) recordings: Arc<Recordings>,
     pub(crate) mirror: Arc<Mirror>,
     pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) budget: BufferBudget,
@@ -92,10 +94,10 @@ impl Relay {
 
         let mut headers = parts.headers;
         scrub_request(&mut headers);
-        add_forwarded_for(&mut headers, peer);
+        peer.add_forwarded_for(&mut headers);
         headers.insert(IDENTITY_HEADER, admitted.access.identity.clone());
         headers.insert(REQUEST_ID_HEADER, id_header.clone());
-        headers.extend(target.map(|target| (IMPERSONATION_HEADER, target.to_header())));
+        headers.extend(target.as_ref().map(|target| (IMPERSONATION_HEADER, target.to_header())));
         let mut head = stream_head(StreamType::Kubernetes, admitted.path.clone(), headers);
         *head.method_mut() = parts.method;
 
@@ -106,7 +108,30 @@ impl Relay {
                 return Err(Status::bad_request("a request to upgrade cannot have a body").into());
             }
             (Some((protocol, socket)), true) => {
-                return Box::pin(admitted.upgrade(head, protocol, socket, entry)).await;
+                let upgrading = async {
+                    let session = match SessionRequest::of(&admitted.path) {
+                        Some(request) => {
+                            let Admitted { cluster_request, access, .. } = &admitted;
+                            let acting_as = target.as_ref().map(|target| target.user.as_str());
+                            let headers = head.headers_mut();
+                            Some(
+                                Session::prepare(
+                                    request,
+                                    &self.recordings,
+                                    cluster_request,
+                                    access,
+                                    headers,
+                                    acting_as,
+                                    entry,
+                                )
+                                .await?,
+                            )
+                        }
+                        None => None,
+                    };
+                    admitted.upgrade(head, protocol, socket, session, entry).await
+                };
+                return Box::pin(upgrading).await;
             }
             (None, false) => {
                 let reservation = admitted.cluster_request.cluster.reservation(&self.budget);
@@ -149,6 +174,13 @@ impl Relay {
         let (name, path) = bearer.address(request.uri())?;
         let (cluster, access) =
             self.auth.cluster_access(&caller, name, self.fleet.by_name(name))?;
+        if access.requires_recording {
+            check_recordable(
+                request.method(),
+                &path,
+                Upgrade::from_headers(request.headers()).is_some(),
+            )?;
+        }
         self.audit.check_capacity()?;
         let limit = self.options.streams_per_caller;
         let _counted = [
@@ -159,10 +191,16 @@ impl Relay {
             peer.streams.enter(),
             self.forwarder.metrics.open_requests.enter(),
         ];
-        let _activity = gate.enter(&cluster, &access).await?;
+        let may_wait = !request.headers().contains_key(NO_WAIT);
+        let _activity = if may_wait { gate.enter(&cluster, &access).await? } else { None };
         Ok(Admitted {
             _activity,
-            cluster_request: ClusterRequest { forwarder: self.forwarder.clone(), cluster, id },
+            cluster_request: ClusterRequest {
+                forwarder: self.forwarder.clone(),
+                cluster,
+                id,
+                may_wait,
+            },
             caller,
             access,
             path,
@@ -187,13 +225,4 @@ async fn read_options(
     let whole = whole.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
     entry.read_body(headers, Some(&whole));
     Ok(Some(whole).filter(|whole| !whole.is_empty()))
-}
-
-/// Appends the peer to `X-Forwarded-For`, on one line, since the API server's audit log reads only the first
-/// line.
-fn add_forwarded_for(headers: &mut HeaderMap, peer: &Peer) {
-    let earlier = headers.get(FORWARDED_FOR).and_then(|earlier| {
-        HeaderValue::from_bytes(&[earlier.as_bytes(), b", ", peer.ip.as_bytes()].concat()).ok()
-    });
-    headers.insert(FORWARDED_FOR, earlier.unwrap_or_else(|| peer.ip.clone()));
 }

@@ -11,10 +11,13 @@ use towline_tunnel::MemoryBudget;
 
 use super::caches::Caches;
 use super::options::Options;
+use crate::apps::{AppDirectory, AppGateway};
 use crate::audit::AuditLog;
-use crate::auth::{GrantHandler, IssuerHandler, TokenIssuer};
+use crate::auth::{AccessRequests, GrantHandler, IssuerHandler, TokenIssuer};
 use crate::certificates::{CertificateSettings, Certificates};
 use crate::controllers::addons::{AddonController, AddonParts};
+use crate::controllers::audit_sinks::AuditSinkController;
+use crate::controllers::environments::EnvironmentController;
 use crate::controllers::loopback::Loopback;
 use crate::controllers::notifications::NotificationController;
 use crate::controllers::planes::{ExtensionHandler, PlaneCache, PlaneController};
@@ -26,6 +29,7 @@ use crate::inbound::{AnonymousLimits, reachable};
 use crate::links::{Enroller, Forwarder, LinkSupervisor, Links};
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
+use crate::recordings::Recordings;
 use crate::registry::{KindHandler, Registry};
 use crate::relay::{Relay, RelayOptions};
 use crate::replicas::{Leases, ReplicaParts, Replicas};
@@ -57,6 +61,15 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
     };
     let addon_cipher = DataCipher::of(&authority);
     let sealed_cipher = DataCipher::of(&authority);
+    let cipher = Arc::new(DataCipher::of(&authority));
+    let data_dir = &options.storage.data_dir;
+    let recordings = Arc::new(Recordings::new(
+        &options.recordings,
+        data_dir,
+        store.clone(),
+        cipher.clone(),
+        metrics.clone(),
+    )?);
     let settings = CertificateSettings {
         url,
         aliases,
@@ -73,12 +86,15 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         objects: Arc::default(),
         auth: Arc::default(),
         reports: Arc::default(),
+        apps: Arc::new(AppDirectory::new(certificates.clone())),
         planes: Arc::new(PlaneCache::new(fleet.clone())),
         leases: replica_address.map(|_| Arc::new(Leases::new(link_table.clone()))),
         fleet,
     };
     let mirror = Arc::new(Mirror::new(store.clone(), caches.clone(), options.database_outage));
-    let Caches { objects, auth, reports, fleet, planes: plane_cache, leases, .. } = caches;
+    let Caches {
+        objects, auth, apps: directory, reports, fleet, planes: plane_cache, leases, ..
+    } = caches;
 
     let replicas = replica_address.zip(leases.clone()).map(|(address, leases)| {
         let parts = ReplicaParts {
@@ -127,6 +143,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         auth: auth.clone(),
         fleet: fleet.clone(),
         audit: audit.clone(),
+        recordings: recordings.clone(),
         mirror: mirror.clone(),
         forwarder: links.forwarder.clone(),
         budget,
@@ -143,6 +160,27 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         certificates: certificates.clone(),
         auth: auth.clone(),
     });
+    let apps = AppGateway {
+        directory: directory.clone(),
+        auth: auth.clone(),
+        fleet: fleet.clone(),
+        audit: audit.clone(),
+        mirror: mirror.clone(),
+        forwarder: links.forwarder.clone(),
+        certificates: certificates.clone(),
+        cipher: cipher.clone(),
+        streams_per_caller: options.streams_per_caller,
+    };
+    let environments = EnvironmentController {
+        store: store.clone(),
+        mirror: mirror.clone(),
+        fleet: fleet.clone(),
+        audit: audit.clone(),
+        loopback: loopback.clone(),
+        replicas: replicas.clone(),
+    };
+    let requests =
+        AccessRequests { store: store.clone(), objects: objects.clone(), fleet: fleet.clone() };
     let addon_parts = AddonParts {
         store: store.clone(),
         mirror: mirror.clone(),
@@ -170,7 +208,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         certificates: certificates.clone(),
         links: links.clone(),
         replicas: replicas.clone(),
-        loopback,
+        loopback: loopback.clone(),
         shutdown: shutdown.clone(),
     });
 
@@ -178,6 +216,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
     let mut handlers: Vec<Arc<dyn KindHandler>> = vec![
         Arc::new(IssuerHandler(auth.clone())),
         Arc::new(GrantHandler(auth.clone())),
+        directory,
         addons.clone(),
         planes.clone(),
         Arc::new(ExtensionHandler(store.clone())),
@@ -203,6 +242,12 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         audit: audit.clone(),
         replicas: replicas.clone(),
     });
+    let audit_sinks = AuditSinkController {
+        store: store.clone(),
+        sealed: sealed.clone(),
+        replicas: replicas.clone(),
+        url: url.clone(),
+    };
     let notifications =
         NotificationController { store: store.clone(), sealed, replicas: replicas.clone(), url };
     Ok(Arc::new(Hub {
@@ -225,6 +270,14 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         auth,
         links,
         relay,
+        recordings,
+        requests,
+        apps,
+        environments,
+        audit_sinks,
+        loopback,
+        cipher,
+        page_queries: Default::default(),
         addons,
         planes,
     }))

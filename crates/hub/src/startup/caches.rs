@@ -5,6 +5,7 @@ use std::sync::Arc;
 use towline_api::ReplicaId;
 use towline_store::{ChangedIds, Delta, ObjectRecord};
 
+use crate::apps::AppDirectory;
 use crate::auth::Authenticator;
 use crate::controllers::addons::ReportCache;
 use crate::controllers::planes::PlaneCache;
@@ -19,6 +20,7 @@ pub(super) struct Caches {
     pub(super) replica: ReplicaId,
     pub(super) objects: Arc<ObjectCache>,
     pub(super) auth: Arc<Authenticator>,
+    pub(super) apps: Arc<AppDirectory>,
     pub(super) reports: Arc<ReportCache>,
     pub(super) fleet: Arc<Fleet>,
     pub(super) planes: Arc<PlaneCache>,
@@ -29,6 +31,8 @@ pub(super) struct Caches {
 impl Caches {
     fn apply_objects(&self, changed_ids: Option<Vec<String>>, records: Vec<ObjectRecord>) {
         if self.objects.apply(changed_ids, records) {
+            // Open requests to Apps look at the directory when the policy changes.
+            self.apps.update(&self.objects.snapshot());
             self.auth.update_policy(&self.objects.snapshot());
         }
     }

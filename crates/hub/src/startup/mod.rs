@@ -91,6 +91,8 @@ pub fn run(
         // These tasks keep running during the drain.
         let mirror = hub.mirror.clone();
         hub.shutdown.spawn(async move { mirror.follow_store().await });
+        let auth = hub.auth.clone();
+        hub.shutdown.spawn(async move { auth.run_request_deadlines().await });
         let audit = hub.audit.clone();
         let store = hub.store.clone();
         hub.shutdown.spawn(async move { audit.run_writer(&store).await });
@@ -114,6 +116,10 @@ pub fn run(
             never = hub.addons.run_rollouts() => match never {},
             never = Box::pin(hub.sources.run()) => match never {},
             never = Box::pin(hub.notifications.run()) => match never {},
+            never = Box::pin(hub.audit_sinks.run()) => match never {},
+            never = Box::pin(hub.environments.run_removals()) => match never {},
+            never = Box::pin(hub.recordings.run_pruner()) => match never {},
+            never = hub.apps.run_maintenance() => match never {},
             never = maintain_store(&hub) => match never {},
             never = hub.auth.run_maintenance() => match never {},
             never = hub.anonymous.failed_logins.run_cleanup() => match never {},
@@ -177,6 +183,7 @@ async fn drain_and_close(hub: &Hub, deadline: Period) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let _ = hub.audit.flush(&hub.store).await;
+        let _ = tokio::time::timeout(limits::DATABASE_TIME / 2, hub.recordings.finish()).await;
         if hub.replicas.is_some() {
             let _ = store_call(hub.store.evict_replica(hub.id, i64::MAX)).await;
         }

@@ -9,6 +9,7 @@ use super::pod::PodOptions;
 use crate::audit::AuditOptions;
 use crate::certificates::TlsFiles;
 use crate::controllers::planes::PlaneOptions;
+use crate::recordings::RecordingOptions;
 use crate::storage::Storage;
 
 /// The configuration of a hub, which [`run`](crate::run) takes.
@@ -61,4 +62,6 @@ pub struct Options {
     pub hub_buffer: usize,
     /// The limits of the audit log. With `None`, no request is recorded.
     pub audit: Option<AuditOptions>,
+    /// The settings for recorded sessions.
+    pub recordings: RecordingOptions,
 }

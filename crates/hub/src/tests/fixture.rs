@@ -21,6 +21,7 @@ use crate::auth::admin_token;
 use crate::controllers::planes::PlaneOptions;
 use crate::http::accept_callers;
 use crate::hub::Hub;
+use crate::recordings::{RecordedSessions, RecordingOptions};
 use crate::startup::{Environment, Options, PodOptions, build_hub};
 use crate::storage::{HubStorage, Storage};
 
@@ -106,6 +107,12 @@ fn options(folder: &TempDir) -> Options {
         streams_per_caller: 10,
         link_buffer: 1 << 20,
         hub_buffer: 1 << 20,
+        recordings: RecordingOptions {
+            sessions: RecordedSessions::Interactive,
+            location: None,
+            retention: minute,
+            stored_bytes: 1 << 20,
+        },
         audit: Some(AuditOptions {
             retention: minute,
             stored_bytes: 1 << 20,

@@ -19,8 +19,9 @@ use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::time::Instant;
+use towline_api::headers::NO_WAIT;
 use towline_api::request::Upgrade;
-use towline_api::{Identity, Status};
+use towline_api::{ClusterName, Identity, Status};
 use towline_runtime::web;
 
 use self::config::{Impersonation, LoadedConfig};
@@ -51,6 +52,8 @@ pub struct Client {
     source: ConfigSource,
     impersonation: Impersonation,
     current: RwLock<Current>,
+    /// The cluster that requests are for, if the server is a hub and the configuration names no cluster.
+    through_hub: Option<ClusterName>,
 }
 
 /// The configuration in use, which is loaded again when its credentials are rejected.
@@ -79,6 +82,26 @@ impl Client {
         Self::load(source, Impersonation::Always(headers)).await
     }
 
+    /// Returns a client for one cluster of the hub that this client calls. The two share their connections. The
+    /// hub neither wakes the cluster for this client, nor holds its requests through an outage.
+    #[must_use]
+    pub fn for_cluster(&self, cluster: &ClusterName) -> Self {
+        Self {
+            source: self.source.clone(),
+            impersonation: self.impersonation.clone(),
+            current: RwLock::new(Current { config: self.config(), loaded_at: Instant::now() }),
+            through_hub: Some(cluster.clone()),
+        }
+    }
+
+    fn address<B>(&self, request: &mut Request<B>) -> Result<(), Status> {
+        let Some(cluster) = &self.through_hub else { return Ok(()) };
+        let uri = format!("/clusters/{cluster}{}", request.uri());
+        *request.uri_mut() = uri.parse().map_err(Status::bad_request)?;
+        request.headers_mut().insert(NO_WAIT, header::HeaderValue::from_static("true"));
+        Ok(())
+    }
+
     pub(crate) fn is_in_cluster(&self) -> bool {
         matches!(self.source, ConfigSource::Pod)
     }
@@ -94,7 +117,7 @@ impl Client {
         Box::pin(async move {
             let config = Arc::new(LoadedConfig::load(&source, &impersonation).await?);
             let current = RwLock::new(Current { config, loaded_at: Instant::now() });
-            Ok(Self { source, impersonation, current })
+            Ok(Self { source, impersonation, current, through_hub: None })
         })
     }
 
@@ -129,8 +152,9 @@ impl Client {
     /// Sends the path and query of the request's URI to this server. Redirects are not followed.
     pub async fn send(
         &self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, Error> {
+        self.address(&mut request)?;
         let (head, body) = request.into_parts();
         let retry_head = body.is_end_stream().then(|| head.clone());
         let retry_request =
@@ -172,6 +196,7 @@ impl Client {
         Box::pin(async move {
             let config = self.config();
             let mut request = request.map(|()| RequestBody::default());
+            self.address(&mut request)?;
             config.prepare(&mut request).await?;
             protocol.add_to(request.headers_mut());
             let mut connection =

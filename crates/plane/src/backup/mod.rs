@@ -9,25 +9,20 @@ mod source;
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{
-    Certificate, ClientConfigKey, ClientOptions, GetResult, ObjectStore, ObjectStoreExt,
-    RetryConfig, WriteMultipart,
-};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt, WriteMultipart};
 use tokio_util::io::StreamReader;
 use towline_api::v1::PlaneBackup;
 use towline_api::{BackupId, ClusterName, printable};
 use towline_pki::Passphrase;
 use towline_runtime::{causes, files};
+use towline_storage::{LocationError, StorageLocation};
 
 pub use self::archive::BackupManifest;
 use self::archive::{Reader, Writer};
@@ -41,44 +36,11 @@ const BEFORE_RESTORE: &str = ".before-restore";
 /// The smallest part that S3 accepts in a multipart upload.
 const PART_BYTES: usize = 5 << 20;
 const MAX_CONCURRENT_PARTS: usize = 2;
-/// Transfers have no practical time limit. Their step fails only if they stall.
-const TRANSFER_TIMEOUT: &str = "7days";
 /// The time in which the store must start a response, or finish a call that transfers no backup.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn file_name(id: &BackupId, is_before_restore: bool) -> String {
     format!("{id}{}{SUFFIX}", if is_before_restore { BEFORE_RESTORE } else { "" })
-}
-
-/// Says why a location for backups cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum LocationError {
-    /// The location is a URL whose scheme is not `s3`, or that contains credentials.
-    #[error("give a folder or s3://BUCKET/PREFIX, with any credentials in AWS_* variables")]
-    Unsupported,
-    /// The bucket's settings are not valid.
-    #[error("{}", causes(.0))]
-    Bucket(object_store::Error),
-    /// The file that `AWS_CA_BUNDLE` names cannot be read.
-    #[error("cannot use AWS_CA_BUNDLE: {0}")]
-    Ca(#[from] files::Error),
-}
-
-/// Reads the `AWS_*` variables, of which `object_store` by itself leaves out `AWS_CA_BUNDLE`.
-fn builder_from_environment() -> Result<AmazonS3Builder, LocationError> {
-    let mut options = ClientOptions::new();
-    if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
-        for certificate in files::read_certificates(path.as_ref())? {
-            let certificate = Certificate::from_der(certificate.der());
-            options = options.with_root_certificate(certificate.map_err(LocationError::Bucket)?);
-        }
-    }
-    let settings = std::env::vars_os().filter_map(|(name, value)| {
-        let name = name.into_string().ok().filter(|name| name.starts_with("AWS_"))?;
-        Some((name.to_ascii_lowercase().parse().ok()?, value.into_string().ok()?))
-    });
-    let builder = AmazonS3Builder::new().with_client_options(options);
-    Ok(settings.fold(builder, |builder, (key, value)| builder.with_config(key, value)))
 }
 
 /// The source of the passphrase that encrypts backups.
@@ -89,16 +51,11 @@ pub enum KeySource {
     InFile(PathBuf),
 }
 
-enum Location {
-    Folder(PathBuf),
-    Bucket(Arc<dyn ObjectStore>, Path),
-}
-
 /// The directory or bucket that holds the backups of all of a hub's planes.
 pub struct BackupStore {
     /// The location as the operator wrote it, for errors.
     name: String,
-    location: Location,
+    location: StorageLocation,
     key: KeySource,
     /// The directory in which a backup is written to an unnamed file before it is uploaded.
     scratch: PathBuf,
@@ -108,31 +65,7 @@ impl BackupStore {
     /// Creates the store, without accessing it. `name` is a directory or `s3://BUCKET[/PREFIX]`. A bucket's
     /// endpoint and credentials come from the `AWS_*` variables.
     pub fn new(name: &str, key: KeySource, scratch: PathBuf) -> Result<Self, LocationError> {
-        let location = match name.split_once("://") {
-            None => Location::Folder(name.into()),
-            Some(("s3", rest)) if !rest.contains('@') => {
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                let retry = RetryConfig {
-                    max_retries: 3,
-                    retry_timeout: Duration::from_secs(20),
-                    ..RetryConfig::default()
-                };
-                let store = builder_from_environment()?
-                    .with_bucket_name(bucket)
-                    .with_retry(retry)
-                    .with_config(
-                        AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
-                        TRANSFER_TIMEOUT,
-                    )
-                    .build();
-                Location::Bucket(
-                    Arc::new(store.map_err(LocationError::Bucket)?),
-                    Path::from(prefix),
-                )
-            }
-            Some(_) => return Err(LocationError::Unsupported),
-        };
-        Ok(Self { name: name.to_owned(), location, key, scratch })
+        Ok(Self { name: name.to_owned(), location: StorageLocation::new(name)?, key, scratch })
     }
 
     fn store_error(&self, error: &(dyn std::error::Error + 'static)) -> StepError {
@@ -155,22 +88,7 @@ impl BackupStore {
     }
 
     fn directory(&self, name: &str) -> Result<(Arc<dyn ObjectStore>, Path), StepError> {
-        match &self.location {
-            Location::Bucket(store, prefix) => Ok((store.clone(), prefix.clone().join(name))),
-            Location::Folder(folder) => {
-                std::fs::DirBuilder::new()
-                    .recursive(true)
-                    .mode(0o700)
-                    .create(folder)
-                    .map_err(|error| self.store_error(&error))?;
-                let store = LocalFileSystem::new_with_prefix(folder)
-                    .map_err(|error| self.store_error(&error))?;
-                Ok((
-                    Arc::new(store.with_fsync(true).with_automatic_cleanup(true)),
-                    Path::from(name),
-                ))
-            }
-        }
+        self.location.directory(name).map_err(|error| self.store_error(&error))
     }
 
     fn passphrase(&self, may_generate: bool) -> Result<Passphrase, StepError> {
@@ -205,12 +123,8 @@ impl BackupStore {
         if files::read_optional(path).map_err(StepError::permanent)?.is_some() {
             return Ok(());
         }
-        let root = match &self.location {
-            Location::Bucket(_, prefix) => Some(prefix),
-            Location::Folder(_) => None,
-        };
         let mut backups = store
-            .list(root)
+            .list(self.location.prefix())
             .try_filter(|file| std::future::ready(file.location.as_ref().ends_with(SUFFIX)));
         match self.with_timeout(backups.try_next()).await? {
             None => Ok(()),

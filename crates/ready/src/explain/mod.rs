@@ -26,6 +26,15 @@ const LOG_BYTES: usize = 16 << 10;
 /// The most causes shown: a workload's pods with distinct reasons, or a pod's containers or claims.
 const MAX_CAUSES: usize = 3;
 
+/// Reports on an object with its events, containers and causes, as a wait that had failed would.
+pub async fn explain(
+    reader: &RetryingReader,
+    rules: &ReadinessRules,
+    object: &Value,
+) -> ObjectReport {
+    Explainer::new(reader, rules).report_on(object).await
+}
+
 pub(crate) struct Explainer<'a> {
     reader: &'a RetryingReader,
     rules: &'a ReadinessRules,

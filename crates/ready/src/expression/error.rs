@@ -91,6 +91,8 @@ pub(crate) enum SyntaxError {
     ExpectedValue,
     #[error("=VALUE, or nothing, should follow the path")]
     TextAfterPath,
+    #[error("the path should end here")]
+    TextAfterField,
     #[error("=CIDR should come here, as in no-pod-endpoints=10.244.0.0/16")]
     ExpectedNetworks,
     #[error("= and what to wait for should come here")]

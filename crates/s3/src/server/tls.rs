@@ -109,7 +109,7 @@ impl Certificates {
 
     pub(super) fn acceptor(&self) -> Option<TlsAcceptor> {
         let (_, slot) = self.served.as_ref()?;
-        let mut config = towline_pki::server_config(slot.clone(), "", slot.clone());
+        let mut config = towline_pki::server_config(slot.clone(), |_| None);
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Some(Arc::new(config).into())
     }

@@ -3,6 +3,7 @@
 mod admin_config;
 mod backup;
 mod planes;
+mod recordings;
 mod rotate_ca;
 
 use std::net::{IpAddr, SocketAddr};
@@ -15,7 +16,7 @@ use towline_api::{Domain, HubUrl, ObjectName, Period};
 use towline_hub::{AuditOptions, Options, PodOptions, TlsFiles};
 use towline_runtime::Failure;
 
-use crate::flag_value::{FlagError, ONE_YEAR, TEN_YEARS, a_second_or_more, period_between};
+use crate::flag_value::{FlagError, ONE_YEAR, a_second_or_more, period_between, retention};
 use crate::server::{self, Logging, listen_address};
 use crate::storage::StorageArgs;
 
@@ -164,6 +165,8 @@ struct Args {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
+    recordings: recordings::RecordingArgs,
+    #[command(flatten)]
     planes: planes::PlaneArgs,
 }
 
@@ -181,10 +184,6 @@ fn replica_ip(text: &str) -> Result<IpAddr, FlagError> {
 
 fn certificate_ttl(text: &str) -> Result<Period, FlagError> {
     period_between(text, Period::from_secs(3), ONE_YEAR)
-}
-
-fn retention(text: &str) -> Result<Period, FlagError> {
-    period_between(text, Period::from_secs(1), TEN_YEARS)
 }
 
 fn keepalive(text: &str) -> Result<Period, FlagError> {
@@ -230,6 +229,7 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
             cluster_domain: args.cluster_domain,
         },
         planes: args.planes.read()?,
+        recordings: args.recordings.into(),
         offers_download: !args.no_download,
         metrics_listen: args.metrics_listen,
         replica_listen: args.replica_listen,

@@ -349,9 +349,7 @@ impl Resource for Issuer {
         });
         // A Grant that is part of the apply reports this itself.
         let widened = review.all::<Grant>().filter(|(grant_name, grant)| {
-            grant.issuer == *name
-                && !review.is_applied(Kind::Grant, grant_name)
-                && grant.is_too_broad(self)
+            !review.is_applied(Kind::Grant, grant_name) && grant.admits_strangers_of(name, self)
         });
         let widened = widened.map(|(grant, _)| {
             let problem = format!(

@@ -4,6 +4,8 @@
 //! spec below. [`extension`] is the smallest example.
 
 pub mod addon;
+pub mod app;
+pub mod audit_sink;
 pub mod credential;
 pub mod extension;
 pub mod grant;
@@ -26,4 +28,6 @@ super::kind::register! {
     sops_key::SopsKey,
     receiver::Receiver,
     notifier::Notifier,
+    app::App,
+    audit_sink::AuditSink,
 }

@@ -1,4 +1,4 @@
-//! The kind Notifier: where the hub reports on rollouts and sources.
+//! The kind Notifier: where the hub reports on rollouts, sources and access requests.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::objects::{
-    Metadata, ObjectReference, Origin, Resource, SecretText, Table, ValidationError, is_default,
-    or_empty,
+    Grant, Kind, Metadata, ObjectReference, Origin, Resource, Review, SecretText, Table,
+    ValidationError, is_default, or_empty,
 };
+use crate::v1::AccessRequest;
 use crate::{Fingerprint, ObjectName, RemoteUrl, RequestId, WebUrl};
 
 /// Sends the hub's events to a webhook, or shows them on commits. Give either `webhook` or `commitStatus`.
@@ -24,7 +25,8 @@ pub struct Notifier {
     /// The names of the Addons and Repositories to report on. The default is all of them.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub names: Vec<ObjectName>,
-    /// The types of event to report. The default is all of them.
+    /// The types of event to report. The default is all of them. A Grant that names this Notifier is reported
+    /// on whatever `names` and `events` say.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub events: Vec<EventType>,
     /// CA certificates, in PEM, to trust in place of the system's. By default there are none.
@@ -91,6 +93,14 @@ pub enum EventType {
     SourceFailed,
     /// A source that had failed is accepted again.
     SourceRecovered,
+    /// Someone has asked for a Grant.
+    AccessRequested,
+    /// A request has all the approvals that it needs.
+    AccessApproved,
+    /// A request was denied or withdrawn, or its access was ended early.
+    AccessDenied,
+    /// Someone has taken a Grant without approval, as an emergency.
+    EmergencyAccess,
 }
 
 /// Something that Notifiers are told.
@@ -103,13 +113,16 @@ pub struct Event {
     /// What has happened.
     #[serde(rename = "type")]
     pub event_type: EventType,
-    /// The Addon or the Repository.
+    /// The Addon, the Repository or the Grant.
     pub object: ObjectReference,
     /// The Addon's revision, for an event of a rollout.
     pub revision: Option<Fingerprint>,
     /// The version of the source that the event concerns, if it concerns one.
     pub origin: Option<Origin>,
-    /// What has happened, as a phrase that follows the object's name.
+    /// The access request, for an event of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<AccessRequest>>,
+    /// What has happened, as a phrase that follows the object's name. For a request, it is a sentence.
     pub message: String,
 }
 
@@ -154,6 +167,15 @@ impl Resource for Notifier {
         };
         let problem = "write it as https://HOST[:PORT][/PATH]";
         is_valid.then_some(()).ok_or_else(|| ValidationError::at(&["spec", field, "url"], problem))
+    }
+
+    fn review(&self, name: &ObjectName, review: &Review<'_>) -> Vec<ValidationError> {
+        let unheard = review.all::<Grant>().filter(|(grant_name, grant)| {
+            !review.is_applied(Kind::Grant, grant_name) && grant.is_unheard_by(name, self)
+        });
+        let problem =
+            |(grant, _)| format!("grant \"{grant}\" reports to it, so it needs a webhook");
+        unheard.map(|found| ValidationError::at(&["spec"], problem(found))).collect()
     }
 
     fn redact(&mut self) {

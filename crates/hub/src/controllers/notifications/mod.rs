@@ -5,13 +5,10 @@
 
 mod request;
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
 use jiff::Timestamp;
 use towline_api::objects::{Event, Kind, Notifier, ObjectReference};
@@ -21,14 +18,12 @@ use towline_runtime::Backoff;
 use towline_runtime::web::WebClient;
 use towline_store::{Delivery, ObjectEdit, Store};
 
+use super::per_object::serve_each;
 use super::sealed::SealedObjects;
 use crate::database::store_call;
 use crate::limits;
 use crate::registry::transact;
 use crate::replicas::{Replicas, is_leader};
-
-/// How soon a replica notices that it has become the one that delivers.
-const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) struct NotificationController {
     pub(crate) store: Arc<Store>,
@@ -113,19 +108,19 @@ impl NotificationController {
         self.note_problem(name, problem.map(|problem| problem.message)).await.map(|()| is_done)
     }
 
-    /// Delivers one Notifier's events for as long as it exists and this replica leads. Returns its name.
-    async fn serve(&self, name: ObjectName) -> ObjectName {
+    /// Delivers one Notifier's events for as long as it exists and this replica leads.
+    async fn serve(&self, name: &ObjectName) {
         let mut changes = self.sealed.objects.subscribe();
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         loop {
             changes.mark_unchanged();
             let notifier = self.sealed.spec::<Notifier>(name.as_str());
             let Some(notifier) = notifier.filter(|_| is_leader(self.replicas.as_deref())) else {
-                return name;
+                return;
             };
-            let has_moved_on = match store_call(self.store.next_delivery(&name)).await {
+            let has_moved_on = match store_call(self.store.next_delivery(name)).await {
                 Ok(None) => changes.changed().await.is_ok(),
-                Ok(Some(delivery)) => self.deliver(&name, &notifier, delivery).await == Ok(true),
+                Ok(Some(delivery)) => self.deliver(name, &notifier, delivery).await == Ok(true),
                 Err(_) => false,
             };
             if has_moved_on {
@@ -137,33 +132,7 @@ impl NotificationController {
     }
 
     pub(crate) async fn run(&self) -> Infallible {
-        let mut changes = self.sealed.objects.subscribe();
-        let mut served = HashSet::new();
-        let mut servers = FuturesUnordered::new();
-        loop {
-            let objects = self.sealed.objects.snapshot();
-            let names =
-                Vec::from_iter(objects.of_kind(Kind::Notifier).map(|object| object.name().clone()));
-            let is_idle = names.is_empty();
-            for name in names.into_iter().filter(|_| is_leader(self.replicas.as_deref())) {
-                servers.extend(served.insert(name.clone()).then(|| self.serve(name)));
-            }
-            let pause = async {
-                tokio::select! {
-                    _ = changes.changed() => {}
-                    () = tokio::time::sleep(TICK), if !is_idle => {}
-                }
-            };
-            let reap = async {
-                while let Some(name) = servers.next().await {
-                    served.remove(&name);
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                () = pause => {}
-                () = reap => {}
-            }
-        }
+        let serve = async |name: &ObjectName| self.serve(name).await;
+        serve_each(&self.sealed.objects, Kind::Notifier, self.replicas.as_deref(), serve).await
     }
 }

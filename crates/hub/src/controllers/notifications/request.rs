@@ -16,13 +16,20 @@ type Parts = (String, Vec<(&'static str, String)>, String);
 
 /// Returns the page's view of the object.
 fn link(hub: &HubUrl, event: &Event) -> String {
+    if event.request.is_some() {
+        return format!("{hub}{PAGE_HOME}#access");
+    }
     let addon = (event.object.kind == Kind::Addon).then(|| format!("?addon={}", event.object.name));
     format!("{hub}{PAGE_HOME}#addons{}", addon.unwrap_or_default())
 }
 
 fn to_webhook(webhook: &Webhook, hub: &HubUrl, event: &Event) -> Parts {
     // Slack reads `<!channel>` and `<URL|label>` in a text, and Mattermost reads `@channel`.
-    let text = format!("{} {}", event.object, event.message);
+    let text = match event.request {
+        // A reason is a user's own text, and Mattermost would show `[label](URL)` as a link.
+        Some(_) => format!("{} {}", event.message.replace("](", "] ("), link(hub, event)),
+        None => format!("{} {}", event.object, event.message),
+    };
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let text = ["channel", "all", "here"]
         .iter()
@@ -62,7 +69,11 @@ fn to_forge(forge: &CommitStatus, hub: &HubUrl, event: &Event) -> Option<Parts> 
         EventType::RolledOut | EventType::SourceRecovered => ("success", "success"),
         EventType::Failed | EventType::SourceFailed => ("failure", "failed"),
         EventType::Replaced => ("error", "canceled"),
-        EventType::RolledBack => return None,
+        EventType::RolledBack
+        | EventType::AccessRequested
+        | EventType::AccessApproved
+        | EventType::AccessDenied
+        | EventType::EmergencyAccess => return None,
     };
     let cause =
         event.message.split_once(": ").filter(|_| on_github == "failure").map(|(_, cause)| cause);

@@ -1,5 +1,6 @@
 //! The hub's own API, by the routes in [`towline_api::v1`].
 
+mod access;
 mod clusters;
 mod objects;
 mod planes;
@@ -14,9 +15,10 @@ use serde::Serialize;
 use towline_api::v1::{self, ApplyRequest, Call, NewToken, RequiredAccess, Route};
 use towline_api::{Status, printable};
 
+pub(super) use self::access::replay;
 use super::codec::{self, ApiResponse, json_response, parse, summarize};
-use crate::audit::AuditEntry;
-use crate::auth::{Caller, Permissions, explain, whoami};
+use crate::audit::{self, AuditEntry};
+use crate::auth::{Caller, Permissions, explain, fleet_members, whoami};
 use crate::error::internal_error;
 use crate::hub::Hub;
 use crate::inbound::Bearer;
@@ -120,7 +122,8 @@ fn verb(route: &Route) -> &'static str {
         Call::RollBackAddon | Call::Suspend => "update",
         Call::Diff => "diff",
         // An extension reports every few seconds, which would bury the changes that people make.
-        Call::ReportExtension => "watch",
+        Call::ReportExtension | Call::FollowAudit => "watch",
+        Call::Replay => "replay",
         _ if !route.is_change() => "get",
         _ if route.call == Call::Delete || route.method == Method::DELETE => "delete",
         _ => "create",
@@ -133,6 +136,12 @@ async fn public(hub: &Hub, route: &Route, parameters: &[&str]) -> ApiResponse {
             route.success,
             &objects::kind(file.strip_suffix(".json").unwrap_or(file))?.schema(),
         ),
+        (Call::Keys, _) => {
+            let keys = serde_json::value::RawValue::from_string(
+                hub.certificates.assertion_key().key_set(),
+            );
+            json_response(route.success, &keys.map_err(internal_error)?)
+        }
         (Call::Issuers, _) => {
             hub.mirror.try_sync().await;
             json_response(route.success, &hub.auth.policy().public_issuers())
@@ -172,7 +181,7 @@ impl ApiRequest {
         let permissions = &self.permissions.clone();
         let name = &self.parameters.first().cloned().unwrap_or_default();
         match self.route.call {
-            Call::OpenApi | Call::Schema | Call::Issuers | Call::Webhook => {
+            Call::OpenApi | Call::Schema | Call::Issuers | Call::Keys | Call::Webhook => {
                 unreachable!("they need no credential")
             }
             Call::Hub => self.reply(&hub.certificates.about()),
@@ -240,6 +249,17 @@ impl ApiRequest {
             Call::Suspend => Box::pin(sources::suspend(self)).await,
             Call::Apply => Box::pin(objects::apply(self)).await,
             Call::Delete => objects::delete(self).await,
+            Call::FollowAudit => self
+                .reply(&audit::follow(&hub.store, &hub.shutdown.drain, parse(&self.body)?).await?),
+            Call::Fleet => self.reply(&fleet_members(&hub.fleet, permissions)),
+            Call::AccessRequests => self.reply(&hub.requests.overview(permissions)),
+            Call::RequestAccess => Box::pin(self.request_access()).await,
+            Call::ReviewAccess => Box::pin(self.review_access(name)).await,
+            Call::Recordings => Box::pin(self.search_recordings()).await,
+            Call::Replay => Box::pin(self.replay(name)).await,
+            Call::Environments => self.reply(&hub.environments.list(permissions).await?),
+            Call::CreateEnvironment => Box::pin(self.create_environment()).await,
+            Call::DeleteEnvironment => Box::pin(self.delete_environment(name)).await,
             Call::Audit => self.reply(&hub.audit.search(&hub.store, parse(&self.body)?).await?),
         }
     }

@@ -50,7 +50,7 @@ pub(super) async fn start(hub: &Hub, query: &Parameters) -> ApiResponse {
     let fragment = query.get("place").filter(is_fragment).map_or("", String::as_str);
     with_cookie(
         json_response(StatusCode::OK, &url.as_str()),
-        ATTEMPT.set(hub, &(name, attempt, fragment))?,
+        ATTEMPT.set(&hub.cipher, &(name, attempt, fragment))?,
     )
 }
 
@@ -63,7 +63,7 @@ pub(super) async fn finish(
     entry: &mut AuditEntry,
 ) -> ApiResponse {
     let found = ATTEMPT
-        .read::<(String, AuthorizationRequest, String)>(hub, headers)
+        .read::<(String, AuthorizationRequest, String)>(&hub.cipher, headers)
         .filter(|(_, attempt, _)| attempt.is_answered_by(&answer));
     let back = format!("{HOME}{}", found.as_ref().map_or("", |(.., fragment)| fragment));
     let steps = async {
@@ -81,12 +81,15 @@ pub(super) async fn finish(
         Ok(cookie) => with_cookie(with_cookie(redirect(&back), cookie), ATTEMPT.clear()?),
         Err(refusal) => {
             entry.cut(&refusal);
-            with_cookie(redirect(&back), ATTEMPT.set(hub, &printable(&refusal.message, 500))?)
+            with_cookie(
+                redirect(&back),
+                ATTEMPT.set(&hub.cipher, &printable(&refusal.message, 500))?,
+            )
         }
     }
 }
 
 /// Returns why the last login attempt failed, if it did.
 pub(super) fn failure(hub: &Hub, headers: &HeaderMap) -> Option<String> {
-    ATTEMPT.read(hub, headers)
+    ATTEMPT.read(&hub.cipher, headers)
 }

@@ -5,6 +5,7 @@
 mod actions;
 mod kubeconfig;
 mod login;
+mod queries;
 mod session;
 mod views;
 
@@ -21,6 +22,7 @@ use towline_api::v1::{RequiredAccess, Route};
 
 use self::kubeconfig::issue_kubeconfig;
 use self::session::PageUser;
+use super::api::replay;
 use super::codec::{self, ApiResponse, json_response};
 use crate::audit::AuditEntry;
 use crate::error::internal_error;
@@ -46,6 +48,13 @@ const FILES: &[(&str, &str, &str)] = &[
     ("assets/clusters.js", SCRIPT, include_str!("assets/clusters.js")),
     ("assets/addons.js", SCRIPT, include_str!("assets/addons.js")),
     ("assets/planes.js", SCRIPT, include_str!("assets/planes.js")),
+    ("assets/cluster.js", SCRIPT, include_str!("assets/cluster.js")),
+    ("assets/search.js", SCRIPT, include_str!("assets/search.js")),
+    ("assets/apps.js", SCRIPT, include_str!("assets/apps.js")),
+    ("assets/access.js", SCRIPT, include_str!("assets/access.js")),
+    ("assets/sessions.js", SCRIPT, include_str!("assets/sessions.js")),
+    ("assets/player.js", SCRIPT, include_str!("assets/player.js")),
+    ("assets/terminal.js", SCRIPT, include_str!("assets/terminal.js")),
     ("assets/audit.js", SCRIPT, include_str!("assets/audit.js")),
 ];
 
@@ -56,7 +65,7 @@ pub(crate) fn is_audited(method: &Method, path: &str) -> bool {
     path.strip_prefix(PAGE_PREFIX).is_some_and(|call| {
         call == PageCall::FinishLogin.route().path
             || method != Method::GET
-                && ![PageCall::Audit, PageCall::StartLogin]
+                && ![PageCall::Audit, PageCall::Recordings, PageCall::StartLogin]
                     .iter()
                     .any(|unaudited| unaudited.route().path == call)
     })
@@ -165,6 +174,36 @@ async fn answer(
             session::end(hub, known, entry).await
         }
         PageCall::Clusters => ok(&views::clusters(hub, &user(route.need).await?, &query).await),
+        PageCall::Cluster => ok(&queries::cluster(hub, &user(route.need).await?, query).await?),
+        PageCall::Search => ok(&queries::search(hub, &user(route.need).await?, query).await?),
+        PageCall::Apps => ok(&views::apps(hub, &user(route.need).await?)),
+        PageCall::OpenApp => {
+            let known = user(route.need).await?;
+            ok(&actions::open_app(hub, known, codec::parse(&sent)?, entry).await?)
+        }
+        PageCall::Access => ok(&hub.requests.overview(&user(route.need).await?.permissions)),
+        PageCall::ActOnAccess => {
+            let known = user(route.need).await?;
+            ok(&actions::act_on_access(hub, &known, codec::parse(&sent)?, entry).await?)
+        }
+        PageCall::Recordings => {
+            let permissions = user(route.need).await?.permissions;
+            ok(&hub
+                .recordings
+                .search(&codec::parse(&sent)?, |it| permissions.may_replay(it))
+                .await?)
+        }
+        PageCall::Replay => {
+            let known = user(route.need).await?;
+            ok(&replay(
+                hub,
+                &known.permissions,
+                query.get("id").map_or("", String::as_str),
+                &sent,
+                entry,
+            )
+            .await?)
+        }
         PageCall::Addons => user(route.need).await.and_then(|_| ok(&views::addons(hub, &query))),
         PageCall::Act => {
             let known = user(route.need).await?;

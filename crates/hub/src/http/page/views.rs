@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use towline_api::link::addon::AddonState;
 use towline_api::objects::{Kind, Object, ObjectReference};
 use towline_api::v1::page::{
-    AddonCounts, AddonRow, AddonSummary, AddonsView, AuditView, ClusterRow, ClusterState,
-    ClustersView, PlanesView, Rows, SessionView, SourceRow, UserView, WaveCounts,
+    AddonCounts, AddonRow, AddonSummary, AddonsView, AppRow, AuditView, ClusterRow, ClusterState,
+    ClustersView, PageCall, PlanesView, Rows, SessionView, SourceRow, UserView, WaveCounts,
 };
 use towline_api::v1::{self, AuditQuery, LatestEvents};
 use towline_api::{Status, Version};
@@ -33,7 +33,23 @@ pub(super) fn session(hub: &Hub, user: Option<&PageUser>, failure: Option<String
             .alias
             .clone()
             .unwrap_or_else(|| permissions.identity.user.to_string());
-        UserView { name, role: permissions.role }
+        let has_role = permissions.role.is_some();
+        let offered = [
+            ("clusters", true),
+            ("cluster", true),
+            ("search", true),
+            ("apps", true),
+            ("access", has_role || permissions.takes_part_in_requests()),
+            ("sessions", permissions.check_role(PageCall::Recordings.route().need).is_ok()),
+            ("addons", has_role),
+            ("planes", has_role),
+            ("audit", has_role),
+        ];
+        let views = offered
+            .into_iter()
+            .filter_map(|(view, is_offered)| is_offered.then_some(view))
+            .collect();
+        UserView { name, role: permissions.role, views }
     });
     SessionView {
         url: hub.certificates.url().clone(),
@@ -153,6 +169,22 @@ pub(super) async fn clusters(hub: &Hub, user: &PageUser, query: &Parameters) -> 
         counts,
         table: filter.table(found.len(), rows),
     }
+}
+
+pub(super) fn apps(hub: &Hub, user: &PageUser) -> Vec<AppRow> {
+    let allowed = hub
+        .apps
+        .directory
+        .all()
+        .into_iter()
+        .filter(|app| user.permissions.app_groups(&app.name).is_some());
+    allowed
+        .map(|app| AppRow {
+            name: app.name.clone(),
+            url: app.url.clone(),
+            cluster: app.spec.cluster.clone(),
+        })
+        .collect()
 }
 
 fn wave_counts(clusters: &[v1::ClusterRollout]) -> WaveCounts {

@@ -124,6 +124,8 @@ const TONES = {
   ready: "good",
   ok: "good",
   done: "good",
+  active: "good",
+  pending: "doubt",
   running: "doubt",
   reconnecting: "doubt",
   changing: "doubt",

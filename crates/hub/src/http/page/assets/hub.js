@@ -3,11 +3,13 @@
 const TIMEOUT_MILLIS = 40_000;
 
 /**
+ * @typedef {{name: string, role: "viewer" | "administrator" | null, views: string[]}} User
+ *
  * @typedef {object} Session
  * @property {string} url
  * @property {string} version
  * @property {string[]} issuers
- * @property {{name: string, role: "viewer" | "administrator" | null} | null} user
+ * @property {User | null} user
  * @property {string | null} failure Why the last login through a provider failed.
  */
 

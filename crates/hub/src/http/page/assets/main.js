@@ -1,14 +1,27 @@
 // Choosing the displayed view, and refreshing it. The URL's fragment holds the user's choices.
 
+import { access, requestAccess } from "./access.js";
 import { addons } from "./addons.js";
+import { apps } from "./apps.js";
 import { audit, fixStart } from "./audit.js";
+import { cluster } from "./cluster.js";
 import { clusters, saveKubeconfig } from "./clusters.js";
 import { find, make, show } from "./dom.js";
 import { ask, Refusal } from "./hub.js";
 import { planes } from "./planes.js";
+import { closePlayer } from "./player.js";
+import { search } from "./search.js";
+import { sessions } from "./sessions.js";
 
 /** @type {Map<string, import("./hub.js").View>} */
-const VIEWS = new Map(Object.entries({ clusters, addons, planes, audit }));
+const VIEWS = new Map(
+  Object.entries({ clusters, cluster, search, apps, access, sessions, addons, planes, audit }),
+);
+/**
+ * The views that ask clusters are refreshed less often, or only when the user says so.
+ * @type {Record<string, number>}
+ */
+const SLOWER_MILLIS = { cluster: 15_000, search: Number.POSITIVE_INFINITY };
 const INTERVAL_MILLIS = 2000;
 const TYPING_MILLIS = 150;
 const SLOW_MILLIS = 1500;
@@ -31,7 +44,7 @@ let isBusy = false;
 /** @returns {{name: string, query: URLSearchParams}} */
 function place() {
   const [name, query] = location.hash.slice(1).split("?");
-  const isOffered = VIEWS.has(name) && Boolean(session?.user?.role);
+  const isOffered = VIEWS.has(name) && session?.user?.views.includes(name);
   const shown = isOffered ? name : "clusters";
   return { name: session?.user ? shown : "login", query: new URLSearchParams(query) };
 }
@@ -74,7 +87,10 @@ async function refresh() {
       notice.textContent = "Your login has ended.";
       return start();
     }
-    const words = `${sentence(error)}. What is shown may be out of date.`;
+    // A search's earlier result would look like the answer to the new question.
+    const isSearch = place().name === "search";
+    if (isSearch) find("#search .content", HTMLElement).replaceChildren();
+    const words = `${sentence(error)}.${isSearch ? "" : " What is shown may be out of date."}`;
     if (trouble.textContent !== words) trouble.textContent = words;
   } finally {
     clearTimeout(slow);
@@ -83,9 +99,10 @@ async function refresh() {
   const took = performance.now() - began;
   const wait = Math.max(INTERVAL_MILLIS, Math.min(10 * Math.min(took, lastMillis), 30_000));
   lastMillis = took;
-  const isSlowed = live.checked && wait > 2 * INTERVAL_MILLIS;
+  const isSlowed = live.checked && wait > 2 * INTERVAL_MILLIS && !(place().name in SLOWER_MILLIS);
   pace.textContent = isSlowed ? `every ${Math.round(wait / 1000)} s, since the hub is slow` : "";
-  if (live.checked && !document.hidden) refreshIn(wait);
+  const pause = Math.max(wait, SLOWER_MILLIS[place().name] ?? 0);
+  if (live.checked && !document.hidden && Number.isFinite(pause)) refreshIn(pause);
 }
 
 /** Shows the section that the address names, with its form filled in. */
@@ -96,7 +113,9 @@ function arrange() {
   for (const section of document.querySelectorAll("section")) section.hidden = section.id !== name;
   for (const link of find("#views", HTMLElement).querySelectorAll("a")) {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+    link.hidden = !session?.user?.views.includes(link.hash.slice(1));
   }
+  if (name !== "sessions" || !query.has("play")) closePlayer();
   for (const field of document.querySelectorAll(`#${name} [name]`)) {
     if (field instanceof HTMLInputElement && field.type === "checkbox") {
       field.checked = query.has(field.name);
@@ -118,7 +137,7 @@ async function readSession() {
   if (before && JSON.stringify(before.user) === JSON.stringify(user)) return;
   if (before?.user && !user) notice.textContent = "Your login has ended.";
   for (const content of document.querySelectorAll(".content")) content.replaceChildren();
-  find("#views", HTMLElement).hidden = !user?.role;
+  find("#views", HTMLElement).hidden = !user;
   find("#account", HTMLElement).hidden = !user;
   find("#user", HTMLElement).textContent = [user?.name, user?.role].filter(Boolean).join(", ");
   find("#about", HTMLElement).textContent = `${found.url} · towline ${found.version}`;
@@ -155,7 +174,7 @@ async function attempt(work) {
 
 document.addEventListener("click", ({ target, detail: clicks }) => {
   if (!(target instanceof HTMLButtonElement)) return;
-  const { issuer, kubeconfig, action, question, set, to } = target.dataset;
+  const { issuer, kubeconfig, action, path, question, set, to } = target.dataset;
   if (issuer) {
     const wanted = new URLSearchParams({ issuer, place: location.hash });
     attempt(async () => location.assign(await ask("POST", `login?${wanted}`)));
@@ -163,7 +182,7 @@ document.addEventListener("click", ({ target, detail: clicks }) => {
     if (clicks < 2) attempt(() => saveKubeconfig(kubeconfig));
   } else if (action) {
     if (!confirm(question)) return;
-    attempt(() => ask("POST", "actions", JSON.parse(action)).finally(() => refreshIn(0)));
+    attempt(() => ask("POST", path ?? "actions", JSON.parse(action)).finally(() => refreshIn(0)));
   } else if (target.id === "logout") {
     attempt(() => ask("DELETE", "session").then(start));
   } else if (set && to !== undefined) {
@@ -174,22 +193,33 @@ document.addEventListener("click", ({ target, detail: clicks }) => {
   }
 });
 
-document.addEventListener("input", ({ target }) => {
-  if (target === live) return live.checked ? refreshIn(0) : clearTimeout(timer);
-  const form = target instanceof Element && target.closest("form");
-  if (!form || !session?.user) return;
+/** @param {HTMLFormElement} form Its fields become the address. */
+function choose(form) {
   const query = new URLSearchParams();
   new FormData(form).forEach((value, name) => {
     if (value) query.set(name, String(value));
   });
   fixStart(query, place().query);
   history.replaceState(null, "", `#${place().name}?${query}`);
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target === live) return live.checked ? refreshIn(0) : clearTimeout(timer);
+  const form = target instanceof Element && target.closest("form");
+  if (!form || !session?.user || form.id || "onSubmit" in form.dataset) return;
+  choose(form);
+  closePlayer();
   refreshIn(TYPING_MILLIS);
 });
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (session?.user) return refreshIn(0);
+  const form = event.target;
+  if (session?.user && form instanceof HTMLFormElement) {
+    if (form.id === "request-form") return attempt(() => requestAccess().finally(() => refreshIn(0)));
+    choose(form);
+    return refreshIn(0);
+  }
   const field = find("#token", HTMLInputElement);
   attempt(async () => {
     await ask("POST", "session", { token: field.value });
@@ -208,7 +238,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && live.checked) refreshIn(0);
+  if (!document.hidden && live.checked && place().name !== "search") refreshIn(0);
 });
 
 window.addEventListener("hashchange", () => {

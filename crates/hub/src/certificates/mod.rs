@@ -1,5 +1,7 @@
 //! The certificates that the hub presents in the outer and the inner TLS, which are renewed while it runs.
 
+mod apps;
+
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,9 +13,12 @@ use rustls::ClientConfig;
 use tokio_rustls::TlsAcceptor;
 use towline_api::{HUB_SERVER_NAME, HubUrl, Period, Principal, ReplicaId, Version, v1};
 use towline_pki::{
-    Authority, Certificate, CertificateProfile, CertificateSlot, Credentials, Trust, Usage,
+    AssertionKey, Authority, Certificate, CertificateProfile, CertificateSlot, Credentials, Trust,
+    Usage,
 };
 use towline_runtime::{Failure, files};
+
+use self::apps::AppCertificates;
 
 const OWN_LIFETIME: Period = Period::from_secs(90 * 86_400);
 const OWN_RENEWAL: Period = Period::from_secs(30 * 86_400);
@@ -48,7 +53,8 @@ pub(crate) struct Certificates {
     own: Arc<CertificateSlot>,
     replica: ReplicaId,
     mutual: Mutex<MutualTls>,
-    provided: Option<ProvidedCertificate>,
+    provided: Option<Arc<ProvidedCertificate>>,
+    apps: Arc<AppCertificates>,
     outer_ca: Option<String>,
 }
 
@@ -57,6 +63,7 @@ struct MutualTls {
     authority: Arc<Authority>,
     inner: TlsAcceptor,
     as_replica: Arc<ClientConfig>,
+    assertion_key: Arc<AssertionKey>,
 }
 
 impl MutualTls {
@@ -67,7 +74,8 @@ impl MutualTls {
     ) -> Result<Self, towline_pki::Error> {
         let inner = towline_pki::mutual_server_config(own.clone(), &authority.trusted())?;
         let as_replica = issue_replica(&authority, replica)?;
-        Ok(Self { authority, inner: Arc::new(inner).into(), as_replica })
+        let assertion_key = Arc::new(AssertionKey::of(&authority));
+        Ok(Self { authority, inner: Arc::new(inner).into(), as_replica, assertion_key })
     }
 }
 
@@ -176,10 +184,21 @@ impl Certificates {
     ) -> Result<Self, Failure> {
         let CertificateSettings { url, aliases, replica, tls_files, outer_ca } = settings;
         let own = CertificateSlot::new(issue_own(&authority, &url, &aliases)?);
-        let provided = tls_files.map(|files| ProvidedCertificate::load(files, &url)).transpose()?;
+        let provided = tls_files
+            .map(|files| ProvidedCertificate::load(files, &url))
+            .transpose()?
+            .map(Arc::new);
+        let authority = Arc::new(authority);
+        let apps = Arc::new(AppCertificates::new(authority.clone()));
         let outer_ca = outer_ca.as_deref().map(files::read_certificates).transpose()?;
         let public = provided.as_ref().map_or(&own, |provided| &provided.slot).clone();
-        let mut outer = towline_pki::server_config(public, HUB_SERVER_NAME, own.clone());
+        let (own_slot, of_apps, given) = (own.clone(), apps.clone(), provided.clone());
+        let mut outer = towline_pki::server_config(public, move |name| match name {
+            HUB_SERVER_NAME => Some(own_slot.get()),
+            _ => of_apps
+                .credentials(name)
+                .filter(|_| given.as_ref().is_none_or(|given| !given.chain.lock()[0].covers(name))),
+        });
         // OpenSSL prefers AES-256, which is slower and gains nothing here.
         outer.ignore_client_order = true;
         outer.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -188,7 +207,8 @@ impl Certificates {
             url,
             aliases,
             outer_ca: outer_ca.as_deref().map(Certificate::bundle),
-            mutual: Mutex::new(MutualTls::new(Arc::new(authority), &own, replica)?),
+            mutual: Mutex::new(MutualTls::new(authority, &own, replica)?),
+            apps,
             replica,
             own,
             provided,
@@ -197,6 +217,21 @@ impl Certificates {
 
     pub(crate) fn url(&self) -> &HubUrl {
         &self.url
+    }
+
+    /// Returns whether `host` is one of the names by which the hub itself is known.
+    pub(crate) fn is_own_host(&self, host: &str) -> bool {
+        [self.url.host(), HUB_SERVER_NAME].contains(&host)
+            || self.aliases.iter().any(|own| own == host)
+    }
+
+    /// Sets the host names that get a certificate from the hub's CA, unless `--tls-cert` covers them.
+    pub(crate) fn set_app_hosts(&self, hosts: impl Iterator<Item = String>) {
+        self.apps.set_hosts(hosts);
+    }
+
+    pub(crate) fn assertion_key(&self) -> Arc<AssertionKey> {
+        self.mutual.lock().assertion_key.clone()
     }
 
     pub(crate) fn authority(&self) -> Arc<Authority> {
@@ -220,6 +255,7 @@ impl Certificates {
     ) -> Result<(), towline_pki::Error> {
         let mutual = MutualTls::new(authority.into(), &self.own, self.replica)?;
         self.own.replace(issue_own(&mutual.authority, &self.url, &self.aliases)?);
+        self.apps.adopt(mutual.authority.clone());
         *self.mutual.lock() = mutual;
         Ok(())
     }

@@ -1,0 +1,34 @@
+// The apps view: the private web apps that the user may open, and the login to one of them.
+
+import { advice, make, row, table } from "./dom.js";
+import { ask, Refusal } from "./hub.js";
+
+/**
+ * Sends the browser back to the App that has sent it here, with a login.
+ * @param {string} app
+ * @param {URLSearchParams} query
+ * @returns {Promise<Node[]>}
+ */
+async function open(app, query) {
+  try {
+    const wanted = { app, state: query.get("state"), to: query.get("to") ?? "/" };
+    location.replace(await ask("POST", "apps", wanted));
+    return [advice(`Opening ${app}`)];
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.code !== 403) throw error;
+    return [advice(`You cannot open ${app}`, error.message)];
+  }
+}
+
+/** @type {import("./hub.js").View} */
+export async function apps(query) {
+  const wanted = query.get("open");
+  if (wanted) return open(wanted, query);
+  /** @type {{name: string, url: string, cluster: string}[]} */
+  const all = await ask("GET", "apps");
+  if (all.length === 0) return [advice("No app is granted to you")];
+  const rows = all.map(({ name, url, cluster }) =>
+    row(name, [[name], [make("a", { href: url, rel: "noreferrer" }, url)], [cluster]]),
+  );
+  return [table("Apps", ["App", "Address", "Cluster"], rows)];
+}
