@@ -1,5 +1,5 @@
 // Command collector runs the OTLP receiver of the OpenTelemetry Collector, and prints each batch
-// of traces that it accepts as one line of JSON.
+// of traces or logs that it accepts as one line of JSON.
 //
 // Usage: collector GRPC_ADDRESS HTTP_ADDRESS
 package main
@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/receiver/receivertest"
@@ -21,6 +22,14 @@ import (
 
 func printTraces(_ context.Context, traces ptrace.Traces) error {
 	line, err := (&ptrace.JSONMarshaler{}).MarshalTraces(traces)
+	if err == nil {
+		_, err = fmt.Println(string(line))
+	}
+	return err
+}
+
+func printLogs(_ context.Context, logs plog.Logs) error {
+	line, err := (&plog.JSONMarshaler{}).MarshalLogs(logs)
 	if err == nil {
 		_, err = fmt.Println(string(line))
 	}
@@ -43,6 +52,14 @@ func serve(ctx context.Context, grpcAddress, httpAddress string) error {
 	}
 	receiver, err := factory.CreateTraces(ctx, receivertest.NewNopSettings(factory.Type()), config, printer)
 	if err != nil {
+		return err
+	}
+	logPrinter, err := consumer.NewLogs(printLogs)
+	if err != nil {
+		return err
+	}
+	// The two receivers share one server, which the first starts.
+	if _, err := factory.CreateLogs(ctx, receivertest.NewNopSettings(factory.Type()), config, logPrinter); err != nil {
 		return err
 	}
 	if err := receiver.Start(ctx, componenttest.NewNopHost()); err != nil {

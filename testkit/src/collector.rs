@@ -36,13 +36,26 @@ impl Collector {
 
     /// Starts a receiver on two free ports.
     pub fn start() -> Result<Self> {
+        Self::start_on(free_port()?)
+    }
+
+    /// Starts a receiver that takes OTLP over HTTP at this port.
+    pub fn start_on(http: u16) -> Result<Self> {
         let dir = scratch("collector")?;
-        let [grpc, http] = [free_port()?, free_port()?];
+        let grpc = free_port()?;
         let mut collector = command(Self::program()?);
         collector.args([grpc, http].map(|port| format!("127.0.0.1:{port}")));
         let mut process = Process::start(&mut collector, &dir.path().join("log"))?;
         [grpc, http].into_iter().try_for_each(|port| listening(&mut process, "127.0.0.1", port))?;
         Ok(Self { grpc, http, process, _dir: dir })
+    }
+
+    /// Returns each log record so far, in OTLP's JSON.
+    pub fn log_records(&self) -> Vec<Value> {
+        let records = |batch: Value| {
+            batch["resourceLogs"][0]["scopeLogs"][0]["logRecords"].as_array().cloned()
+        };
+        self.process.log().lines().flat_map(str::parse).filter_map(records).flatten().collect()
     }
 
     /// Returns each span so far in OTLP's JSON, with its resource's attributes added to its own, as a map.

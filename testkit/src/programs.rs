@@ -111,6 +111,11 @@ const FLUX: Package = Package {
     sha256: "12cb961cfdf5d6b0db0c5472780fcb8c97df02be05c31da5e52c8fc766b88e5b",
     programs: &["flux"],
 };
+const K9S: Package = Package {
+    file: "k9s-0.50.18-h643be8f_0.conda",
+    sha256: "95264c486e4519328c30d8761446f0cb3e12ed197e3373f2ccbfc2206955327a",
+    programs: &["k9s"],
+};
 const GITEA: Package = Package {
     file: "gitea-1.25.5-h6950dcc_0.conda",
     sha256: "cc3c56f4561c7ca362adb860708c3b686ff3ecaa31d70242cd59a77dd6c820ec",
@@ -254,6 +259,11 @@ pub fn age_keygen() -> Result<PathBuf> {
 /// Returns the path of Flux's CLI, which is fetched if it is missing.
 pub fn flux() -> Result<PathBuf> {
     single(FLUX)
+}
+
+/// Returns the path of k9s, which is fetched if it is missing.
+pub fn k9s() -> Result<PathBuf> {
+    single(K9S)
 }
 
 /// Returns the path of Gitea, which is fetched if it is missing.

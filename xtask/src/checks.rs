@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use towline_testkit::{
     Collector, CrowdSec, MachineRoom, OidcProvider, Postgres, Valkey, current_etcd, gateway_api,
-    is_root, programs,
+    informer, is_root, programs,
 };
 
 use crate::cargo::{cargo, show, tool};
@@ -77,6 +77,8 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     if suite != Some(PACKAGES) {
         programs::azurite()?;
         programs::gitea()?;
+        programs::k9s()?;
+        informer::program()?;
         if suite.is_none_or(|suite| suite == "plane") {
             MachineRoom::fetch()?;
             current_etcd::images()?;
@@ -125,7 +127,7 @@ pub(crate) fn lint() -> Result<()> {
         python.join("mypy"),
         &format!("--strict --cache-dir /dev/null {PYTHON_SCRIPTS}"),
     ))?;
-    for module in [gateway_api::DRIVER, current_etcd::MODULE, Collector::MODULE] {
+    for module in [gateway_api::DRIVER, current_etcd::MODULE, Collector::MODULE, informer::MODULE] {
         let unformatted = tool("gofmt", "-d").arg(module.folder).output()?;
         ensure!(
             unformatted.status.success() && unformatted.stdout.is_empty(),
@@ -139,6 +141,8 @@ pub(crate) fn lint() -> Result<()> {
     for (from, to) in [
         (PAGE, "page"),
         ("crates/towline/tests/e2e/page.mjs", "tests/page.mjs"),
+        ("crates/towline/tests/e2e/fleet/visits.mjs", "tests/visits.mjs"),
+        ("crates/towline/tests/e2e/fleet/web_app.mjs", "tests/web_app.mjs"),
         ("crates/proxy/src/filter/challenge/solver.js", "solver.mjs"),
         ("crates/towline/tests/e2e/edge/protection/challenge.mjs", "tests/challenge.mjs"),
     ] {

@@ -130,7 +130,11 @@ mod tests {
 
     #[test]
     fn every_table_is_either_dumped_or_meant_not_to_be() {
-        const NOT_DUMPED: [&str; 9] = [
+        const NOT_DUMPED: [&str; 13] = [
+            "recording_parts",
+            "audit_order",
+            "audit_places",
+            "audit_sinks",
             "deliveries",
             "addon_reports",
             "extension_reports",

@@ -146,6 +146,12 @@ async fn read(
     let mut from = 0;
     loop {
         let page = hub.replay(id, from).await?;
+        if page.recording.parts == 0 {
+            return Err(Failure::failed(format!(
+                "nothing of session {id} is stored: {}",
+                ending(&page.recording)
+            )));
+        }
         match (show(&page.text).await?, page.next) {
             (true, Some(next)) => from = next,
             _ => return Ok(page.recording),

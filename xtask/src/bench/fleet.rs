@@ -22,7 +22,7 @@ const CONNECTED: &str = r#"clusters{state="connected"}"#;
 const LONG_OUTAGE: Duration = Duration::from_secs(90);
 const TEMPLATE: &str = "---\n{apiVersion: v1, kind: PodTemplate, metadata: {name: news}, template: {spec: {containers: [{name: a, image: a}]}}}";
 
-fn start_agents(hub: &Hub, planes: &[Cluster], count: usize) -> Result<Vec<Agent>> {
+pub(super) fn start_agents(hub: &Hub, planes: &[Cluster], count: usize) -> Result<Vec<Agent>> {
     let admin = hub.admin_http()?;
     let start = |number: usize| {
         let asked = format!(r#"{{"name": "c{number}", "ttl": "1h"}}"#);

@@ -10,9 +10,11 @@ mod fleet;
 mod gitops;
 mod hosted_plane;
 mod idle_plane;
+mod keystroke;
 mod paths;
 mod plane;
 mod proxies;
+mod query;
 mod recovery;
 mod rollout;
 mod s3;
@@ -70,6 +72,10 @@ enum Part {
     Recovery,
     /// Memory and return time of a large fleet, and of a tenth of it
     Fleet,
+    /// `towline fleet get` over 500 agents, also with 50 of them dead
+    Query,
+    /// The echo of a key in `kubectl exec`, with and without recording; needs root
+    Keystroke,
     /// `towline wait` beside `kubectl wait`
     Wait,
     /// `towline addon apply` beside `kubectl apply --server-side`, and how soon drift is mended
@@ -132,6 +138,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Fleet) {
         programs::fetch(programs::CONTROL_PLANE)?;
         fleet::run(&towline, args.agents.into())?;
+    }
+    if wants(Part::Query) {
+        debian::install(&["time"])?;
+        programs::fetch(programs::CONTROL_PLANE)?;
+        query::run(&towline, args.rounds)?;
+    }
+    if wants(Part::Keystroke) && !is_root() {
+        println!("\nThe keystroke was not measured: it needs root.");
+    } else if wants(Part::Keystroke) {
+        debian::install(debian::NODE)?;
+        programs::fetch(programs::ALL)?;
+        keystroke::run(&towline, args.rounds)?;
     }
     if wants(Part::Wait) {
         programs::fetch(programs::CONTROL_PLANE)?;

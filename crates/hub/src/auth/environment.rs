@@ -20,6 +20,8 @@ pub(crate) struct EnvironmentIdentity {
 
 /// Joins the prefix, as much of `label` as fits, and the digits.
 fn namespace(prefix: &Namespace, label: &str, digits: &str) -> String {
+    // GitLab's review apps have names such as `review/BRANCH`, which would repeat the usual prefix.
+    let label = label.strip_prefix(&format!("{prefix}/")).unwrap_or(label);
     let words = label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut name =
         Vec::from_iter([prefix.as_str()].into_iter().chain(words)).join("-").to_lowercase();

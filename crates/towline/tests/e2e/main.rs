@@ -29,12 +29,14 @@ mod agent;
 mod audit;
 mod backup;
 mod balancer;
+mod chat;
 mod cluster_identity;
 mod comparison;
 mod doctor;
 mod edge;
 mod enrolment;
 mod faults;
+mod fleet;
 mod formats;
 mod gateway;
 mod gitops;
@@ -83,6 +85,14 @@ use self::world::{World, namespace};
 const SUITES: &[&[harness::Test]] = &[
     faults::TESTS,
     private::TESTS,
+    fleet::requests::TESTS,
+    fleet::sessions::TESTS,
+    fleet::apps::TESTS,
+    fleet::forwards::TESTS,
+    fleet::clients::TESTS,
+    fleet::environments::TESTS,
+    fleet::queries::TESTS,
+    fleet::sinks::TESTS,
     install::domains::TESTS,
     install::agents::TESTS,
     install::hubs::TESTS,

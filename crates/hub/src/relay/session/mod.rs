@@ -30,6 +30,8 @@ const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 pub(super) struct Session {
     id: RequestId,
     has_terminal: bool,
+    /// The cluster reports success at the end of an attach, whatever the container does.
+    is_attach: bool,
     recorder: Option<Recorder>,
 }
 
@@ -82,8 +84,12 @@ impl Session {
         acting_as: Option<&str>,
         entry: &mut AuditEntry,
     ) -> Result<Self, Status> {
-        let mut session =
-            Self { id: cluster_request.id, has_terminal: request.has_terminal, recorder: None };
+        let mut session = Self {
+            id: cluster_request.id,
+            has_terminal: request.has_terminal,
+            is_attach: request.command.is_empty(),
+            recorder: None,
+        };
         let is_wanted = match recordings.sessions {
             RecordedSessions::None => false,
             RecordedSessions::Interactive => request.has_terminal,
@@ -171,11 +177,12 @@ impl Session {
             (None, None) => None,
         };
         let exit_code = tap.decoder.exit_code();
-        entry.set_exit_code(exit_code);
         // A status that holds no exit code says why the program did not start.
         let status =
             Some(tap.decoder.status()).filter(|status| exit_code.is_none() && !status.is_empty());
         let status = status.map(|status| String::from_utf8_lossy(status).into_owned());
+        let exit_code = exit_code.filter(|_| !self.is_attach);
+        entry.set_exit_code(exit_code);
         if let Some((_, why)) = &cut {
             entry.add_detail(why);
             entry.cut(why);

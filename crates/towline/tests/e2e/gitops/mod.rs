@@ -24,7 +24,7 @@ use crate::World;
 use crate::access::{apply, json_of};
 use crate::space::Space;
 
-const WEBHOOK_SECRET: &str = "hunter2-for-the-webhook";
+pub(crate) const WEBHOOK_SECRET: &str = "hunter2-for-the-webhook";
 
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "towline.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})

@@ -4,10 +4,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_testkit::{Cluster, GitServer, Hub, Run, eventually};
 
-use super::forges::{Chat, report_push};
+use super::forges::report_push;
 use super::sops::{ONLY_DATA, SECRET};
 use super::{Sops, WEBHOOK_SECRET, history, map, object, until_word, word};
 use crate::access::apply;
+use crate::chat::Chat;
 use crate::space::Space;
 use crate::{World, binary};
 

@@ -95,7 +95,10 @@ function clusterRow(line, fleet) {
   ].filter(Boolean);
   const offer = { type: "button", "data-kubeconfig": name, "aria-label": `Kubeconfig for ${name}` };
   return row(name, [
-    [make("a", { href: `#cluster?${new URLSearchParams({ name })}` }, name), make("small", {}, pairs.join(", "))],
+    [
+      make("a", { href: `#cluster?${new URLSearchParams({ name })}` }, name),
+      make("small", {}, pairs.join(", ")),
+    ],
     [
       badge(line.state, (line.state === "changing" && line.cluster.plane) || WORDS[line.state]),
       make("small", { title: since ? moment(since) : undefined }, details.join(", ")),

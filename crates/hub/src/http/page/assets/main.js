@@ -216,7 +216,8 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   const form = event.target;
   if (session?.user && form instanceof HTMLFormElement) {
-    if (form.id === "request-form") return attempt(() => requestAccess().finally(() => refreshIn(0)));
+    if (form.id === "request-form")
+      return attempt(() => requestAccess().finally(() => refreshIn(0)));
     choose(form);
     return refreshIn(0);
   }

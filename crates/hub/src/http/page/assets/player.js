@@ -125,7 +125,8 @@ function advance(seconds) {
 /** @param {number} position */
 function seek(position) {
   if (!playback) return;
-  if (position < playback.position) Object.assign(playback, { terminal: new Terminal(), applied: 0 });
+  if (position < playback.position)
+    Object.assign(playback, { terminal: new Terminal(), applied: 0 });
   playback.position = position;
   advance(0);
 }
@@ -140,7 +141,9 @@ async function load(id) {
   let characters = 0;
   for (let from = 0; ; ) {
     /** @type {{recording: Recording, text: string, next: number | null}} */
-    const { recording, text, next } = await ask("POST", `replay?${new URLSearchParams({ id })}`, { from });
+    const { recording, text, next } = await ask("POST", `replay?${new URLSearchParams({ id })}`, {
+      from,
+    });
     for (const line of text.split("\n").filter((it) => it.startsWith("["))) {
       const [time, code, data] = JSON.parse(line);
       const before = events.at(-1) ?? { at: 0, time: 0 };
@@ -148,7 +151,8 @@ async function load(id) {
       events.push({ at, time, code, data });
     }
     characters += text.length;
-    if (next === null || characters > MAX_CHARACTERS) return { recording, events, isWhole: next === null };
+    if (next === null || characters > MAX_CHARACTERS)
+      return { recording, events, isWhole: next === null };
     from = next;
   }
 }
@@ -169,7 +173,14 @@ export async function openPlayer(id) {
   if (playback?.id === id) return;
   closePlayer();
   /** @type {Playback} */
-  const own = { id, events: [], terminal: new Terminal(), applied: 0, position: 0, isPlaying: true };
+  const own = {
+    id,
+    events: [],
+    terminal: new Terminal(),
+    applied: 0,
+    position: 0,
+    isPlaying: true,
+  };
   playback = own;
   const { recording, events, isWhole } = await load(id).catch((error) => {
     if (playback === own) closePlayer();

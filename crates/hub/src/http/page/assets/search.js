@@ -24,7 +24,9 @@ export async function search(query) {
     const rest = titles.map((title) => [texts.get(title)]);
     return row(`${cluster} ${namespace} ${name}`, [[link], [namespace], [name], ...rest]);
   });
-  const causes = Object.entries(unanswered).map(([name, why]) => make("div", {}, `${name}: ${why}`));
+  const causes = Object.entries(unanswered).map(([name, why]) =>
+    make("div", {}, `${name}: ${why}`),
+  );
   const warning = `Incomplete: ${causes.length} of ${asked} clusters did not answer`;
   const first = rows.length < total ? ` The first ${rows.length} are shown.` : "";
   const count = `${total.toLocaleString()} found in the ${asked - causes.length} of ${asked} clusters that answered.`;

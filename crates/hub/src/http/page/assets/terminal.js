@@ -23,7 +23,8 @@ const PALETTE = [
 ];
 /** What the letters from j to x draw in the character set for lines. */
 const LINE_DRAWING = "┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│";
-const WIDE = /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff00-\uff60]|\p{Emoji_Presentation}/u;
+const WIDE =
+  /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff00-\uff60]|\p{Emoji_Presentation}/u;
 /** @type {Cell} */
 const BLANK = { text: " ", pen: {} };
 
@@ -65,7 +66,8 @@ function restyle(before, codes) {
     else if (code === 7 || code === 27) pen.isInverse = code === 7;
     else if (code === 39 || code === 49) pen[part] = undefined;
     else if (code === 38 || code === 48) {
-      pen[part] = codes.shift() === 5 ? indexedColor(codes.shift() ?? 0) : `rgb(${codes.splice(0, 3)})`;
+      pen[part] =
+        codes.shift() === 5 ? indexedColor(codes.shift() ?? 0) : `rgb(${codes.splice(0, 3)})`;
     } else if ([3, 4, 9, 10].includes(tens)) pen[part] = PALETTE[(code % 10) + (tens > 4 ? 8 : 0)];
   }
   return pen;
@@ -107,7 +109,8 @@ export class Terminal {
     for (const character of output) {
       const state = this.#state;
       if (character === "\x1b") this.#state = "escape";
-      else if (state === "string") this.#state = "\x07\x18\x1a\x9c".includes(character) ? "text" : state;
+      else if (state === "string")
+        this.#state = "\x07\x18\x1a\x9c".includes(character) ? "text" : state;
       else if (character < " ") this.#execute(character);
       else if (state === "text") this.#print(character);
       else if (state === "control" && character < "@") {
@@ -148,7 +151,9 @@ export class Terminal {
    * @returns {Cell[][]}
    */
   #fitted(lines) {
-    return this.#blankLines(this.#rows).map((line, y) => line.map((blank, x) => lines[y]?.[x] ?? blank));
+    return this.#blankLines(this.#rows).map((line, y) =>
+      line.map((blank, x) => lines[y]?.[x] ?? blank),
+    );
   }
 
   /**
@@ -224,7 +229,10 @@ export class Terminal {
   /** @param {boolean} isAlternate */
   #switchScreen(isAlternate) {
     if (isAlternate === Boolean(this.#covered)) return;
-    [this.#lines, this.#covered] = [this.#fitted(this.#covered ?? []), isAlternate ? this.#lines : undefined];
+    [this.#lines, this.#covered] = [
+      this.#fitted(this.#covered ?? []),
+      isAlternate ? this.#lines : undefined,
+    ];
     this.#escape(isAlternate ? "7" : "8");
   }
 
@@ -235,9 +243,16 @@ export class Terminal {
   #erase(mode, isScreen) {
     if (mode > 2) return;
     const blank = { text: " ", pen: { background: this.#pen.background } };
-    this.#lines[this.#y].fill(blank, mode === 0 ? this.#x : 0, mode === 1 ? this.#x + 1 : undefined);
+    this.#lines[this.#y].fill(
+      blank,
+      mode === 0 ? this.#x : 0,
+      mode === 1 ? this.#x + 1 : undefined,
+    );
     if (!isScreen) return;
-    const others = this.#lines.slice(mode === 0 ? this.#y + 1 : 0, mode === 1 ? this.#y : undefined);
+    const others = this.#lines.slice(
+      mode === 0 ? this.#y + 1 : 0,
+      mode === 1 ? this.#y : undefined,
+    );
     for (const line of others) line.fill(blank);
   }
 
