@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -36,6 +36,7 @@ struct Shared {
     cut: watch::Sender<u32>,
     black_hole: watch::Sender<u32>,
     connections: AtomicU32,
+    bytes: AtomicU64,
 }
 
 impl Shared {
@@ -113,6 +114,11 @@ impl FaultProxy {
         self.shared.settings().is_black_hole = false;
     }
 
+    /// Returns how many bytes the proxy has read, in both directions together.
+    pub fn bytes(&self) -> u64 {
+        self.shared.bytes.load(Ordering::Relaxed)
+    }
+
     /// Returns how many connections the proxy has accepted.
     pub fn connections(&self) -> u32 {
         self.shared.connections.load(Ordering::Relaxed)
@@ -142,8 +148,9 @@ async fn proxy_connection(shared: Arc<Shared>, mut client: TcpStream) -> io::Res
     let cut_at = settings.lifetime.map(|lifetime| Instant::now() + lifetime);
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
-    let forward =
-        |from, to| forward(from, to, &settings, cut_at, fastrand::Rng::with_seed(seed.into()));
+    let forward = |from, to| {
+        forward(from, to, &settings, &shared.bytes, cut_at, fastrand::Rng::with_seed(seed.into()))
+    };
     tokio::select! {
         biased;
         _ = cut.changed() => Ok(()),
@@ -157,6 +164,7 @@ async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     &Settings { delay, rate, .. }: &Settings,
+    bytes: &AtomicU64,
     cut_at: Option<Instant>,
     mut random: fastrand::Rng,
 ) -> io::Result<()> {
@@ -164,6 +172,7 @@ async fn forward(
     let read = async move {
         let mut buffer = vec![0; rate.map_or(CHUNK_BYTES, |rate| rate as usize / 10)];
         while let count @ 1.. = from.read(&mut buffer).await.unwrap_or(0) {
+            bytes.fetch_add(count as u64, Ordering::Relaxed);
             let _ = sender.send((Instant::now() + delay, buffer[..count].to_vec())).await;
             if let Some(rate) = rate {
                 tokio::time::sleep(Duration::from_secs(count as u64) / rate).await;

@@ -108,6 +108,10 @@ impl Hub {
         if !flags.contains(&"--listen") {
             hub.args(["--listen", &format!("127.0.0.1:{port}")]);
         }
+        // Loopback is too fast for the default to compress, so a run of the tests chooses these for every hub.
+        for name in ["TOWLINE_LINK_COMPRESSION", "TOWLINE_DOCUMENT_CACHE_MIB"] {
+            hub.envs(std::env::var_os(name).map(|value| (name, value)));
+        }
         hub.envs(variables.iter().cloned());
         // On a small machine the default is one thread, and then nothing would test a hub with several.
         hub.args(flags).envs(database.map(|_| ("TOWLINE_THREADS", "2")));

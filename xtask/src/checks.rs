@@ -23,6 +23,8 @@ const PYTHON_TESTS: &str =
 const CONFORMANCE: &str = "[conformance] ";
 /// The one suite that is not in the test program. It builds the workspace again, without the tests' features.
 const PACKAGES: &str = "packages";
+/// The suite that runs the tunnel's tests with compression and the document cache on, and then off.
+const LINK: &str = "link";
 
 fn fetch_what_tests_need() -> Result<()> {
     programs::fetch(programs::ALL)?;
@@ -67,14 +69,27 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     let list = String::from_utf8(list.stdout)?;
     let names = list.lines().filter_map(|line| line.strip_prefix(CONFORMANCE));
     let modules = names.filter_map(|name| name.split("::").next());
-    let suites = BTreeSet::from_iter(modules.chain([PACKAGES]));
+    let suites = BTreeSet::from_iter(modules.chain([LINK, PACKAGES]));
     ensure!(
         suite.is_none_or(|suite| suites.contains(suite)),
         "there is no such suite; the suites are {}",
         Vec::from_iter(suites).join(", ")
     );
     fetch_what_tests_need()?;
-    if suite != Some(PACKAGES) {
+    if suite.is_none_or(|suite| suite == LINK) {
+        for (compression, cache_mib) in [("always", "64"), ("never", "0")] {
+            for module in
+                ["transparency", "private", "faults", "rogue", "hostile", "streams", "watches"]
+            {
+                let others =
+                    ["wait::", "s3::", "edge::", "gitops::"].map(|other| ["--skip", other]);
+                let mut tests = end_to_end(&format!("{module}::"));
+                tests.args(others.as_flattened()).env("TOWLINE_LINK_COMPRESSION", compression);
+                show(tests.env("TOWLINE_DOCUMENT_CACHE_MIB", cache_mib))?;
+            }
+        }
+    }
+    if !matches!(suite, Some(LINK | PACKAGES)) {
         programs::azurite()?;
         programs::gitea()?;
         programs::k9s()?;
@@ -100,7 +115,7 @@ pub(crate) fn generate() -> Result<()> {
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     fetch_what_tests_need()?;
     // It stops at the first program that fails, so that the failure is the last thing shown.
-    show(cargo_test("--all-targets --").args(filter))?;
+    show(cargo_test("--all-targets --").args(filter).env("TOWLINE_LINK_COMPRESSION", "always"))?;
     if filter.is_none_or(|filter| "demo".contains(filter)) {
         demo_check::run()?;
     }

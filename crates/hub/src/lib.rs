@@ -49,6 +49,7 @@ mod tests;
 
 pub use towline_pki::Passphrase;
 pub use towline_store::PostgresUrl;
+pub use towline_tunnel::Compression;
 
 pub use crate::audit::AuditOptions;
 pub use crate::certificates::TlsFiles;

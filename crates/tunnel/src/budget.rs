@@ -17,6 +17,8 @@ pub(crate) trait Evictable: Send + Sync {
 
     /// Drops the bytes, and resets their stream.
     fn evict(&self);
+    /// Gives the sender any credit that is due to it.
+    fn reopen_window(&self);
 }
 
 /// A limit on the unread bytes of a set of streams. Past the limit, the streams stalled longest are reset.
@@ -47,6 +49,23 @@ impl MemoryBudget {
     /// Returns the bytes that are charged to this budget, including those of its children.
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Returns whether more than one part in `parts` is used, of this budget or of an ancestor.
+    pub(crate) fn is_used_past(&self, parts: usize) -> bool {
+        self.ancestors().any(|budget| budget.used() > budget.limit / parts)
+    }
+
+    fn holders(&self) -> Vec<Arc<dyn Evictable>> {
+        self.holders.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) fn reopen_windows(&self) {
+        self.holders().iter().for_each(|holder| holder.reopen_window());
     }
 
     fn ancestors(&self) -> impl Iterator<Item = &Self> {
@@ -81,8 +100,7 @@ impl MemoryBudget {
     /// Evicts stalled streams until every limit holds again. The caller must not hold any backlog's lock.
     pub(crate) fn enforce(&self) {
         for budget in self.ancestors().filter(|budget| budget.used() > budget.limit) {
-            let holders: Vec<_> =
-                budget.holders.lock().values().filter_map(Weak::upgrade).collect();
+            let holders = budget.holders();
             let mut stalled: Vec<_> =
                 holders.iter().filter_map(|held| Some((held.unread_since()?, held))).collect();
             stalled.sort_by_key(|(since, _)| *since);

@@ -59,6 +59,9 @@ pub enum StreamError {
     /// A [`MemoryBudget`](crate::MemoryBudget) was spent, and this stream had been stalled longest.
     #[error("the stream was reset because nothing read it and its link ran out of memory")]
     Evicted,
+    /// A compressed stream could not be unpacked.
+    #[error("the stream's compressed data is not valid")]
+    Corrupt,
     /// The body that was being sent failed. The string is that body's error.
     #[error("the stream's source broke off: {0}")]
     Source(String),

@@ -11,13 +11,15 @@ use http_body::Body;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::batch::{Batched, after_others};
-use crate::{LinkError, MemoryBudget, StreamError, StreamReceiver, StreamSender};
+use crate::compression::{Decoder, Encoder};
+use crate::window::WindowSizer;
+use crate::{
+    Compression, LinkError, MemoryBudget, Pacer, STREAM_WINDOW, StreamError, StreamReceiver,
+    StreamSender,
+};
 
 /// The most streams that one link carries at once.
 pub const MAX_STREAMS: u32 = 10_000;
-/// The bytes that one stream may have in flight or unread, in each direction. A stream moves at most this
-/// much in a round trip.
-pub const STREAM_WINDOW: u32 = 3 << 20;
 /// The largest window that HTTP/2 allows. The budgets, which are far smaller, bound memory, so this window
 /// is never used up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
@@ -49,14 +51,16 @@ pub struct Opener {
     requests: h2::client::SendRequest<Bytes>,
     pings: Arc<tokio::sync::Mutex<Option<h2::PingPong>>>,
     budget: Arc<MemoryBudget>,
+    pacer: Arc<Pacer>,
 }
 
 impl Opener {
     /// Makes the HTTP/2 handshake on `io`. The link works while the returned future is polled, and that
-    /// future's output says why the link ended.
+    /// future's output says why the link ended. `pacer` is that of the pipe under `io`, if there is one.
     pub async fn start<I>(
         io: I,
         budget: Arc<MemoryBudget>,
+        pacer: Arc<Pacer>,
     ) -> Result<(Self, impl Future<Output = LinkError>), StreamError>
     where
         I: AsyncRead + AsyncWrite + Unpin,
@@ -65,10 +69,16 @@ impl Opener {
         let handshake = configured!(h2::client::Builder::new()).enable_push(false).handshake(io);
         let (requests, mut connection) = batch.drive(handshake).await.map_err(StreamError::Link)?;
         let pings = Arc::new(connection.ping_pong().into());
+        let mut sizer = WindowSizer::new(pacer.clone(), budget.clone());
+        let connection = poll_fn(move |cx| {
+            let polled = Pin::new(&mut connection).poll(cx);
+            sizer.adjust(cx, |size| connection.set_initial_window_size(size));
+            polled
+        });
         let driver = async move {
             after_others(batch.drive(connection)).await.err().unwrap_or(LinkError::Closed)
         };
-        Ok((Self { requests, pings, budget }, driver))
+        Ok((Self { requests, pings, budget, pacer }, driver))
     }
 
     /// Sends an HTTP/2 ping, and returns whether the other end answered.
@@ -79,17 +89,31 @@ impl Opener {
         }
     }
 
+    /// Returns what is known of the link's line.
+    pub fn pacer(&self) -> &Pacer {
+        &self.pacer
+    }
+
     /// Opens a stream. The request's URI needs a scheme and an authority. A sender is returned only if
-    /// `with_body` is true.
+    /// `with_body` is true. Ask for `compression` only of a peer that has said that it knows it.
     pub fn open(
         &self,
-        request: Request<()>,
+        mut request: Request<()>,
         with_body: bool,
+        compression: Option<Compression>,
     ) -> Result<(PendingResponse, Option<StreamSender>), StreamError> {
+        compression.iter().for_each(|when| when.offer(request.headers_mut()));
+        let encoder = compression
+            .filter(|_| with_body)
+            .and_then(|when| Encoder::for_body(when, request.headers_mut()));
         let (response, body) = self.requests.clone().send_request(request, !with_body)?;
         Ok((
-            PendingResponse { response, budget: self.budget.clone() },
-            with_body.then_some(StreamSender(body)),
+            PendingResponse {
+                response,
+                budget: self.budget.clone(),
+                may_be_compressed: compression.is_some(),
+            },
+            with_body.then(|| StreamSender::new(body, self.pacer.clone(), encoder)),
         ))
     }
 
@@ -103,7 +127,9 @@ impl Opener {
         *request.method_mut() = Method::CONNECT;
         request.extensions_mut().insert(h2::ext::Protocol::from_static(protocol));
         let (response, body) = self.requests.clone().send_request(request, false)?;
-        Ok((PendingResponse { response, budget: self.budget.clone() }, StreamSender(body)))
+        let pending =
+            PendingResponse { response, budget: self.budget.clone(), may_be_compressed: false };
+        Ok((pending, StreamSender::new(body, self.pacer.clone(), None)))
     }
 }
 
@@ -111,12 +137,16 @@ impl Opener {
 pub struct PendingResponse {
     response: h2::client::ResponseFuture,
     budget: Arc<MemoryBudget>,
+    may_be_compressed: bool,
 }
 
 impl PendingResponse {
     /// Waits for the response's head. The body follows through the [`StreamReceiver`].
     pub async fn wait(self) -> Result<Response<StreamReceiver>, StreamError> {
-        Ok(self.response.await?.map(|stream| StreamReceiver::new(stream, self.budget)))
+        let mut response = self.response.await?;
+        let decoder =
+            self.may_be_compressed.then(|| Decoder::for_body(response.headers_mut())).flatten();
+        Ok(response.map(|stream| StreamReceiver::new(stream, self.budget, decoder)))
     }
 }
 
@@ -125,29 +155,42 @@ pub struct Acceptor<I> {
     connection: h2::server::Connection<Batched<I>, Bytes>,
     batch: Batched<I>,
     budget: Arc<MemoryBudget>,
+    pacer: Arc<Pacer>,
+    sizer: WindowSizer,
     is_closing: bool,
 }
 
 impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
     /// Makes the server's side of the HTTP/2 handshake on `io`. Unread request bodies count against
-    /// `budget`.
-    pub async fn start(io: I, budget: Arc<MemoryBudget>) -> Result<Self, StreamError> {
+    /// `budget`. `pacer` is that of the pipe under `io`, if there is one.
+    pub async fn start(
+        io: I,
+        budget: Arc<MemoryBudget>,
+        pacer: Arc<Pacer>,
+    ) -> Result<Self, StreamError> {
         let mut builder = h2::server::Builder::new();
         configured!(builder).max_concurrent_streams(MAX_STREAMS).enable_connect_protocol();
         let (io, batch) = Batched::pair(io);
         let connection = batch.drive(builder.handshake(io)).await.map_err(StreamError::Link)?;
-        Ok(Self { connection, batch, budget, is_closing: false })
+        let sizer = WindowSizer::new(pacer.clone(), budget.clone());
+        Ok(Self { connection, batch, budget, pacer, sizer, is_closing: false })
     }
 
     /// Waits for the next stream. The link works only while this future is polled, and it is safe to cancel.
     /// The error says why the link ended.
     pub async fn accept(&mut self) -> Result<(Request<StreamReceiver>, Responder), LinkError> {
-        let next = self.batch.drive(async { self.connection.accept().await.transpose() });
-        let (request, respond) = next.await?.ok_or(LinkError::Closed)?;
+        let next = self.batch.drive(poll_fn(|cx| {
+            let polled = self.connection.poll_accept(cx);
+            self.sizer.adjust(cx, |size| self.connection.set_initial_window_size(size));
+            polled.map(Option::transpose)
+        }));
+        let (mut request, respond) = next.await?.ok_or(LinkError::Closed)?;
         let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
+        let compression = Compression::take_offer(request.headers_mut());
+        let decoder = compression.and_then(|_| Decoder::for_body(request.headers_mut()));
         Ok((
-            request.map(|stream| StreamReceiver::new(stream, self.budget.clone())),
-            Responder { respond, protocol },
+            request.map(|stream| StreamReceiver::new(stream, self.budget.clone(), decoder)),
+            Responder { respond, protocol, compression, pacer: self.pacer.clone() },
         ))
     }
 
@@ -175,6 +218,8 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
 pub struct Responder {
     respond: h2::server::SendResponse<Bytes>,
     protocol: Option<h2::ext::Protocol>,
+    compression: Option<Compression>,
+    pacer: Arc<Pacer>,
 }
 
 impl Responder {
@@ -203,7 +248,8 @@ impl Responder {
     }
 
     /// Sends the response's head, and returns the sender for its body.
-    pub fn respond(mut self, head: Response<()>) -> Result<StreamSender, StreamError> {
-        Ok(StreamSender(self.respond.send_response(head, false)?))
+    pub fn respond(mut self, mut head: Response<()>) -> Result<StreamSender, StreamError> {
+        let encoder = self.compression.and_then(|when| Encoder::for_body(when, head.headers_mut()));
+        Ok(StreamSender::new(self.respond.send_response(head, false)?, self.pacer, encoder))
     }
 }

@@ -9,7 +9,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::TryStreamExt;
@@ -24,6 +24,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::budget::Evictable;
+use crate::compression::Decoder;
 use crate::{MemoryBudget, StreamError};
 
 /// Small frames are merged into blocks of about this size.
@@ -38,6 +39,7 @@ pub struct StreamReceiver {
     /// The task that fills the backlog. It is `None` for a small stream that had arrived whole when it was
     /// opened, as most have.
     pump: Option<AbortOnDropHandle<()>>,
+    decoder: Option<Box<Decoder>>,
 }
 
 struct Backlog {
@@ -126,6 +128,19 @@ impl Backlog {
         if ended { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    fn poll_take(&self, cx: &Context<'_>) -> Poll<Option<Result<Bytes, StreamError>>> {
+        let mut state = self.state.lock();
+        if let Some(data) = state.pop() {
+            self.budget.refund(data.len());
+            return Poll::Ready(Some(Ok(data)));
+        }
+        if let Some(end) = state.end.clone() {
+            return Poll::Ready(end.err().map(Err));
+        }
+        state.reader = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
     fn discard(&self) {
         let mut state = self.state.lock();
         self.budget.refund(std::mem::take(&mut state.held));
@@ -147,10 +162,20 @@ impl Evictable for Backlog {
         self.discard();
         self.evicted.notify_one();
     }
+
+    fn reopen_window(&self) {
+        if let Some(stream) = &mut self.state.lock().stream {
+            let _ = stream.flow_control().release_capacity(0);
+        }
+    }
 }
 
 impl StreamReceiver {
-    pub(crate) fn new(stream: RecvStream, budget: Arc<MemoryBudget>) -> Self {
+    pub(crate) fn new(
+        stream: RecvStream,
+        budget: Arc<MemoryBudget>,
+        decoder: Option<Box<Decoder>>,
+    ) -> Self {
         let state = State {
             stream: Some(stream),
             blocks: VecDeque::new(),
@@ -164,26 +189,30 @@ impl StreamReceiver {
             Arc::new(Backlog { state: Mutex::new(state), budget, evicted: Notify::new() });
         let ended = backlog.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
         if ended && backlog.state.lock().held <= BLOCK_BYTES {
-            return Self { backlog, pump: None };
+            return Self { backlog, pump: None, decoder };
         }
         backlog.budget.register(&backlog);
         let pumped = backlog.clone();
         let pump = tokio::spawn(async move { poll_fn(|cx| pumped.poll_fill(cx)).await });
-        Self { backlog, pump: Some(AbortOnDropHandle::new(pump)) }
+        Self { backlog, pump: Some(AbortOnDropHandle::new(pump)), decoder }
     }
 
     /// Polls for the next bytes, as [`Self::chunk`] returns them.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, StreamError>>> {
-        let mut state = self.backlog.state.lock();
-        if let Some(data) = state.pop() {
-            self.backlog.budget.refund(data.len());
-            return Poll::Ready(Some(Ok(data)));
+        let Some(decoder) = &mut self.decoder else { return self.backlog.poll_take(cx) };
+        // Unpacking is work, so a reader that never blocks must still let other tasks run.
+        let turn = ready!(tokio::task::coop::poll_proceed(cx));
+        loop {
+            if let Some(plain) = decoder.next().transpose() {
+                turn.made_progress();
+                return Poll::Ready(Some(plain));
+            }
+            match ready!(self.backlog.poll_take(cx)) {
+                Some(Ok(packed)) => decoder.push(&packed),
+                None if !decoder.is_empty() => return Poll::Ready(Some(Err(StreamError::Corrupt))),
+                end => return Poll::Ready(end),
+            }
         }
-        if let Some(end) = state.end.clone() {
-            return Poll::Ready(end.err().map(Err));
-        }
-        state.reader = Some(cx.waker().clone());
-        Poll::Pending
     }
 
     /// Returns the next bytes, which are never empty, or `None` at the stream's end. All bytes that arrived
@@ -228,6 +257,8 @@ impl Body for StreamReceiver {
 
     fn is_end_stream(&self) -> bool {
         let state = self.backlog.state.lock();
-        state.held == 0 && state.end == Some(Ok(()))
+        state.held == 0
+            && state.end == Some(Ok(()))
+            && self.decoder.as_ref().is_none_or(|it| it.is_empty())
     }
 }

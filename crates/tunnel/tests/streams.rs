@@ -25,9 +25,10 @@ struct LinkEnds {
 impl LinkEnds {
     async fn new(budget: Arc<MemoryBudget>) -> Self {
         let (near, far) = duplex(1 << 16);
-        let (opener, driver) = Opener::start(near, budget).await.unwrap();
+        let (opener, driver) = Opener::start(near, budget, Arc::default()).await.unwrap();
         tokio::spawn(driver);
-        let mut acceptor = Acceptor::start(far, MemoryBudget::new(usize::MAX)).await.unwrap();
+        let mut acceptor =
+            Acceptor::start(far, MemoryBudget::new(usize::MAX), Arc::default()).await.unwrap();
         let (sender, accepted) = mpsc::channel(10_000);
         tokio::spawn(async move {
             while let Ok(stream) = acceptor.accept().await {
@@ -39,7 +40,7 @@ impl LinkEnds {
 
     /// Opens a stream, and returns the two ends of its response's body.
     async fn download(&mut self) -> (StreamSender, StreamReceiver) {
-        let (pending, _) = self.opener.open(request(), false).unwrap();
+        let (pending, _) = self.opener.open(request(), false, None).unwrap();
         let sender = self.accepted.recv().await.unwrap().1.respond(Response::new(())).unwrap();
         (sender, pending.wait().await.unwrap().into_body())
     }
@@ -124,7 +125,8 @@ async fn a_stalled_trickle_of_tiny_frames_is_merged() {
 #[tokio::test(start_paused = true)]
 async fn many_callers_hanging_up_do_not_end_the_link() {
     let mut link = LinkEnds::new(MemoryBudget::new(WINDOW)).await;
-    let callers: Vec<_> = (0..3000).map(|_| link.opener.open(request(), false).unwrap()).collect();
+    let callers: Vec<_> =
+        (0..3000).map(|_| link.opener.open(request(), false, None).unwrap()).collect();
     settle().await;
     drop(callers);
     for _ in 0..3000 {

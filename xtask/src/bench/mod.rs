@@ -19,6 +19,7 @@ mod recovery;
 mod rollout;
 mod s3;
 mod stalled;
+mod thin_line;
 mod wait;
 mod wrk;
 
@@ -66,8 +67,10 @@ enum Part {
     Access,
     /// Latency and memory while 50 streams are stalled
     Stalled,
-    /// One stream over a link with a long round trip
+    /// One stream over a line with a long round trip; needs root
     Distance,
+    /// A deploy job, and a keystroke beside a download, over 100 ms and 10 Mbit/s; needs root
+    ThinLine,
     /// How long faults are felt, and what a hop between replicas costs
     Recovery,
     /// Memory and return time of a large fleet, and of a tenth of it
@@ -129,8 +132,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if wants(Part::Stalled) {
         stalled::run(&towline, duration)?;
     }
-    if wants(Part::Distance) {
-        distance::run(&towline, args.rounds, duration)?;
+    if (wants(Part::Distance) || wants(Part::ThinLine)) && !is_root() {
+        println!("\nLong and thin lines were not measured: they need root.");
+    } else {
+        if wants(Part::Distance) {
+            debian::install(&["iproute2"])?;
+            distance::run(&towline, duration * args.rounds.into())?;
+        }
+        if wants(Part::ThinLine) {
+            debian::install(debian::NODE)?;
+            programs::fetch(programs::ALL)?;
+            thin_line::run(&towline, args.rounds)?;
+        }
     }
     if wants(Part::Recovery) {
         recovery::run(&towline, args.rounds, duration)?;

@@ -179,7 +179,8 @@ impl Egress {
         let node: NodeName = target.parse().map_err(|_| StreamError::Reset)?;
         let (socket, pump) = as_socket(receiver, responder.respond(Response::new(()))?);
         let link = async {
-            let (opener, driver) = Opener::start(socket, self.budget.clone()).await?;
+            let (opener, driver) =
+                Opener::start(socket, self.budget.clone(), Arc::default()).await?;
             let number = self.links.fetch_add(1, Ordering::Relaxed);
             let _registration =
                 WorkerRegistration { workers: &self.workers, node: node.clone(), number };
@@ -213,7 +214,7 @@ async fn open_dial_stream(
     let request = Request::post(format!("https://worker/{target}"))
         .header(STREAM_HEADER, StreamType::Dial.name());
     let request = request.body(())?;
-    let (pending, sender) = worker.open(request, true)?;
+    let (pending, sender) = worker.open(request, true, None)?;
     let (head, receiver) = pending.wait().await?.into_parts();
     if let Some(sender) = sender.filter(|_| head.status.is_success()) {
         return Ok((receiver, sender));

@@ -39,8 +39,14 @@ pub(crate) async fn stay_linked(
 ) -> Result<(), Failure> {
     let instance: InstanceId = towline_pki::random();
     let worker = matches!(role, LinkRole::Worker(_));
-    let hello =
-        Hello::Link { instance, version: Version::current(), is_exclusive, worker, identities };
+    let hello = Hello::Link {
+        instance,
+        version: Version::current(),
+        is_exclusive,
+        worker,
+        identities,
+        compression: true,
+    };
     let mut retry = LoggedBackoff::default();
     let mut links = JoinSet::new();
     while !drain.has_started() {

@@ -31,7 +31,8 @@ pub(crate) async fn serve(
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
 ) -> ReconnectReason {
-    let mut link = match Acceptor::start(stream, MemoryBudget::new(MAX_UNREAD_BYTES)).await {
+    let pacer = stream.get_ref().0.pacer();
+    let mut link = match Acceptor::start(stream, MemoryBudget::new(MAX_UNREAD_BYTES), pacer).await {
         Ok(link) => link,
         Err(error) => return ReconnectReason::NotStarted(error),
     };

@@ -187,6 +187,9 @@ pub enum Hello {
         /// Whether the sender is a worker, which serves a node's connections and has no API server.
         #[serde(default)]
         worker: bool,
+        /// Whether the sender can read and write compressed streams.
+        #[serde(default)]
+        compression: bool,
         /// The identities of the agent's Kubernetes cluster, with the most reliable first. Workers and the
         /// agents of planes send none.
         #[serde(default)]

@@ -12,9 +12,10 @@ use towline_api::Status;
 use towline_api::link::{STREAM_HEADER, StreamType};
 use towline_api::request::Upgrade;
 use towline_tunnel::{
-    MAX_STREAMS, Opener, PendingResponse, StreamError, StreamReceiver, StreamSender,
+    Compression, MAX_STREAMS, Opener, PendingResponse, StreamError, StreamReceiver, StreamSender,
 };
 
+use super::compressible::is_compressible;
 use crate::in_flight::{InFlight, InFlightGuard};
 
 /// The most requests that one connection carries at once. Some streams are left free for the control stream.
@@ -81,6 +82,7 @@ impl RetryClass {
 
 pub(crate) struct MuxConnection {
     pub(crate) opener: Opener,
+    compression: Option<Compression>,
     pub(crate) streams: InFlight,
     opened: AtomicU32,
     /// A token that is cancelled when the connection must be replaced. Many stream ids are still left by
@@ -94,11 +96,12 @@ pub(crate) struct MuxConnection {
 }
 
 impl MuxConnection {
-    pub(crate) fn new(opener: Opener) -> Arc<Self> {
+    pub(crate) fn new(opener: Opener, compression: Option<Compression>) -> Arc<Self> {
         let draining = CancellationToken::new();
         let leaving = Mutex::new(draining.child_token());
         Arc::new(Self {
             opener,
+            compression,
             streams: InFlight::default(),
             opened: AtomicU32::new(0),
             needs_replacement: CancellationToken::new(),
@@ -152,7 +155,15 @@ impl StreamPermit {
             Payload::Upgrade(protocol) => opener
                 .connect(head, protocol.name())
                 .map(|(pending, sender)| (pending, Some(sender))),
-            _ => opener.open(head, payload == Payload::Body),
+            _ => {
+                let is_useful =
+                    |when: &Compression| *when == Compression::Always || !opener.pacer().is_fast();
+                let compression = self
+                    .connection
+                    .compression
+                    .filter(|when| is_useful(when) && is_compressible(&head));
+                opener.open(head, payload == Payload::Body, compression)
+            }
         }
     }
 

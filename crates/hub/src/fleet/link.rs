@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use towline_api::{AgentId, Digest, InstanceId};
 use towline_store::{LinkRecord, Revision};
-use towline_tunnel::{MemoryBudget, Opener, Resumer};
+use towline_tunnel::{MemoryBudget, Resumer};
 
 use super::connection::MuxConnection;
 
@@ -43,14 +43,14 @@ impl Link {
         record: LinkRecord,
         process: AgentProcess,
         authority: Digest,
-        opener: Opener,
+        connection: Arc<MuxConnection>,
         resumer: Arc<Resumer>,
     ) -> Arc<Self> {
         Arc::new(Self {
             record,
             process,
             authority,
-            connection: MuxConnection::new(opener),
+            connection,
             resumer,
             fence: Mutex::default(),
             closed: CancellationToken::new(),

@@ -1,6 +1,7 @@
 //! The clusters that the hub knows and their links, in memory.
 
 mod cluster;
+mod compressible;
 mod connection;
 mod link;
 mod link_table;

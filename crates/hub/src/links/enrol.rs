@@ -90,7 +90,7 @@ impl Enroller {
                 let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
                 Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
             }
-            Hello::Link { instance, version, is_exclusive, worker, identities, .. } => {
+            Hello::Link { instance, version, is_exclusive, worker, identities, compression } => {
                 let KnownAgent { cluster, agent, enrolled, node } = self.admit(presented).await?;
                 if worker != node.is_some() {
                     return Err(needs_enrolment(
@@ -131,7 +131,14 @@ impl Enroller {
                 let process = AgentProcess { agent: agent.agent, instance, is_exclusive };
                 Ok((
                     HelloReply::Linked { url: self.certificates.url().clone(), resumption },
-                    Some(LinkOffer { cluster, record, process, authority, node }),
+                    Some(LinkOffer {
+                        cluster,
+                        record,
+                        process,
+                        authority,
+                        node,
+                        knows_compression: compression,
+                    }),
                 ))
             }
         }

@@ -63,7 +63,7 @@ pub(crate) struct ClusterRequest {
 pub(crate) struct StreamHandle {
     pub(crate) permit: StreamPermit,
     /// The sending half of an upgraded stream.
-    pub(crate) sender: Option<StreamSender>,
+    pub(crate) sender: Option<Box<StreamSender>>,
     _upload: Option<AbortOnDropHandle<Result<(), StreamError>>>,
 }
 
@@ -174,7 +174,7 @@ impl ClusterRequest {
             .map_err(|failure| failure.refusal.status)?;
         let (head, receiver) = response.into_parts();
         if let Some(sender) = handle.sender.take().filter(|_| head.status.is_success()) {
-            return Ok((receiver, sender, handle));
+            return Ok((receiver, *sender, handle));
         }
         Err(Status::from_response(head.status, &read_refusal(receiver).await))
     }
@@ -230,7 +230,7 @@ impl ClusterRequest {
         if let RequestBody::Body(upload) = request_body {
             upload.stop_keeping();
         }
-        Ok((response, StreamHandle { permit, sender, _upload }))
+        Ok((response, StreamHandle { permit, sender: sender.map(Box::new), _upload }))
     }
 
     fn not_sent(&self, fault: Fault, cause: &str) -> AttemptError {

@@ -23,6 +23,7 @@ pub(crate) struct LinkOffer {
     pub(crate) record: LinkRecord,
     pub(crate) process: AgentProcess,
     pub(crate) authority: Digest,
+    pub(crate) knows_compression: bool,
 
     /// The worker's node. This is `None` for a cluster's agent.
     pub(crate) node: Option<towline_api::NodeName>,

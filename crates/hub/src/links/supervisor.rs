@@ -15,7 +15,9 @@ use towline_tunnel::{Opener, StreamError, message};
 use super::handshake::{AcceptedLink, LinkOffer};
 use crate::certificates::Certificates;
 use crate::error::BoxError;
-use crate::fleet::{BufferBudget, Cluster, Link, LinkTable, collect_stats, stream_head};
+use crate::fleet::{
+    BufferBudget, Cluster, Link, LinkTable, MuxConnection, collect_stats, stream_head,
+};
 use crate::limits;
 use crate::metrics::Metrics;
 use crate::replicas::Leases;
@@ -53,6 +55,7 @@ pub(crate) struct LinkSupervisor {
     pub(crate) resume_timeout: Period,
     /// After a cut of this length, watches and logs leave the link.
     pub(crate) watch_outage: Period,
+    pub(crate) compression: Option<towline_tunnel::Compression>,
 }
 
 impl LinkSupervisor {
@@ -62,14 +65,16 @@ impl LinkSupervisor {
         AcceptedLink { stream, offer, resumer }: AcceptedLink,
         alongside: impl FnOnce(Arc<Cluster>, Arc<Link>) -> F,
     ) -> LinkEnd {
-        let LinkOffer { cluster, record, process, authority, .. } = offer;
-        let starting = Opener::start(stream, self.budget.for_link());
+        let LinkOffer { cluster, record, process, authority, knows_compression, .. } = offer;
+        let pacer = stream.get_ref().0.pacer();
+        let starting = Opener::start(stream, self.budget.for_link(), pacer);
         let (opener, driver) = match timeout(limits::AGENT_HANDSHAKE, starting).await {
             Ok(Ok(started)) => started,
             Ok(Err(error)) => return LinkEnd::Connection(error.into()),
             Err(late) => return LinkEnd::Connection(late.into()),
         };
-        let link = Link::new(record, process, authority, opener, resumer);
+        let connection = MuxConnection::new(opener, self.compression.filter(|_| knows_compression));
+        let link = Link::new(record, process, authority, connection, resumer);
         self.link_table.add_agent(link.clone());
         if authority != self.certificates.authority().certificate().digest() {
             link.connection.needs_replacement.cancel();
@@ -125,7 +130,7 @@ impl RunningLink<'_> {
                 PathAndQuery::from_static("/"),
                 http::HeaderMap::new(),
             );
-            let (pending, sender) = link.connection.opener.open(head, true)?;
+            let (pending, sender) = link.connection.opener.open(head, true, None)?;
             Ok::<_, StreamError>((pending.wait().await?.into_body().into_reader(), sender))
         };
         let Ok(Ok((mut receiver, Some(mut sender)))) = timeout(limits::AGENT_HANDSHAKE, open).await

@@ -15,6 +15,7 @@ use towline_api::{Status, printable};
 use towline_tunnel::{StreamReceiver, splice};
 
 use super::body::RelayBody;
+use super::documents::DocumentCopy;
 use super::redirect;
 use super::relayed::Relayed;
 use super::session::Session;
@@ -74,7 +75,7 @@ impl Admitted {
         };
         let has_switched =
             response.status() == StatusCode::OK && response.headers().contains_key(SWITCHED_HEADER);
-        let Some(sender) = handle.sender.take().filter(|_| has_switched) else {
+        let Some(sender) = handle.sender.take().filter(|_| has_switched).map(|it| *it) else {
             session.into_iter().for_each(Session::refused);
             // RBAC has refused a `get`. kubectl then tries again with a `create`, which may be allowed.
             if is_get && response.status() == StatusCode::FORBIDDEN {
@@ -91,11 +92,11 @@ impl Admitted {
                 );
                 return Err(Status::forbidden(format!("{refusal}; {how}")).into());
             }
-            return self.into_response(response, handle);
+            return self.into_response(response, handle, None);
         };
 
         let (parts, receiver) = response.into_parts();
-        let mut switching = Response::new(RelayBody::Empty);
+        let mut switching = Response::new(RelayBody::Whole(Default::default()));
         *switching.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         *switching.headers_mut() = parts.headers;
         scrub_response(switching.headers_mut());
@@ -137,11 +138,12 @@ impl Admitted {
         self,
         response: Response<StreamReceiver>,
         handle: StreamHandle,
+        copy: Option<Box<DocumentCopy>>,
     ) -> Result<Response<RelayBody>, RelayError> {
         let (head, receiver) = response.into_parts();
         Ok(self
             .head_for_caller(head)?
-            .map(|()| RelayBody::Relayed(Relayed::new(receiver, self, handle))))
+            .map(|()| RelayBody::Relayed(Relayed::new(receiver, self, handle, copy))))
     }
 
     pub(super) fn head_for_caller(

@@ -11,8 +11,8 @@ use super::followed::Followed;
 use super::relayed::Relayed;
 
 pub(crate) enum RelayBody {
-    /// The answer to an upgrade has no body.
-    Empty,
+    /// A kept document, or the empty body of the answer to an upgrade.
+    Whole(Bytes),
     Relayed(Relayed),
     Followed(Box<Followed>),
 }
@@ -26,7 +26,9 @@ impl http_body::Body for RelayBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
         match self.get_mut() {
-            Self::Empty => Poll::Ready(None),
+            Self::Whole(body) => {
+                Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))))
+            }
             Self::Relayed(body) => Pin::new(body).poll_frame(cx),
             Self::Followed(body) => body.poll_frame(cx),
         }
@@ -34,7 +36,7 @@ impl http_body::Body for RelayBody {
 
     fn is_end_stream(&self) -> bool {
         match self {
-            Self::Empty => true,
+            Self::Whole(body) => body.is_empty(),
             Self::Relayed(body) => body.is_end_stream(),
             Self::Followed(_) => false,
         }
@@ -42,7 +44,7 @@ impl http_body::Body for RelayBody {
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Empty => SizeHint::with_exact(0),
+            Self::Whole(body) => SizeHint::with_exact(body.len() as u64),
             _ => SizeHint::default(),
         }
     }

@@ -89,8 +89,11 @@ impl ResumableRequest {
                 let (head, body) = response.into_parts();
                 let admitted =
                     Arc::into_inner(admitted).expect("the follower was its only other owner");
-                return admitted
-                    .into_response(Response::from_parts(head, body.receiver), body.handle);
+                return admitted.into_response(
+                    Response::from_parts(head, body.receiver),
+                    body.handle,
+                    None,
+                );
             }
         };
         if chunk.data.is_empty() {

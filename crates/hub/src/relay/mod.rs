@@ -2,6 +2,7 @@
 
 mod admitted;
 mod body;
+mod documents;
 mod followed;
 mod redirect;
 mod relayed;
@@ -23,6 +24,7 @@ use towline_api::{Impersonation, Period, RequestId, Status};
 
 use self::admitted::Admitted;
 pub(crate) use self::body::RelayBody;
+pub(crate) use self::documents::DocumentCache;
 use self::followed::ResumableRequest;
 use self::session::{Session, SessionRequest, check_recordable};
 use crate::audit::{AuditEntry, AuditLog};
@@ -62,6 +64,7 @@ pub(crate) struct Relay {
     pub(crate) mirror: Arc<Mirror>,
     pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) budget: BufferBudget,
+    pub(crate) documents: Arc<DocumentCache>,
     pub(crate) options: RelayOptions,
 }
 
@@ -148,8 +151,18 @@ impl Relay {
                 None => RequestBody::Nothing,
             },
         };
+        let cluster = &admitted.cluster_request.cluster;
+        let document = self.documents.prepare(cluster.record.id, &mut head);
         let (response, handle) = admitted.send(head, request_body, retry_class).await?;
-        admitted.into_response(response, handle)
+        let Some(document) = document else {
+            return admitted.into_response(response, handle, None);
+        };
+        let (mut head, receiver) = response.into_parts();
+        if let Some(body) = document.confirmed(&mut head) {
+            return Ok(admitted.head_for_caller(head)?.map(|()| RelayBody::Whole(body)));
+        }
+        let copy = document.copy(&head, cluster.reservation(&self.budget));
+        admitted.into_response(Response::from_parts(head, receiver), handle, copy)
     }
 
     async fn admit(

@@ -9,6 +9,7 @@ use tokio_util::sync::WaitForCancellationFutureOwned;
 use towline_tunnel::{StreamError, StreamReceiver};
 
 use super::admitted::Admitted;
+use super::documents::DocumentCopy;
 use crate::auth::REVOKED;
 use crate::links::StreamHandle;
 use crate::metrics::Fault;
@@ -20,12 +21,18 @@ pub(crate) struct Relayed {
     /// never do.
     revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     admitted: Admitted,
+    copy: Option<Box<DocumentCopy>>,
     _handle: StreamHandle,
 }
 
 impl Relayed {
-    pub(super) fn new(receiver: StreamReceiver, admitted: Admitted, _handle: StreamHandle) -> Self {
-        Self { receiver, revoked: None, admitted, _handle }
+    pub(super) fn new(
+        receiver: StreamReceiver,
+        admitted: Admitted,
+        _handle: StreamHandle,
+        copy: Option<Box<DocumentCopy>>,
+    ) -> Self {
+        Self { receiver, revoked: None, admitted, copy, _handle }
     }
 }
 
@@ -41,11 +48,16 @@ impl http_body::Body for Relayed {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, StreamError>>> {
-        let Self { receiver, revoked: waiting, admitted, .. } = self.get_mut();
+        let Self { receiver, revoked: waiting, admitted, copy, .. } = self.get_mut();
         if admitted.access.ended.is_cancelled() {
             return Poll::Ready(Some(Err(revoked())));
         }
         let polled = receiver.poll_chunk(cx);
+        if let (Poll::Ready(Some(Ok(data))), Some(document)) = (&polled, &mut *copy)
+            && !document.add(data)
+        {
+            *copy = None;
+        }
         match &polled {
             Poll::Ready(Some(Err(error))) => {
                 let fault = match error {
@@ -70,5 +82,16 @@ impl http_body::Body for Relayed {
 
     fn is_end_stream(&self) -> bool {
         self.receiver.is_end_stream()
+    }
+}
+
+/// A body of known length is not polled past its last byte, so the copy is kept here.
+impl Drop for Relayed {
+    fn drop(&mut self) {
+        if let Some(copy) =
+            self.copy.take().filter(|_| http_body::Body::is_end_stream(&self.receiver))
+        {
+            copy.finish();
+        }
     }
 }

@@ -171,7 +171,8 @@ impl Replicas {
             // The pipe provides a heartbeat, so a frozen replica is noticed as quickly as a frozen agent.
             let pipe = Pipe::new(WebSocket::client(stream.ok_or(PeerError::Stopping)?));
             pipe.never_resume();
-            Opener::start(pipe, self.parts.budget.child(limits::HOP_BUFFER_BYTES))
+            let pacer = pipe.pacer();
+            Opener::start(pipe, self.parts.budget.child(limits::HOP_BUFFER_BYTES), pacer)
                 .await
                 .map_err(PeerError::Stream)
         };
@@ -179,7 +180,7 @@ impl Replicas {
             .await
             .map_err(Arc::new)
             .inspect_err(|cause| hop.failure = Some((Instant::now(), cause.clone())))?;
-        let connection = MuxConnection::new(opener);
+        let connection = MuxConnection::new(opener, None);
         hop.connections.push((
             connection.clone(),
             self.parts.shutdown.spawn(async move {

@@ -88,7 +88,8 @@ async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
 /// Serves forwarded requests. On a drain it stops accepting, in a way that tells the other replica which
 /// requests were never accepted.
 async fn answer_requests(own: &Arc<Replicas>, pipe: Pipe) -> io::Result<()> {
-    let mut hop = Acceptor::start(pipe, own.parts.budget.child(limits::HOP_BUFFER_BYTES))
+    let pacer = pipe.pacer();
+    let mut hop = Acceptor::start(pipe, own.parts.budget.child(limits::HOP_BUFFER_BYTES), pacer)
         .await
         .map_err(io::Error::other)?;
     let mut streams = JoinSet::new();

@@ -31,7 +31,7 @@ use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::recordings::Recordings;
 use crate::registry::{KindHandler, Registry};
-use crate::relay::{Relay, RelayOptions};
+use crate::relay::{DocumentCache, Relay, RelayOptions};
 use crate::replicas::{Leases, ReplicaParts, Replicas};
 use crate::shutdown::Shutdown;
 
@@ -129,6 +129,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
             budget: budget.clone(),
             drain: shutdown.drain.clone(),
             resume_timeout: options.resume_timeout,
+            compression: options.link_compression,
             watch_outage: options.watch_outage,
         },
         forwarder: Arc::new(Forwarder {
@@ -147,6 +148,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
         mirror: mirror.clone(),
         forwarder: links.forwarder.clone(),
         budget,
+        documents: Arc::new(DocumentCache::new(options.document_cache)),
         options: RelayOptions {
             streams_per_caller: options.streams_per_caller,
             keepalive: options.keepalive,

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use towline_api::{HubUrl, Period};
 
 use super::pod::PodOptions;
+use towline_tunnel::Compression;
+
 use crate::audit::AuditOptions;
 use crate::certificates::TlsFiles;
 use crate::controllers::planes::PlaneOptions;
@@ -58,6 +60,10 @@ pub struct Options {
     pub streams_per_caller: u32,
     /// The most bytes that stalled readers may leave unread on one link.
     pub link_buffer: usize,
+    /// When streams on links are compressed. `None` means never.
+    pub link_compression: Option<Compression>,
+    /// The bytes of discovery and OpenAPI documents that are kept.
+    pub document_cache: usize,
     /// The most bytes that stalled readers may leave unread on all links together.
     pub hub_buffer: usize,
     /// The limits of the audit log. With `None`, no request is recorded.

@@ -106,6 +106,8 @@ fn options(folder: &TempDir) -> Options {
         database_outage: minute,
         streams_per_caller: 10,
         link_buffer: 1 << 20,
+        link_compression: None,
+        document_cache: 0,
         hub_buffer: 1 << 20,
         recordings: RecordingOptions {
             sessions: RecordedSessions::Interactive,

@@ -13,7 +13,7 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use tokio::runtime::Builder;
 use towline_api::{Domain, HubUrl, ObjectName, Period};
-use towline_hub::{AuditOptions, Options, PodOptions, TlsFiles};
+use towline_hub::{AuditOptions, Compression, Options, PodOptions, TlsFiles};
 use towline_runtime::Failure;
 
 use crate::flag_value::{FlagError, ONE_YEAR, a_second_or_more, period_between, retention};
@@ -128,6 +128,12 @@ struct Args {
     /// The memory that all links together may use for responses that callers have not read yet
     #[arg(long, env = "TOWLINE_HUB_BUFFER_MIB", value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(4..))]
     hub_buffer_mib: u16,
+    /// When to compress what crosses a link; Secrets, exec and port-forward are never compressed
+    #[arg(long, env = "TOWLINE_LINK_COMPRESSION", value_name = "WHEN", default_value = "auto")]
+    link_compression: LinkCompression,
+    /// The memory for the clusters' discovery and OpenAPI documents; 0 keeps none
+    #[arg(long, env = "TOWLINE_DOCUMENT_CACHE_MIB", value_name = "MIB", default_value_t = 64)]
+    document_cache_mib: u16,
     /// How long the audit log keeps an event
     #[arg(long, env = "TOWLINE_AUDIT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = retention)]
     audit_retention: Period,
@@ -176,6 +182,16 @@ enum AuditOverflow {
     Drop,
     /// Answer requests to clusters with 503
     Refuse,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LinkCompression {
+    /// Where the line is slower than the compressor
+    Auto,
+    /// On every link, for example to pay for fewer bytes
+    Always,
+    /// On no link
+    Never,
 }
 
 fn replica_ip(text: &str) -> Result<IpAddr, FlagError> {
@@ -248,6 +264,12 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
         drain_timeout: args.drain_timeout,
         streams_per_caller: args.streams_per_caller,
         link_buffer: usize::from(args.link_buffer_mib) << 20,
+        link_compression: match args.link_compression {
+            LinkCompression::Auto => Some(Compression::Auto),
+            LinkCompression::Always => Some(Compression::Always),
+            LinkCompression::Never => None,
+        },
+        document_cache: usize::from(args.document_cache_mib) << 20,
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
         audit: (!args.no_audit).then_some(AuditOptions {
             retention: args.audit_retention,

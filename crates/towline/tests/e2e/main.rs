@@ -50,6 +50,7 @@ mod informer;
 mod install;
 mod jobs;
 mod kubeconfigs;
+mod link_savings;
 mod login;
 mod manifests;
 mod manual;
@@ -85,6 +86,7 @@ use self::world::{World, namespace};
 const SUITES: &[&[harness::Test]] = &[
     faults::TESTS,
     private::TESTS,
+    link_savings::TESTS,
     fleet::requests::TESTS,
     fleet::sessions::TESTS,
     fleet::apps::TESTS,

@@ -217,7 +217,8 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
         let pipe = Pipe::new(WebSocket::client(
             greet(Some(rogue::credentials(&ca, replica)?), &id).await?,
         ));
-        let (hop, driver) = Opener::start(pipe, MemoryBudget::new(1 << 20)).await?;
+        let (hop, driver) =
+            Opener::start(pipe, MemoryBudget::new(1 << 20), Default::default()).await?;
         tokio::spawn(driver);
         for (fence, expected) in
             [(lease.fence.0 - 1, (502, Some(Delivery::NotForwarded))), (lease.fence.0, (200, None))]
@@ -226,7 +227,7 @@ fn the_replicas_listener_takes_only_a_replica_and_only_the_current_fence(
                 .header("towline-stream", "kubernetes")
                 .header("towline-identity", Identity::new(User::probe(), Vec::new()).to_header())
                 .header("towline-lease", format!("{} {fence} read", lease.link.link));
-            let answer = hop.open(request.body(())?, false)?.0.wait().await?;
+            let answer = hop.open(request.body(())?, false, None)?.0.wait().await?;
             assert_eq!((answer.status().as_u16(), Delivery::of(answer.headers())), expected);
         }
 

@@ -56,6 +56,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<HelloReply
         .await?;
     let hello = Hello::Link {
         worker: false,
+        compression: false,
         identities: Vec::new(),
         instance: [1; 8].into(),
         version: Version::current(),
@@ -147,7 +148,8 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
         &HelloReply::Linked { url: towline_api::HubUrl::localhost(port), resumption },
     )
     .await?;
-    let (opener, driver) = Opener::start(inner, MemoryBudget::new(1 << 20)).await?;
+    let (opener, driver) =
+        Opener::start(inner, MemoryBudget::new(1 << 20), Default::default()).await?;
     tokio::spawn(driver);
     Ok(opener)
 }
@@ -167,7 +169,8 @@ fn an_agent_does_not_do_all_that_its_hub_says(world: &World) -> Result<()> {
             if let Some(json) = identity {
                 request = request.header("towline-identity", BASE64_URL_SAFE_NO_PAD.encode(json));
             }
-            let (head, body) = link.open(request.body(())?, false)?.0.wait().await?.into_parts();
+            let (head, body) =
+                link.open(request.body(())?, false, None)?.0.wait().await?.into_parts();
             anyhow::Ok(format!(
                 "{} {}",
                 head.status.as_u16(),

@@ -9,6 +9,15 @@ pub(super) type Block = [u8; 32];
 pub enum PipeControl {
     /// The number of bytes that the message's sender has read.
     Ack(u64),
+    /// A request for an immediate echo.
+    Probe {
+        /// The number of bytes that were sent before the probe.
+        offset: u64,
+        /// The bytes that the line holds in the probe's direction, as far as its sender knows.
+        capacity: u64,
+    },
+    /// The answer to the probe with this offset.
+    Echo(u64),
     /// The hub's nonce, which is the first message on a socket that asks to resume.
     Challenge(Block),
     /// The sender's offsets and its proof. The agent sends this message first, and then the hub.
@@ -29,6 +38,11 @@ impl PipeControl {
         let mut words = text.split(' ');
         let control = match words.next()? {
             "ack" => Self::Ack(words.next()?.parse().ok()?),
+            "probe" => Self::Probe {
+                offset: words.next()?.parse().ok()?,
+                capacity: words.next()?.parse().ok()?,
+            },
+            "echo" => Self::Echo(words.next()?.parse().ok()?),
             "challenge" => Self::Challenge(block(words.next()?)?),
             "resume" => Self::Resume {
                 read: words.next()?.parse().ok()?,
@@ -45,6 +59,8 @@ impl fmt::Display for PipeControl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ack(offset) => write!(f, "ack {offset}"),
+            Self::Probe { offset, capacity } => write!(f, "probe {offset} {capacity}"),
+            Self::Echo(offset) => write!(f, "echo {offset}"),
             Self::Challenge(nonce) => write!(f, "challenge {}", hex::encode(nonce)),
             Self::Resume { read, written, proof } => {
                 write!(f, "resume {read} {written} {}", hex::encode(proof))

@@ -1,6 +1,7 @@
 //! A byte stream that continues across a series of WebSockets. The layers above never see a socket.
 
 mod control;
+mod line;
 mod replay_buffer;
 mod resume;
 #[cfg(test)]
@@ -21,11 +22,12 @@ use tokio_websockets::Message;
 use towline_api::LinkId;
 
 pub use self::control::PipeControl;
+use self::line::Line;
 pub use self::replay_buffer::REPLAY_BYTES;
 use self::replay_buffer::{Outgoing, ReplayBuffer, SILENT_TICKS};
 pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
-use crate::LinkError;
 use crate::websocket::WebSocket;
+use crate::{LinkError, Pacer};
 
 /// The interval between heartbeats. A connection that drops all packets is detected after 6 to 8 s.
 const TICK: Duration = Duration::from_secs(2);
@@ -43,6 +45,8 @@ pub struct Pipe(Arc<Mutex<Shared>>);
 
 struct Shared {
     buffer: ReplayBuffer,
+    line: Line,
+    pacer: Arc<Pacer>,
     socket: SocketState,
     /// Whether the socket holds messages that have not been flushed.
     unflushed: bool,
@@ -69,6 +73,8 @@ impl Pipe {
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self(Arc::new(Mutex::new(Shared {
             buffer: ReplayBuffer::default(),
+            line: Line::new(0),
+            pacer: Arc::default(),
             socket: SocketState::Open(socket),
             unflushed: false,
             closing: false,
@@ -84,6 +90,11 @@ impl Pipe {
     /// is the key that both ends export under [`KEY_LABEL`].
     pub fn resumer(&self, link: LinkId, secret: &[u8; 32]) -> Resumer {
         Resumer::new(self.0.clone(), link, secret)
+    }
+
+    /// Returns the pacer for the streams on this pipe.
+    pub fn pacer(&self) -> Arc<Pacer> {
+        self.0.lock().pacer.clone()
     }
 
     /// Stops keeping bytes for a replay. Replicas use this between each other, because they dial a lost hop
@@ -104,6 +115,8 @@ impl Drop for Pipe {
 impl Shared {
     fn attach(&mut self, socket: WebSocket) {
         self.socket = SocketState::Open(socket);
+        // The new socket may take another path. The pacer keeps its limit until the first echo on that.
+        self.line = Line::new(self.buffer.sent());
         self.unflushed = true;
         self.disconnects.iter().for_each(|disconnects| drop(disconnects.send_replace(None)));
         self.task.iter().for_each(Waker::wake_by_ref);
@@ -138,12 +151,22 @@ impl Shared {
     /// Sends and flushes all data and acknowledgements that are due.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
-        while self.buffer.has_outgoing() && !self.closing {
+        while !self.closing {
+            let sent = self.buffer.sent();
+            let is_control_due = self.line.has_outgoing(sent);
+            if !is_control_due && !self.buffer.has_outgoing() {
+                break;
+            }
             ready!(socket.poll_ready_unpin(cx))?;
-            let message = match self.buffer.next_outgoing() {
-                Some(Outgoing::Data(data)) => Message::binary(data),
-                Some(Outgoing::Ack(offset)) => Message::text(PipeControl::Ack(offset).to_string()),
-                None => break,
+            let message = match is_control_due {
+                true => Message::text(self.line.next_outgoing(sent, Instant::now()).to_string()),
+                false => match self.buffer.next_outgoing() {
+                    Some(Outgoing::Data(data)) => Message::binary(data),
+                    Some(Outgoing::Ack(offset)) => {
+                        Message::text(PipeControl::Ack(offset).to_string())
+                    }
+                    None => break,
+                },
             };
             socket.start_send_unpin(message)?;
             self.unflushed = true;
@@ -153,6 +176,24 @@ impl Shared {
             self.unflushed = false;
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn obey(&mut self, control: PipeControl) -> Result<(), LinkError> {
+        let Self { buffer, line, pacer, .. } = self;
+        match control {
+            PipeControl::Ack(offset) => buffer.acknowledged(offset)?,
+            PipeControl::Probe { offset, capacity } => {
+                line.probed(offset);
+                pacer.set_incoming_capacity(capacity);
+            }
+            PipeControl::Echo(offset) => {
+                line.echoed(offset, Instant::now());
+                buffer.set_line_capacity(line.capacity());
+                pacer.set_line(line.limit(), line.step(), line.is_fast());
+            }
+            PipeControl::Challenge(_) | PipeControl::Resume { .. } => {}
+        }
+        Ok(())
     }
 
     /// Receives one message. While there is none, it handles the heartbeat clock and sends what is due.
@@ -165,10 +206,8 @@ impl Shared {
             self.buffer.reset_silence();
             if message.is_binary() {
                 self.buffer.received(message.into_payload().into());
-            } else if let Some(PipeControl::Ack(offset)) =
-                message.as_text().and_then(PipeControl::parse)
-            {
-                self.buffer.acknowledged(offset)?;
+            } else if let Some(control) = message.as_text().and_then(PipeControl::parse) {
+                self.obey(control)?;
             } else if message.is_ping() {
                 self.pings += 1;
                 if self.pings > MAX_PINGS_A_TICK {
@@ -179,6 +218,7 @@ impl Shared {
         }
         while self.clock.poll_tick(cx).is_ready() {
             self.pings = 0;
+            self.line.tick();
             if !self.buffer.tick() {
                 let silence = TICK * (SILENT_TICKS - 1);
                 return Poll::Ready(Err(LinkError::Silent(silence)));
@@ -272,7 +312,9 @@ impl AsyncWrite for Pipe {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.lock().with_socket(cx, Shared::poll_send)
+        let mut shared = self.0.lock();
+        shared.pacer.flushed(shared.buffer.offsets().written);
+        shared.with_socket(cx, Shared::poll_send)
     }
 
     /// Waits until the peer has closed too. No Close frame is sent, because the TLS above has sent its

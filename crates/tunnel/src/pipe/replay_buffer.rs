@@ -10,9 +10,10 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::BadOffset;
 
-/// The most unacknowledged bytes that one side keeps. This also limits the link to that many bytes a round
-/// trip.
+/// The most unacknowledged bytes that one side keeps, unless its line holds more than half as many.
 pub const REPLAY_BYTES: usize = 8 << 20;
+/// The most on any line. This also limits the link to that many bytes a round trip.
+const MAX_REPLAY_BYTES: usize = 32 << 20;
 /// The most bytes that may wait unsent, and so the size of the largest message.
 const MESSAGE_BYTES: usize = 128 << 10;
 const SMALL_BYTES: usize = 32 << 10;
@@ -45,6 +46,8 @@ pub(super) struct ReplayBuffer {
     acked: u64,
     sent: u64,
     written: u64,
+    /// The bytes that the line holds.
+    line_capacity: usize,
     /// Whether the pipe cannot resume, in which case the peer need not acknowledge.
     is_replay_disabled: bool,
 
@@ -63,6 +66,14 @@ impl ReplayBuffer {
         self.release(self.sent);
     }
 
+    pub(super) fn set_line_capacity(&mut self, bytes: u64) {
+        self.line_capacity = bytes.try_into().unwrap_or(usize::MAX);
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
     pub(super) fn offsets(&self) -> Offsets {
         Offsets { read: self.read, written: self.written }
     }
@@ -73,7 +84,8 @@ impl ReplayBuffer {
         let left = |limit: usize, from: u64| {
             limit.saturating_sub(usize::try_from(self.written - from).unwrap_or(usize::MAX))
         };
-        let room = left(MESSAGE_BYTES, self.sent).min(left(REPLAY_BYTES, self.acked));
+        let kept = self.line_capacity.saturating_mul(2).clamp(REPLAY_BYTES, MAX_REPLAY_BYTES);
+        let room = left(MESSAGE_BYTES, self.sent).min(left(kept, self.acked));
         let count = parts.iter().map(|part| part.len()).sum::<usize>().min(room);
         // Growing a large buffer would copy it.
         if self.pending.len() >= SMALL_BYTES && self.pending.len() + count > self.pending.capacity()
@@ -147,7 +159,7 @@ impl ReplayBuffer {
     /// Returns whether more data may be received. Only bytes that have been read are acknowledged, so a peer
     /// that keeps to the protocol never makes this false.
     pub(super) fn has_room_to_receive(&self) -> bool {
-        self.unread.len() + self.backlog.len() <= REPLAY_BYTES
+        self.unread.len() + self.backlog.len() <= MAX_REPLAY_BYTES
     }
 
     pub(super) fn received(&mut self, data: Bytes) {

@@ -38,7 +38,7 @@ impl AgentSession<'_> {
     async fn run(mut self, link: &Link) -> Result<Infallible, SessionError> {
         let head =
             stream_head(StreamType::Addons, PathAndQuery::from_static("/"), http::HeaderMap::new());
-        let (pending, sender) = link.connection.opener.open(head, true)?;
+        let (pending, sender) = link.connection.opener.open(head, true, None)?;
         let response = pending.wait().await?;
         let mut sender = sender.ok_or(SessionError::NoBody)?;
         let code = response.status();

@@ -50,7 +50,7 @@ async fn relay_dial(
     responder: Responder,
 ) -> Result<(), StreamError> {
     let (head, from_agent) = request.into_parts();
-    let (pending, to_worker) = worker.open(Request::from_parts(head, ()), true)?;
+    let (pending, to_worker) = worker.open(Request::from_parts(head, ()), true, None)?;
     let response = pending.wait().await?;
     let Some(to_worker) = to_worker.filter(|_| response.status().is_success()) else {
         return responder.reply(response).await;
@@ -84,7 +84,8 @@ impl LinkedWorker<'_> {
             self.cluster_request.connect(route, StreamType::Worker, path).await.ok()?;
         let (socket, carrying) = as_socket(receiver, sender);
         let accepting = async {
-            let mut agent = Acceptor::start(socket, self.budget.clone()).await.ok()?;
+            let mut agent =
+                Acceptor::start(socket, self.budget.clone(), Arc::default()).await.ok()?;
             let mut dials = JoinSet::new();
             loop {
                 let (request, responder) = agent.accept().await.ok()?;
@@ -133,7 +134,8 @@ impl PlaneController {
         let LinkOffer { cluster, record, process, authority, .. } = offer;
         let join = async {
             let budget = self.links.supervisor.budget.for_link();
-            let (opener, driver) = match Opener::start(stream, budget.clone()).await {
+            let pacer = stream.get_ref().0.pacer();
+            let (opener, driver) = match Opener::start(stream, budget.clone(), pacer).await {
                 Ok(started) => started,
                 Err(error) => return WorkerLinkEnd::NotStarted(error),
             };
