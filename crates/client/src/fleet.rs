@@ -57,14 +57,19 @@ impl Client {
         self.without_body(Call::Environments, &[]).await
     }
 
-    /// Makes the namespace of the caller's CI environment, or renews its lifetime.
-    pub async fn create_environment(&self, cluster: &ClusterName) -> Result<Environment, Error> {
+    /// Makes the namespace of the caller's CI environment, or renews its lifetime. If that has to wait, `on_wait` is told why.
+    pub async fn create_environment(
+        &self,
+        cluster: &ClusterName,
+        on_wait: fn(&Error),
+    ) -> Result<Environment, Error> {
         let request = NewEnvironment { cluster: cluster.clone() };
-        let started = Instant::now();
+        let (started, mut on_wait) = (Instant::now(), Some(on_wait));
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
         loop {
             match self.call(Call::CreateEnvironment, &[], Some(&request)).await {
                 Err(error) if error.is_transient() && started.elapsed() < ENVIRONMENT_WAIT => {
+                    on_wait.take().into_iter().for_each(|report| report(&error));
                     backoff.wait().await
                 }
                 result => return result,

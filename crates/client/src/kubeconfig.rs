@@ -34,6 +34,8 @@ pub struct KubeconfigRequest {
     /// The path of this program. If it is given, clients run the program to get a token, and no token is
     /// embedded.
     pub plugin: Option<String>,
+    /// Is told why the namespace of a CI environment is not there yet.
+    pub on_wait: fn(&Error),
 }
 
 /// A new kubeconfig, with what the user should be told about it.
@@ -135,9 +137,7 @@ impl Client {
         let (ca, warning) = self.public_ca().await?;
         let mut warnings = Vec::from_iter(warning);
         if !issues_token {
-            warnings.extend(
-                self.prepare_environments(&caller, &contexts, !request.clusters.is_empty()).await?,
-            );
+            warnings.extend(self.prepare_environments(&caller, &contexts, &request).await?);
         }
 
         let clusters = Some(request.clusters).filter(|named| !named.is_empty());
@@ -207,18 +207,22 @@ impl Client {
         &self,
         caller: &Caller,
         contexts: &[Context],
-        is_named: bool,
+        request: &KubeconfigRequest,
     ) -> Result<Vec<String>, Error> {
         let wanted = caller.clusters.iter().filter(|cluster| {
             cluster.is_environment && contexts.iter().any(|(name, _)| *name == cluster.name)
         });
         let wanted = Vec::from_iter(wanted.map(|cluster| &cluster.name));
-        let making = Vec::from_iter(wanted.iter().map(|name| self.create_environment(name)));
+        let making = Vec::from_iter(
+            wanted.iter().map(|name| self.create_environment(name, request.on_wait)),
+        );
         let outcomes: Vec<_> = stream::iter(making).buffered(8).collect().await;
         let mut warnings = Vec::new();
         for (name, outcome) in wanted.into_iter().zip(outcomes) {
             match outcome {
-                Err(error) if is_named || contexts.len() == 1 => return Err(error),
+                Err(error) if !request.clusters.is_empty() || contexts.len() == 1 => {
+                    return Err(error);
+                }
                 Err(error) => warnings
                     .push(format!("this job has no namespace in cluster \"{name}\": {error}")),
                 Ok(_) => {}
@@ -292,8 +296,9 @@ impl Client {
 }
 
 impl IssuedKubeconfig {
-    /// Merges the contexts into the kubeconfig at `path`, which is created if it is missing.
-    pub fn write_into(&self, path: &Path) -> Result<(), Failure> {
+    /// Merges the contexts into the kubeconfig at `path`, which is created if it is missing, and returns the current
+    /// context. With `keeps_current`, a current context that is among these stays current.
+    pub fn write_into(&self, path: &Path, keeps_current: bool) -> Result<&ClusterName, Failure> {
         let text = files::read_optional(path)?.unwrap_or_default();
         // A parser's message may quote the file.
         let unusable =
@@ -304,7 +309,14 @@ impl IssuedKubeconfig {
         if !values.is_empty() {
             return Err(unusable("it holds more than one document".to_owned()).into());
         }
+        let kept = self
+            .contexts
+            .iter()
+            .find(|name| keeps_current && config["current-context"] == name.as_str());
+        let current = kept.unwrap_or(&self.contexts[0]);
         self.kubeconfig.merge_into(&mut config).map_err(|problem| unusable(problem.to_string()))?;
-        Ok(files::write_config(path, &yaml::write_for_kubectl(&config))?)
+        config["current-context"] = current.as_str().into();
+        files::write_config(path, &yaml::write_for_kubectl(&config))?;
+        Ok(current)
     }
 }

@@ -53,6 +53,8 @@ pub struct Report {
     pub unserved: Vec<Unanswered>,
     /// If the filter read a missing field in every object, this says which.
     pub always_missing: Option<String>,
+    /// If the filter failed for an object in any other way, this says how.
+    pub filter_error: Option<String>,
 }
 
 /// Applies a query's filter, and notices one that never finds its fields.
@@ -141,6 +143,9 @@ pub async fn list(
             _ => None,
         };
         let cause = printable(&error.to_string(), 1000);
+        if let AskError::Filter { .. } = error {
+            report.filter_error = Some(cause.clone());
+        }
         let entry = Unanswered {
             cluster: member.name.clone(),
             target,

@@ -208,6 +208,7 @@ impl FleetUpgrade {
                 .map(|_| Some(TOKEN_TTL));
             let issued = hub
                 .kubeconfig(KubeconfigRequest {
+                    on_wait: |_| {},
                     clusters: Vec::new(),
                     groups: Vec::new(),
                     ttl,

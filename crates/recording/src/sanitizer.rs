@@ -10,6 +10,9 @@ const DRAWING: &str = "@ABCDEFGHJKLMPSTXdfmrsu";
 /// The private modes for wrapping, the cursor's visibility and the alternate screen.
 const MODES: [u16; 6] = [7, 25, 47, 1047, 1048, 1049];
 
+/// An edit repeats at most this much of its line.
+const MAX_LINE_CHARS: usize = 500;
+
 /// Filters one recording's output. A sequence may be split between calls.
 pub struct Sanitizer {
     parser: Parser,
@@ -21,7 +24,9 @@ struct Kept {
     keeps_drawing: bool,
     /// Whether a carriage return has come, and it is not known yet whether a line feed follows.
     has_returned: bool,
-    is_at_line_start: bool,
+    /// The start of the current line of a transcript, and how far backspaces have gone back in it.
+    line: Vec<char>,
+    backspaces: usize,
 }
 
 impl Sanitizer {
@@ -33,7 +38,8 @@ impl Sanitizer {
             text: String::new(),
             keeps_drawing,
             has_returned: false,
-            is_at_line_start: true,
+            line: Vec::new(),
+            backspaces: 0,
         };
         Self { parser: Parser::new(), kept }
     }
@@ -43,7 +49,7 @@ impl Sanitizer {
         Self::new(true)
     }
 
-    /// Keeps only text, tabs and line ends. Nothing is erased or overwritten.
+    /// Keeps only text, tabs and line ends. Nothing is erased: a line that is edited is written again.
     pub fn for_transcript() -> Self {
         Self::new(false)
     }
@@ -60,10 +66,20 @@ impl Perform for Kept {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             return;
         }
-        if std::mem::take(&mut self.has_returned) && !self.is_at_line_start {
+        let kept = match std::mem::take(&mut self.has_returned) {
+            true => 0,
+            false => self.line.len().saturating_sub(self.backspaces),
+        };
+        if kept < self.line.len() {
+            self.line.truncate(kept);
             self.text.push('\n');
+            self.text.extend(&self.line);
         }
-        self.is_at_line_start = false;
+        self.backspaces = 0;
+        if self.line.len() == MAX_LINE_CHARS {
+            self.line.clear();
+        }
+        self.line.push(c);
         self.text.push(c);
     }
 
@@ -71,16 +87,20 @@ impl Perform for Kept {
         match byte {
             b'\x08' | b'\r' if self.keeps_drawing => self.text.push(byte.into()),
             b'\r' => self.has_returned = true,
-            b'\n' | b'\t' => {
-                self.is_at_line_start = byte == b'\n';
+            b'\x08' => self.backspaces += 1,
+            b'\t' => self.text.push('\t'),
+            b'\n' => {
+                self.line.clear();
                 self.has_returned = false;
-                self.text.push(byte.into());
+                self.text.push('\n');
             }
             _ => {}
         }
     }
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], ignore: bool, action: char) {
+        // Text at another row is another line of a transcript.
+        self.has_returned |= !self.keeps_drawing && "ABEFHdf".contains(action);
         let prefix = match (intermediates, action) {
             _ if ignore || !self.keeps_drawing => return,
             ([], _) if DRAWING.contains(action) => "",
@@ -112,6 +132,12 @@ mod tests {
 
     fn filtered(mut sanitizer: Sanitizer, output: &str) -> String {
         output.chars().map(|c| sanitizer.filter(&c.to_string())).collect()
+    }
+
+    #[test]
+    fn a_transcript_has_a_line_as_it_was_before_and_after_an_edit() {
+        let output = "$ DROX\x08\x1b[KP it\r\n1\x1b[2;1H2";
+        assert_eq!(filtered(Sanitizer::for_transcript(), output), "$ DROX\n$ DROP it\n1\n2");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use towline_api::v1::{
     AccessRequestStatus, NewAccessRequest, NewReview, RequestState, RequestableGrant,
 };
-use towline_api::{AccessRequestId, ClusterName, ObjectName, Period};
+use towline_api::{AccessRequestId, ClusterName, Group, ObjectName, Period};
 use towline_client::Client;
 use towline_runtime::{Failure, FailureKind};
 
@@ -90,7 +90,11 @@ fn sentence(
         (RequestState::Active, Some(ends), _) => format!("is approved until {ends:.0}"),
         (_, ends, Some(denial)) => format!(
             "was {} by {}{}",
-            if ends.is_some() { "ended" } else { "denied" },
+            match ends {
+                Some(_) => "ended",
+                None if denial.by == request.by => "withdrawn",
+                None => "denied",
+            },
             denial.by,
             denial.comment.as_ref().map(|comment| format!(": {comment}")).unwrap_or_default()
         ),
@@ -139,9 +143,16 @@ async fn review(
     output::lines([sentence(&status)].into_iter())
 }
 
+fn gives(groups: &[Group], other_rights: &[String]) -> String {
+    Vec::from_iter(groups.iter().map(Group::to_string).chain(other_rights.iter().cloned()))
+        .join(", ")
+}
+
 fn request_row(
-    AccessRequestStatus { request, state, required_approvals, selector, .. }: &AccessRequestStatus,
-) -> [String; 9] {
+    AccessRequestStatus {
+        request, state, required_approvals, selector, groups, other_rights, ..
+    }: &AccessRequestStatus,
+) -> [String; 10] {
     [
         request.id.to_string(),
         request.grant.to_string(),
@@ -151,6 +162,7 @@ fn request_row(
         } else {
             output::commas(&request.clusters)
         },
+        gives(groups, other_rights),
         request.duration.to_string(),
         match state {
             RequestState::Pending => {
@@ -172,7 +184,7 @@ fn grant_row(grant: &RequestableGrant) -> [String; 5] {
     [
         grant.name.to_string(),
         output::commas(&grant.selector),
-        output::commas(&grant.groups),
+        gives(&grant.groups, &grant.other_rights),
         grant.max_duration.to_string(),
         if grant.emergency { "allowed" } else { "no" }.to_owned(),
     ]
@@ -186,7 +198,8 @@ async fn list(hub: &Client, all: bool, format: Format) -> Result<(), Failure> {
     if format.is_json() {
         return output::json(&overview);
     }
-    let titles = ["ID", "GRANT", "BY", "CLUSTERS", "FOR", "STATE", "APPROVED BY", "ENDS", "REASON"];
+    let titles =
+        ["ID", "GRANT", "BY", "CLUSTERS", "GIVES", "FOR", "STATE", "APPROVED BY", "ENDS", "REASON"];
     output::table(&overview.requests, titles, request_row)?;
     if overview.grants.is_empty() {
         return Ok(());
@@ -194,7 +207,7 @@ async fn list(hub: &Client, all: bool, format: Format) -> Result<(), Failure> {
     output::result("\nYou may ask for:\n")?;
     output::table(
         &overview.grants,
-        ["GRANT", "CLUSTERS", "GROUPS", "LONGEST", "EMERGENCY"],
+        ["GRANT", "CLUSTERS", "GIVES", "LONGEST", "EMERGENCY"],
         grant_row,
     )
 }

@@ -178,7 +178,8 @@ async fn follow(
     // The position comes first, so an event that is stored between the two calls is in both answers.
     let mut position = hub.follow_audit(query, None).await?.position;
     let latest = hub.audit(query.clone(), limit).await?.events;
-    let key = |event: &AuditEvent| (event.id, event.outcome == AuditOutcome::Open);
+    let key =
+        |event: &AuditEvent| (event.id, event.outcome == AuditOutcome::Open, event.path.clone());
     let mut printed: HashSet<_> = latest.iter().map(key).collect();
     let mut is_read = print(&latest, true)?;
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));

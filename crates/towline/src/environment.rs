@@ -34,6 +34,10 @@ pub(crate) enum Command {
     },
 }
 
+pub(crate) fn report_wait(cause: &towline_client::Error) {
+    output::note(format_args!("Waiting for the environment's namespace: {cause}"));
+}
+
 fn row(environment: &Environment) -> [String; 6] {
     let problem =
         environment.problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
@@ -43,7 +47,11 @@ fn row(environment: &Environment) -> [String; 6] {
         environment.grant.to_string(),
         output::commas(&environment.claims),
         format!("{:.0}", environment.expires),
-        if environment.removing { format!("removing{problem}") } else { "active".to_owned() },
+        match (environment.removing, &environment.problem) {
+            (true, _) => format!("removing{problem}"),
+            (_, Some(_)) => format!("failed{problem}"),
+            _ => "active".to_owned(),
+        },
     ]
 }
 
@@ -58,7 +66,7 @@ async fn own_namespace(hub: &Client, cluster: &ClusterName) -> Result<Namespace,
 pub(crate) async fn run(hub: &Client, command: Command) -> Result<(), Failure> {
     match command {
         Command::Create { cluster } => {
-            let made = hub.create_environment(&cluster).await?;
+            let made = hub.create_environment(&cluster, report_wait).await?;
             output::note(format_args!(
                 "It is removed at {:.0}, unless a job asks for it again.",
                 made.expires

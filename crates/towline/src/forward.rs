@@ -86,8 +86,11 @@ async fn listen(
         }
         LocalAddress::Ip(ip) => vec![(ip, true)],
     });
-    let mut listeners = Vec::new();
+    let mut listeners: Vec<(SocketAddr, TcpListener)> = Vec::new();
     for (ip, is_needed) in ips {
+        if listeners.iter().any(|(bound, _)| bound.ip() == ip) {
+            continue;
+        }
         let wanted = SocketAddr::new(ip, port);
         match TcpListener::bind(wanted)
             .await

@@ -99,7 +99,9 @@ fn describe_token(embedded: &EmbeddedToken) -> String {
 
 pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
     let program = args.exec.then(std::env::current_exe).transpose().map_err(Failure::failed)?;
+    let keeps_current = args.clusters.is_empty();
     let request = KubeconfigRequest {
+        on_wait: crate::environment::report_wait,
         clusters: args.clusters,
         groups: args.groups,
         ttl: args.ttl.map(|Ttl(ttl)| ttl),
@@ -122,13 +124,12 @@ pub(crate) async fn run(hub: &Client, args: Args) -> Result<(), Failure> {
         return output::secret(&(comment + &yaml::write_for_kubectl(&issued.kubeconfig)));
     }
     let path = default_path()?;
-    issued.write_into(&path)?;
+    let current = issued.write_into(&path, keeps_current)?;
     let contexts = output::commas(&issued.contexts);
     output::note(
         format!(
-            "Wrote the contexts [{contexts}] to {}, where the current one is now {}. {}",
+            "Wrote the contexts [{contexts}] to {}, where the current one is now {current}. {}",
             path.display(),
-            issued.contexts[0],
             description.unwrap_or_default()
         )
         .trim_end(),

@@ -159,7 +159,8 @@ impl Site {
             median_and_range(times.iter().copied(), 0),
             times[times.len() * 9 / 10]
         );
-        drop(transfer);
+        let ended = transfer.map(|it| it.interrupt()).transpose()?;
+        ensure!(ended.is_none() || megabits > 1.0, "the transfer has stalled: {ended:?}");
         std::thread::sleep(Duration::from_secs(3));
         Ok(median(times) / 1000.0 / THIN.round_trip.as_secs_f64())
     }
@@ -167,8 +168,7 @@ impl Site {
 
 pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
     const DOWNLOAD: Option<&str> = Some("exec kubectl exec pod -- cat /dev/urandom > /dev/null");
-    const UPLOAD: Option<&str> =
-        Some("exec kubectl exec -i pod -- sh -c 'cat > /dev/null' < /dev/urandom");
+    const UPLOAD: Option<&str> = Some("exec kubectl exec -i pod -- wc -c < /dev/urandom");
     let site = Site::start(binary)?;
     let first = site.compare_jobs("the first job of a hub", 1)?;
     let [time, bytes] = site.compare_jobs("later jobs", rounds)?;

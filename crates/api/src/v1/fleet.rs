@@ -44,6 +44,6 @@ pub struct Environment {
     pub expires: Timestamp,
     /// Whether its removal has begun.
     pub removing: bool,
-    /// Why the removal has not ended.
+    /// Why the namespace could not be set up, or why its removal has not ended.
     pub problem: Option<String>,
 }

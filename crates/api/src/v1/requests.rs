@@ -152,6 +152,8 @@ pub struct AccessRequestStatus {
     pub required_approvals: u8,
     /// The groups that the Grant gives.
     pub groups: Vec<Group>,
+    /// What else the Grant gives, such as a role or an App, in words.
+    pub other_rights: Vec<String>,
     /// The Grant's cluster selector, as text.
     pub selector: Option<String>,
     /// Whether the caller may approve the request now.
@@ -170,6 +172,8 @@ pub struct RequestableGrant {
     pub selector: Option<String>,
     /// The groups that the Grant gives.
     pub groups: Vec<Group>,
+    /// What else the Grant gives, such as a role or an App, in words.
+    pub other_rights: Vec<String>,
     /// The longest time that a request may ask for.
     pub max_duration: Period,
     /// Whether a request may approve itself.

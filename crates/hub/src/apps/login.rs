@@ -85,17 +85,17 @@ pub(super) fn begin(
 ) -> Result<Response<()>, Status> {
     // Several tabs may begin at once, and share the cookie.
     let secret = ATTEMPT.read(cipher, headers).unwrap_or_else(|| Digest(towline_pki::random()));
-    let fragment = |to: &str| {
+    // A redirect with no fragment keeps that of the address that the browser has asked for.
+    let query = |to: &str| {
         let pairs =
             [("open", app.name.as_str()), ("state", &digest(&secret.0).to_string()), ("to", to)];
-        format!(
-            "#apps?{}",
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
-        )
+        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
     };
     let places = [uri.path_and_query().map_or("/", |whole| whole.as_str()), uri.path(), "/"];
-    let fitting =
-        places.into_iter().map(fragment).find(|fragment| fragment.len() <= MAX_FRAGMENT_BYTES);
+    let fitting = places
+        .into_iter()
+        .map(query)
+        .find(|query| query.len() + "#apps".len() <= MAX_FRAGMENT_BYTES);
     let fitting = fitting.ok_or_else(|| internal_error("an App's name does not fit in a URL"))?;
     redirect(&format!("{hub}{PAGE_HOME}{fitting}"), ATTEMPT.set(cipher, &secret)?)
 }

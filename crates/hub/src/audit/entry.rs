@@ -181,6 +181,11 @@ impl AuditEntry {
         part.answered(StatusCode::OK);
     }
 
+    /// Leaves the request out of the log.
+    pub(crate) fn omit(&mut self) {
+        self.event = None;
+    }
+
     pub(crate) fn set_dry_run(&mut self) {
         self.update(|line| line.dry_run = Some(true));
     }

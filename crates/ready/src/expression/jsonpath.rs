@@ -23,6 +23,8 @@ pub(crate) struct JsonPath(Vec<Step>);
 #[derive(Debug, Clone)]
 enum Step {
     Field(String),
+    /// A key in brackets. If there is no such key, its dots separate fields, as they always do for kubectl.
+    Quoted(String),
     Children,
     /// Selects a value and everything nested in it.
     Descendants,
@@ -109,7 +111,7 @@ impl<'a> Parser<'a> {
     fn subscript(&mut self) -> Result<Step, ExpressionError> {
         self.skip_spaces();
         if let Some(name) = self.quoted()? {
-            return Ok(Step::Field(name));
+            return Ok(Step::Quoted(name));
         }
         if self.take("*") {
             return Ok(Step::Slice(None, None, 1));
@@ -221,6 +223,8 @@ impl Step {
         };
         match self {
             Self::Field(name) => found.extend(value.get(name)),
+            Self::Quoted(name) => found
+                .extend(value.get(name).or_else(|| name.split('.').try_fold(value, Value::get))),
             Self::Children => found.extend(children(value)),
             Self::Descendants => {
                 found.push(value);

@@ -26,6 +26,13 @@ fn name_clusters(entries: &[&Unanswered], prefix: &str) {
     }
 }
 
+fn name_unanswered(report: &Report) {
+    let (refused, silent): (Vec<_>, Vec<_>) =
+        report.unanswered.iter().partition(|it| it.code.is_some_and(|code| code < 500));
+    name_clusters(&refused, "refused by ");
+    name_clusters(&silent, "no answer from ");
+}
+
 /// Says what the result leaves out, and returns the failure that this amounts to. `found` holds the targets that
 /// have an object.
 fn judge(
@@ -35,6 +42,9 @@ fn judge(
     found: &BTreeSet<usize>,
     ignores_absence: bool,
 ) -> Result<(), Failure> {
+    if let Some(cause) = &report.filter_error {
+        return Err(Failure::input(cause));
+    }
     if let Some(field) = &report.always_missing {
         output::warning(format_args!(
             "--filter matched nothing, since it fails for every object: {field}"
@@ -43,7 +53,7 @@ fn judge(
     let is_in_no_cluster =
         |target: usize| report.unserved.iter().filter(|it| it.target == target).count() == asked;
     if let Some(unknown) = report.unserved.iter().find(|it| is_in_no_cluster(it.target)) {
-        name_clusters(&Vec::from_iter(&report.unanswered), "no answer from ");
+        name_unanswered(report);
         return Err(Failure::failed(format!("in every cluster: {}", unknown.cause)));
     }
     name_clusters(&Vec::from_iter(&report.unserved), "nothing in ");
@@ -52,9 +62,9 @@ fn judge(
         if failed == asked && report.unanswered.iter().all(|it| it.code == Some(400)) {
             return Err(Failure::input(&first.cause));
         }
-        name_clusters(&Vec::from_iter(&report.unanswered), "no answer from ");
+        name_unanswered(report);
         return Err(Failure::access(format!(
-            "the result is incomplete: {failed} of {asked} clusters did not answer"
+            "the result is incomplete: {failed} of {asked} clusters refused or did not answer"
         )));
     }
     let mut absent = query

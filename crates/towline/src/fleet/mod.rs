@@ -44,13 +44,13 @@ pub(crate) struct Args {
     #[arg(long = "clusters", value_name = "SELECTOR")]
     cluster_selector: Option<Selector>,
     /// Ask only the cluster with this name; may be repeated
-    #[arg(long = "cluster", value_name = "CLUSTER", value_delimiter = ',')]
+    #[arg(long = "cluster", alias = "context", value_name = "CLUSTER", value_delimiter = ',')]
     cluster_names: Vec<ClusterName>,
     /// The namespace of the objects [default: your namespace in each cluster, or else default]
     #[arg(short, long)]
     namespace: Option<Namespace>,
     /// Look in every namespace
-    #[arg(short = 'A', long)]
+    #[arg(short = 'A', long, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     all_namespaces: bool,
     /// Show the objects that match this label selector
     #[arg(short = 'l', long)]
@@ -77,10 +77,10 @@ pub(crate) struct Args {
     #[arg(long)]
     show_managed_fields: bool,
     /// Leave out the titles of a table
-    #[arg(long)]
+    #[arg(long, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     no_headers: bool,
     /// Do not fail for a name that is in no cluster
-    #[arg(long)]
+    #[arg(long, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     ignore_not_found: bool,
     /// After the list, print each change, until the command is stopped
     #[arg(short, long)]

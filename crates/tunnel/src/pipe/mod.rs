@@ -1,6 +1,7 @@
 //! A byte stream that continues across a series of WebSockets. The layers above never see a socket.
 
 mod control;
+mod estimate;
 mod line;
 mod replay_buffer;
 mod resume;

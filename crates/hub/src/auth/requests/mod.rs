@@ -69,6 +69,7 @@ fn status(
         state: request.state(now),
         required_approvals: policy.required_approvals(),
         groups: grant.groups().collect(),
+        other_rights: grant.other_rights(),
         selector: grant.clusters.as_ref().map(ToString::to_string),
         may_approve: check_review(&request, &decider, true, now).is_ok(),
         may_deny: check_review(&request, &decider, false, now).is_ok(),
@@ -79,10 +80,13 @@ fn status(
 /// Says what a request is for, as a phrase that follows a verb such as "approved".
 fn describe(
     AccessRequest { id, grant, by, duration, clusters, reason, .. }: &AccessRequest,
+    spec: &Grant,
 ) -> String {
     let names = Vec::from_iter(clusters.iter().map(ClusterName::as_str)).join(", ");
     let place = if names.is_empty() { names } else { format!(" in {names}") };
-    format!("request {id} of {by} for grant \"{grant}\"{place}, for {duration}: {reason}")
+    let rights =
+        String::from_iter(spec.other_rights().iter().map(|right| format!(", with {right}")));
+    format!("request {id} of {by} for grant \"{grant}\"{place}{rights}, for {duration}: {reason}")
 }
 
 fn notify(
@@ -126,6 +130,7 @@ impl AccessRequests {
                 name: grant.name.clone(),
                 selector: grant.spec.clusters.as_ref().map(ToString::to_string),
                 groups: grant.spec.groups().collect(),
+                other_rights: grant.spec.other_rights(),
                 max_duration: policy.max_duration,
                 emergency: policy.emergency,
             })
@@ -184,7 +189,7 @@ impl AccessRequests {
                 }
                 false => (EventType::AccessRequested, "made"),
             };
-            let change = format!("{verb} {}", describe(&request));
+            let change = format!("{verb} {}", describe(&request, grant));
             notify(&mut edit, policy, event_type, &request, format!("{} has {change}", request.by));
             Ok::<_, Status>((
                 edit,
@@ -230,7 +235,7 @@ impl AccessRequests {
             };
             let event_type = decide::review(policy, request, decider, wanted, now)?;
             let request = request.clone();
-            let change = format!("{verb} {}", describe(&request));
+            let change = format!("{verb} {}", describe(&request, grant));
             if let Some(event_type) = event_type {
                 notify(&mut edit, policy, event_type, &request, format!("{person} has {change}"));
             }

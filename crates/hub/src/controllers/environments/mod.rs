@@ -144,7 +144,7 @@ impl EnvironmentController {
         let (grant, template, identity) = found.ok_or_else(|| {
             Status::forbidden(format!(
                 "no grant gives this job an environment in cluster \"{name}\"; it needs a Grant with environments, \
-                 and a token with the claims that identify one, such as environment"
+                 and a token that has each claim in its environments.claims, which are by default the project's id and environment; see: towline explain"
             ))
         })?;
         let now = now_millis();
@@ -174,10 +174,16 @@ impl EnvironmentController {
             Some(_) => (EnvironmentEdit::Keep, ()),
         })
         .await?;
-        match created.map_err(cluster_error)? {
-            Presence::Own(metadata) => {
-                namespace.configure(template, &metadata.uid).await.map_err(cluster_error)?
+        let presence = match created {
+            Ok(Presence::Own(own)) => {
+                namespace.configure(template, &own.uid).await.map(|()| Presence::Own(own))
             }
+            other => other,
+        };
+        let problem = presence.as_ref().err().map(|error| printable(&error.to_string(), 300));
+        self.update(&record, |stored| stored.environment.problem.clone_from(&problem)).await?;
+        match presence.map_err(cluster_error)? {
+            Presence::Own(_) => {}
             Presence::Missing | Presence::Terminating => return Err(being_removed(&record)),
             Presence::Foreign => {
                 self.edit(&record, |_, _| (EnvironmentEdit::Remove, ())).await?;
@@ -187,7 +193,7 @@ impl EnvironmentController {
                 )));
             }
         }
-        Ok(record.environment)
+        Ok(Environment { problem, ..record.environment })
     }
 
     /// Ends an environment's lifetime now.

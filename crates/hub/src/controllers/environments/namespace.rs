@@ -102,6 +102,8 @@ impl EnvironmentNamespace<'_> {
                 (!limits.is_empty()).then(|| json!({"limits": limits}))
             ),
         )?;
+        // A binding to a role that does not exist would be accepted, and give nothing.
+        self.client.get(&format!("/apis/{RBAC_GROUP}/v1/clusterroles/{}", template.role())).await?;
         let binding = RoleBinding {
             metadata: object_meta(Some(self.name()), NAME),
             role_ref: RoleRef {

@@ -249,8 +249,15 @@ impl ApiRequest {
             Call::Suspend => Box::pin(sources::suspend(self)).await,
             Call::Apply => Box::pin(objects::apply(self)).await,
             Call::Delete => objects::delete(self).await,
-            Call::FollowAudit => self
-                .reply(&audit::follow(&hub.store, &hub.shutdown.drain, parse(&self.body)?).await?),
+            Call::FollowAudit => {
+                let tail =
+                    audit::follow(&hub.store, &hub.shutdown.drain, parse(&self.body)?).await?;
+                // A follower asks again every few seconds, and has read nothing in a quiet time.
+                if tail.events.is_empty() {
+                    self.entry.omit();
+                }
+                self.reply(&tail)
+            }
             Call::Fleet => self.reply(&fleet_members(&hub.fleet, permissions)),
             Call::AccessRequests => self.reply(&hub.requests.overview(permissions)),
             Call::RequestAccess => Box::pin(self.request_access()).await,

@@ -25,8 +25,13 @@ pub(super) async fn issue_kubeconfig(
             .map_err(internal_error)?,
     );
 
-    let wanted =
-        KubeconfigRequest { clusters: vec![cluster], groups: Vec::new(), ttl, plugin: None };
+    let wanted = KubeconfigRequest {
+        on_wait: |_| {},
+        clusters: vec![cluster],
+        groups: Vec::new(),
+        ttl,
+        plugin: None,
+    };
     let issued = Box::pin(client.kubeconfig(wanted)).await.map_err(|error| match error {
         towline_client::Error::Refused(status) => status,
         towline_client::Error::NotGranted { .. } => Status::forbidden(error),

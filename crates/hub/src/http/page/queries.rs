@@ -123,10 +123,7 @@ pub(super) async fn search(
         if let Some(first) =
             report.unserved.first().filter(|_| report.unserved.len() == members.len())
         {
-            return Err(Status::bad_request(format!(
-                "cluster \"{}\" is like all others: {}",
-                first.cluster, first.cause
-            )));
+            return Err(Status::bad_request(format!("in every cluster: {}", first.cause)));
         }
         if let Some(missing) = report.always_missing {
             return Err(Status::bad_request(format!("the filter fits no object, since {missing}")));

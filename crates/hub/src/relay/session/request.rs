@@ -81,7 +81,7 @@ pub(crate) fn check_recordable(
         _ => "a stream of this kind",
     };
     Err(Status::forbidden(format!(
-        "your grant requires that sessions are recorded, and {refused} cannot be"
+        "your grant requires that sessions are recorded, and so does not allow {refused}"
     )))
 }
 

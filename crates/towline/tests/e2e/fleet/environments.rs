@@ -3,13 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use towline_kube::manifest;
-use towline_testkit::{Run, eventually};
+use towline_testkit::{Output, Run, eventually};
 
 use crate::access::{Ci, apply, assert_fails, holding, json_of};
 use crate::{World, assert_says};
 
 suite! {
     Root: [
+        a_mistake_in_the_template_is_named,
         each_environment_gets_its_own_namespace_within_the_grants_limit,
         a_namespace_is_removed_after_its_lifetime_and_a_foreign_one_is_left_alone,
     ],
@@ -19,11 +20,11 @@ fn start(world: &World, changes: &Value) -> Result<Ci> {
     let ci = Ci::start(world)?;
     ci.hub.cli("cluster label one env=test").ok()?;
     ci.hub.cli("delete grant shop").ok()?;
-    change(&ci, changes)?;
+    change(&ci, changes)?.ok()?;
     Ok(ci)
 }
 
-fn change(ci: &Ci, changes: &Value) -> Result<()> {
+fn change(ci: &Ci, changes: &Value) -> Result<Output> {
     let mut objects = manifest::values(
         "example",
         include_str!("../../../../../examples/access/environments.yaml"),
@@ -32,7 +33,7 @@ fn change(ci: &Ci, changes: &Value) -> Result<()> {
         .as_object_mut()
         .unwrap()
         .extend(changes.as_object().unwrap().clone());
-    apply(&ci.hub, &objects)?.ok().map(drop)
+    apply(&ci.hub, &objects)
 }
 
 fn job(ci: &Ci, environment: &str) -> Result<String> {
@@ -68,8 +69,8 @@ fn each_environment_gets_its_own_namespace_within_the_grants_limit(world: &World
     );
     assert_fails(
         holding(&ci.hub, &tokens[1], &format!("environment delete one {namespace}")).run()?,
-        4,
-        "only an administrator",
+        1,
+        "there is no environment",
     );
     holding(&ci.hub, &tokens[0], "environment delete one").ok()?;
     eventually("there is room again", || holding(&ci.hub, &tokens[2], "kubeconfig").ok())?;
@@ -98,5 +99,26 @@ fn a_namespace_is_removed_after_its_lifetime_and_a_foreign_one_is_left_alone(
         direct.kubectl(&format!("get namespace {namespace} -o jsonpath={{.status.phase}}")).ok()?,
         "Active"
     );
+    Ok(())
+}
+
+fn a_mistake_in_the_template_is_named(world: &World) -> Result<()> {
+    let ci = start(world, &json!({"prefix": "wrong", "role": "nope"}))?;
+    assert_fails(change(&ci, &json!({"quota": {"pods": "lots"}}))?, 2, "quota.pods");
+    assert_fails(
+        change(&ci, &json!({"limits": [{"type": "Pod", "max": {"memory": "1GB"}}]}))?,
+        2,
+        "max.memory",
+    );
+    let token = job(&ci, "review/a")?;
+    assert_fails(
+        holding(&ci.hub, &token, "environment create one").run()?,
+        1,
+        r#""nope" not found"#,
+    );
+    assert_says(&ci.hub.cli("environment list").ok()?, "failed: ");
+    change(&ci, &json!({"prefix": "wrong"}))?.ok()?;
+    holding(&ci.hub, &token, "environment create one").ok()?;
+    assert_says(&ci.hub.cli("environment list").ok()?, "active");
     Ok(())
 }

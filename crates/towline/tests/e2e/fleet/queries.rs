@@ -50,6 +50,10 @@ fn each_format_is_kubectls_with_the_cluster_added(world: &World) -> Result<()> {
         ),
         ("cm app --cluster one --no-headers -o custom-columns=IMAGE:.data.image", "one web:2\n"),
         ("cm absent --ignore-not-found", ""),
+        (
+            "cm app --context one --no-headers=true -o jsonpath={['metadata.name','data.image']}",
+            "one app web:2",
+        ),
     ] {
         assert_eq!(words(&get(arguments).ok()?), words(expected), "{arguments}");
     }
@@ -65,6 +69,7 @@ fn each_format_is_kubectls_with_the_cluster_added(world: &World) -> Result<()> {
     assert_fails(get("deploymnts").run()?, 1, "deployments");
     assert_fails(get("cm -l =").run()?, 2, "error");
     assert_fails(get("cm --filter data.(").run()?, 2, "--filter");
+    assert_fails(get("cm --filter metadata.name").run()?, 2, "the filter fails for");
     assert_fails(get("cm --clusters env=none").run()?, 1, "none of the 2 clusters");
     assert_says(&get("cm --filter spec.image=='a'").run()?.stderr, "fails for every object");
     Ok(())
@@ -76,7 +81,7 @@ fn a_cluster_that_fails_refuses_or_hangs_is_named(world: &World) -> Result<()> {
     let outsider = hub.cli("token create --group outsiders --cluster one").ok()?;
     let refused = holding(&hub, outsider.trim(), &arguments).run()?;
     assert_says(&refused.stderr, "is forbidden");
-    assert_fails(refused, 4, "1 of 1 clusters did not answer");
+    assert_fails(refused, 4, "1 of 1 clusters refused or did not answer");
 
     hub.add("new")?;
     signal(agents[1].process.id(), Signal::STOP)?;
@@ -87,7 +92,7 @@ fn a_cluster_that_fails_refuses_or_hangs_is_named(world: &World) -> Result<()> {
     let list: serde_json::Value = partial.stdout.parse()?;
     assert_eq!(list["items"].as_array().map(Vec::len), Some(1));
     assert_says(&partial.stdout, r#""cluster": "two""#);
-    assert_fails(partial, 4, "2 of 3 clusters did not answer");
+    assert_fails(partial, 4, "2 of 3 clusters refused or did not answer");
     Ok(())
 }
 

@@ -20,6 +20,7 @@ suite! {
         two_others_must_approve_and_a_denial_cuts_open_streams,
         an_emergency_approves_itself_and_alerts,
     ],
+    Unprivileged: [new_access_does_not_change_the_current_context],
 }
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -158,9 +159,12 @@ fn a_person_asks_on_the_page(_: &World) -> Result<()> {
 fn require(ci: &Ci, mut approval: Value) -> Result<()> {
     approval["reviewers"] = json!({"claims": {"project_path": "leads/*"}});
     approval["maxDuration"] = json!("2h");
-    apply(&ci.hub, &[grant("shop", json!({"groups": ["shop"], "approval": approval}))])?
-        .ok()
-        .map(drop)
+    apply(
+        &ci.hub,
+        &[grant("shop", json!({"groups": ["shop"], "apps": ["vault"], "approval": approval}))],
+    )?
+    .ok()
+    .map(drop)
 }
 
 fn two_others_must_approve_and_a_denial_cuts_open_streams(world: &World) -> Result<()> {
@@ -225,9 +229,27 @@ fn an_emergency_approves_itself_and_alerts(world: &World) -> Result<()> {
     assert_eq!(ci.answer(&token)?.0, 200);
     eventually("the alert arrives", || {
         let posts = json!(chat.posts()?).to_string();
-        holds!(posts.contains("emergencyAccess") && posts.contains("site is down"), "{posts}")
+        holds!(
+            posts.contains("emergencyAccess") && posts.contains("with the app vault, for 1h: the"),
+            "{posts}"
+        )
     })?;
     let list = ci.hub.cli("access list").ok()?;
-    ensure!(list.contains("emergency") && !list.contains('\x1b'), "{list:?}");
+    ensure!(list.contains("the app vault") && !list.contains('\x1b'), "{list:?}");
+    Ok(())
+}
+
+fn new_access_does_not_change_the_current_context(_: &World) -> Result<()> {
+    let (hub, home) = (Hub::start(binary(), &[])?, KubeEnv::new("")?);
+    let write = |clusters: &str| {
+        hub.cli(&format!("kubeconfig --write {clusters}"))
+            .env("KUBECONFIG", home.kubeconfig())
+            .ok()?;
+        home.kubectl("config current-context").ok()
+    };
+    hub.add("stage")?;
+    assert_eq!(write("")?, "stage\n");
+    hub.add("prod")?;
+    assert_eq!([write("")?, write("prod")?], ["stage\n", "prod\n"]);
     Ok(())
 }

@@ -125,8 +125,9 @@ const visits = {
   async apps() {
     const { port } = new URL(url);
     const [wikiUrl, shopUrl] = [wiki, shop].map((host) => `https://${host}:${port}`);
-    await signIn("ann+developers", `${wikiUrl}/deep?a=1&b=%2F`);
+    await signIn("ann+developers", `${wikiUrl}/deep?a=1&b=%2F#part`);
     await shows("ann@example.com at /deep?a=1&b=%2F, with the cookies []");
+    assert.equal(new URL(page.url()).hash, "#part");
     await page.getByRole("button", { name: "Log in to the app" }).click();
     await shows("with the cookies [login=wiki]");
     await shows("the socket says: hello ann@example.com, with login=wiki");

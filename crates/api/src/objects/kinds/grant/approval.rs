@@ -73,6 +73,18 @@ impl ApprovalPolicy {
 }
 
 impl Grant {
+    /// Describes what the Grant gives beside groups in clusters, which a reviewer must know of.
+    pub fn other_rights(&self) -> Vec<String> {
+        let role = self.role.iter().map(|role| format!("the hub role {role}"));
+        let actions =
+            self.allow.iter().map(|action| format!("the right to {action:?}").to_lowercase());
+        let apps = self.apps.iter().map(|app| format!("the app {app}"));
+        let planes = self.planes.iter().map(|_| "the right to create planes".to_owned());
+        let environments =
+            self.environments.iter().map(|_| "a namespace for each environment".to_owned());
+        role.chain(actions).chain(apps).chain(planes).chain(environments).collect()
+    }
+
     /// Returns a Grant that gives nothing, and that matches the reviewers of this one.
     pub fn reviewers(&self) -> Option<Self> {
         let Reviewers { issuer, claims } = &self.approval.as_ref()?.reviewers;

@@ -46,6 +46,13 @@ pub struct EnvironmentTemplate {
     pub labels: Labels,
 }
 
+fn is_quantity(amount: &Value) -> bool {
+    let Some(text) = amount.as_str() else { return amount.is_number() };
+    let mut suffixes = "Ki Mi Gi Ti Pi Ei n u m k M G T P E".split(' ');
+    let number = suffixes.find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
+    number.parse().is_ok_and(f64::is_finite)
+}
+
 impl EnvironmentTemplate {
     /// Lists the claims that identify an environment. It is empty if a generic Issuer's Grant names none.
     pub fn claims(&self, profile: IssuerProfile) -> Vec<&str> {
@@ -86,11 +93,30 @@ impl EnvironmentTemplate {
             let message = "it needs a type, such as Container".to_owned();
             return invalid(&["limits", &index.to_string()], message);
         }
-        match self.quota.iter().find(|(_, amount)| !amount.is_string() && !amount.is_number()) {
-            Some((name, _)) => {
-                invalid(&["quota", name], "it must be an amount, such as 20 or 8Gi".to_owned())
-            }
-            None => Ok(()),
-        }
+        let quota = self
+            .quota
+            .iter()
+            .map(|(name, amount)| (vec!["quota".to_owned(), name.clone()], amount));
+        let limits = self.limits.iter().enumerate().flat_map(|(index, limit)| {
+            let groups = limit
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(group, it)| Some((group, it.as_object()?)));
+            groups.flat_map(move |(group, amounts)| {
+                amounts.iter().map(move |(name, amount)| {
+                    (
+                        vec!["limits".to_owned(), index.to_string(), group.clone(), name.clone()],
+                        amount,
+                    )
+                })
+            })
+        });
+        quota.chain(limits).find(|(_, amount)| !is_quantity(amount)).map_or(Ok(()), |(path, _)| {
+            invalid(
+                &Vec::from_iter(path.iter().map(String::as_str)),
+                "it must be an amount, such as 20 or 8Gi".to_owned(),
+            )
+        })
     }
 }

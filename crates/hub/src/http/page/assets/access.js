@@ -23,6 +23,7 @@ import { ask } from "./hub.js";
  * @property {string} state
  * @property {number} requiredApprovals
  * @property {string[]} groups
+ * @property {string[]} otherRights
  * @property {string | null} selector
  * @property {boolean} mayApprove
  * @property {boolean} mayDeny
@@ -45,14 +46,14 @@ function called({ user, alias }) {
  * @param {string} verb
  * @returns {Element}
  */
-function decision({ id, grant, by, duration }, verb) {
+function decision({ id, grant, by, duration, groups, otherRights }, verb) {
   const subject = `${grant} for ${called(by)}`;
   const attributes = {
     type: "button",
     "data-key": verb,
     "data-path": "access",
     "data-action": JSON.stringify({ review: { id, approve: verb === "Approve" } }),
-    "data-question": `${verb} ${subject} (${duration})?`,
+    "data-question": `${verb} ${subject} (${duration})? It gives ${[...groups, ...otherRights].join(", ")}.`,
     "aria-label": `${verb} ${subject}`,
   };
   return make("button", attributes, verb);
@@ -65,7 +66,11 @@ function decision({ id, grant, by, duration }, verb) {
 function requestRow(request) {
   const { id, by, approvals, denial, ends, state } = request;
   const where = request.clusters.join(", ") || request.selector;
-  const scope = [where && `clusters: ${where}`, `groups: ${request.groups.join(", ") || "none"}`];
+  const scope = [
+    where && `clusters: ${where}`,
+    `groups: ${request.groups.join(", ") || "none"}`,
+    ...request.otherRights,
+  ];
   const history = [
     request.emergency && "emergency",
     state === "pending" && `${approvals.length} of ${request.requiredApprovals} approvals`,
@@ -109,10 +114,11 @@ export async function access() {
 export async function requestAccess() {
   const emergency = emergencyField.checked;
   if (emergency && !confirm("Take this access now, and alert its reviewers?")) return undefined;
+  const duration = find("#request-duration", HTMLInputElement).value.trim() || undefined;
   const request = {
     grant: grantField.value,
     reason: find("#request-reason", HTMLInputElement).value,
-    duration: find("#request-duration", HTMLInputElement).value.trim() || undefined,
+    duration,
     clusters: find("#request-clusters", HTMLInputElement).value.match(/[^\s,]+/g) ?? [],
     emergency,
   };

@@ -59,13 +59,16 @@ export async function cluster(query) {
   /** @type {Overview} */
   const { nodes, nodeCount, unready, unreadyCount, gaps } = await ask("GET", `cluster?${query}`);
   const calm = gaps.length ? "Whatever could be checked is ready." : "Everything is ready.";
+  const ofNodes = [
+    heading("Nodes", nodes.length, nodeCount),
+    table("Nodes", ["Node", "State", "Kubelet", "CPU", "Memory"], nodes.map(nodeRow)),
+  ];
   return [
     ...(gaps.length ? [advice("Not checked", ...gaps.map((gap) => make("div", {}, gap)))] : []),
     heading("Not ready", unready.length, unreadyCount),
     unready.length
       ? table("Not ready", ["Object", "State", "Cause"], unready.map(unreadyRow))
       : make("p", { class: "quiet" }, calm),
-    heading("Nodes", nodes.length, nodeCount),
-    table("Nodes", ["Node", "State", "Kubelet", "CPU", "Memory"], nodes.map(nodeRow)),
+    ...(nodeCount > 0 || gaps.length === 0 ? ofNodes : []),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { access, requestAccess } from "./access.js";
 import { addons } from "./addons.js";
-import { apps } from "./apps.js";
+import { apps, takeAppFromQuery } from "./apps.js";
 import { audit, fixStart } from "./audit.js";
 import { cluster } from "./cluster.js";
 import { clusters, saveKubeconfig } from "./clusters.js";
@@ -90,7 +90,7 @@ async function refresh() {
     // A search's earlier result would look like the answer to the new question.
     const isSearch = place().name === "search";
     if (isSearch) find("#search .content", HTMLElement).replaceChildren();
-    const words = `${sentence(error)}.${isSearch ? "" : " What is shown may be out of date."}`;
+    const words = `${sentence(error).replace(/(?<![.?])$/, ".")}${isSearch ? "" : " What is shown may be out of date."}`;
     if (trouble.textContent !== words) trouble.textContent = words;
   } finally {
     clearTimeout(slow);
@@ -248,4 +248,5 @@ window.addEventListener("hashchange", () => {
   refreshIn(0);
 });
 
+takeAppFromQuery();
 start();

@@ -197,6 +197,9 @@ export async function openPlayer(id) {
   ];
   find("#player-title", HTMLElement).textContent = title;
   find("#player-notes", HTMLElement).textContent = notes.filter(Boolean).join(" ");
+  const time = (Date.parse(recording.updated) - Date.parse(began)) / 1000;
+  const last = events.at(-1);
+  if (isWhole && last && time > last.time) events.push({ at: last.at, time, code: "", data: "" });
   own.events = events;
   slider.max = String(events.at(-1)?.at ?? 0);
   panel.hidden = false;
