@@ -13,7 +13,7 @@ use towline_kube::{
     Client, Collection, Discovered, KindName, Pager, RequestBody, Resource, ResponseBody,
     RetryingReader, discover,
 };
-use towline_runtime::{causes, web};
+use towline_runtime::{Backoff, causes, web};
 
 use crate::item::{Answer, Column, Item};
 use crate::query::Detail;
@@ -23,6 +23,8 @@ const PAGE_SIZE: u32 = 500;
 const UNSPOOLED_BYTES: usize = 64 << 10;
 const MAX_PAGE_BYTES: u64 = 256 << 20;
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
+/// A busy API server asks its clients to come back, and kubectl does so about this often.
+const THROTTLED_TRIES: u32 = 10;
 const OUTAGE_CHECK: Duration = Duration::from_millis(500);
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";
 
@@ -104,13 +106,22 @@ impl<'a> ClusterReader<'a> {
             Detail::ColumnsAndObject => (TABLE, "&includeObject=Object"),
             Detail::Object => ("application/json", ""),
         };
-        let request = Request::get(format!("{path}{more}"))
-            .header(header::ACCEPT, accept)
-            .header(header::ACCEPT_ENCODING, encoding)
-            .header(header::USER_AGENT, web::USER_AGENT)
-            .body(RequestBody::default())
-            .map_err(io::Error::other)?;
-        let response = self.reader.client().send(request).await?;
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut tries = 1;
+        let response = loop {
+            let request = Request::get(format!("{path}{more}"))
+                .header(header::ACCEPT, accept)
+                .header(header::ACCEPT_ENCODING, encoding)
+                .header(header::USER_AGENT, web::USER_AGENT)
+                .body(RequestBody::default())
+                .map_err(io::Error::other)?;
+            let response = self.reader.client().send(request).await?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || tries == THROTTLED_TRIES {
+                break response;
+            }
+            tries += 1;
+            backoff.wait().await;
+        };
         if response.status() == StatusCode::OK {
             return Ok(response);
         }

@@ -14,6 +14,13 @@ const DEADLINE: Duration = Duration::from_secs(3);
 /// How many ConfigMaps of 4 KiB the large query finds in each cluster.
 const LARGE_COUNT: usize = 200;
 
+/// One API server stands in for 500, so it must not throttle the burst that they would share.
+const UNTHROTTLED: &str = "---
+{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: FlowSchema, metadata: {name: query}, spec: {
+  matchingPrecedence: 2, priorityLevelConfiguration: {name: exempt}, rules: [{
+    subjects: [{kind: Group, group: {name: 'towline:admins'}}],
+    resourceRules: [{verbs: [list], apiGroups: [''], resources: [configmaps], namespaces: ['*']}]}]}}";
+
 struct Sample {
     seconds: f64,
     peak_mib: f64,
@@ -77,6 +84,7 @@ pub(super) fn run(binary: &Path, rounds: u8) -> Result<()> {
         .kubectl("create -f -")
         .run_with(&String::from_iter(small.chain(large)))?
         .ok()?;
+    planes[0].direct.kubectl("create -f -").run_with(UNTHROTTLED)?.ok()?;
     let hub = Hub::start(binary, &[])?;
     eprintln!("Starting {CLUSTERS} agents");
     let mut agents = fleet::start_agents(&hub, &planes, CLUSTERS)?;

@@ -89,7 +89,7 @@ fn a_person_logs_in_by_browser_and_gets_what_their_groups_are_granted(world: &Wo
     let me = json_of(&mut workstation.cli("whoami -o json"))?;
     assert_eq!(
         me["clusters"],
-        json!([{"name": "test", "groups": ["towline:developers"], "namespace": null, "grants": ["developers"]}])
+        json!([{"name": "test", "groups": ["towline:developers"], "namespace": null, "environment": false, "grants": ["developers"]}])
     );
     assert_fails(workstation.cli("cluster list").run()?, 4, "needs the hub's viewer role");
     workstation.cli("kubeconfig --write --exec").ok()?;

@@ -160,14 +160,14 @@ const visits = {
   async deletion() {
     await enter(TOKEN);
     await page.getByRole("link", { name: "Audit log" }).click();
-    await page.getByLabel("Name", { exact: true }).fill("prices");
+    await page.locator("#audit").getByLabel("Name", { exact: true }).fill("prices");
     await page.getByLabel("Verb").selectOption("delete");
     await page.getByLabel("Within").selectOption("an hour");
     await rows.nth(2).waitFor({ state: "detached" });
     await rowOf("Bo", "dry run").waitFor();
     await page.getByLabel("Only changes").check();
     await rows.nth(1).waitFor({ state: "detached" });
-    await page.getByLabel("User").fill("aNN");
+    await page.locator("#audit").getByLabel("User").fill("aNN");
     await page.waitForURL(/aNN/);
     await rowOf("Ann", "delete", "configmaps prices").waitFor();
     const seen = await rows.allInnerTexts();

@@ -96,7 +96,21 @@ fn every_route_needs_the_role_that_its_document_names(_: &World) -> Result<()> {
     }
     // The routes of planes and extensions are authorised by grants and groups, which the `plane` module tests.
     viewers_posts.retain(|path| !path.starts_with("planes") && !path.starts_with("extensions"));
-    assert_eq!(viewers_posts, ["audit", "clusters/name/probe", "explain", "self", "sessions"]);
+    assert_eq!(
+        viewers_posts,
+        [
+            "access-requests",
+            "access-requests/id/reviews",
+            "audit",
+            "audit/follow",
+            "clusters/name/probe",
+            "environments",
+            "environments/namespace/clusters/cluster",
+            "explain",
+            "self",
+            "sessions"
+        ]
+    );
     Ok(())
 }
 

@@ -73,7 +73,12 @@ fn exec_with_stdin_a_tty_and_an_exit_code(world: &World) -> Result<()> {
             terminal.space
         );
         let script = r#"rm -f keys; mkfifo keys; script -qec "$0" /dev/null <> keys"#;
-        terminal.record(terminal.command("sh -c").args([script, &outside]), "")
+        terminal.record(terminal.command("sh -c").args([script, &outside]), "")?;
+        // The hub's notice is the one difference that is meant.
+        let lines = terminal.transcript.split_inclusive('\n');
+        terminal.transcript =
+            lines.filter(|line| !line.starts_with("towline records the output")).collect();
+        Ok(())
     })
 }
 

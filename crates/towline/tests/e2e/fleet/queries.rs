@@ -15,7 +15,7 @@ suite! {
         a_cluster_that_fails_refuses_or_hangs_is_named,
         a_watch_follows_every_cluster_and_says_which_is_away,
     ],
-    Root: [the_page_shows_why_a_workload_is_not_ready_and_searches_the_fleet],
+    Root: [a_cluster_that_throttles_is_asked_again, the_page_shows_why_a_workload_is_not_ready_and_searches_the_fleet],
 }
 
 /// Returns a hub whose clusters `one` and `two` are both the shared one, and a namespace with two ConfigMaps.
@@ -129,4 +129,17 @@ fn the_page_shows_why_a_workload_is_not_ready_and_searches_the_fleet(world: &Wor
     let token = hub.admin_token()?;
     visit(&hub.url(), "look", |node| node.env("TOKEN", token).env("SPACE", &space.name))?;
     space.kubectl("delete deployment stuck").ok().map(drop)
+}
+
+fn a_cluster_that_throttles_is_asked_again(_: &World) -> Result<()> {
+    let list = r#"{"metadata": {}, "items": [{"metadata": {"name": "it"}}]}"#;
+    let location = format!(
+        "location = /api/v1/nodes {{ if (!-e $root/calm) {{ return 429; }} return 200 '{list}'; }}"
+    );
+    let (api_server, hub, _agent) = crate::hostile::linked(&location, &[])?;
+    let query = hub.cli("fleet get nodes -o jsonpath={.items[*].metadata.name}").start()?;
+    hub.metric_reaches(r#"requests_total{code="4xx"}"#, 1)?;
+    std::fs::write(api_server.nginx.root().join("calm"), "")?;
+    assert_eq!(query.finish()?.ok()?.trim(), "one it");
+    Ok(())
 }
