@@ -132,7 +132,7 @@ fn the_page_shows_why_a_workload_is_not_ready_and_searches_the_fleet(world: &Wor
 }
 
 fn a_cluster_that_throttles_is_asked_again(_: &World) -> Result<()> {
-    let list = r#"{"metadata": {}, "items": [{"metadata": {"name": "it"}}]}"#;
+    let list = r#"{"kind": "NodeList", "apiVersion": "v1", "metadata": {}, "items": [{"metadata": {"name": "it"}}]}"#;
     let location = format!(
         "location = /api/v1/nodes {{ if (!-e $root/calm) {{ return 429; }} return 200 '{list}'; }}"
     );
