@@ -42,14 +42,33 @@ pub fn subprotocol_token(headers: &HeaderMap) -> Option<String> {
     String::from_utf8(BASE64.decode(encoded).ok()?).ok()
 }
 
-/// Removes the hop-by-hop headers, and every header that could assert the caller's identity.
-pub fn scrub_request(headers: &mut HeaderMap) {
+/// Removes the hop-by-hop headers, and those whose names `is_private` accepts.
+pub fn remove_for_next_hop(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
     let named_by_connection =
         items(headers, &header::CONNECTION).filter_map(|name| name.parse().ok());
-    let private = headers.keys().filter(|name| is_private_header(name.as_str())).cloned();
-    for name in private.chain(named_by_connection).collect::<Vec<HeaderName>>() {
+    let known =
+        headers.keys().filter(|name| is_hop_by_hop(name.as_str()) || is_private(name.as_str()));
+    for name in known.cloned().chain(named_by_connection).collect::<Vec<HeaderName>>() {
         headers.remove(name);
     }
+}
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "http2-settings"
+            | "keep-alive"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    ) || name.starts_with("proxy-")
+}
+
+/// Removes the hop-by-hop headers, and every header that could assert the caller's identity.
+pub fn scrub_request(headers: &mut HeaderMap) {
+    remove_for_next_hop(headers, is_private_header);
     if headers.contains_key(header::SEC_WEBSOCKET_PROTOCOL) {
         retain_items(headers, &header::SEC_WEBSOCKET_PROTOCOL, |item| {
             !item.starts_with(BEARER_PROTOCOL)
@@ -58,22 +77,8 @@ pub fn scrub_request(headers: &mut HeaderMap) {
 }
 
 fn is_private_header(name: &str) -> bool {
-    matches!(
-        name,
-        "authorization"
-            | "connection"
-            | "cookie"
-            | "expect"
-            | "host"
-            | "http2-settings"
-            | "keep-alive"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
-    ) || ["impersonate-", "proxy-", "towline-", "x-remote-"]
-        .iter()
-        .any(|start| name.starts_with(start))
+    matches!(name, "authorization" | "cookie" | "expect" | "host")
+        || ["impersonate-", "towline-", "x-remote-"].iter().any(|start| name.starts_with(start))
 }
 
 /// Removes every header that is not on an allow list, because all clusters answer under the hub's one origin.

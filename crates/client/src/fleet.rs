@@ -24,7 +24,7 @@ impl Client {
     /// Returns a client that calls a cluster through the hub, with this client's own credential.
     pub async fn cluster_client(&self, name: &ClusterName) -> Result<towline_kube::Client, Error> {
         let user = KubeconfigUser::token(name, &self.credential().await?);
-        self.kube_client(format!("{}/clusters/{name}", self.settings.url), user).await
+        self.kube_client(Some(name), user).await
     }
 
     /// Returns a client for the hub itself, from which one for each cluster is derived. If it is `long_lived`,
@@ -37,17 +37,21 @@ impl Client {
             own => own,
         };
         let user = KubeconfigUser::Token { token: credential.expose().to_string() };
-        self.kube_client(self.settings.url.to_string(), user).await
+        self.kube_client(None, user).await
     }
 
     async fn kube_client(
         &self,
-        server: String,
+        cluster: Option<&ClusterName>,
         user: KubeconfigUser,
     ) -> Result<towline_kube::Client, Error> {
         let ca = self.public_ca().await?.0.as_deref().map(Certificate::bundle);
+        let server = match cluster {
+            Some(name) => KubeconfigCluster::through_hub(&self.settings.url, name, ca.as_deref()),
+            None => KubeconfigCluster::new(self.settings.url.to_string(), ca.as_deref()),
+        };
         let mut kubeconfig = Kubeconfig::default();
-        kubeconfig.add("hub", None, KubeconfigCluster::new(server, ca.as_deref()), user);
+        kubeconfig.add("hub", None, server, user);
         let source = ConfigSource::in_memory(&kubeconfig).map_err(Failure::failed)?;
         Ok(towline_kube::Client::new(source).await.map_err(Failure::failed)?)
     }

@@ -3,7 +3,7 @@
 use http::Method;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use towline_api::HubToken;
-use towline_api::headers::items;
+use towline_api::headers::remove_for_next_hop;
 
 use crate::inbound::{COOKIE_PREFIX, cookies};
 
@@ -43,26 +43,8 @@ pub(super) fn is_from_elsewhere(method: &Method, headers: &HeaderMap, origin: &s
 }
 
 fn remove_where(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
-    let is_hop = |name: &str| {
-        matches!(
-            name,
-            "connection"
-                | "http2-settings"
-                | "keep-alive"
-                | "te"
-                | "trailer"
-                | "transfer-encoding"
-                | "upgrade"
-        ) || name.starts_with("proxy-")
-    };
-    let listed = items(headers, &header::CONNECTION).filter_map(|name| name.parse().ok());
     // Many frameworks read an underscore in a header's name as a dash.
-    let known = headers
-        .keys()
-        .filter(|name| is_hop(name.as_str()) || is_private(&name.as_str().replace('_', "-")));
-    for name in known.cloned().chain(listed).collect::<Vec<HeaderName>>() {
-        headers.remove(name);
-    }
+    remove_for_next_hop(headers, |name| is_private(&name.replace('_', "-")));
 }
 
 fn is_hub_cookie(pair: &[u8]) -> bool {

@@ -1,6 +1,6 @@
 // The audit view: the log's events, the latest first.
 
-import { advice, badge, make, row, stepper, table } from "./dom.js";
+import { advice, badge, make, row, table, timePager } from "./dom.js";
 import { duration, moment } from "./format.js";
 import { ask } from "./hub.js";
 
@@ -87,11 +87,9 @@ export async function audit(query) {
     : events.length === 0 && "Nothing matches the filter.";
   return [
     table("Audit events", titles, events.map(eventRow)),
-    make(
-      "div",
-      { class: "pager", "data-key": "pager" },
-      stepper("Latest", "until", query.has("until") ? "" : null),
-      stepper("Older", "until", older),
+    timePager(
+      query,
+      older,
       since && make("span", { class: "quiet" }, `Since ${moment(since)}.`),
       make("span", { class: "quiet" }, note),
     ),

@@ -171,9 +171,27 @@ export function advice(title, ...parts) {
  * @param {string | number | null} value Null if there is nowhere to go.
  * @returns {Element}
  */
-export function stepper(label, name, value) {
+function stepper(label, name, value) {
   const step = { "data-set": name, "data-to": value ?? undefined, "aria-disabled": value === null };
   return make("button", { type: "button", ...step }, label);
+}
+
+/**
+ * Returns the buttons of a list that goes back in time.
+ * @param {URLSearchParams} query
+ * @param {string | null} older The time at which the next screenful starts, if there is one.
+ * @param {Child[]} notes
+ * @returns {Element}
+ */
+export function timePager(query, older, ...notes) {
+  const latest = stepper("Latest", "until", query.has("until") ? "" : null);
+  return make(
+    "div",
+    { class: "pager", "data-key": "pager" },
+    latest,
+    stepper("Older", "until", older),
+    ...notes,
+  );
 }
 
 /** @typedef {{total: number, offset: number, step: number}} Screenful */

@@ -1,6 +1,6 @@
 // The sessions view: the recordings that the user may replay, the latest first.
 
-import { advice, make, row, stepper, table } from "./dom.js";
+import { advice, make, row, table, timePager } from "./dom.js";
 import { age, moment } from "./format.js";
 import { ask } from "./hub.js";
 import { ending, openPlayer } from "./player.js";
@@ -37,13 +37,5 @@ export async function sessions(query) {
   const { recordings, older } = await ask("POST", "recordings", given);
   if (recordings.length === 0 && !older) return [advice("No recording matches")];
   const titles = ["Began", "User", "Cluster", "Pod", "Program", "Took", "Ending", "Replay"];
-  return [
-    table("Sessions", titles, recordings.map(recordingRow)),
-    make(
-      "div",
-      { class: "pager", "data-key": "pager" },
-      stepper("Latest", "until", query.has("until") ? "" : null),
-      stepper("Older", "until", older),
-    ),
-  ];
+  return [table("Sessions", titles, recordings.map(recordingRow)), timePager(query, older)];
 }
