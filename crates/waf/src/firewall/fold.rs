@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::error::FirewallError;
-use super::step::PhaseStep;
+use super::step::{Constant, PhaseStep};
 use crate::budget::Budget;
 use crate::diagnostic::Diagnostics;
 use crate::macro_string::{MacroString, Segment};
@@ -107,11 +107,13 @@ impl Constants {
     /// match matches exactly once.
     fn evaluate(&self, link: &ChainLink, budget: &mut Budget) -> Option<bool> {
         let Some(call) = &link.call else { return Some(true) };
-        let values: Vec<_> = link.targets.included.iter().map(|target| self.of(target)).collect();
-        if values.iter().all(|value| *value == Value::Unset) {
-            return Some(false);
-        }
-        let [Value::Is(value)] = values.as_slice() else { return None };
+        let values = link.targets.included.iter().map(|target| self.of(target));
+        let values: Vec<_> = values.filter(|value| *value != Value::Unset).collect();
+        let value = match values.as_slice() {
+            [] => return Some(false),
+            [Value::Is(value)] => value,
+            _ => return None,
+        };
         let is_excluded =
             link.targets.excluded.iter().any(|target| target.variable == Variable::Tx);
         if is_excluded
@@ -173,6 +175,8 @@ struct FoldedRule {
     is_pure: bool,
     /// Whether folding relies on this rule being run.
     is_assumed: bool,
+    /// The rule's assignments, if each sets a known value in `TX`.
+    constants: Option<Vec<Constant>>,
 }
 
 fn run(
@@ -180,7 +184,12 @@ fn run(
     constants: &mut Constants,
     budget: &mut Budget,
 ) -> Result<FoldedRule, FirewallError> {
-    let mut outcome = FoldedRule { matches: Some(true), is_pure: true, is_assumed: false };
+    let mut outcome = FoldedRule {
+        matches: Some(true),
+        is_pure: true,
+        is_assumed: false,
+        constants: Some(Vec::new()),
+    };
     for link in &rule.chain {
         if let Some(Operator::Lookup(name)) = link.call.as_ref().map(|call| &*call.operator) {
             return Err(FirewallError::ReachableLookup { name, id: rule.id });
@@ -194,9 +203,21 @@ fn run(
         for digit in (b'0'..=b'9').filter(|_| link.captures) {
             constants.values.insert(Arc::from([digit]), Value::Unknown);
         }
+        if link.captures || link.set_vars.iter().any(|set_var| set_var.collection.is_some()) {
+            outcome.constants = None;
+        }
         for set_var in link.set_vars.iter().filter(|set_var| set_var.collection.is_none()) {
             constants.change(set_var, outcome.matches.is_some());
             constants.bound();
+            match (
+                set_var.name.constant().map(|name| (name, constants.get(name))),
+                &mut outcome.constants,
+            ) {
+                (Some((name, Value::Is(value))), Some(all)) => {
+                    all.push(Constant { name: name.into(), value })
+                }
+                _ => outcome.constants = None,
+            }
         }
     }
     Ok(outcome)
@@ -222,7 +243,7 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnosti
         // For each step that has nothing to do, the index of the step that follows it.
         let mut passes = vec![None; steps.len()];
         let can_pass = !steps.iter().any(|step| step.rule.reads_previous_match());
-        for (index, step) in steps.iter().enumerate() {
+        for (index, step) in steps.iter_mut().enumerate() {
             ahead[index].take().inspect(|constants| merge_into(&mut here, constants));
             let (Some(constants), rule) = (&mut here, &step.rule) else { continue };
             let Ok(outcome) = run(rule, constants, &mut budget)
@@ -232,13 +253,15 @@ pub(crate) fn fold(phases: &mut [Vec<PhaseStep>; 5]) -> Result<Folded, Diagnosti
             };
             folded.assumed_rules.extend(outcome.is_assumed.then(|| rule.clone()));
             let is_passive = matches!(step.disruptive_action, DisruptiveAction::Pass);
+            let is_silent = is_passive && !step.logs && rule.ctl_actions.is_empty();
             passes[index] = match outcome.matches.filter(|_| outcome.is_pure && can_pass) {
                 Some(false) => Some(index + 1),
-                Some(true) if is_passive && !step.logs && rule.ctl_actions.is_empty() => {
-                    Some(step.next)
-                }
+                Some(true) if is_silent => Some(step.next),
                 _ => None,
             };
+            step.constants = outcome
+                .constants
+                .filter(|_| outcome.matches == Some(true) && is_silent && can_pass);
             folded.active += usize::from(passes[index].is_none());
             if outcome.matches == Some(false) {
                 continue;

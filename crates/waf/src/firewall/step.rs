@@ -8,6 +8,12 @@ use crate::diagnostic::{Diagnostic, quoted};
 use crate::rule::Rule;
 use crate::syntax::{DisruptiveAction, Skip};
 
+/// A variable of `TX`, and the value that a rule gives it in every request.
+pub(crate) struct Constant {
+    pub(crate) name: Box<[u8]>,
+    pub(crate) value: Arc<[u8]>,
+}
+
 /// A rule in its phase, with the defaults filled in.
 pub(crate) struct PhaseStep {
     pub(crate) rule: Arc<Rule>,
@@ -19,6 +25,8 @@ pub(crate) struct PhaseStep {
     pub(crate) next: usize,
     /// The index of the first step, from this step on, that folding has not switched off.
     pub(crate) resume: usize,
+    /// What the rule sets in `TX`, if folding has found that it always matches and does nothing else.
+    pub(crate) constants: Option<Vec<Constant>>,
 }
 
 pub(super) fn with_defaults(mut rule: Arc<Rule>, defaults: Option<&Rule>) -> PhaseStep {
@@ -50,6 +58,7 @@ pub(super) fn with_defaults(mut rule: Arc<Rule>, defaults: Option<&Rule>) -> Pha
         logs,
         next: 0,
         resume: 0,
+        constants: None,
         rule,
     }
 }

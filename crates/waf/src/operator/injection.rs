@@ -5,6 +5,7 @@ use libinjectionrs::sqli::{SqliFlags, SqliState};
 use libinjectionrs::xss::{Html5Flags, Html5State, TokenType};
 use memchr::memmem;
 
+use super::plain_text::{is_plain_text, is_word};
 use crate::budget::{Budget, BudgetExceeded};
 
 /// The cost of each byte. Both detectors read a value in up to five contexts.
@@ -28,7 +29,6 @@ pub(super) fn sql_fingerprint(
     budget: &mut Budget,
 ) -> Result<Option<String>, BudgetExceeded> {
     // One word or number is one token, and no fingerprint is that short.
-    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     let is_one_token = match value.first() {
         Some(b'0'..=b'9') => value.iter().all(u8::is_ascii_digit),
         _ => value.iter().all(is_word),
@@ -36,7 +36,11 @@ pub(super) fn sql_fingerprint(
     if is_one_token {
         return Ok(None);
     }
-    budget.read(value.len() * UNITS_PER_BYTE + rereading(value))?;
+    budget.read(value.len() * UNITS_PER_BYTE)?;
+    if is_plain_text(value) {
+        return Ok(None);
+    }
+    budget.read(rereading(value))?;
     if let Some(found) = fingerprint(value) {
         return Ok(Some(found));
     }

@@ -3,6 +3,7 @@
 mod error;
 mod injection;
 mod parse;
+mod plain_text;
 mod simple;
 
 use std::cmp::Ordering;

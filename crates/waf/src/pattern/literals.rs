@@ -1,5 +1,6 @@
 //! Extracts the literals, in lower case, that a text must contain for a pattern to match it.
 
+use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 /// The length to which literals are cut. Longer literals are hardly more selective, and make the automaton
@@ -169,6 +170,15 @@ impl LiteralState {
             },
         }
     }
+}
+
+/// Returns the bytes with which a match can begin, or `None` if they are many or a match can be empty.
+pub(super) fn first_bytes(hir: &Hir) -> Option<Box<[bool; 256]>> {
+    let mut bytes = Box::new([false; 256]);
+    for prefix in Extractor::new().limit_literal_len(1).extract(hir).literals()? {
+        bytes[usize::from(*prefix.as_bytes().first()?)] = true;
+    }
+    Some(bytes)
 }
 
 /// Returns clauses that all hold for every text that the pattern matches.

@@ -46,6 +46,8 @@ pub(crate) struct Pattern {
     linear: Regex,
     exact: Option<Backtracker>,
     begins_at_a_line: bool,
+    /// For each byte, whether a match can begin with it. This is known only for a pattern that begins at a line.
+    first_bytes: Option<Box<[bool; 256]>>,
 }
 
 /// Returns an expression without backtracking that matches at least what `hir` matches. Without
@@ -117,7 +119,8 @@ impl Pattern {
             let linear =
                 linear.map_err(|_| PatternError::TooLarge { max_mib: MAX_COMPILED_BYTES >> 20 })?;
             let begins_at_a_line = hir.properties().look_set_prefix().contains(Look::StartLF);
-            Ok((Self { linear, exact, begins_at_a_line }, analyse(&hir)))
+            let first_bytes = begins_at_a_line.then(|| literals::first_bytes(&hir)).flatten();
+            Ok((Self { linear, exact, begins_at_a_line, first_bytes }, analyse(&hir)))
         };
         compile().map_err(InvalidPattern)
     }
@@ -143,6 +146,13 @@ impl Pattern {
         budget: &mut Budget,
     ) -> Result<bool, BudgetExceeded> {
         budget.read(text.len())?;
+        // This spares the engine's start for most names that a pattern such as `^header_name_` is tried on.
+        if let Some(first_bytes) = &self.first_bytes
+            && text.first().is_none_or(|byte| !first_bytes[usize::from(*byte)])
+            && memchr::memchr(b'\n', text).is_none()
+        {
+            return Ok(false);
+        }
         // For PCRE, no line begins after the last line end.
         let has_false_line = self.begins_at_a_line && text.ends_with(b"\n");
         if detail == MatchDetail::Nothing && self.exact.is_none() && !has_false_line {

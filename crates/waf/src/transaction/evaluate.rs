@@ -6,7 +6,7 @@ use super::TransactionState;
 use super::read::MatchedValue;
 use super::secret::may_contain_secret;
 use super::text_store::TextId;
-use super::variables::Field;
+use super::variables::{Field, Variables};
 use crate::budget::BudgetExceeded;
 use crate::collection_store::VariableUpdate;
 use crate::firewall::Firewall;
@@ -15,7 +15,8 @@ use crate::pattern::MatchDetail;
 use crate::rule::{ChainLink, Rule};
 use crate::syntax::{Assignment, CtlAction, SetVar};
 use crate::target::{Key, Target};
-use crate::variable::Variable;
+use crate::transformation::Transformation;
+use crate::variable::{FieldCollection, Variable};
 
 const UNITS_FOR_STORING: usize = 1000;
 
@@ -180,6 +181,14 @@ impl TransactionState {
     }
 
     #[inline]
+    fn is_ruled_out(&mut self, cursor: RuleCursor<'_>, call: &OperatorCall, text: TextId) -> bool {
+        let Some((id, prefilter)) = call.id.zip(cursor.firewall.prefilter.as_ref()) else {
+            return false;
+        };
+        !self.values.texts.candidates(text, prefilter).has(id)
+    }
+
+    #[inline(always)]
     fn evaluate_text(
         &mut self,
         cursor: RuleCursor<'_>,
@@ -187,9 +196,7 @@ impl TransactionState {
         variable: Variable,
         field: Field,
     ) -> Result<bool, BudgetExceeded> {
-        if let (Some(id), Some(prefilter)) = (call.id, &cursor.firewall.prefilter)
-            && !self.values.texts.may_match(field.value, id, prefilter)
-        {
+        if self.is_ruled_out(cursor, call, field.value) {
             return Ok(false);
         }
         self.run_operator(cursor, call, variable, field)
@@ -213,7 +220,14 @@ impl TransactionState {
         let unicode_map = &cursor.firewall.config.unicode_map;
         let mut matches =
             link.is_multi_match && self.evaluate_text(cursor, call, variable, field)?;
-        for transformation in &link.transformations {
+        for (transformation, step) in link.transformations.iter().zip(1..) {
+            // The prefilter ignores case, so a last change of case cannot help a text that it rules out.
+            if *transformation == Transformation::Lowercase
+                && step == link.transformations.len()
+                && self.is_ruled_out(cursor, call, field.value)
+            {
+                break;
+            }
             let next = self.values.texts.transformed(
                 field.value,
                 *transformation,
@@ -254,18 +268,64 @@ impl TransactionState {
         Ok(matches)
     }
 
-    pub(super) fn evaluate_link(&mut self, cursor: RuleCursor<'_>) -> Result<bool, BudgetExceeded> {
-        let Some(call) = &cursor.link.call else { return self.apply_all(cursor).map(|()| true) };
-        let mut fields = std::mem::take(&mut self.fields);
-        let mut matches = false;
-        for target in &cursor.link.targets.included {
-            if !matches!(target.variable, Variable::Values(list) | Variable::Names(list)
-                if !target.is_count && self.values.lists[list as usize].is_empty())
-            {
-                matches |= self.evaluate_target(cursor, call, target, &mut fields)?;
+    /// Tests a whole collection, and skips the values that its summary rules out.
+    #[inline]
+    fn evaluate_collection(
+        &mut self,
+        cursor: RuleCursor<'_>,
+        call: &OperatorCall,
+        variable: Variable,
+        list: FieldCollection,
+    ) -> Result<bool, BudgetExceeded> {
+        let is_names = matches!(variable, Variable::Names(_));
+        let view = |field: &Field| if is_names { field.name_as_value() } else { *field };
+        let (list, side) = (list as usize, usize::from(is_names));
+        let Variables { lists, summaries, texts, .. } = &mut self.values;
+        let count = lists[list].len();
+        let transformations = cursor.link.transformation_set;
+        let mut tests_all = true;
+        if let Some((id, prefilter)) = call.id.zip(cursor.firewall.prefilter.as_ref()) {
+            let summary = &mut summaries[list][side];
+            summary.update(lists[list].iter().map(|field| view(field).value), texts, prefilter);
+            tests_all = summary.candidates.has(id);
+            if !tests_all && !summary.any_trigger.meets(transformations) {
+                return Ok(false);
             }
         }
-        self.fields = fields;
+
+        self.budget.read(count)?;
+        let mut matches = false;
+        for index in 0..count {
+            if tests_all || self.values.summaries[list][side].triggers[index].meets(transformations)
+            {
+                let field = view(&self.values.lists[list][index]);
+                matches |= self.evaluate_value(cursor, call, variable, field)?;
+            }
+        }
+        Ok(matches)
+    }
+
+    pub(super) fn evaluate_link(&mut self, cursor: RuleCursor<'_>) -> Result<bool, BudgetExceeded> {
+        let Some(call) = &cursor.link.call else { return self.apply_all(cursor).map(|()| true) };
+        let mut matches = false;
+        for target in &cursor.link.targets.included {
+            let list = match target.variable {
+                Variable::Values(list) | Variable::Names(list) if !target.is_count => Some(list),
+                _ => None,
+            };
+            matches |= match (list, &target.key) {
+                (Some(list), _) if self.values.lists[list as usize].is_empty() => false,
+                (Some(list), Key::All) => {
+                    self.evaluate_collection(cursor, call, target.variable, list)?
+                }
+                _ => {
+                    let mut fields = std::mem::take(&mut self.fields);
+                    let matches = self.evaluate_target(cursor, call, target, &mut fields);
+                    self.fields = fields;
+                    matches?
+                }
+            };
+        }
         Ok(matches)
     }
 }

@@ -5,6 +5,7 @@ mod phase;
 mod read;
 mod record;
 mod secret;
+mod summary;
 mod text_store;
 mod tx;
 mod variables;

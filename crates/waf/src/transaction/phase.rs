@@ -131,7 +131,14 @@ impl TransactionState {
                 continue;
             }
             self.budget.read(self.removed.len())?;
-            if self.is_removed(&step.rule) || !self.evaluate_rule(firewall, &step.rule)? {
+            if let Some(constants) = step.constants.as_ref().filter(|_| self.is_folded) {
+                let texts = &mut self.values.texts;
+                for constant in constants {
+                    let value = texts.store(&constant.value, false)?;
+                    self.tx.set(&constant.name, false, Some(value), texts)?;
+                }
+                index = step.next;
+            } else if self.is_removed(&step.rule) || !self.evaluate_rule(firewall, &step.rule)? {
                 index += 1;
             } else if self.run_actions(firewall, step)? {
                 index = step.next;

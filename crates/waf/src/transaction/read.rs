@@ -60,6 +60,12 @@ impl TransactionState {
                 fields.extend(self.tx.get(name, &self.values.texts));
                 return Ok(());
             }
+            (Variable::Values(list), Key::Name(name)) => {
+                let (all, texts) = (&self.values.lists[list as usize], &self.values.texts);
+                let is_named = |key| texts.bytes(key).eq_ignore_ascii_case(name);
+                fields.extend(all.iter().filter(|field| field.key.is_none_or(is_named)));
+                return self.budget.read(all.len());
+            }
             (Variable::Tx, _) => fields.extend(self.tx.all()),
             (Variable::Single(scalar), _) => fields.push(unnamed(self.scalar(scalar))),
             (Variable::Multipart(flag), _) => {
@@ -69,10 +75,7 @@ impl TransactionState {
             }
             (Variable::Values(list), _) => fields.extend(&self.values.lists[list as usize]),
             (Variable::Names(list), _) => {
-                let list = self.values.lists[list as usize].iter();
-                fields.extend(
-                    list.map(|field| Field { value: field.key.unwrap_or(field.value), ..*field }),
-                );
+                fields.extend(self.values.lists[list as usize].iter().map(|it| it.name_as_value()));
             }
             (Variable::Persistent(collection), _) => {
                 let texts = &mut self.values.texts;

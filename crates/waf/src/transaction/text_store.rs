@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use crate::budget::{Budget, BudgetExceeded};
-use crate::prefilter::{OperatorId, OperatorSet, Prefilter};
+use crate::prefilter::{OperatorSet, Prefilter};
 use crate::transformation::{Transformation, TransformationSet, UnicodeMap};
 
 /// The size of the cache of derived texts. Beyond it, results are computed again for each rule.
@@ -88,7 +88,7 @@ impl TextStore {
             texts: Vec::with_capacity(texts),
         };
         Self {
-            kept: arena(4096, 160),
+            kept: arena(4096, 224),
             derived: arena(2048, 48),
             body: Bytes::new(),
             scratch: Vec::new(),
@@ -136,6 +136,7 @@ impl TextStore {
         }
     }
 
+    #[inline]
     pub(super) fn bytes(&self, id: TextId) -> &[u8] {
         let text = self.text(id);
         match id {
@@ -158,17 +159,11 @@ impl TextStore {
     }
 
     #[inline]
-    pub(super) fn may_match(
-        &mut self,
-        id: TextId,
-        operator: OperatorId,
-        prefilter: &Prefilter,
-    ) -> bool {
-        if let Some(candidates) = &self.text(id).candidates {
-            return candidates.has(operator);
+    pub(super) fn candidates(&mut self, id: TextId, prefilter: &Prefilter) -> &OperatorSet {
+        if self.text(id).candidates.is_none() {
+            self.text_mut(id).candidates = Some(prefilter.candidates(self.bytes(id)));
         }
-        let candidates = prefilter.candidates(self.bytes(id));
-        self.text_mut(id).candidates.insert(candidates).has(operator)
+        self.text_mut(id).candidates.get_or_insert_default()
     }
 
     /// Returns a mark if the cache is full. The caller must then truncate the derived texts back to that

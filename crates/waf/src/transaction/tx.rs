@@ -9,6 +9,9 @@ use super::text_store::{TextId, TextStore};
 use super::variables::Field;
 use crate::budget::BudgetExceeded;
 
+/// CRS sets nearly this many variables.
+const USUAL_VARIABLES: usize = 96;
+
 pub(super) struct TxCollection {
     /// The lower-case names and their values, in the order in which the names were first set.
     entries: Vec<(TextId, Option<TextId>)>,
@@ -19,8 +22,8 @@ pub(super) struct TxCollection {
 impl TxCollection {
     pub(super) fn new() -> Self {
         Self {
-            entries: Vec::with_capacity(64),
-            index: HashTable::with_capacity(64),
+            entries: Vec::with_capacity(USUAL_VARIABLES),
+            index: HashTable::with_capacity(USUAL_VARIABLES),
             hasher: RandomState::default(),
         }
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 
 use super::secret::{is_secret_name, may_contain_value};
+use super::summary::Summary;
 use super::text_store::{TextId, TextStore};
 use crate::body::{
     self, BodyError, BodyProcessor, ExceededLimit, FieldSink, Limits, MultipartFlags,
@@ -45,11 +46,20 @@ pub(super) struct Field {
     pub(super) value: TextId,
 }
 
+impl Field {
+    /// Returns the field as a variable such as `ARGS_NAMES` has it.
+    pub(super) fn name_as_value(self) -> Self {
+        Self { value: self.key.unwrap_or(self.value), ..self }
+    }
+}
+
 pub(super) struct Variables {
     pub(super) texts: TextStore,
     /// The variables with one value. A variable that the request lacks is empty, and so is still tested.
     pub(super) scalars: [TextId; Scalar::COUNT],
     pub(super) lists: [Vec<Field>; FieldCollection::COUNT],
+    /// For each collection, the summaries of its values and of its names.
+    pub(super) summaries: [[Summary; 2]; FieldCollection::COUNT],
     pub(super) multipart_flags: MultipartFlags,
     pub(super) processor: Option<BodyProcessor>,
     /// The bytes that have been added since the budget was last raised for them.
@@ -149,6 +159,7 @@ impl Variables {
             scalars: [texts.add(b"", false); _],
             texts,
             lists: Default::default(),
+            summaries: Default::default(),
             multipart_flags: MultipartFlags::default(),
             processor: None,
             bytes: 0,

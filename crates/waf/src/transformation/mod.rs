@@ -96,6 +96,10 @@ impl TransformationSet {
         self.0 & 1 << transformation as u32 != 0
     }
 
+    pub(crate) fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub(crate) fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }

@@ -1,11 +1,12 @@
 //! Finds out, in one pass over a text, which operators could match that text.
 
+mod scanner;
+
 use std::collections::BTreeMap;
 
-use aho_corasick::automaton::Automaton;
-use aho_corasick::dfa::DFA;
-use aho_corasick::{Anchored, BuildError};
+use aho_corasick::BuildError;
 
+use self::scanner::Scanner;
 use crate::pattern::{Clause, MAX_CLAUSES};
 
 const WORDS: usize = 6;
@@ -18,7 +19,7 @@ const MAX_LITERALS: usize = 30_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct OperatorId(usize);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct OperatorSet([u64; WORDS]);
 
 impl OperatorSet {
@@ -30,10 +31,9 @@ impl OperatorSet {
         self.0[operator / 64] & 1 << (operator % 64) != 0
     }
 
-    /// Adds the operators that are in both `first` and `second`.
-    pub(crate) fn add_common(&mut self, first: &Self, second: &Self) {
+    pub(crate) fn add_all(&mut self, more: &Self) {
         for word in 0..WORDS {
-            self.0[word] |= first.0[word] & second.0[word];
+            self.0[word] |= more.0[word];
         }
     }
 }
@@ -43,7 +43,7 @@ type SatisfiedClauses = [OperatorSet; MAX_CLAUSES];
 
 fn add_all(satisfied: &mut SatisfiedClauses, more: &SatisfiedClauses) {
     for (satisfied, more) in satisfied.iter_mut().zip(more) {
-        satisfied.add_common(more, more);
+        satisfied.add_all(more);
     }
 }
 
@@ -84,27 +84,12 @@ impl PrefilterBuilder {
     }
 
     pub(crate) fn build(self) -> Result<Prefilter, BuildError> {
-        let (short, long): (Vec<_>, Vec<_>) =
-            self.literals.into_iter().partition(|row| row.0.len() == 1);
-        let automaton = DFA::builder().prefilter(false).build(long.iter().map(|row| &row.0));
-        let mut bytes = vec![None; 256];
-        for (literal, satisfied) in short {
-            bytes[usize::from(literal[0])] = Some(satisfied);
-        }
-        Ok(Prefilter {
-            automaton: automaton?,
-            literals: long.into_iter().map(|row| row.1).collect(),
-            bytes,
-            absent: self.absent,
-        })
+        Ok(Prefilter { scanner: Scanner::new(&self.literals, add_all)?, absent: self.absent })
     }
 }
 
 pub(crate) struct Prefilter {
-    automaton: DFA,
-    literals: Vec<SatisfiedClauses>,
-    /// The one-byte literals, by byte. Each counts once, however often it occurs.
-    bytes: Vec<Option<SatisfiedClauses>>,
+    scanner: Scanner<SatisfiedClauses>,
     /// For each rank, the operators that have no clause of that rank. A missing clause always holds.
     absent: SatisfiedClauses,
 }
@@ -112,32 +97,8 @@ pub(crate) struct Prefilter {
 impl Prefilter {
     /// Returns the operators that could match `text`. The result does not depend on the text's case.
     pub(crate) fn candidates(&self, text: &[u8]) -> OperatorSet {
-        let automaton = &self.automaton;
-        let Ok(mut state) = automaton.start_state(Anchored::No) else {
-            return OperatorSet([!0; WORDS]);
-        };
         let mut satisfied = self.absent;
-        let mut seen = [0_u64; 4];
-        for byte in text.iter().map(u8::to_ascii_lowercase) {
-            seen[usize::from(byte >> 6)] |= 1 << (byte & 63);
-            state = automaton.next_state(Anchored::No, state, byte);
-            if automaton.is_match(state) {
-                for index in 0..automaton.match_len(state) {
-                    add_all(
-                        &mut satisfied,
-                        &self.literals[automaton.match_pattern(state, index).as_usize()],
-                    );
-                }
-            }
-        }
-        for (word, mut bits) in seen.into_iter().enumerate() {
-            while bits != 0 {
-                if let Some(more) = &self.bytes[64 * word + bits.trailing_zeros() as usize] {
-                    add_all(&mut satisfied, more);
-                }
-                bits &= bits - 1;
-            }
-        }
+        self.scanner.scan(text, |more| add_all(&mut satisfied, more));
         OperatorSet(std::array::from_fn(|word| {
             satisfied.iter().fold(!0, |all, operators| all & operators.0[word])
         }))
