@@ -84,11 +84,14 @@ impl<'a> Sharer<'a> {
 }
 
 /// Takes the Services of one address, oldest first, and returns those that must leave it after an edit. The
-/// key that most of them have stays, so that an edit of one Service does not move the others.
+/// key that most of them have stays, so that an edit of one Service does not move the others. Only the
+/// namespace of the oldest Service counts, so that no guest can take the address.
 pub(super) fn evictions(mut sharers: Vec<Sharer<'_>>) -> Vec<(&Service, SharingConflict)> {
+    let home = sharers.first().map(|first| &first.service.key().namespace);
+    let at_home = sharers.iter().filter(|one| Some(&one.service.key().namespace) == home);
     let mut counts = HashMap::<&str, usize>::new();
-    sharers.iter().filter_map(|one| one.key).for_each(|key| *counts.entry(key).or_default() += 1);
-    sharers.sort_by_key(|one| Reverse(one.key.map(|key| counts[key])));
+    at_home.filter_map(|one| one.key).for_each(|key| *counts.entry(key).or_default() += 1);
+    sharers.sort_by_key(|one| Reverse(one.key.and_then(|key| counts.get(key))));
     let mut staying = Vec::new();
     let mut leaving = Vec::new();
     for sharer in sharers {
@@ -98,4 +101,26 @@ pub(super) fn evictions(mut sharers: Vec<Sharer<'_>>) -> Vec<(&Service, SharingC
         }
     }
     leaving
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn guests_that_change_their_key_together_do_not_take_the_address() {
+        for own_key in ["first", ""] {
+            let sharers = [("shop", own_key), ("guest", "new"), ("guest", "new")];
+            let services = Vec::from_iter(sharers.into_iter().zip(1..).map(|((namespace, key), port)| {
+                let metadata = json!({"namespace": namespace, "annotations": {SHARING_KEY[0]: key}});
+                Service::sample("web", json!({"metadata": metadata, "spec": {"ports": [{"port": port, "protocol": "TCP"}]}}))
+            }));
+            let leaving = evictions(services.iter().map(Sharer::new).collect());
+            let leaving =
+                Vec::from_iter(leaving.iter().map(|(service, _)| service.key().to_string()));
+            assert_eq!(leaving, ["guest/web"; 2]);
+        }
+    }
 }
