@@ -122,7 +122,12 @@ impl<'a> BlockBuilder<'a> {
         // Without a backend nginx would look for a file, and there is none.
         let kind = if block.proxies { RuleKind::Regular } else { RuleKind::NotFound };
         let rule = self.rule(block, &scope, kind, self.script(block, &scope, target, kind));
-        Location { matches: matches.clone(), shown: shown.clone(), rule }
+        Location {
+            matches: matches.clone(),
+            refuses: block.may_refuse(),
+            shown: shown.clone(),
+            rule,
+        }
     }
 
     /// Returns the backend that a block names, or no backends if it uses that of the block around it.

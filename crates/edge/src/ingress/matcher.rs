@@ -126,6 +126,11 @@ impl Matcher {
         matches!(self.test, PathMatch::Regex { .. })
     }
 
+    /// Returns the length of the path before its first character that is special in a pattern.
+    pub(super) fn literal_bytes(&self) -> usize {
+        self.text.iter().take_while(|byte| !br"\.*+?()[]{}^$|".contains(byte)).count()
+    }
+
     /// Returns whether this matches every path that `other` does, as far as that can be determined.
     pub(super) fn hides(&self, other: &Self) -> bool {
         let is_plain_start = self.kind != PathKind::Exact && !self.is_pattern();

@@ -124,6 +124,7 @@ impl<'a> PathBuilder<'a> {
                 .chain(rewrite)
                 .collect(),
             is_pattern: self.has_only_patterns,
+            literal_bytes: location.matcher.literal_bytes(),
             ..script
         }
     }

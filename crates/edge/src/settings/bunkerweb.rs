@@ -55,8 +55,6 @@ const CORS: &[(&str, &str)] = &[
     ("cors-refuse-others", "true"),
 ];
 
-/// BunkerWeb serves a route whose block lists it cannot reach.
-const OPTIONAL: &[(&str, &str)] = &[("lists-required", "false")];
 /// BunkerWeb applies no rule by country to a private address.
 const PRIVATE: &[(&str, &str)] = &[("country-exempt-private", "true")];
 
@@ -156,15 +154,15 @@ pub(super) const BUNKERWEB: Dialect = Dialect {
         ("GREYLIST_USER_AGENT_URLS", To("allow-user-agents-urls")),
         ("GREYLIST_URI", To("allow-paths")),
         ("GREYLIST_URI_URLS", To("allow-paths-urls")),
-        ("BLACKLIST_IP_URLS", Implying("deny-from-urls", OPTIONAL)),
+        ("BLACKLIST_IP_URLS", To("deny-from-urls")),
         ("BLACKLIST_ASN", To("deny-asns")),
-        ("BLACKLIST_ASN_URLS", Implying("deny-asns-urls", OPTIONAL)),
+        ("BLACKLIST_ASN_URLS", To("deny-asns-urls")),
         ("BLACKLIST_RDNS", To("deny-rdns")),
-        ("BLACKLIST_RDNS_URLS", Implying("deny-rdns-urls", OPTIONAL)),
+        ("BLACKLIST_RDNS_URLS", To("deny-rdns-urls")),
         ("BLACKLIST_USER_AGENT", To("deny-user-agents")),
-        ("BLACKLIST_USER_AGENT_URLS", Implying("deny-user-agents-urls", OPTIONAL)),
+        ("BLACKLIST_USER_AGENT_URLS", To("deny-user-agents-urls")),
         ("BLACKLIST_URI", To("deny-paths")),
-        ("BLACKLIST_URI_URLS", Implying("deny-paths-urls", OPTIONAL)),
+        ("BLACKLIST_URI_URLS", To("deny-paths-urls")),
         ("BLACKLIST_IGNORE_IP", To("deny-ignore-from")),
         ("BLACKLIST_IGNORE_IP_URLS", To("deny-ignore-from-urls")),
         ("BLACKLIST_IGNORE_ASN", To("deny-ignore-asns")),
@@ -189,7 +187,7 @@ pub(super) const BUNKERWEB: Dialect = Dialect {
         ("ANTIBOT_IGNORE_RDNS", To("challenge-exempt-rdns")),
         ("ANTIBOT_IGNORE_USER_AGENT", To("challenge-exempt-user-agents")),
         ("ANTIBOT_IGNORE_URI", To("challenge-exempt-paths")),
-        ("BLACKLIST_COMMUNITY_LISTS", Implying("deny-community-lists", OPTIONAL)),
+        ("BLACKLIST_COMMUNITY_LISTS", To("deny-community-lists")),
         ("WHITELIST_COUNTRY", Implying("allow-countries", PRIVATE)),
         ("BLACKLIST_COUNTRY", To("deny-countries")),
         ("COUNTRY_IGNORE_URI", To("country-exempt-paths")),
@@ -197,7 +195,7 @@ pub(super) const BUNKERWEB: Dialect = Dialect {
         ("DNSBL_LIST", To("dnsbl-zones")),
         ("DNSBL_IGNORE_IP", To("dnsbl-exempt-from")),
         ("DNSBL_IGNORE_IP_URLS", To("dnsbl-exempt-from-urls")),
-        ("USE_CROWDSEC", Implying("crowdsec", OPTIONAL)),
+        ("USE_CROWDSEC", To("crowdsec")),
         ("CROWDSEC_API CROWDSEC_API_KEY", Flag("--crowdsec", Behaviour)),
         ("USE_ANTIBOT", Via("challenge", super::challenge::of_bunkerweb)),
         ("ANTIBOT_IGNORE_COUNTRY", To("challenge-exempt-countries")),

@@ -32,6 +32,8 @@ pub enum LocationMatch {
 pub struct Location {
     /// The paths that the rule serves. The rule's own match is not used.
     pub matches: LocationMatch,
+    /// Whether the location refuses some requests.
+    pub refuses: bool,
     /// The location as an explanation shows it.
     pub shown: Arc<str>,
     /// The rule.
@@ -139,6 +141,15 @@ pub(super) fn find<'a>(
     let Some(rival) = rival.filter(|rival| matches!(rival.rank(), Rank::Pattern)) else {
         return longest;
     };
+    // In nginx, a host's patterns would silently switch off a `deny` in every location with a prefix.
+    let rival_bytes = rival.rule.script.as_ref().map_or(0, |script| script.literal_bytes);
+    let guards = |location: &Location| {
+        matches!(&location.matches, LocationMatch::Prefix { text, .. }
+            if location.refuses && text.len() >= rival_bytes && path.starts_with(text))
+    };
+    if locations.iter().any(guards) {
+        return longest;
+    }
     rival.keep_groups(state);
     Some(Found::of_rival(rival, true).descend(path, state))
 }

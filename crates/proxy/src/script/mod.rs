@@ -45,6 +45,8 @@ pub struct Script {
     pub nested: Box<[Location]>,
     /// Whether the rule ranks as a pattern among locations, whatever its path is.
     pub is_pattern: bool,
+    /// The length of the plain text with which the rule's path begins.
+    pub literal_bytes: usize,
     /// Whether only a rewrite or an error page may lead here.
     pub is_internal: bool,
     /// How the backend's target differs from the request's.

@@ -63,6 +63,19 @@ impl Block {
             || self.steps.iter().any(decides)
     }
 
+    /// Returns whether the block, or one inside it, turns some requests away.
+    pub(crate) fn may_refuse(&self) -> bool {
+        let refuses = |step: &Step| match step {
+            Step::Plain(Statement::Return(status, _)) => status.as_u16() >= 400,
+            Step::Plain(statement) => matches!(statement, Statement::LimitExcept(..)),
+            Step::If(_, block) => block.may_refuse(),
+        };
+        self.is_internal
+            || self.directives.addresses.is_some()
+            || self.steps.iter().any(refuses)
+            || self.locations.iter().any(|inner| inner.block.may_refuse())
+    }
+
     /// Returns the statements, for a block whose `if`s have nothing else.
     pub(crate) fn statements(&self) -> Vec<Statement> {
         let statement = |step: &Step| match step {

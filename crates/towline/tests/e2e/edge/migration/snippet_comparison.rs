@@ -83,13 +83,13 @@ const ANYWHERE: &[&[&str]] = &[
 const FOR_SERVER: &[&[&str]] = &[
     &[
         "location = /metrics { return 404; }",
-        "location /metrics { deny all; proxy_pass http://files; }",
+        "location ^~ /metrics { deny all; proxy_pass http://files; }",
         "location ~* ^/METRICS { allow all; return 204; }",
     ],
     &[
         "location ^~ /files/ { proxy_pass http://files/store/; }",
         "location /files/ { add_header X-Files 1; proxy_pass http://files; }",
-        "location /files { proxy_set_header Host inner; proxy_pass http://api/v2; location ~ \\.php$ { return 410; } }",
+        "location /files { proxy_set_header Host inner; proxy_pass http://api/v2; location ~ \\.php$ { return 204; } }",
     ],
     &[
         "location ~ \\.(css|php)$ { expires 2d; more_set_headers 'X-Type: $1'; proxy_pass http://files; }",

@@ -7,7 +7,7 @@ use crate::edge::{EdgeFixture, rules};
 use crate::{World, assert_says};
 
 suite! {
-    Root: [a_snippet_steps_around_no_guard_of_the_operators, a_snippet_stays_in_its_namespace_and_within_its_limits, guards_hold_beside_rewrites_and_error_pages],
+    Root: [a_snippet_steps_around_no_guard_of_the_operators, a_snippet_stays_in_its_namespace_and_within_its_limits, guards_hold_beside_rewrites_and_error_pages, a_location_that_refuses_holds_on_a_host_with_patterns],
 }
 
 const SERVER: &str = "n/server-snippet";
@@ -180,6 +180,31 @@ fn guards_hold_beside_rewrites_and_error_pages(world: &World) -> Result<()> {
         let seen = edge.until("http://pages/", &["-u", "a:wrong"], "errors")?.seen();
         assert_eq!(seen["headers"].get("authorization"), None);
         assert_says(&edge.get("http://plain/")?.body, "could not serve this request");
+        Ok(())
+    })
+}
+
+fn a_location_that_refuses_holds_on_a_host_with_patterns(world: &World) -> Result<()> {
+    EdgeFixture::shared(world, |fixture| {
+        let edge = fixture.edge(&[])?;
+        fixture.echoes("web", &["web"])?;
+        let server = "location /admin { deny all; } location /gone { return 410; }
+            location /own { internal; } location /text { return 204; }";
+        let mut site = fixture.site("shop", &[(SERVER, server), ("n/use-regex", "true")]);
+        let paths =
+            ["shop ImplementationSpecific / web", "shop ImplementationSpecific /admin/open/.* web"];
+        site["spec"]["rules"] = rules(&paths)["rules"].clone();
+        fixture.serve(&[&edge], &[site])?;
+        for (path, status) in [
+            ("/", 200),
+            ("/admin/users", 403),
+            ("/admin/open/a", 200),
+            ("/gone", 410),
+            ("/own", 404),
+            ("/text", 200),
+        ] {
+            assert_eq!(edge.get(&format!("http://shop{path}"))?.status, status, "{path}");
+        }
         Ok(())
     })
 }

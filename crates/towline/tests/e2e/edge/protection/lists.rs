@@ -100,8 +100,9 @@ fn a_fetched_list_stays_fresh_and_keeps_its_last_good_copy(world: &World) -> Res
                 ],
             ),
             fixture.site("grey", &[("allow-from-urls", &url("moved"))]),
-            fixture.site("required", &[("deny-from-urls", &url("late"))]),
-            fixture.site("optional", &[("b/BLACKLIST_IP_URLS", &url("late"))]),
+            fixture.site("required", &[("b/BLACKLIST_IP_URLS", &url("late"))]),
+            fixture
+                .site("optional", &[("deny-from-urls", &url("late")), ("lists-required", "false")]),
         ];
         fixture.serve(&[&edge], &sites)?;
         edge.until_for("192.0.2.1", "http://black/", "403")?;

@@ -137,7 +137,7 @@ fn crowdsecs_decisions_reach_every_replica_and_outlast_it(world: &World) -> Resu
             [start(CrowdSec::KEY)?, start(CrowdSec::KEY)?, start("wrong-key")?];
         let sites = [
             fixture.site("shop", &[("crowdsec", "true"), ("exempt-from", "198.51.100.9")]),
-            fixture.site("blog", &[("b/USE_CROWDSEC", "yes")]),
+            fixture.site("blog", &[("b/USE_CROWDSEC", "yes"), ("lists-required", "false")]),
             fixture.site("open", &[]),
         ];
         fixture.serve(&[&one, &other, &refused], &sites)?;
