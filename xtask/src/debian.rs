@@ -40,8 +40,14 @@ pub(crate) const TESTS: &[&str] = &[
 pub(crate) const SOURCES: &[&str] = &["docker-registry", "fcgiwrap", "git"];
 pub(crate) const LINTS: &[&str] = &["python3-venv", "shellcheck"];
 pub(crate) const BENCHMARKS: &[&str] = &["nginx", "openssh-client", "openssh-server", "wrk"];
-pub(crate) const EDGE_BENCHMARK: &[&str] =
-    &["curl", "haproxy", "iproute2", "libnginx-mod-http-modsecurity", "modsecurity-crs"];
+pub(crate) const EDGE_BENCHMARK: &[&str] = &[
+    "curl",
+    "haproxy",
+    "iproute2",
+    "libnginx-mod-http-modsecurity",
+    "modsecurity-crs",
+    "nghttp2-client",
+];
 
 /// Installs npm if it is missing. Node.js from another source has its own npm, which conflicts with Debian's.
 pub(crate) fn install_npm() -> Result<()> {

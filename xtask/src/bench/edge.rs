@@ -3,6 +3,7 @@
 mod cpu;
 mod firewall;
 mod gateway;
+mod loads;
 mod peers;
 mod scale;
 
@@ -20,6 +21,7 @@ use towline_testkit::{
 const BACKEND_IP: &str = "10.204.0.1";
 const BACKEND_PORT: u16 = 8080;
 const BODY_BYTES: usize = 1024;
+const LARGE_BYTES: usize = 1 << 20;
 
 /// A proxy on two ports of loopback.
 struct Proxy {
@@ -54,18 +56,27 @@ fn edge(binary: &Path, cluster: &Cluster, flags: &[&str]) -> Result<Proxy> {
 }
 
 /// Starts the backend. `/seen` returns the headers that a proxy sent, and the connection's request count.
+/// `/large/up` reads a whole body before it answers, which nginx does only for a request that it passes on.
 fn backend() -> Result<Nginx> {
     let plain = format!(
-        "server {{
+        "upstream itself {{ server {BACKEND_IP}:{BACKEND_PORT}; keepalive 64; }}
+        server {{
             listen {BACKEND_IP}:{BACKEND_PORT}; client_max_body_size 0;
             location / {{ return 200 {}; }}
+            location = /large/down {{ alias $root/large; }}
+            location = /large/up {{
+                client_body_buffer_size 2m; proxy_pass_request_body off; proxy_pass http://itself/;
+                proxy_http_version 1.1; proxy_set_header Connection ''; proxy_set_header Content-Length '';
+            }}
             location = /seen {{
                 return 200 '$http_x_forwarded_for $http_x_forwarded_proto $http_x_forwarded_host $connection_requests';
             }}
         }}",
         "x".repeat(BODY_BYTES)
     );
-    Nginx::start("127.0.0.1", free_port()?, "", &plain, "")
+    let nginx = Nginx::start("127.0.0.1", free_port()?, "", &plain, "")?;
+    std::fs::write(nginx.root().join("large"), vec![b'x'; LARGE_BYTES])?;
+    Ok(nginx)
 }
 
 fn rules(name: &str, host: &str) -> Value {

@@ -8,6 +8,7 @@ mod edge;
 mod first_pod;
 mod fleet;
 mod gitops;
+mod h2load;
 mod hosted_plane;
 mod idle_plane;
 mod keystroke;

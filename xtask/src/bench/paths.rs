@@ -22,6 +22,10 @@ impl Endpoint {
         Self { name, url, token: FakeApiServer::TOKEN.to_owned(), roots, _alive: Box::new(alive) }
     }
 
+    pub(super) fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     /// Returns the ids of those processes and of their descendants.
     pub(super) fn processes(&self) -> Result<Vec<u32>> {
         let ids = fs::read_dir("/proc")?

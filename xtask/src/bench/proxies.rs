@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_testkit::FakeApiServer;
+use towline_testkit::{FakeApiServer, Hub};
 
 use super::paths::{self, Endpoint};
 use super::{median, resident_mib, table_head, target, wrk};
@@ -49,12 +49,20 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
     let upstream = FakeApiServer::start("")?;
     let (tunnel, _hub) = paths::towline(binary, &upstream)?;
     let agent = tunnel.processes()?.split_off(1);
+    let variant = |name, flags| {
+        let hub = Hub::start(binary, flags)?;
+        anyhow::Ok((paths::through(&hub, &upstream, &[])?.named(name), hub))
+    };
+    let (two_layers, _hub) = variant("towline, --inner-tls always", &["--inner-tls", "always"])?;
+    let (two_threads, _hub) = variant("towline, --threads 2", &["--threads", "2"])?;
     let endpoints = [
         paths::direct(&upstream),
         paths::kubectl_proxy(&upstream)?,
         paths::two_nginx(&upstream)?,
         paths::reverse_ssh(&upstream)?,
         tunnel,
+        two_layers,
+        two_threads,
     ];
     let mut idle = Vec::new();
     for endpoint in &endpoints {
@@ -90,18 +98,16 @@ pub(super) fn run(binary: &Path, rounds: u8, duration: Duration) -> Result<()> {
         );
     }
 
-    let [direct, _, nginx, _, towline] = figures;
+    let [direct, _, nginx, ssh, towline, ..] = figures;
     let added = towline.p50_ms - direct.p50_ms;
     let agent_after = resident_mib(&agent)?;
     println!();
-    for (what, ratio) in [
-        ("requests a second", towline.per_second / nginx.per_second),
-        ("bulk rate", towline.bulk_mb / nginx.bulk_mb),
-    ] {
-        target(ratio >= 1.0, &format!("at least the {what} of two nginx ({ratio:.2} times)"));
-    }
+    let rate = towline.per_second / nginx.per_second;
+    target(rate >= 1.25, &format!("1.25 times the requests of two nginx ({rate:.2} times)"));
     let cpu = towline.cpu_us / nginx.cpu_us;
-    target(cpu <= 1.0, &format!("no more CPU for a request than two nginx ({cpu:.2} times)"));
+    target(cpu <= 0.75, &format!("at most 0.75 of their CPU for a request ({cpu:.2} times)"));
+    let bulk = towline.bulk_mb / ssh.bulk_mb;
+    target(bulk >= 1.0, &format!("at least the bulk rate of ssh ({bulk:.2} times)"));
     target(added < 0.5, &format!("under 0.5 ms added at p50 ({added:.3} ms)"));
     target(
         agent_idle.max(agent_after) < 20.0,

@@ -8,7 +8,7 @@ use serde_json::json;
 use towline_testkit::{Cluster, Run, ServerCertificate, command, eventually, scratch};
 
 use super::peers::{self, HOST};
-use super::{Proxy, create, edge, site};
+use super::{Proxy, create, edge, loads, site};
 use crate::bench::paths::{Endpoint, cpu_seconds};
 use crate::bench::{median, table_head, target, wrk};
 
@@ -94,6 +94,16 @@ pub(super) fn compare<const N: usize>(
     Ok([("plain", of_all(0)), ("over TLS", of_all(1))])
 }
 
+fn other_loads(
+    proxies: &[Proxy],
+    tls: &ServerCertificate,
+    rounds: u8,
+    duration: Duration,
+) -> Result<()> {
+    let endpoints = proxies.iter().map(|proxy| endpoint(proxy, "https", tls));
+    loads::compare(&endpoints.collect::<Result<Vec<_>>>()?, rounds, duration)
+}
+
 /// Compares the CPU of two builds of towline, which take turns.
 pub(super) fn run_beside(
     binary: &Path,
@@ -109,7 +119,7 @@ pub(super) fn run_beside(
     for (name, [before, after]) in compare(&proxies, &tls, rounds, duration)? {
         println!("This build uses {:.3} times the baseline's CPU, {name}.", after / before);
     }
-    Ok(())
+    other_loads(&proxies, &tls, rounds, duration)
 }
 
 pub(super) fn run(
@@ -132,13 +142,13 @@ pub(super) fn run(
         let of_nginx = towline / nginx;
         let of_traefik = towline / traefik;
         target(
-            of_nginx <= 1.2,
-            &format!("at most 1.2 times nginx's CPU, {name} ({of_nginx:.2} times)"),
+            of_nginx <= 0.95,
+            &format!("at most 0.95 times nginx's CPU, {name} ({of_nginx:.2} times)"),
         );
         target(
             of_traefik < 0.5,
             &format!("under half of Traefik's CPU, {name} ({of_traefik:.2} times)"),
         );
     }
-    Ok(())
+    other_loads(&proxies, &tls, rounds, duration)
 }

@@ -139,8 +139,8 @@ fn beside_libmodsecurity(
     println!();
     for (name, [theirs, own, _]) in rows {
         target(
-            own * 10.0 <= theirs,
-            &format!("at most a tenth of libmodsecurity's CPU, {name} (1/{:.0})", theirs / own),
+            own * 20.0 <= theirs,
+            &format!("at most a twentieth of libmodsecurity's CPU, {name} (1/{:.0})", theirs / own),
         );
     }
     Ok(())

@@ -23,7 +23,7 @@ pub(super) fn nginx(dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
             uwsgi_temp_path temp; scgi_temp_path temp;
             upstream backend {{ server {BACKEND_IP}:{BACKEND_PORT}; keepalive 128; keepalive_requests 100000000; }}
             server {{
-                listen 127.0.0.1:{http}; listen 127.0.0.1:{https} ssl; server_name {HOST};
+                listen 127.0.0.1:{http}; listen 127.0.0.1:{https} ssl http2; server_name {HOST};
                 ssl_certificate {:?}; ssl_certificate_key {:?}; ssl_protocols TLSv1.3;
                 location / {{
                     proxy_pass http://backend; proxy_http_version 1.1;
@@ -31,6 +31,10 @@ pub(super) fn nginx(dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
                     proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Real-IP $remote_addr;
                     proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Port $server_port;
                     proxy_set_header X-Forwarded-Proto $scheme;
+                    location /large/ {{
+                        proxy_pass http://backend; proxy_buffering off; proxy_request_buffering off;
+                        proxy_buffer_size 64k; proxy_buffers 4 64k; client_body_buffer_size 64k;
+                    }}
                 }}
             }}
         }}",
@@ -56,7 +60,7 @@ pub(super) fn haproxy(dir: &Path, tls: &ServerCertificate) -> Result<Proxy> {
             timeout server 10m
         frontend front
             bind 127.0.0.1:{http}
-            bind 127.0.0.1:{https} ssl crt both.pem
+            bind 127.0.0.1:{https} ssl crt both.pem alpn h2,http/1.1
             http-request set-header X-Forwarded-For %[src]
             http-request set-header X-Real-IP %[src]
             http-request set-header X-Forwarded-Host %[req.hdr(host)]
