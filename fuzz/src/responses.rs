@@ -24,7 +24,9 @@ async fn read(
 ) -> Result<Response, ExchangeError> {
     let (mut request, ()) = Request::new(()).into_parts();
     client.begin(&request, BoxBody::default());
-    let (head, ()) = poll_fn(|cx| client.poll_head(&mut request, cx)).await?.into_parts();
+    let (head, ()) = poll_fn(|cx| client.poll_head(&request.method, &mut request.headers, cx))
+        .await?
+        .into_parts();
     let status = head.status;
     let headers = head.headers;
     let mut response =

@@ -109,7 +109,8 @@ impl Hub {
             hub.args(["--listen", &format!("127.0.0.1:{port}")]);
         }
         // Loopback is too fast for the default to compress, so a run of the tests chooses these for every hub.
-        for name in ["TOWLINE_LINK_COMPRESSION", "TOWLINE_DOCUMENT_CACHE_MIB"] {
+        for name in ["TOWLINE_LINK_COMPRESSION", "TOWLINE_DOCUMENT_CACHE_MIB", "TOWLINE_INNER_TLS"]
+        {
             hub.envs(std::env::var_os(name).map(|value| (name, value)));
         }
         hub.envs(variables.iter().cloned());

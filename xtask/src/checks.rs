@@ -77,7 +77,9 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
     );
     fetch_what_tests_need()?;
     if suite.is_none_or(|suite| suite == LINK) {
-        for (compression, cache_mib) in [("always", "64"), ("never", "0")] {
+        for (compression, cache_mib, inner_tls) in
+            [("always", "64", "auto"), ("never", "0", "always")]
+        {
             for module in
                 ["transparency", "private", "faults", "rogue", "hostile", "streams", "watches"]
             {
@@ -85,6 +87,7 @@ pub(crate) fn conformance(suite: Option<&str>) -> Result<()> {
                     ["wait::", "s3::", "edge::", "gitops::"].map(|other| ["--skip", other]);
                 let mut tests = end_to_end(&format!("{module}::"));
                 tests.args(others.as_flattened()).env("TOWLINE_LINK_COMPRESSION", compression);
+                tests.env("TOWLINE_INNER_TLS", inner_tls);
                 show(tests.env("TOWLINE_DOCUMENT_CACHE_MIB", cache_mib))?;
             }
         }

@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 use towline_api::link::{CONNECT_PATH, Hello, HelloReply, PROTOCOL, Rejection};
 use towline_api::{Digest, HUB_SERVER_NAME, HubUrl, Status, printable};
 use towline_pki::{Certificate, Credentials, Trust, UntrustedCertificate};
 use towline_runtime::{DialError, Dialer, Failure, Loopback};
 use towline_tunnel::websocket::{HandshakeError, WebSocket};
-use towline_tunnel::{Pipe, message, websocket};
+use towline_tunnel::{Pipe, message, tls, websocket};
 
 use crate::error::{ConnectError, HANDSHAKE_TIMEOUT, HubError};
 
-pub(crate) type LinkStream = tokio_rustls::client::TlsStream<Pipe>;
+pub(crate) type InnerTls = tokio_rustls::client::TlsStream<Pipe>;
 
 pub(crate) struct HubDialer {
     /// The URL in `--hub`, which replaces every other address of the hub.
@@ -30,21 +29,25 @@ pub(crate) struct HubDialer {
 pub(crate) struct HubEndpoint {
     url: HubUrl,
     dialer: Dialer,
-    tls: Arc<ClientConfig>,
+    outer: Arc<ClientConfig>,
+    pub(crate) inner: TlsConnector,
     name: Option<&'static str>,
 }
 
 impl HubEndpoint {
     pub(crate) async fn open(&self, path: &str) -> Result<WebSocket, HubError> {
-        let Self { url, dialer, tls, name } = self;
-        let mut outer =
-            dialer.tls(tls.clone(), *name).await.map_err(|error| outer_tls_error(url, error))?;
+        let Self { url, dialer, name, .. } = self;
+        let mut outer = dialer
+            .tls(self.outer.clone(), *name)
+            .await
+            .map_err(|error| outer_tls_error(url, error))?;
         // A larger buffer lets a whole message of the pipe leave in one system call.
         outer.get_mut().1.set_buffer_limit(Some(256 << 10));
+        let binding = tls::channel_binding(outer.get_ref().1);
         let host = url.authority();
         let handshake = websocket::connect(outer, &host, path, PROTOCOL);
         with_handshake_timeout(url, async {
-            handshake.await.map_err(|error| websocket_error(url, error))
+            Ok(handshake.await.map_err(|error| websocket_error(url, error))?.within(binding))
         })
         .await
     }
@@ -66,21 +69,22 @@ impl HubDialer {
         url: &HubUrl,
         pin: Digest,
         credentials: Option<&Credentials>,
-        hello: &Hello,
-    ) -> Result<(HelloReply, LinkStream, HubEndpoint), HubError> {
+        hello: &mut Hello,
+    ) -> Result<(HelloReply, InnerTls, HubEndpoint), HubError> {
         let outer_trust = Trust::default().with_hub(pin).with(&self.outer_ca).with_system_roots();
         let endpoint = HubEndpoint {
             url: url.clone(),
             dialer: dialer_for(url)?,
             name: self.is_direct.then_some(HUB_SERVER_NAME),
-            tls: Arc::new(outer_trust.client_config(None)),
+            outer: Arc::new(outer_trust.client_config(None)),
+            inner: Arc::new(Trust::default().with_hub(pin).client_config(credentials)).into(),
         };
-        let pipe = Pipe::new(endpoint.open(CONNECT_PATH).await?);
+        let socket = endpoint.open(CONNECT_PATH).await?;
+        if let Hello::Link { binding, .. } = hello {
+            *binding = socket.binding();
+        }
         let handshake = async {
-            let inner = Trust::default().with_hub(pin).client_config(credentials);
-            let name = ServerName::try_from(HUB_SERVER_NAME).expect("a valid DNS name");
-            let mut stream = TlsConnector::from(Arc::new(inner))
-                .connect(name, pipe)
+            let mut stream = tls::connect(&endpoint.inner, Pipe::new(socket))
                 .await
                 .map_err(|error| inner_tls_error(url, error))?;
             message::write(&mut stream, hello)

@@ -10,7 +10,7 @@ use towline_kube::Client;
 use towline_pki::{Certificate, Credentials, Key};
 use towline_runtime::Failure;
 
-use crate::dial::{HubDialer, HubEndpoint, LinkStream};
+use crate::dial::{HubDialer, HubEndpoint, InnerTls};
 use crate::error::HubError;
 use crate::identity_store::{Enrolment, IdentityStore, StoredIdentity};
 use crate::impersonation::check_own_rights;
@@ -120,8 +120,8 @@ impl EnrolledAgent {
     /// Tries the address that last worked, and then the one that the hub last announced.
     pub(crate) async fn handshake(
         &mut self,
-        hello: &Hello,
-    ) -> Result<(HelloReply, LinkStream, HubEndpoint), HubError> {
+        hello: &mut Hello,
+    ) -> Result<(HelloReply, InnerTls, HubEndpoint), HubError> {
         let (pin, credentials) = self.keys()?;
         let mut url = self.dialer.url_override.as_ref().unwrap_or(&self.hub);
         let mut answer = self.dialer.handshake(url, pin, Some(&credentials), hello).await;
@@ -150,9 +150,9 @@ impl EnrolledAgent {
     /// Gets a certificate for a new key, on a connection of its own, so the link is untouched.
     pub(crate) async fn renew(&mut self) -> Result<(), HubError> {
         let key = Key::generate().map_err(Failure::from)?;
-        let hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
+        let mut hello = Hello::Renew { csr: key.request().map_err(Failure::from)? };
         let (HelloReply::Issued { certificate, ca, first_ca, renew_after, .. }, ..) =
-            self.handshake(&hello).await?
+            self.handshake(&mut hello).await?
         else {
             return Err(HubError::UnexpectedReply);
         };
@@ -220,14 +220,14 @@ async fn enrol(
         .map_err(|problem| store.unusable(problem))?;
 
     let hub = dialer.url_override.as_ref().unwrap_or(&token.hub);
-    let hello = Hello::Enrol {
+    let mut hello = Hello::Enrol {
         token: token.clone(),
         csr: key.request().map_err(Failure::from)?,
         identities: identities.to_vec(),
     };
     let mut retry = LoggedBackoff::default();
     let reply = loop {
-        match dialer.handshake(hub, token.pin, None, &hello).await {
+        match dialer.handshake(hub, token.pin, None, &mut hello).await {
             Ok((reply, ..)) => break reply,
             Err(error) if error.needs_enrolment() || error.is_misconfiguration() => {
                 return Err(error);

@@ -83,9 +83,9 @@ pub(crate) enum ReconnectReason {
     /// The link's HTTP/2 handshake failed.
     #[error("the link ended: {0}")]
     NotStarted(StreamError),
-    /// The key for resuming the link could not be derived from its TLS session.
+    /// The link failed between the hub's reply and the start of HTTP/2.
     #[error("the link ended: {0}")]
-    NoResumeKey(rustls::Error),
+    NotSecured(io::Error),
     /// The link's task ended without giving a reason, as it does if it panics.
     #[error("the link ended: ")]
     Unknown,

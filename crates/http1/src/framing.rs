@@ -65,6 +65,11 @@ impl Framing {
         self.state = RequestState::Opaque;
     }
 
+    /// Returns whether the client has begun with HTTP/2's preface.
+    pub fn is_http2(&self) -> bool {
+        self.state == RequestState::Http2
+    }
+
     /// Returns whether an HTTP/1 request's head has begun and has not yet ended.
     pub fn is_in_a_head(&self) -> bool {
         matches!(self.state, RequestState::Head { .. })

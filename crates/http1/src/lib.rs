@@ -1,6 +1,6 @@
-//! The parts of HTTP that the edge does not leave to hyper.
+//! The parts of HTTP that towline does not leave to hyper.
 //!
-//! [`Http1Connection`] is a connection to a backend. [`Framing`] follows a client's bytes before hyper parses
+//! [`Http1Connection`] is a connection to a backend or an API server. [`Framing`] follows a client's bytes before hyper parses
 //! them. This crate does not know routes or settings.
 
 mod client;

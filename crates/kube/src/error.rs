@@ -174,7 +174,7 @@ pub enum CredentialsError {
 pub enum ConnectionError {
     /// The HTTP exchange failed.
     #[error("{}", causes(.0))]
-    Http(hyper::Error),
+    Http(std::io::Error),
     /// The response's body was cut short, or is too large.
     #[error("{0}")]
     Body(BoxError),
@@ -214,7 +214,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn broken(cause: hyper::Error) -> Self {
+    pub(crate) fn broken(cause: std::io::Error) -> Self {
         Self::Broken(ConnectionError::Http(cause))
     }
 

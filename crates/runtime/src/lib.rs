@@ -4,6 +4,7 @@
 //! This crate knows nothing of hubs, agents or Kubernetes.
 
 mod backoff;
+mod coalesce;
 mod dial;
 mod drain;
 mod failure;
@@ -18,6 +19,7 @@ pub mod web;
 pub mod yaml;
 
 pub use backoff::Backoff;
+pub use coalesce::Coalesced;
 pub use dial::{DialError, Dialer, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind, causes};

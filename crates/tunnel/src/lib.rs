@@ -1,7 +1,7 @@
 //! A resumable link over a WebSocket, and the streams on that link.
 //!
 //! A [`Pipe`] carries bytes over a [`websocket`], and a [`Resumer`] gives the pipe a new socket when its
-//! socket is cut. The pipe's owner wraps it in TLS and runs HTTP/2 on it, with an [`Opener`] at one end and
+//! socket is cut. The pipe's owner secures it with [`tls`] and runs HTTP/2 on it, with an [`Opener`] at one end and
 //! an [`Acceptor`] at the other. Each stream has a [`StreamReceiver`] and a [`StreamSender`], and unread
 //! bytes count against a [`MemoryBudget`]. The pipe measures its line, and its [`Pacer`] fits the streams to that.
 //!
@@ -18,6 +18,7 @@ mod pipe;
 mod receiver;
 mod sender;
 mod splice;
+pub mod tls;
 pub mod websocket;
 mod window;
 
@@ -26,7 +27,7 @@ pub use compression::Compression;
 pub use error::{BadOffset, LinkError, StreamError};
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder};
 pub use pacer::Pacer;
-pub use pipe::{KEY_LABEL, Pipe, PipeControl, REPLAY_BYTES, ResumeError, Resumer};
+pub use pipe::{Pipe, PipeControl, REPLAY_BYTES, ResumeError, Resumer};
 pub use receiver::StreamReceiver;
 pub use sender::StreamSender;
 pub use splice::{as_socket, splice};

@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_websockets::{ClientBuilder, Limits, ServerBuilder, WebSocketStream};
+use towline_api::link::ChannelBinding;
 
 /// The suffix from which the accept key is computed (RFC 6455, section 1.3).
 const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -21,17 +22,44 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// The socket on which a [`Pipe`](crate::Pipe) starts or resumes.
-pub struct WebSocket(pub(crate) WebSocketStream<Box<dyn Io>>);
+pub struct WebSocket {
+    pub(crate) messages: Box<WebSocketStream<Box<dyn Io>>>,
+    /// The TLS session that carries the socket, if that is known.
+    pub(crate) binding: Option<ChannelBinding>,
+}
+
+impl std::fmt::Debug for WebSocket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WebSocket").finish_non_exhaustive()
+    }
+}
 
 impl WebSocket {
     /// Creates the server's end, on a connection that has sent the [`accept_response`].
     pub fn server(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self(ServerBuilder::new().limits(limits()).serve(Box::new(io)))
+        Self {
+            messages: ServerBuilder::new().limits(limits()).serve(Box::new(io) as _).into(),
+            binding: None,
+        }
     }
 
     /// Creates the client's end, on a connection whose other end is already a [`Self::server`].
     pub fn client(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self(ClientBuilder::new().limits(limits()).take_over(Box::new(io)))
+        Self {
+            messages: ClientBuilder::new().limits(limits()).take_over(Box::new(io) as _).into(),
+            binding: None,
+        }
+    }
+
+    /// Notes the TLS session that carries the socket.
+    #[must_use]
+    pub fn within(self, binding: Option<ChannelBinding>) -> Self {
+        Self { binding, ..self }
+    }
+
+    /// Returns what [`Self::within`] has noted.
+    pub fn binding(&self) -> Option<ChannelBinding> {
+        self.binding
     }
 }
 

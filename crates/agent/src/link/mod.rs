@@ -39,24 +39,25 @@ pub(crate) async fn stay_linked(
 ) -> Result<(), Failure> {
     let instance: InstanceId = towline_pki::random();
     let worker = matches!(role, LinkRole::Worker(_));
-    let hello = Hello::Link {
+    let mut hello = Hello::Link {
         instance,
         version: Version::current(),
         is_exclusive,
         worker,
         identities,
         compression: true,
+        binding: None,
     };
     let mut retry = LoggedBackoff::default();
     let mut links = JoinSet::new();
     while !drain.has_started() {
-        let error = match agent.handshake(&hello).await {
-            Ok((HelloReply::Linked { url, resumption }, stream, endpoint)) => {
+        let error = match agent.handshake(&mut hello).await {
+            Ok((HelloReply::Linked { url, resumption, is_bound }, stream, endpoint)) => {
                 tracing::info!("linked to {} as cluster \"{}\"", agent.hub(), agent.cluster());
                 let start = Instant::now();
                 let work = drain.guard();
                 let (reconnect, mut reasons) = mpsc::channel(1);
-                let link = HubLink { stream, endpoint, resumption }.run(
+                let link = HubLink { stream, endpoint, resumption, is_bound }.run(
                     role.clone(),
                     drain.clone(),
                     reconnect,

@@ -6,16 +6,18 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use towline_api::link::Resumption;
 use towline_runtime::{Backoff, Drain};
-use towline_tunnel::{KEY_LABEL, ResumeError, Resumer};
+use towline_tunnel::tls::{self, SecurePipe};
+use towline_tunnel::{ResumeError, Resumer};
 
 use super::serve::{LinkRole, serve};
-use crate::dial::{HubEndpoint, LinkStream};
+use crate::dial::{HubEndpoint, InnerTls};
 use crate::error::{HubError, RESUME_TIMEOUT, ReconnectReason};
 
 pub(crate) struct HubLink {
-    pub(crate) stream: LinkStream,
+    pub(crate) stream: InnerTls,
     pub(crate) endpoint: HubEndpoint,
     pub(crate) resumption: Resumption,
+    pub(crate) is_bound: bool,
 }
 
 impl HubLink {
@@ -27,16 +29,13 @@ impl HubLink {
         drain: Drain,
         reconnect: mpsc::Sender<ReconnectReason>,
     ) {
-        let Self { stream, endpoint, resumption } = self;
-        let (pipe, tls) = stream.get_ref();
-        let secret = tls.export_keying_material([0; 32], KEY_LABEL, None);
-        let resumer = secret.map(|secret| pipe.resumer(resumption.address.link, &secret));
-        let resuming = async {
-            match resumer {
-                Ok(resumer) => resume_after_cuts(&resumer, &endpoint, &resumption, &drain).await,
-                Err(error) => ReconnectReason::NoResumeKey(error),
-            }
+        let Self { stream, endpoint, resumption, is_bound } = self;
+        let securing = SecurePipe::after_greeting(stream.into(), resumption.address.link, is_bound);
+        let (stream, resumer) = match Box::pin(securing).await {
+            Ok(secured) => secured,
+            Err(error) => return drop(reconnect.try_send(ReconnectReason::NotSecured(error))),
         };
+        let resuming = resume_after_cuts(&resumer, &endpoint, &resumption, &drain);
         // Streams are served in a task of their own, so that a request's wake-up polls nothing else.
         let mut serving = tokio::task::JoinSet::new();
         serving.spawn(serve(stream, role, drain.clone(), reconnect.clone()));
@@ -65,13 +64,11 @@ async fn resume_after_cuts(
         loop {
             backoff.wait().await;
             let attempt = async {
-                resumer
-                    .resume(endpoint.open(&resumption.address.resume_path()).await?)
-                    .await
-                    .map_err(|error| match error {
-                        ResumeError::Offset(_) | ResumeError::Ended => HubError::Gone,
-                        other => HubError::Resume(other),
-                    })
+                let socket = endpoint.open(&resumption.address.resume_path()).await?;
+                tls::resume(resumer, socket, &endpoint.inner).await.map_err(|error| match error {
+                    ResumeError::Offset(_) | ResumeError::Ended => HubError::Gone,
+                    other => HubError::Resume(other),
+                })
             };
 
             let Err(error) =

@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use towline_api::Status;
 use towline_api::link::{ControlMessage, StreamType};
 use towline_runtime::Drain;
+use towline_tunnel::tls::SecurePipe;
 use towline_tunnel::{Acceptor, MemoryBudget, Responder, StreamError, StreamReceiver, message};
 
 use crate::addons::AddonService;
-use crate::dial::LinkStream;
 use crate::error::ReconnectReason;
 use crate::forward::Forwarder;
 use crate::stream::{MAX_UNREAD_BYTES, refuse};
@@ -26,13 +26,12 @@ pub(crate) enum LinkRole {
 
 /// Serves the link's streams, and returns why the link ended. Open requests end with the link.
 pub(crate) async fn serve(
-    stream: LinkStream,
+    SecurePipe { io, pacer }: SecurePipe,
     role: LinkRole,
     drain: Drain,
     reconnect: mpsc::Sender<ReconnectReason>,
 ) -> ReconnectReason {
-    let pacer = stream.get_ref().0.pacer();
-    let mut link = match Acceptor::start(stream, MemoryBudget::new(MAX_UNREAD_BYTES), pacer).await {
+    let mut link = match Acceptor::start(io, MemoryBudget::new(MAX_UNREAD_BYTES), pacer).await {
         Ok(link) => link,
         Err(error) => return ReconnectReason::NotStarted(error),
     };
@@ -54,7 +53,8 @@ pub(crate) async fn serve(
         match StreamType::of(request.headers()) {
             Some(StreamType::Kubernetes) => {
                 let forwarder = forwarder.clone();
-                streams.spawn(async move { forwarder.forward(request, responder).await })
+                // The future is boxed, or the task would copy it several times.
+                streams.spawn(Box::pin(async move { forwarder.forward(request, responder).await }))
             }
             Some(StreamType::Service) => {
                 let forwarder = forwarder.clone();

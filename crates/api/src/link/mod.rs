@@ -10,7 +10,8 @@ use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterIdentity, ClusterName, HubUrl, InstanceId, JoinToken, LinkId, Period, ReplicaId, Version,
+    ClusterIdentity, ClusterName, Digest, HubUrl, InstanceId, JoinToken, LinkId, Period, ReplicaId,
+    Version,
 };
 
 /// The path at which the agent opens its WebSocket.
@@ -92,6 +93,11 @@ impl LinkAddress {
         Some(Self { replica: replica.parse().ok()?, link: link.parse().ok()? })
     }
 }
+
+/// Identifies one TLS 1.3 session (RFC 9266). Two parties get the same value only if nothing between them ends
+/// the TLS.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChannelBinding(pub Digest);
 
 /// The terms on which a link outlives its socket.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -190,6 +196,9 @@ pub enum Hello {
         /// Whether the sender can read and write compressed streams.
         #[serde(default)]
         compression: bool,
+        /// The outer TLS session, as the sender sees it.
+        #[serde(default)]
+        binding: Option<ChannelBinding>,
         /// The identities of the agent's Kubernetes cluster, with the most reliable first. Workers and the
         /// agents of planes send none.
         #[serde(default)]
@@ -221,6 +230,9 @@ pub enum HelloReply {
         url: HubUrl,
         /// How to resume the link after a cut.
         resumption: Resumption,
+        /// Whether the hub sees the same outer TLS session. The inner TLS then ends with this reply.
+        #[serde(default)]
+        is_bound: bool,
     },
     /// The hub has rejected the request.
     Refused(Rejection),

@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection to a backend, driven by the request that uses it.
+//! One HTTP/1.1 connection to a server, driven by the request that uses it.
 //!
 //! hyper's client passes each request and each piece of a body through a channel, and keeps the request,
 //! so that it must be copied for a retry. That costs a third of the edge's own work.
@@ -7,13 +7,14 @@ mod head;
 #[cfg(test)]
 mod tests;
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 use tokio_util::io::poll_read_buf;
@@ -67,6 +68,7 @@ pub struct Http1Connection<B> {
     searched: usize,
     state: ResponseState,
     keeps_open: bool,
+    cause: Option<io::Error>,
 }
 
 fn malformed() -> io::Error {
@@ -87,6 +89,7 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
             searched: 0,
             state: ResponseState::Done,
             keeps_open: true,
+            cause: None,
         }
     }
 
@@ -102,6 +105,11 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
     /// Takes the request's body back for a retry, after [`ExchangeError::Unsent`].
     pub fn take_body(&mut self) -> Option<B> {
         self.upload.take().map(|(body, _)| body)
+    }
+
+    /// Takes the error of the socket or of the request's body, if one has caused the last [`ExchangeError`].
+    pub fn take_cause(&mut self) -> Option<io::Error> {
+        self.cause.take()
     }
 
     /// Writes as much of the request as the connection takes. Once a byte has been sent, only an error
@@ -188,21 +196,24 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
         }
     }
 
-    /// Sends the request and reads the final response's head. The response reuses the allocation of the
-    /// request's header map, which is left empty.
+    /// Sends the request and reads the final response's head. The response reuses the allocation of
+    /// `spare_headers`, which is left empty.
     pub fn poll_head(
         &mut self,
-        request: &mut Parts,
+        method: &Method,
+        spare_headers: &mut HeaderMap,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Response<()>, ExchangeError>> {
-        self.send(cx).map_err(|_| {
+        self.send(cx).map_err(|cause| {
+            self.cause = Some(cause);
             if self.has_sent { ExchangeError::Unanswered } else { ExchangeError::Unsent }
         })?;
         while let ResponseState::Head { interim: interim @ ..MAX_INTERIM_RESPONSES } = self.state {
             let Some(bytes) = self.take_lines(true).map_err(|_| ExchangeError::Malformed)? else {
                 match ready!(self.fill(cx)) {
                     Ok(true) => continue,
-                    _ if self.input.is_empty() && interim == 0 => {
+                    ended if self.input.is_empty() && interim == 0 => {
+                        self.cause = ended.err();
                         return Poll::Ready(Err(ExchangeError::Unanswered));
                     }
                     _ => break,
@@ -215,12 +226,12 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
                 let mut empty_headers = if is_interim(status) {
                     HeaderMap::new()
                 } else {
-                    std::mem::take(&mut request.headers)
+                    std::mem::take(spare_headers)
                 };
                 empty_headers.clear();
                 empty_headers
             };
-            let head = head::read_response(&bytes, &request.method, empty_headers)
+            let head = head::read_response(&bytes, method, empty_headers)
                 .ok_or(ExchangeError::Malformed)?;
             if is_interim(head.response.status()) {
                 self.state = ResponseState::Head { interim: interim + 1 };
@@ -340,7 +351,9 @@ impl<B: Body<Data = Bytes, Error = io::Error> + Unpin> Http1Connection<B> {
 
     /// Returns whether an idle connection is still usable. Any readable byte means that it is not.
     pub fn is_open(&mut self) -> bool {
-        self.fill(&mut Context::from_waker(Waker::noop())).is_pending()
+        // A task that has spent its budget would otherwise find every socket quiet.
+        let read = pin!(tokio::task::unconstrained(poll_fn(|cx| self.fill(cx))));
+        read.poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     /// Returns the connection and the bytes that have already been read from it, after a 101 response.

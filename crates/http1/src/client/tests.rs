@@ -1,7 +1,5 @@
 //! Tests the HTTP/1 client against scripted backends.
 
-use std::future::poll_fn;
-
 use http::Request;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -25,10 +23,11 @@ async fn exchange(method: &str, answer: &str, pipe_bytes: usize) -> String {
     let mut connection = Http1Connection::<Upload>::new(Box::new(near));
     let mut head = Request::builder().method(method).body(()).unwrap().into_parts().0;
     connection.begin(&head, Upload::default());
-    let response = match poll_fn(|cx| connection.poll_head(&mut head, cx)).await {
-        Ok(response) => response,
-        Err(error) => return format!("{error:?}"),
-    };
+    let response =
+        match poll_fn(|cx| connection.poll_head(&head.method, &mut head.headers, cx)).await {
+            Ok(response) => response,
+            Err(error) => return format!("{error:?}"),
+        };
     let mut body = String::new();
     while let Some(frame) = poll_fn(|cx| connection.poll_body(cx)).await {
         match frame.map(Frame::into_data) {
@@ -144,7 +143,12 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
             drop(far);
         };
         assert_eq!(
-            tokio::join!(poll_fn(|cx| connection.poll_head(&mut head, cx)), read).0.err(),
+            tokio::join!(
+                poll_fn(|cx| connection.poll_head(&head.method, &mut head.headers, cx)),
+                read
+            )
+            .0
+            .err(),
             Some(ExchangeError::Unanswered)
         );
         assert_eq!(String::from_utf8(sent).unwrap(), expected);
@@ -153,7 +157,7 @@ async fn a_request_is_framed_by_its_body_alone_and_comes_back_if_it_never_left()
     let mut head = head("POST");
     connection.begin(&head, whole("abc"));
     assert_eq!(
-        poll_fn(|cx| connection.poll_head(&mut head, cx)).await.err(),
+        poll_fn(|cx| connection.poll_head(&head.method, &mut head.headers, cx)).await.err(),
         Some(ExchangeError::Unsent)
     );
     assert_eq!(connection.take_body().unwrap().size_hint().exact(), Some(3));

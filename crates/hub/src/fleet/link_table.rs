@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use towline_api::{ClusterId, LinkId};
-use towline_tunnel::Resumer;
+use towline_tunnel::tls::accept_resume;
 use towline_tunnel::websocket::WebSocket;
+use towline_tunnel::{ResumeError, Resumer};
 
 use super::Fleet;
 use super::link::Link;
-use crate::error::BoxError;
 use crate::limits;
 use crate::metrics::Metrics;
 
@@ -38,7 +38,7 @@ enum ResumeFailure {
     #[error("no proof came")]
     TimedOut,
     #[error(transparent)]
-    Refused(BoxError),
+    Refused(ResumeError),
 }
 
 impl LinkTable {
@@ -89,14 +89,18 @@ impl LinkTable {
     pub(crate) async fn resume(
         &self,
         Resumable { id, resumer, cluster }: &Resumable,
-        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        socket: WebSocket,
+        inner_tls: TlsAcceptor,
     ) {
-        let resumed =
-            match timeout(limits::AGENT_HANDSHAKE, resumer.accept(WebSocket::server(socket))).await
-            {
-                Ok(done) => done.map_err(|error| ResumeFailure::Refused(error.into())),
-                Err(_) => Err(ResumeFailure::TimedOut),
-            };
+        let resumed = match timeout(
+            limits::AGENT_HANDSHAKE,
+            accept_resume(resumer, socket, &inner_tls),
+        )
+        .await
+        {
+            Ok(done) => done.map_err(ResumeFailure::Refused),
+            Err(_) => Err(ResumeFailure::TimedOut),
+        };
         match resumed {
             Ok(()) => {
                 self.metrics.link_resumes.inc();

@@ -12,11 +12,11 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use towline_api::headers::items;
-use towline_api::link::{LinkAddress, PROTOCOL};
+use towline_api::link::{ChannelBinding, LinkAddress, PROTOCOL};
 use towline_api::request::Upgrade;
 use towline_api::{Status, printable};
 use towline_runtime::causes;
-use towline_tunnel::websocket;
+use towline_tunnel::websocket::{self, WebSocket};
 
 use crate::hub::Hub;
 use crate::inbound::{Peer, PendingConnection};
@@ -47,13 +47,16 @@ pub(crate) async fn accept(
 
     let upgrade = hyper::upgrade::on(&mut request);
     let pending = peer.pending.clone();
+    let binding = peer.binding;
     match request.uri().query().and_then(LinkAddress::from_query) {
         Some(address) if address.replica == hub.id => {
             let link = hub.links.table.resumable(address.link).ok_or_else(|| gone(hub))?;
             let shared = hub.clone();
             hub.shutdown.spawn(async move {
                 if let Ok(socket) = upgrade.await {
-                    let resuming = shared.links.table.resume(&link, TokioIo::new(socket));
+                    let socket = WebSocket::server(TokioIo::new(socket)).within(binding);
+                    let resuming =
+                        shared.links.table.resume(&link, socket, shared.certificates.inner());
                     pending.evicted.run_until_cancelled(resuming).await;
                 }
                 drop(permit);
@@ -61,7 +64,8 @@ pub(crate) async fn accept(
         }
         Some(address) => {
             let replicas = hub.replicas.as_ref().ok_or_else(|| gone(hub))?;
-            let mut holder = replicas.connect_to_holder(address).await?.ok_or_else(|| gone(hub))?;
+            let mut holder =
+                replicas.connect_to_holder(address, binding).await?.ok_or_else(|| gone(hub))?;
             // The replica that holds the link checks the agent's proof. Both sockets close if the proof is
             // late or wrong.
             hub.shutdown.spawn(async move {
@@ -79,9 +83,14 @@ pub(crate) async fn accept(
         None if hub.shutdown.drain.has_started() => {
             return Err(Status::unavailable("the hub is stopping"));
         }
-        None => {
-            drop(hub.shutdown.spawn(greet(hub.clone(), peer.address, pending, upgrade, permit)))
-        }
+        None => drop(hub.shutdown.spawn(greet(
+            hub.clone(),
+            peer.address,
+            binding,
+            pending,
+            upgrade,
+            permit,
+        ))),
     }
     Ok(response)
 }
@@ -94,13 +103,16 @@ fn gone(hub: &Hub) -> Status {
 async fn greet(
     hub: Arc<Hub>,
     peer: SocketAddr,
+    binding: Option<ChannelBinding>,
     pending: Arc<PendingConnection>,
     upgrade: OnUpgrade,
     permit: OwnedSemaphorePermit,
 ) {
     // The future is boxed, so that its memory is freed while the link goes on.
-    let greeting =
-        Box::pin(timeout(limits::AGENT_HANDSHAKE, hub.links.enroller.handshake(peer, upgrade)));
+    let greeting = Box::pin(timeout(
+        limits::AGENT_HANDSHAKE,
+        hub.links.enroller.handshake(peer, binding, upgrade),
+    ));
     let Some(greeted) = pending.evicted.run_until_cancelled(greeting).await else { return };
     drop((permit, pending));
     match greeted.unwrap_or_else(|late| Err(late.into())) {

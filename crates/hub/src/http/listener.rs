@@ -14,7 +14,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use towline_runtime::Socket;
+use towline_runtime::{Coalesced, Socket};
+use towline_tunnel::tls::channel_binding;
 
 use super::router;
 use crate::hub::Hub;
@@ -57,6 +58,7 @@ async fn serve(
         id_token: Mutex::default(),
         address,
         ip,
+        binding: (!is_http2).then(|| channel_binding(stream.get_ref().1)).flatten(),
         pending,
         streams: InFlight::default(),
         has_requested: AtomicBool::new(false),
@@ -68,7 +70,7 @@ async fn serve(
         async move { Ok::<_, Infallible>(router::route(&hub, &peer, request).await) }
     });
 
-    let stream = TokioIo::new(stream);
+    let stream = TokioIo::new(Coalesced::new(stream, move || is_http2));
     if is_http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

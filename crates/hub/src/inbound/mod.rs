@@ -27,6 +27,8 @@ pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// The peer's IP address, as a value for `X-Forwarded-For`.
     pub(crate) ip: HeaderValue,
+    /// The connection's TLS session. It is kept only for HTTP/1.1, which agents speak.
+    pub(crate) binding: Option<towline_api::link::ChannelBinding>,
     pub(crate) streams: InFlight,
     pub(crate) id_token: Mutex<DigestCache>,
     pub(crate) pending: Arc<PendingConnection>,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use towline_api::link::{Hello, HelloReply, LinkAddress, Rejection, RequiredAction, Resumption};
+use towline_api::link::{
+    ChannelBinding, Hello, HelloReply, LinkAddress, Rejection, RequiredAction, Resumption,
+};
 use towline_api::v1::IssuedJoinToken;
 use towline_api::{
     AgentPrincipal, ClusterId, ClusterIdentity, Generation, JoinToken, NodeName, Period, Principal,
@@ -32,6 +34,7 @@ pub(crate) struct Enroller {
     pub(crate) replica: ReplicaId,
     pub(crate) agent_certificate_ttl: Period,
     pub(crate) resume_timeout: Period,
+    pub(crate) binds_links: bool,
 }
 
 /// An agent whose certificate is of the current generation.
@@ -75,10 +78,11 @@ impl Enroller {
     }
 
     /// Answers an agent's greeting. The inner TLS has checked the signature of the `presented` certificate,
-    /// but not its dates.
+    /// but not its dates. `outer` is the outer TLS session, as the hub sees it.
     pub(crate) async fn answer(
         &self,
         presented: Option<&Certificate>,
+        outer: Option<ChannelBinding>,
         hello: Hello,
     ) -> Result<(HelloReply, Option<LinkOffer>), Rejection> {
         match hello {
@@ -90,7 +94,15 @@ impl Enroller {
                 let next = AgentPrincipal { generation: agent.generation.next(), ..agent };
                 Ok((self.certify(&cluster, next, node.is_some(), &public_key(&csr)?)?, None))
             }
-            Hello::Link { instance, version, is_exclusive, worker, identities, compression } => {
+            Hello::Link {
+                instance,
+                version,
+                is_exclusive,
+                worker,
+                identities,
+                compression,
+                binding,
+            } => {
                 let KnownAgent { cluster, agent, enrolled, node } = self.admit(presented).await?;
                 if worker != node.is_some() {
                     return Err(needs_enrolment(
@@ -129,8 +141,13 @@ impl Enroller {
                 let address = LinkAddress { replica: self.replica, link: record.link };
                 let resumption = Resumption { address, timeout: self.resume_timeout };
                 let process = AgentProcess { agent: agent.agent, instance, is_exclusive };
+                let is_bound = self.binds_links && outer.is_some() && outer == binding;
                 Ok((
-                    HelloReply::Linked { url: self.certificates.url().clone(), resumption },
+                    HelloReply::Linked {
+                        url: self.certificates.url().clone(),
+                        resumption,
+                        is_bound,
+                    },
                     Some(LinkOffer {
                         cluster,
                         record,

@@ -8,11 +8,12 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use towline_api::Digest;
-use towline_api::link::HelloReply;
+use towline_api::link::{ChannelBinding, HelloReply};
 use towline_pki::Certificate;
 use towline_store::LinkRecord;
+use towline_tunnel::tls::SecurePipe;
 use towline_tunnel::websocket::WebSocket;
-use towline_tunnel::{KEY_LABEL, Pipe, Resumer, message};
+use towline_tunnel::{Pipe, Resumer, message};
 
 use super::enrol::Enroller;
 use crate::fleet::{AgentProcess, Cluster};
@@ -31,7 +32,7 @@ pub(crate) struct LinkOffer {
 
 /// A connection whose agent has been told that its link is accepted.
 pub(crate) struct AcceptedLink {
-    pub(crate) stream: Box<tokio_rustls::server::TlsStream<Pipe>>,
+    pub(crate) stream: SecurePipe,
     pub(crate) offer: LinkOffer,
     pub(crate) resumer: Arc<Resumer>,
 }
@@ -42,10 +43,11 @@ impl Enroller {
     pub(crate) async fn handshake(
         &self,
         peer: SocketAddr,
+        binding: Option<ChannelBinding>,
         upgrade: OnUpgrade,
     ) -> io::Result<Option<AcceptedLink>> {
         let socket = WebSocket::server(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
-        let mut stream = Box::new(self.certificates.inner().accept(Pipe::new(socket)).await?);
+        let mut stream = self.certificates.inner().accept(Pipe::new(socket)).await?;
         let presented = stream
             .get_ref()
             .1
@@ -53,7 +55,7 @@ impl Enroller {
             .and_then(|chain| Certificate::from_der(chain.first()?).ok());
         let hello = message::read(&mut stream).await?;
         let (reply, offer) =
-            self.answer(presented.as_ref(), hello).await.unwrap_or_else(|rejection| {
+            self.answer(presented.as_ref(), binding, hello).await.unwrap_or_else(|rejection| {
                 tracing::info!("refused an agent from {peer}: {rejection}");
                 (HelloReply::Refused(rejection), None)
             });
@@ -62,10 +64,9 @@ impl Enroller {
             let _ = stream.shutdown().await;
             return Ok(None);
         };
-        let (pipe, tls) = stream.get_ref();
-        let secret =
-            tls.export_keying_material([0; 32], KEY_LABEL, None).map_err(io::Error::other)?;
-        let resumer = Arc::new(pipe.resumer(offer.record.link, &secret));
-        Ok(Some(AcceptedLink { stream, offer, resumer }))
+        let is_bound = matches!(reply, HelloReply::Linked { is_bound: true, .. });
+        let (stream, resumer) =
+            SecurePipe::after_greeting(stream.into(), offer.record.link, is_bound).await?;
+        Ok(Some(AcceptedLink { stream, offer, resumer: Arc::new(resumer) }))
     }
 }

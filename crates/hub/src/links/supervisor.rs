@@ -66,8 +66,8 @@ impl LinkSupervisor {
         alongside: impl FnOnce(Arc<Cluster>, Arc<Link>) -> F,
     ) -> LinkEnd {
         let LinkOffer { cluster, record, process, authority, knows_compression, .. } = offer;
-        let pacer = stream.get_ref().0.pacer();
-        let starting = Opener::start(stream, self.budget.for_link(), pacer);
+        let is_bound = stream.is_bound();
+        let starting = Opener::start(stream.io, self.budget.for_link(), stream.pacer);
         let (opener, driver) = match timeout(limits::AGENT_HANDSHAKE, starting).await {
             Ok(Ok(started)) => started,
             Ok(Err(error)) => return LinkEnd::Connection(error.into()),
@@ -81,7 +81,7 @@ impl LinkSupervisor {
         }
         // The driver has a task of its own, so that a request's wake-up polls nothing else.
         let mut driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        let running = RunningLink { supervisor: self, cluster: &cluster, link: &link };
+        let running = RunningLink { supervisor: self, cluster: &cluster, link: &link, is_bound };
         let end = tokio::select! {
             biased;
             ended = &mut driver => LinkEnd::Connection(ended.map_or_else(BoxError::from, BoxError::from)),
@@ -102,6 +102,7 @@ struct RunningLink<'a> {
     supervisor: &'a LinkSupervisor,
     cluster: &'a Cluster,
     link: &'a Arc<Link>,
+    is_bound: bool,
 }
 
 impl RunningLink<'_> {
@@ -123,7 +124,7 @@ impl RunningLink<'_> {
 
     /// Puts the link to use once the agent answers. Returns only if the link should end.
     async fn control(&self) -> LinkEnd {
-        let Self { supervisor, cluster, link } = *self;
+        let Self { supervisor, cluster, link, is_bound } = *self;
         let open = async {
             let head = stream_head(
                 StreamType::Control,
@@ -143,9 +144,10 @@ impl RunningLink<'_> {
         self.change("", || {});
         supervisor.metrics.links_made.inc();
         tracing::info!(
-            "cluster \"{}\" is linked, to an agent of version {}",
+            "cluster \"{}\" is linked, to an agent of version {}, with {} of TLS",
             cluster.record.name,
-            link.record.version
+            link.record.version,
+            if is_bound { "one layer" } else { "two layers" }
         );
         let listen = async {
             while message::read::<ControlMessage>(&mut receiver).await? != ControlMessage::Draining
@@ -179,7 +181,7 @@ impl RunningLink<'_> {
 
     /// Follows the link's cuts, and returns when the agent has not resumed the link in time.
     async fn supervise_cuts(&self) -> LinkEnd {
-        let Self { supervisor, cluster, link } = *self;
+        let Self { supervisor, cluster, link, .. } = *self;
         let resumer = &link.resumer;
         let max_wait = supervisor.resume_timeout;
         loop {

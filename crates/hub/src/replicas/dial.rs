@@ -10,7 +10,7 @@ use http::Request;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
-use towline_api::link::LinkAddress;
+use towline_api::link::{ChannelBinding, LinkAddress};
 use towline_api::{HUB_SERVER_NAME, ReplicaId, Status};
 use towline_runtime::{Dialer, TlsIo, causes};
 use towline_store::{Lease, Replica};
@@ -100,13 +100,14 @@ impl Replicas {
     pub(crate) async fn connect_to_holder(
         &self,
         LinkAddress { replica, link }: LinkAddress,
+        binding: Option<ChannelBinding>,
     ) -> Result<Option<TlsIo>, Status> {
         let Some(address) = self.membership.address(&self.parts, replica).await? else {
             return Ok(None);
         };
         // A holder that this replica cannot reach is of no use to this replica's callers, so the agent
         // should make a new link.
-        Ok(self.greet(replica, address, Purpose::Resume { link }).await.ok().flatten())
+        Ok(self.greet(replica, address, Purpose::Resume { link, binding }).await.ok().flatten())
     }
 
     /// Replaces the entry in `all` of each cluster whose link another replica holds, if that replica answers.

@@ -47,8 +47,8 @@ struct PeerHello {
 enum Purpose {
     /// HTTP/2 follows, over a pipe, with the dialler as client.
     Requests,
-    /// The WebSocket of an agent that wants to resume this link follows.
-    Resume { link: LinkId },
+    /// The WebSocket of an agent that wants to resume this link follows. It came in the TLS session `binding`.
+    Resume { link: LinkId, binding: Option<towline_api::link::ChannelBinding> },
     /// The [`LinkStats`](crate::fleet::LinkStats) of each cluster follow.
     #[serde(rename = "vitals")]
     Stats { clusters: Vec<ClusterId> },

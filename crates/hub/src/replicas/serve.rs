@@ -65,11 +65,12 @@ async fn serve(own: Arc<Replicas>, socket: TcpStream) -> io::Result<()> {
             pipe.never_resume();
             answer_requests(&own, pipe).await
         }
-        Purpose::Resume { link } => {
+        Purpose::Resume { link, binding } => {
             let link = own.parts.link_table.resumable(link);
             message::write(&mut stream, &link.is_some()).await?;
             if let Some(link) = link {
-                own.parts.link_table.resume(&link, stream).await;
+                let socket = WebSocket::server(stream).within(binding);
+                own.parts.link_table.resume(&link, socket, own.parts.certificates.inner()).await;
             }
             Ok(())
         }

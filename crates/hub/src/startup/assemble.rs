@@ -120,6 +120,7 @@ pub(crate) fn build_hub(options: &Options, environment: Environment) -> Result<A
             replica: id,
             agent_certificate_ttl: options.agent_certificate_ttl,
             resume_timeout: options.resume_timeout,
+            binds_links: options.binds_links,
         },
         supervisor: LinkSupervisor {
             link_table,

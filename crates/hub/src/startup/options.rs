@@ -62,6 +62,8 @@ pub struct Options {
     pub link_buffer: usize,
     /// When streams on links are compressed. `None` means never.
     pub link_compression: Option<Compression>,
+    /// Whether a link drops its inner TLS if its outer TLS ends at the hub.
+    pub binds_links: bool,
     /// The bytes of discovery and OpenAPI documents that are kept.
     pub document_cache: usize,
     /// The most bytes that stalled readers may leave unread on all links together.

@@ -12,7 +12,8 @@ async fn greet(
     presented: Option<&Certificate>,
     hello: Value,
 ) -> Result<HelloReply, RequiredAction> {
-    let answer = test.hub.links.enroller.answer(presented, serde_json::from_value(hello).unwrap());
+    let answer =
+        test.hub.links.enroller.answer(presented, None, serde_json::from_value(hello).unwrap());
     answer.await.map(|(reply, _)| reply).map_err(|rejection| rejection.action)
 }
 

@@ -107,6 +107,7 @@ fn options(folder: &TempDir) -> Options {
         streams_per_caller: 10,
         link_buffer: 1 << 20,
         link_compression: None,
+        binds_links: true,
         document_cache: 0,
         hub_buffer: 1 << 20,
         recordings: RecordingOptions {

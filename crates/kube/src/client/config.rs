@@ -6,6 +6,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use http::header::{self, HeaderName, HeaderValue};
+use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Request, Response, Uri};
 use kube_client::client::middleware::AuthLayer;
@@ -152,19 +153,24 @@ impl LoadedConfig {
     }
 
     /// Points `request` at this server, whatever host it named, and adds the credentials.
-    pub(crate) async fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        *request.uri_mut() = under_prefix(&self.prefix, request.uri())?;
-        *request.version_mut() = http::Version::HTTP_11;
-        request.headers_mut().insert(header::HOST, self.host.clone());
+    pub(crate) async fn prepare(&self, request: &mut Parts) -> Result<(), Error> {
+        request.uri = under_prefix(&self.prefix, &request.uri)?;
+        request.headers.insert(header::HOST, self.host.clone());
         if !self.impersonation_headers.is_empty() {
-            request.headers_mut().extend(self.impersonation_headers.clone());
+            request.headers.extend(self.impersonation_headers.clone());
         }
         if let Some(auth) = &self.auth {
-            request
-                .headers_mut()
-                .extend(credential_headers(auth).await.map_err(Error::in_renewal)?);
+            request.headers.extend(credential_headers(auth).await.map_err(Error::in_renewal)?);
         }
         Ok(())
+    }
+
+    /// Undoes [`Self::prepare`], so that another configuration can send the request. `uri` is the original.
+    pub(crate) fn withdraw(&self, request: &mut Parts, uri: Uri) {
+        request.uri = uri;
+        for name in self.impersonation_headers.keys().chain([&header::AUTHORIZATION]) {
+            request.headers.remove(name);
+        }
     }
 
     pub(crate) async fn has_hub_token(&self) -> Result<bool, Error> {

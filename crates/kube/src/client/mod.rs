@@ -4,6 +4,7 @@ mod config;
 mod oidc;
 mod pool;
 mod source;
+mod upload;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,23 +12,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{self, HeaderMap};
+use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_api::headers::NO_WAIT;
 use towline_api::request::Upgrade;
 use towline_api::{ClusterName, Identity, Status};
-use towline_runtime::web;
+use towline_runtime::{Io, web};
 
 use self::config::{Impersonation, LoadedConfig};
-use self::pool::Connection;
-pub use self::pool::{RequestBody, ResponseBody};
+pub use self::pool::ResponseBody;
+use self::pool::{Connection, Unanswered};
 pub use self::source::ConfigSource;
+pub use self::upload::RequestBody;
+use self::upload::Upload;
 use crate::error::{ConfigProblem, ConnectionError, Error};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -41,7 +43,7 @@ pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 /// The API server's answer to a request to switch protocols.
 pub enum UpgradeResponse {
     /// The server switched protocols. These are the headers of its 101, and the upgraded connection.
-    Switched(HeaderMap, TokioIo<Upgraded>),
+    Switched(HeaderMap, Box<dyn Io>),
     /// The server answered with an ordinary response, such as a refusal.
     Declined(Response<ResponseBody>),
 }
@@ -155,19 +157,20 @@ impl Client {
         mut request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, Error> {
         self.address(&mut request)?;
-        let (head, body) = request.into_parts();
-        let retry_head = body.is_end_stream().then(|| head.clone());
-        let retry_request =
-            || retry_head.clone().map(|head| Request::from_parts(head, RequestBody::default()));
+        let (mut head, body) = request.into_parts();
+        let body = Upload::new(body, &head.headers);
+        let can_repeat = body.is_end_stream();
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
-
+        let uri = head.uri.clone();
         let config = self.config();
+        config.prepare(&mut head).await?;
+
         let idle = config.pool.take();
         let was_idle = idle.is_some();
-        let response = match exchange(&config, idle, Request::from_parts(head, body)).await {
+        let response = match exchange(&config, idle, &head, body).await {
             // The server may have closed an idle connection just as it was taken.
-            Err(error @ Error::Broken(_)) if is_read && was_idle => {
-                Box::pin(exchange(&config, None, retry_request().ok_or(error)?)).await?
+            Err(Error::Broken(_)) if is_read && was_idle && can_repeat => {
+                Box::pin(exchange(&config, None, &head, Upload::default())).await?
             }
             result => result?,
         };
@@ -177,9 +180,13 @@ impl Client {
         {
             return Ok(response);
         }
+        if !can_repeat {
+            return Err(self.rejected());
+        }
+        config.withdraw(&mut head, uri);
         let config = self.config();
-        let retry_request = retry_request().ok_or_else(|| self.rejected())?;
-        let response = Box::pin(exchange(&config, None, retry_request)).await?;
+        config.prepare(&mut head).await?;
+        let response = Box::pin(exchange(&config, None, &head, Upload::default())).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             Err(self.rejected())
         } else {
@@ -190,25 +197,24 @@ impl Client {
     /// Asks the server to switch protocols, on a new connection that is never pooled.
     pub fn upgrade(
         &self,
-        request: Request<()>,
+        mut request: Request<()>,
         protocol: Upgrade,
     ) -> BoxFuture<'_, Result<UpgradeResponse, Error>> {
         Box::pin(async move {
             let config = self.config();
-            let mut request = request.map(|()| RequestBody::default());
             self.address(&mut request)?;
-            config.prepare(&mut request).await?;
-            protocol.add_to(request.headers_mut());
-            let mut connection =
-                Connection::start(config.dial().await?).await.map_err(Error::broken)?;
-            let mut response =
-                connection.sender.send_request(request).await.map_err(Error::broken)?;
+            let mut head = request.into_parts().0;
+            config.prepare(&mut head).await?;
+            protocol.add_to(&mut head.headers);
+            let mut connection = Connection::new(config.dial().await?);
+            let response = connection.send(&head, Upload::default()).await;
+            let response = response.map_err(|failure| Error::broken(failure.cause))?;
             if response.status() == StatusCode::UNAUTHORIZED && self.is_rejection(&config).await? {
                 return Err(self.rejected());
             }
             if response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 return Ok(UpgradeResponse::Declined(
-                    response.map(|body| ResponseBody::new(body, connection, Weak::new())),
+                    response.map(|()| ResponseBody::new(connection, Weak::new())),
                 ));
             }
             if Upgrade::from_headers(response.headers()) != Some(protocol) {
@@ -217,8 +223,10 @@ impl Client {
                 )
                 .into());
             }
-            let socket = hyper::upgrade::on(&mut response).await.map_err(Error::broken)?;
-            Ok(UpgradeResponse::Switched(response.into_parts().0.headers, TokioIo::new(socket)))
+            Ok(UpgradeResponse::Switched(
+                response.into_parts().0.headers,
+                connection.into_upgraded(),
+            ))
         })
     }
 
@@ -300,11 +308,12 @@ impl Client {
     /// Returns whether a 401 rejected this client's own credentials, and reloads them if so. A 401 may also
     /// come from a pod behind `proxy`, so a second request tells the two cases apart.
     async fn is_rejection(&self, used: &Arc<LoadedConfig>) -> Result<bool, Error> {
-        let mut check = Request::new(RequestBody::default());
-        *check.uri_mut() = http::Uri::from_static("/api");
-        if !exchange(used, None, check)
-            .await
-            .is_ok_and(|answer| answer.status() == StatusCode::UNAUTHORIZED)
+        let mut check = Request::new(()).into_parts().0;
+        check.uri = http::Uri::from_static("/api");
+        if used.prepare(&mut check).await.is_err()
+            || !exchange(used, None, &check, Upload::default())
+                .await
+                .is_ok_and(|answer| answer.status() == StatusCode::UNAUTHORIZED)
         {
             return Ok(false);
         }
@@ -337,32 +346,25 @@ impl Client {
     }
 }
 
-/// Sends `request` on `idle`. It opens a new connection if there is no idle one, or if that closes before it
+/// Sends a prepared request on `idle`. It opens a new connection if there is no idle one, or if that closes before it
 /// is used.
 async fn exchange(
     config: &LoadedConfig,
     mut idle: Option<Connection>,
-    mut request: Request<RequestBody>,
+    head: &Parts,
+    mut body: Upload,
 ) -> Result<Response<ResponseBody>, Error> {
-    config.prepare(&mut request).await?;
     let (mut response, connection) = loop {
         let was_idle = idle.is_some();
         let mut connection = match idle.take() {
             Some(connection) => connection,
             // This is boxed, or the handshake's large state would enlarge the future of every request.
-            None => {
-                Box::pin(async {
-                    Connection::start(config.dial().await?).await.map_err(Error::broken)
-                })
-                .await?
-            }
+            None => Connection::new(Box::pin(config.dial()).await?),
         };
-        match connection.sender.try_send_request(request).await {
+        match connection.send(head, body).await {
             Ok(response) => break (response, connection),
-            Err(mut error) => match error.take_message() {
-                Some(unsent) if was_idle => request = unsent,
-                _ => return Err(Error::broken(error.into_error())),
-            },
+            Err(Unanswered { unsent: Some(unsent), .. }) if was_idle => body = unsent,
+            Err(failure) => return Err(Error::broken(failure.cause)),
         }
     };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -375,5 +377,5 @@ async fn exchange(
     {
         response.headers_mut().insert(header::LOCATION, location);
     }
-    Ok(response.map(|body| ResponseBody::new(body, connection, Arc::downgrade(&config.pool))))
+    Ok(response.map(|()| ResponseBody::new(connection, Arc::downgrade(&config.pool))))
 }

@@ -3,45 +3,77 @@
 //! With HTTP/2, a stalled response would wait in this process's memory, and the server's limit on streams
 //! would need a pool all the same. Here the kernel applies backpressure to each request separately.
 
+use std::future::poll_fn;
+use std::io::{self, Cursor, ErrorKind};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::combinators::UnsyncBoxBody;
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
+use towline_http1::{ExchangeError, Http1Connection};
 use towline_runtime::Io;
+
+use super::upload::Upload;
 
 const MAX_IDLE: usize = 512;
 /// The age at which an idle connection is closed, and the interval of that check. It is short enough that
 /// the pool closes a connection before the API server does, at 90 s.
 const IDLE_TIME: Duration = Duration::from_secs(20);
-const BUFFER_BYTES: usize = 128 << 10;
-
-/// The body of a request to an API server.
-pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
+/// An API server's response has about this many headers.
+const USUAL_HEADERS: usize = 12;
 
 /// One connection. Dropping it closes the socket, which is how the server learns that a caller hung up.
-pub(crate) struct Connection {
-    pub(crate) sender: SendRequest<RequestBody>,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
+pub(crate) struct Connection(Box<Http1Connection<Upload>>);
+
+/// Why a request got no response.
+pub(super) struct Unanswered {
+    pub(super) cause: io::Error,
+    /// The request's body, if no byte of the request was sent.
+    pub(super) unsent: Option<Upload>,
 }
 
 impl Connection {
-    pub(crate) async fn start(io: Box<dyn Io>) -> hyper::Result<Self> {
-        let (sender, driver) = Builder::new()
-            .max_buf_size(BUFFER_BYTES)
-            .max_headers(256)
-            .handshake(TokioIo::new(io))
-            .await?;
-        Ok(Self { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver.with_upgrades())) })
+    pub(super) fn new(io: Box<dyn Io>) -> Self {
+        Self(Box::new(Http1Connection::new(io)))
+    }
+
+    /// Sends a request, and waits for the head of its response.
+    pub(super) async fn send(
+        &mut self,
+        head: &Parts,
+        body: Upload,
+    ) -> Result<Response<()>, Unanswered> {
+        let connection = &mut self.0;
+        connection.begin(head, body);
+        let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+        poll_fn(|cx| connection.poll_head(&head.method, &mut headers, cx)).await.map_err(|error| {
+            let cause = connection.take_cause().unwrap_or_else(|| match error {
+                ExchangeError::Malformed => {
+                    io::Error::new(ErrorKind::InvalidData, "the response is not valid HTTP")
+                }
+                _ => io::Error::new(
+                    ErrorKind::UnexpectedEof,
+                    "the connection closed with no response",
+                ),
+            });
+            let unsent = (error == ExchangeError::Unsent).then(|| connection.take_body());
+            Unanswered { cause, unsent: unsent.map(Option::unwrap_or_default) }
+        })
+    }
+
+    /// Returns the socket, after the server has switched protocols.
+    pub(super) fn into_upgraded(self) -> Box<dyn Io> {
+        let (io, early) = self.0.into_parts();
+        let (reader, writer) = tokio::io::split(io);
+        Box::new(tokio::io::join(Cursor::new(early).chain(reader), writer))
     }
 }
 
@@ -61,15 +93,18 @@ impl Pool {
     /// Takes the most recently used connection, so that the others age and are closed.
     pub(crate) fn take(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
-        let index = idle.iter().rposition(|(connection, _)| connection.sender.is_ready())?;
-        Some(idle.remove(index).0)
+        std::iter::from_fn(|| idle.pop())
+            .find_map(|(mut connection, _)| connection.0.is_open().then_some(connection))
     }
 
     pub(crate) fn clear(&self) {
         self.idle.lock().clear();
     }
 
-    fn put(&self, connection: Connection) {
+    fn put(&self, mut connection: Connection) {
+        if !connection.0.finish() {
+            return;
+        }
         let mut idle = self.idle.lock();
         if idle.len() == MAX_IDLE {
             idle.remove(0);
@@ -89,22 +124,23 @@ async fn reap(pool: Weak<Pool>) {
 /// The body of a response. Reading it to its end returns the connection to the pool, and dropping it sooner
 /// closes the connection.
 pub struct ResponseBody {
-    body: Incoming,
+    /// The connection, or `None` once the body has ended.
     connection: Option<Connection>,
     pool: Weak<Pool>,
 }
 
 impl ResponseBody {
-    pub(crate) fn new(body: Incoming, connection: Connection, pool: Weak<Pool>) -> Self {
-        let mut this = Self { body, connection: Some(connection), pool };
-        if this.body.is_end_stream() {
-            this.release();
-        }
+    pub(crate) fn new(connection: Connection, pool: Weak<Pool>) -> Self {
+        let mut this = Self { connection: Some(connection), pool };
+        this.release_if_ended();
         this
     }
 
-    fn release(&mut self) {
-        if let (Some(connection), Some(pool)) = (self.connection.take(), self.pool.upgrade()) {
+    fn release_if_ended(&mut self) {
+        let ended = self.connection.take_if(|connection| connection.0.bytes_left() == Some(0));
+        if let Some(connection) = ended
+            && let Some(pool) = self.pool.upgrade()
+        {
             pool.put(connection);
         }
     }
@@ -112,24 +148,25 @@ impl ResponseBody {
 
 impl Body for ResponseBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = io::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if frame.is_none() || self.body.is_end_stream() {
-            self.release();
-        }
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(connection) = &mut self.connection else { return Poll::Ready(None) };
+        let frame = ready!(connection.0.poll_body(cx));
+        self.release_if_ended();
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.connection.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let bytes =
+            self.connection.as_ref().map_or(Some(0), |connection| connection.0.bytes_left());
+        bytes.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

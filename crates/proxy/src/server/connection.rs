@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use towline_http1::MAX_HEAD_BYTES;
-use towline_runtime::{DrainGuard, Socket};
+use towline_runtime::{Coalesced, DrainGuard, Socket};
 
 use super::port::{self, Opened};
 use super::routing::Routes;
@@ -176,11 +176,11 @@ pub(super) async fn serve(worker: Arc<Worker>, accepted: AcceptedConnection) {
         .max_send_buf_size(SEND_BUFFER_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-    let mut serving = pin!(builder.serve_connection_with_upgrades(
-        TokioIo::new(MonitoredIo::new(io, activity.clone())),
-        service
-    ));
-
+    let parsed = activity.clone();
+    let io = Coalesced::new(MonitoredIo::new(io, activity.clone()), move || {
+        parsed.lock().framing.is_http2()
+    });
+    let mut serving = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
     // The watchdog is a task of its own, so that serving a request polls no timer.
     let watch = |is_closing: bool| {
         let activity = activity.clone();

@@ -91,15 +91,15 @@ async fn exchange(
     let mut sending = pin!(sending);
     poll_fn(|cx| {
         let answer = match (&mut upstream.transport, sending.as_mut().as_pin_mut()) {
-            (Transport::Http1(connection), _) => {
-                connection.poll_head(&mut request.head, cx).map_err(|failure| {
+            (Transport::Http1(connection), _) => connection
+                .poll_head(&request.head.method, &mut request.head.headers, cx)
+                .map_err(|failure| {
                     request.body = connection
                         .take_body()
                         .filter(|_| failure == ExchangeError::Unsent)
                         .unwrap_or_default();
                     failure
-                })
-            }
+                }),
             (Transport::Http2 { body, .. }, Some(sending)) => {
                 sending.poll(cx).map(|answer| match answer {
                     Ok(mut response) => {

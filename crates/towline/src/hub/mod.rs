@@ -131,6 +131,9 @@ struct Args {
     /// When to compress what crosses a link; Secrets, exec and port-forward are never compressed
     #[arg(long, env = "TOWLINE_LINK_COMPRESSION", value_name = "WHEN", default_value = "auto")]
     link_compression: LinkCompression,
+    /// When a link has a TLS of its own, inside that of its connection
+    #[arg(long, env = "TOWLINE_INNER_TLS", value_name = "WHEN", default_value = "auto")]
+    inner_tls: InnerTls,
     /// The memory for the clusters' discovery and OpenAPI documents; 0 keeps none
     #[arg(long, env = "TOWLINE_DOCUMENT_CACHE_MIB", value_name = "MIB", default_value_t = 64)]
     document_cache_mib: u16,
@@ -165,7 +168,7 @@ struct Args {
     /// In a pod: a Secret that replaces --secret-file; the first replica writes the secret into it
     #[arg(long, env = "TOWLINE_SEAL_SECRET", value_name = "NAME", requires = "database")]
     seal_secret: Option<ObjectName>,
-    /// How many threads serve requests [default: half the cores]
+    /// How many threads serve requests [default: one for each core, but one on two cores]
     #[arg(long, env = "TOWLINE_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     #[command(flatten)]
@@ -194,6 +197,14 @@ enum LinkCompression {
     Never,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum InnerTls {
+    /// Unless the agent proves that its connection's TLS ends at the hub
+    Auto,
+    /// On every link
+    Always,
+}
+
 fn replica_ip(text: &str) -> Result<IpAddr, FlagError> {
     text.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified()).ok_or(FlagError::ReplicaIp)
 }
@@ -212,13 +223,12 @@ fn keepalive(text: &str) -> Result<Period, FlagError> {
     period_between(text, min, ONE_YEAR)
 }
 
-/// Returns the runtime, by default with half as many threads as cores.
+/// Returns the runtime, by default with a thread for each core.
 ///
-/// Every request passes through its link's single task, and each hand-over between threads is a wake-up.
-/// With a thread for every core, the wake-ups cost more than the last threads add.
+/// Each hand-over between threads is a wake-up. On two cores, those cost about as much as the second thread adds.
 fn runtime(threads: Option<u16>) -> Builder {
-    let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    match threads.map_or_else(half, usize::from) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    match threads.map_or(if cores > 2 { cores } else { 1 }, usize::from) {
         1 => Builder::new_current_thread(),
         threads => {
             let mut builder = Builder::new_multi_thread();
@@ -269,6 +279,7 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
             LinkCompression::Always => Some(Compression::Always),
             LinkCompression::Never => None,
         },
+        binds_links: args.inner_tls == InnerTls::Auto,
         document_cache: usize::from(args.document_cache_mib) << 20,
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
         audit: (!args.no_audit).then_some(AuditOptions {

@@ -51,6 +51,7 @@ mod install;
 mod jobs;
 mod kubeconfigs;
 mod link_savings;
+mod link_tls;
 mod login;
 mod manifests;
 mod manual;
@@ -87,6 +88,7 @@ const SUITES: &[&[harness::Test]] = &[
     faults::TESTS,
     private::TESTS,
     link_savings::TESTS,
+    link_tls::TESTS,
     fleet::requests::TESTS,
     fleet::sessions::TESTS,
     fleet::apps::TESTS,

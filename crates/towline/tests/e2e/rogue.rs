@@ -57,6 +57,7 @@ async fn offer_link(hub: &Hub, shown: Option<&Credentials>) -> Result<HelloReply
     let hello = Hello::Link {
         worker: false,
         compression: false,
+        binding: None,
         identities: Vec::new(),
         instance: [1; 8].into(),
         version: Version::current(),
@@ -145,7 +146,11 @@ async fn pose_as_hub(ca: &Authority, port: u16) -> Result<Opener> {
     let resumption = Resumption { address, timeout: "1s".parse()? };
     message::write(
         &mut inner,
-        &HelloReply::Linked { url: towline_api::HubUrl::localhost(port), resumption },
+        &HelloReply::Linked {
+            url: towline_api::HubUrl::localhost(port),
+            resumption,
+            is_bound: false,
+        },
     )
     .await?;
     let (opener, driver) =

@@ -29,6 +29,10 @@ pub enum PipeControl {
         /// A MAC over the sender's side, the nonce, the link's id and both offsets.
         proof: Block,
     },
+    /// The hub's answer to a proof that does not fit the socket's TLS session. A TLS handshake follows.
+    Encrypt,
+    /// The sender of a bound pipe has no more data.
+    End,
 }
 
 impl PipeControl {
@@ -49,6 +53,8 @@ impl PipeControl {
                 written: words.next()?.parse().ok()?,
                 proof: block(words.next()?)?,
             },
+            "encrypt" => Self::Encrypt,
+            "end" => Self::End,
             _ => return None,
         };
         words.next().is_none().then_some(control)
@@ -61,6 +67,8 @@ impl fmt::Display for PipeControl {
             Self::Ack(offset) => write!(f, "ack {offset}"),
             Self::Probe { offset, capacity } => write!(f, "probe {offset} {capacity}"),
             Self::Echo(offset) => write!(f, "echo {offset}"),
+            Self::Encrypt => f.write_str("encrypt"),
+            Self::End => f.write_str("end"),
             Self::Challenge(nonce) => write!(f, "challenge {}", hex::encode(nonce)),
             Self::Resume { read, written, proof } => {
                 write!(f, "resume {read} {written} {}", hex::encode(proof))

@@ -26,7 +26,7 @@ pub use self::control::PipeControl;
 use self::line::Line;
 pub use self::replay_buffer::REPLAY_BYTES;
 use self::replay_buffer::{Outgoing, ReplayBuffer, SILENT_TICKS};
-pub use self::resume::{KEY_LABEL, ResumeError, Resumer};
+pub use self::resume::{ResumeError, Resumer};
 use crate::websocket::WebSocket;
 use crate::{LinkError, Pacer};
 
@@ -52,6 +52,9 @@ struct Shared {
     /// Whether the socket holds messages that have not been flushed.
     unflushed: bool,
     closing: bool,
+    /// Whether the pipe has no TLS above it, and so must only use sockets whose own TLS reaches the peer.
+    is_bound: bool,
+    has_peer_ended: bool,
     clock: Interval,
     pings: u32,
     read_this_turn: usize,
@@ -79,6 +82,8 @@ impl Pipe {
             socket: SocketState::Open(socket),
             unflushed: false,
             closing: false,
+            is_bound: false,
+            has_peer_ended: false,
             clock,
             pings: 0,
             read_this_turn: 0,
@@ -87,10 +92,15 @@ impl Pipe {
         })))
     }
 
-    /// Makes the pipe wait for a new socket after a cut, and returns the resumer that attaches one. `secret`
-    /// is the key that both ends export under [`KEY_LABEL`].
+    /// Makes the pipe wait for a new socket after a cut, and returns the resumer that attaches one. Both ends
+    /// pass the same `secret`.
     pub fn resumer(&self, link: LinkId, secret: &[u8; 32]) -> Resumer {
         Resumer::new(self.0.clone(), link, secret)
+    }
+
+    /// Marks the pipe as carrying plain text from now on.
+    pub(crate) fn bind(&self) {
+        self.0.lock().is_bound = true;
     }
 
     /// Returns the pacer for the streams on this pipe.
@@ -151,7 +161,9 @@ impl Shared {
 
     /// Sends and flushes all data and acknowledgements that are due.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
-        let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        let SocketState::Open(WebSocket { messages: socket, .. }) = &mut self.socket else {
+            return Poll::Pending;
+        };
         while !self.closing {
             let sent = self.buffer.sent();
             let is_control_due = self.line.has_outgoing(sent);
@@ -192,14 +204,17 @@ impl Shared {
                 buffer.set_line_capacity(line.capacity());
                 pacer.set_line(line.limit(), line.step(), line.is_fast());
             }
-            PipeControl::Challenge(_) | PipeControl::Resume { .. } => {}
+            PipeControl::End => self.has_peer_ended = self.is_bound,
+            PipeControl::Challenge(_) | PipeControl::Resume { .. } | PipeControl::Encrypt => {}
         }
         Ok(())
     }
 
     /// Receives one message. While there is none, it handles the heartbeat clock and sends what is due.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
-        let SocketState::Open(WebSocket(socket)) = &mut self.socket else { return Poll::Pending };
+        let SocketState::Open(WebSocket { messages: socket, .. }) = &mut self.socket else {
+            return Poll::Pending;
+        };
         if self.buffer.has_room_to_receive()
             && let Poll::Ready(message) = socket.poll_next_unpin(cx)
         {
@@ -249,8 +264,18 @@ impl Shared {
         if !self.closing {
             ready!(self.poll_send(cx))?;
             self.closing = true;
+            if let SocketState::Open(socket) = &mut self.socket
+                && self.is_bound
+            {
+                socket.messages.start_send_unpin(Message::text(PipeControl::End.to_string()))?;
+                self.unflushed = true;
+            }
         }
-        if let SocketState::Open(WebSocket(socket)) = &mut self.socket {
+        if let SocketState::Open(WebSocket { messages: socket, .. }) = &mut self.socket {
+            if std::mem::take(&mut self.unflushed) && socket.poll_flush_unpin(cx)?.is_pending() {
+                self.unflushed = true;
+                return Poll::Pending;
+            }
             ready!(Pin::new(socket.get_mut()).poll_shutdown(cx))
                 .map_err(|_| LinkError::Disconnected)?;
         }
@@ -273,7 +298,7 @@ impl AsyncRead for Pipe {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        while !shared.buffer.has_unread() {
+        while !shared.buffer.has_unread() && !shared.has_peer_ended {
             ready!(shared.with_socket(cx, Shared::poll_receive))?;
         }
         let room = buf.remaining();
@@ -318,8 +343,8 @@ impl AsyncWrite for Pipe {
         shared.with_socket(cx, Shared::poll_send)
     }
 
-    /// Waits until the peer has closed too. No Close frame is sent, because the TLS above has sent its
-    /// `close_notify`.
+    /// Waits until the peer has closed too. No Close frame is sent, because a proxy may send one for a
+    /// mere cut. The peer gets `end`, or the `close_notify` of the TLS above.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
         let ended = ready!(shared.with_socket(cx, Shared::poll_close));

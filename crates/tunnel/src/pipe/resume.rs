@@ -1,7 +1,8 @@
 //! Attaching a new socket to a pipe.
 //!
 //! Whatever terminates the outer TLS sees the link's id, so the id proves nothing. Each side sends a MAC
-//! over the hub's fresh nonce, the id and its own offsets, under a key from the inner TLS.
+//! over the hub's fresh nonce, the id and its own offsets, under a key from the inner TLS. For a bound pipe, the
+//! MAC also covers the new socket's TLS session.
 
 use std::sync::Arc;
 
@@ -11,15 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_websockets::Message;
 use towline_api::LinkId;
+use towline_api::link::ChannelBinding;
 
 use super::control::{Block, PipeControl};
 use super::replay_buffer::Offsets;
 use super::{Shared, SocketState};
 use crate::websocket::WebSocket;
 use crate::{BadOffset, LinkError};
-
-/// The label under which both ends export the key from the inner TLS (RFC 8446, section 7.5).
-pub const KEY_LABEL: &[u8] = b"EXPORTER-towline-resume";
 
 /// Why a pipe could not be resumed on a new socket.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +35,15 @@ pub enum ResumeError {
     /// The pipe has ended or, at the agent, is not waiting for a socket.
     #[error("the link has ended")]
     Ended,
+    /// The pipe is bound, and the ends do not share this socket's TLS session. Both have stopped using the socket.
+    #[error("the connection's TLS does not reach the peer")]
+    Unbound(WebSocket),
+}
+
+/// What both proofs of one resume cover, besides their own offsets.
+struct Attempt {
+    nonce: Block,
+    binding: Option<ChannelBinding>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +64,7 @@ async fn receive_control(socket: &mut WebSocket) -> Result<PipeControl, ResumeEr
     // A proxy may ping first. Each ping queues a pong, so only a few are tolerated.
     for _ in 0..8 {
         let message =
-            socket.0.next().await.and_then(Result::ok).ok_or(ResumeError::Disconnected)?;
+            socket.messages.next().await.and_then(Result::ok).ok_or(ResumeError::Disconnected)?;
         if message.is_text() || message.is_binary() {
             return message.as_text().and_then(PipeControl::parse).ok_or(ResumeError::Unproven);
         }
@@ -65,7 +73,11 @@ async fn receive_control(socket: &mut WebSocket) -> Result<PipeControl, ResumeEr
 }
 
 async fn send_control(socket: &mut WebSocket, control: PipeControl) -> Result<(), ResumeError> {
-    socket.0.send(Message::text(control.to_string())).await.map_err(|_| ResumeError::Disconnected)
+    socket
+        .messages
+        .send(Message::text(control.to_string()))
+        .await
+        .map_err(|_| ResumeError::Disconnected)
 }
 
 impl Resumer {
@@ -103,26 +115,50 @@ impl Resumer {
         let _ = self.disconnects.clone().wait_for(Option::is_none).await;
     }
 
-    fn signed(&self, side: Side, nonce: &Block, read: u64, written: u64) -> Vec<u8> {
-        let link = self.link.to_string();
-        let offsets = [read, written].map(u64::to_be_bytes);
-        [&[side as u8], &nonce[..], link.as_bytes(), offsets.as_flattened()].concat()
+    fn is_bound(&self) -> bool {
+        self.shared.lock().is_bound
     }
 
-    fn prove(&self, side: Side, nonce: &Block, Offsets { read, written }: Offsets) -> PipeControl {
+    fn attempt(&self, nonce: Block, socket: &WebSocket) -> Attempt {
+        Attempt { nonce, binding: socket.binding.filter(|_| self.is_bound()) }
+    }
+
+    fn signed(&self, side: Side, attempt: &Attempt, read: u64, written: u64) -> Vec<u8> {
+        let link = self.link.to_string();
+        let offsets = [read, written].map(u64::to_be_bytes);
+        let session = attempt.binding.as_ref().map_or(&[][..], |binding| &binding.0.0);
+        [&[side as u8], &attempt.nonce[..], link.as_bytes(), offsets.as_flattened(), session]
+            .concat()
+    }
+
+    fn prove(
+        &self,
+        side: Side,
+        attempt: &Attempt,
+        Offsets { read, written }: Offsets,
+    ) -> PipeControl {
         let mut proof = [0; 32];
         proof.copy_from_slice(
-            hmac::sign(&self.key, &self.signed(side, nonce, read, written)).as_ref(),
+            hmac::sign(&self.key, &self.signed(side, attempt, read, written)).as_ref(),
         );
         PipeControl::Resume { read, written, proof }
     }
 
     /// Verifies the peer's proof, and returns how far the peer has read.
-    fn check(&self, side: Side, nonce: &Block, control: PipeControl) -> Result<u64, ResumeError> {
+    fn check(
+        &self,
+        side: Side,
+        attempt: &Attempt,
+        control: PipeControl,
+    ) -> Result<u64, ResumeError> {
         let PipeControl::Resume { read, written, proof } = control else {
             return Err(ResumeError::Unproven);
         };
-        hmac::verify(&self.key, &self.signed(side, nonce, read, written), &proof)
+        // Two ends that both know no session agree, and have proved nothing about the socket.
+        if self.is_bound() && attempt.binding.is_none() {
+            return Err(ResumeError::Unproven);
+        }
+        hmac::verify(&self.key, &self.signed(side, attempt, read, written), &proof)
             .map_err(|_| ResumeError::Unproven)?;
         Ok(read)
     }
@@ -133,7 +169,15 @@ impl Resumer {
         let mut nonce = [0; 32];
         aws_lc_rs::rand::fill(&mut nonce).map_err(|_| ResumeError::Disconnected)?;
         send_control(&mut socket, PipeControl::Challenge(nonce)).await?;
-        let peer_read = self.check(Side::Agent, &nonce, receive_control(&mut socket).await?)?;
+        let attempt = self.attempt(nonce, &socket);
+        let peer_read = match self.check(Side::Agent, &attempt, receive_control(&mut socket).await?)
+        {
+            Err(_) if self.is_bound() => {
+                send_control(&mut socket, PipeControl::Encrypt).await?;
+                return Err(ResumeError::Unbound(socket));
+            }
+            checked => checked?,
+        };
 
         let mut shared = self.shared.lock();
         if matches!(shared.socket, SocketState::Ended(_)) {
@@ -141,8 +185,8 @@ impl Resumer {
         }
         shared.buffer.rewind_sending(peer_read)?;
         shared.buffer.rewind_reading();
-        let answer = self.prove(Side::Hub, &nonce, shared.buffer.offsets());
-        let queued = socket.0.start_send_unpin(Message::text(answer.to_string()));
+        let answer = self.prove(Side::Hub, &attempt, shared.buffer.offsets());
+        let queued = socket.messages.start_send_unpin(Message::text(answer.to_string()));
         // The socket is attached even if the send failed, because the buffer no longer fits the old socket.
         shared.attach(socket);
         queued.map_err(|_| ResumeError::Disconnected)
@@ -161,8 +205,12 @@ impl Resumer {
             shared.buffer.rewind_reading();
             shared.buffer.offsets()
         };
-        send_control(&mut socket, self.prove(Side::Agent, &nonce, offsets)).await?;
-        let peer_read = self.check(Side::Hub, &nonce, receive_control(&mut socket).await?)?;
+        let attempt = self.attempt(nonce, &socket);
+        send_control(&mut socket, self.prove(Side::Agent, &attempt, offsets)).await?;
+        let peer_read = match receive_control(&mut socket).await? {
+            PipeControl::Encrypt => return Err(ResumeError::Unbound(socket)),
+            answer => self.check(Side::Hub, &attempt, answer)?,
+        };
 
         let mut shared = self.shared.lock();
         if !matches!(shared.socket, SocketState::Disconnected) {

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::{sleep, timeout};
+use towline_api::Digest;
+use towline_api::link::ChannelBinding;
 
 use super::*;
 
@@ -138,9 +140,9 @@ async fn a_proof_that_was_overheard_is_of_no_use() {
     let (agent_end, mut from_agent) = sockets();
     let (mut to_hub, hub_end) = sockets();
     let overhear = async {
-        from_agent.0.send(to_hub.0.next().await.unwrap().unwrap()).await.unwrap();
-        let proof = from_agent.0.next().await.unwrap().unwrap();
-        to_hub.0.send(proof.clone()).await.unwrap();
+        from_agent.messages.send(to_hub.messages.next().await.unwrap().unwrap()).await.unwrap();
+        let proof = from_agent.messages.next().await.unwrap().unwrap();
+        to_hub.messages.send(proof.clone()).await.unwrap();
         drop(from_agent);
         proof
     };
@@ -149,7 +151,7 @@ async fn a_proof_that_was_overheard_is_of_no_use() {
     accepted.unwrap();
 
     let (mut again, hub_end) = sockets();
-    again.0.send(proof).await.unwrap();
+    again.messages.send(proof).await.unwrap();
     assert!(matches!(hub_resumer.accept(hub_end).await, Err(ResumeError::Unproven)));
 }
 
@@ -175,7 +177,63 @@ async fn a_black_hole_is_found_within_ten_seconds_and_a_quiet_peer_is_kept() {
 async fn a_flood_of_pings_ends_the_pipe() {
     let (mut flood, far) = sockets();
     for _ in 0..=MAX_PINGS_A_TICK {
-        flood.0.send(Message::ping(Bytes::new())).await.unwrap();
+        flood.messages.send(Message::ping(Bytes::new())).await.unwrap();
     }
     assert!(Pipe::new(far).read_u8().await.unwrap_err().to_string().contains("too many pings"));
+}
+
+fn session(byte: u8) -> Option<ChannelBinding> {
+    Some(ChannelBinding(Digest([byte; 32])))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bound_pipe_resumes_only_within_one_tls_session() {
+    for (at_agent, at_hub, is_shared) in [
+        (session(1), session(1), true),
+        (session(1), session(2), false),
+        (session(1), None, false),
+        (None, session(1), false),
+        (None, None, false),
+    ] {
+        let [(mut agent, _), (mut hub, _)] = [pipes(), pipes()];
+        let [agent_resumer, hub_resumer] = [&agent, &hub].map(|pipe| {
+            pipe.bind();
+            pipe.resumer(link(), &SECRET)
+        });
+        assert!(timeout(5 * TICK, agent.read_u8()).await.is_err());
+        let (near, far) = sockets();
+        let resuming = async {
+            tokio::join!(
+                agent_resumer.resume(near.within(at_agent)),
+                hub_resumer.accept(far.within(at_hub))
+            )
+        };
+        let outcome = tokio::select! {
+            outcome = resuming => outcome,
+            _ = hub.read_u8() => panic!("the pipe failed"),
+        };
+        match outcome {
+            (Ok(()), Ok(())) if is_shared => assert_carries(&mut hub, &mut agent).await,
+            (Err(ResumeError::Unbound(_)), Err(ResumeError::Unbound(_))) if !is_shared => {}
+            other => panic!("{at_agent:?} and {at_hub:?}: {other:?}"),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_bound_pipe_takes_its_peers_word_that_it_has_ended() {
+    for is_bound in [true, false] {
+        let (mut agent, mut hub) = pipes();
+        agent.bind();
+        if is_bound {
+            hub.bind();
+        }
+        let resumer = hub.resumer(link(), &SECRET);
+        agent.write_all(b"last").await.unwrap();
+        let mut received = Vec::new();
+        let reading = timeout(TICK, hub.read_to_end(&mut received));
+        let (_, ended) = tokio::join!(timeout(TICK, agent.shutdown()), reading);
+        assert_eq!(received, b"last");
+        assert_eq!((ended.is_ok(), resumer.is_disconnected()), (is_bound, !is_bound));
+    }
 }

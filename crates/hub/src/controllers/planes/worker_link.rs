@@ -134,11 +134,11 @@ impl PlaneController {
         let LinkOffer { cluster, record, process, authority, .. } = offer;
         let join = async {
             let budget = self.links.supervisor.budget.for_link();
-            let pacer = stream.get_ref().0.pacer();
-            let (opener, driver) = match Opener::start(stream, budget.clone(), pacer).await {
-                Ok(started) => started,
-                Err(error) => return WorkerLinkEnd::NotStarted(error),
-            };
+            let (opener, driver) =
+                match Opener::start(stream.io, budget.clone(), stream.pacer).await {
+                    Ok(started) => started,
+                    Err(error) => return WorkerLinkEnd::NotStarted(error),
+                };
             let cluster_request = self.links.forwarder.request_to(&cluster);
             let worker = LinkedWorker { node, opener, budget, cluster_request };
             tokio::select! {
