@@ -9,6 +9,7 @@ mod dial;
 mod drain;
 mod failure;
 pub mod files;
+mod linger;
 mod listen;
 pub mod log;
 mod probes;
@@ -23,6 +24,7 @@ pub use coalesce::Coalesced;
 pub use dial::{DialError, Dialer, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind, causes};
+pub use linger::{IncomingBody, LingeringBody};
 pub use listen::{BindError, bind, bind_tcp, bind_udp};
 pub use probes::{HealthSource, ProbeServer};
 pub use process::{

@@ -97,18 +97,19 @@ fn carrier(socket: WebSocket) -> Pipe {
 }
 
 /// Resumes a link at the hub's end, through `tls` if the socket's own TLS does not protect the link.
+/// Returns whether `tls` was needed.
 pub async fn accept_resume(
     resumer: &Resumer,
     socket: WebSocket,
     tls: &TlsAcceptor,
-) -> Result<(), ResumeError> {
+) -> Result<bool, ResumeError> {
     let socket = match resumer.accept(socket).await {
         Err(ResumeError::Unbound(socket)) => socket,
-        done => return done,
+        done => return done.map(|()| false),
     };
     let stream = Box::pin(tls.accept(carrier(socket))).await.map_err(|_| ResumeError::Unproven)?;
     let binding = channel_binding(stream.get_ref().1);
-    resumer.accept(WebSocket::server(stream).within(binding)).await
+    resumer.accept(WebSocket::server(stream).within(binding)).await.map(|()| true)
 }
 
 /// Resumes a link at the agent's end, through `tls` if the socket's own TLS does not protect the link.

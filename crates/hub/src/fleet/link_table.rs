@@ -102,10 +102,16 @@ impl LinkTable {
             Err(_) => Err(ResumeFailure::TimedOut),
         };
         match resumed {
-            Ok(()) => {
+            Ok(has_added_tls) => {
                 self.metrics.link_resumes.inc();
                 // The cut may have been too short for the link's own task to see.
                 if let Some(cluster) = cluster.and_then(|id| self.fleet.by_id(id)) {
+                    if has_added_tls {
+                        tracing::info!(
+                            "cluster \"{}\" resumed its link behind a proxy, with two layers of TLS",
+                            cluster.record.name
+                        );
+                    }
                     cluster.stats.lock().resumes += 1;
                     cluster.changed.notify_waiters();
                 }

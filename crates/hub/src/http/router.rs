@@ -21,7 +21,7 @@ use crate::fleet::Cluster;
 use crate::hub::Hub;
 use crate::in_flight::ActivityGuard;
 use crate::inbound::{Bearer, Origin, Peer, split_path};
-use crate::links::RelayError;
+use crate::links::{CallerBody, RelayError};
 use crate::relay::ClusterGate;
 
 impl ClusterGate for PlaneController {
@@ -113,6 +113,9 @@ pub(crate) async fn route(
             Box::pin(route_to_hub(hub, peer, request, &mut entry)).await.map_err(RelayError::from)
         }
         (_, false) => {
+            let (head, body) = request.into_parts();
+            let body = CallerBody::new(body, &head);
+            let request = Request::from_parts(head, body);
             let relayed = hub.relay.serve(&*hub.planes, peer, id, &id_header, request, &mut entry);
             relayed.await.map(|response| response.map(Body::Relayed))
         }

@@ -120,6 +120,9 @@ impl ClusterRequest {
             broken += u32::from(failure.may_have_arrived);
             let (since, backoff) = outage.get_or_insert_with(begin);
             let is_safe = match &request_body {
+                RequestBody::Body(upload) if upload.has_broken_off() => {
+                    return Err(Status::bad_request("the request's body broke off").into());
+                }
                 RequestBody::Body(upload) if !upload.can_repeat() => false,
                 _ => retry_class != RetryClass::Write || !failure.may_have_arrived,
             };

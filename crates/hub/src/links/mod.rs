@@ -17,7 +17,7 @@ pub(crate) use self::forward::{
 };
 pub(crate) use self::handshake::{AcceptedLink, LinkOffer};
 pub(crate) use self::supervisor::LinkSupervisor;
-pub(crate) use self::upload::Upload;
+pub(crate) use self::upload::{CallerBody, Upload};
 use crate::fleet::LinkTable;
 
 /// The parts of the hub that deal with links, grouped for the code that needs several of them.

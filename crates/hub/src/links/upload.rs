@@ -8,36 +8,41 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use towline_runtime::LingeringBody;
 use towline_tunnel::{Reservation, StreamError};
 
 use crate::limits;
 
+pub(crate) type CallerBody = LingeringBody<Incoming>;
+
 pub(crate) struct Upload(Arc<Mutex<State>>);
 
 struct State {
-    source: Incoming,
+    source: CallerBody,
     /// A copy of the body's first bytes.
     kept: Vec<u8>,
     /// Whether `kept` holds everything that has been read from `source`.
     is_replayable: bool,
+    has_broken_off: bool,
     reservation: Reservation,
     /// The number of the latest reader, which alone may read from `source`.
     readers: u32,
 }
 
 impl Upload {
-    pub(crate) fn new(source: Incoming, reservation: Reservation) -> Self {
+    pub(crate) fn new(source: CallerBody, reservation: Reservation) -> Self {
         Self(Arc::new(Mutex::new(State {
             source,
             kept: Vec::new(),
             is_replayable: true,
+            has_broken_off: false,
             reservation,
             readers: 0,
         })))
     }
 
     /// Wraps a body that has already been read in full. `source` must be at its end.
-    pub(crate) fn of_whole(body: &[u8], source: Incoming, mut reservation: Reservation) -> Self {
+    pub(crate) fn of_whole(body: &[u8], source: CallerBody, mut reservation: Reservation) -> Self {
         reservation.resize(body.len());
         let upload = Self::new(source, reservation);
         upload.0.lock().kept = body.to_vec();
@@ -50,6 +55,11 @@ impl Upload {
         let mut state = self.0.lock();
         state.readers += 1;
         state.is_replayable
+    }
+
+    /// Returns whether the caller has failed to send the whole body.
+    pub(super) fn has_broken_off(&self) -> bool {
+        self.0.lock().has_broken_off
     }
 
     pub(super) fn stop_keeping(&self) {
@@ -90,6 +100,7 @@ impl Body for Reader {
         }
         let frame = ready!(Pin::new(&mut state.source).poll_frame(cx));
         if let Some(frame) = &frame {
+            state.has_broken_off |= frame.is_err();
             let data = frame.as_ref().map(|frame| frame.data_ref().map_or(&[][..], |data| data));
             let total = state.kept.len() + data.map_or(0, <[u8]>::len);
             state.is_replayable = state.is_replayable

@@ -16,7 +16,6 @@ use http::header::HeaderValue;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use towline_api::headers::{NO_WAIT, scrub_request};
 use towline_api::link::{IDENTITY_HEADER, IMPERSONATION_HEADER, REQUEST_ID_HEADER, StreamType};
 use towline_api::request::Upgrade;
@@ -33,7 +32,7 @@ use crate::fleet::{BufferBudget, Cluster, Fleet, RetryClass, stream_head, too_ma
 use crate::in_flight::ActivityGuard;
 use crate::inbound::{Bearer, Peer};
 use crate::limits;
-use crate::links::{ClusterRequest, Forwarder, RelayError, RequestBody, Upload};
+use crate::links::{CallerBody, ClusterRequest, Forwarder, RelayError, RequestBody, Upload};
 use crate::mirror::Mirror;
 use crate::recordings::Recordings;
 
@@ -76,7 +75,7 @@ impl Relay {
         peer: &Peer,
         id: RequestId,
         id_header: &HeaderValue,
-        mut request: Request<Incoming>,
+        mut request: Request<CallerBody>,
         entry: &mut AuditEntry,
     ) -> Result<Response<RelayBody>, RelayError> {
         let mut seen = Some(self.mirror.generation());
@@ -170,7 +169,7 @@ impl Relay {
         gate: &impl ClusterGate,
         peer: &Peer,
         id: RequestId,
-        request: &Request<Incoming>,
+        request: &Request<CallerBody>,
         entry: &mut AuditEntry,
     ) -> Result<Admitted, Status> {
         let bearer = Bearer::of(request.headers())?;
@@ -225,7 +224,7 @@ impl Relay {
 /// Reads the short body that says whether a deletion is a dry run. Returns `None` if no bytes were read.
 async fn read_options(
     headers: &HeaderMap,
-    body: &mut Incoming,
+    body: &mut CallerBody,
     entry: &mut AuditEntry,
 ) -> Result<Option<Bytes>, Status> {
     if body.size_hint().exact().is_none_or(|length| length > limits::BODY_BYTES as u64)

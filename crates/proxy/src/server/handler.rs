@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, Request, Response, header};
+use towline_runtime::LingeringBody;
 
 use super::connection::Connection;
 use super::record::RequestRecord;
@@ -12,7 +13,7 @@ use super::serving::{Context, Tunnel, local_response, respond};
 use super::streams::{WaitingFor, set_waiting_for};
 use crate::headers::value_of;
 use crate::request::split_authority;
-use crate::upstream::{self, ClientBody, LingeringBody, RequestBody, UpstreamRequest};
+use crate::upstream::{self, ClientBody, RequestBody, UpstreamRequest};
 
 /// The status by which a script, as in nginx, closes the connection without a response.
 const NO_RESPONSE: u16 = 444;

@@ -3,7 +3,6 @@
 mod call;
 mod client_body;
 mod forward;
-mod linger;
 mod pool;
 mod recording;
 mod request_body;
@@ -19,7 +18,6 @@ pub(crate) use self::call::call;
 pub use self::call::{CallPolicy, RetryPolicy};
 pub(crate) use self::client_body::{ClientBody, Http3Body};
 pub(crate) use self::forward::{Destination, UpstreamRequest, UpstreamResponse, forward, splice};
-pub(crate) use self::linger::LingeringBody;
 pub(crate) use self::pool::{Pool, STREAM_WINDOW_BYTES, UpstreamConnection, connect_tcp};
 pub(crate) use self::recording::Recording;
 pub(crate) use self::request_body::{BodyError, RequestBody};

@@ -12,8 +12,9 @@ use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
+use towline_runtime::LingeringBody;
 
-use super::linger::LingeringBody;
+use super::client_body::ClientBody;
 use super::recording::{RecordedBody, Recorder, Recording};
 use crate::reply::LocalReply;
 
@@ -58,7 +59,7 @@ pub(crate) type SharedProgress = Arc<Mutex<UploadProgress>>;
 struct ActiveBody {
     /// The frames that the firewall has already read from `body`.
     ahead: VecDeque<Frame<Bytes>>,
-    body: LingeringBody,
+    body: LingeringBody<ClientBody>,
     bytes_left: u64,
     /// The maximum and the remainder of the time that the client may keep the proxy waiting.
     time_budget: Option<(Duration, Duration)>,
@@ -73,11 +74,11 @@ pub(crate) struct RequestBody(Option<Box<ActiveBody>>);
 
 impl RequestBody {
     /// Wraps the client's body, which has no limits until [`Self::limit`] is called.
-    pub(crate) fn new(body: LingeringBody) -> Self {
+    pub(crate) fn new(body: LingeringBody<ClientBody>) -> Self {
         Self::of(VecDeque::new(), body)
     }
 
-    fn of(ahead: VecDeque<Frame<Bytes>>, body: LingeringBody) -> Self {
+    fn of(ahead: VecDeque<Frame<Bytes>>, body: LingeringBody<ClientBody>) -> Self {
         Self((!ahead.is_empty() || !body.is_end_stream()).then(|| {
             let progress = Arc::new(Mutex::new(UploadProgress::WithBackend(Instant::now())));
             Box::new(ActiveBody {

@@ -2,7 +2,7 @@
 //! API server would behave like this.
 
 use anyhow::Result;
-use towline_testkit::{Agent, FakeApiServer, Hub};
+use towline_testkit::{Agent, FakeApiServer, Hub, Run, command, eventually};
 
 use crate::{World, assert_says, binary};
 
@@ -14,6 +14,7 @@ suite! {
         only_a_101_makes_a_tunnel_and_its_connection_is_never_shared,
         a_401_from_behind_the_api_server_passes,
         an_api_server_that_is_down_is_named,
+        an_early_answer_reaches_an_uploader_and_a_broken_upload_is_the_callers_fault,
     ],
 }
 
@@ -117,8 +118,39 @@ fn an_api_server_that_is_down_is_named(_: &World) -> Result<()> {
         &message,
         &format!("cannot reach the API server at https://127.0.0.1:{}", api_server.nginx.port),
     );
-    let waited = towline_testkit::Run::run(&mut hub.cli("cluster wait one --timeout 0"))?;
+    let waited = hub.cli("cluster wait one --timeout 0").run()?;
     assert_eq!(waited.code, Some(3));
     assert_says(&waited.stderr, "has an agent, but a request through it failed");
+    Ok(())
+}
+
+fn an_early_answer_reaches_an_uploader_and_a_broken_upload_is_the_callers_fault(
+    _: &World,
+) -> Result<()> {
+    let sink = "location = /sink { client_max_body_size 0; proxy_pass https://127.0.0.1:$server_port/small; }";
+    let (api_server, hub, _agent) = linked(sink, &[])?;
+    let file = api_server.nginx.root().join("upload");
+    std::fs::write(&file, vec![b'x'; 4 << 20])?;
+    let status = |token: &str, path: &str, flags: &str| {
+        let mut curl = command("curl");
+        curl.args("-s -o /dev/null -w %{http_code} -H Expect: -H @-".split(' '))
+            .args(flags.split(' '));
+        curl.arg("--cacert").arg(hub.file("ca.crt")).arg("-T").arg(&file);
+        curl.arg(format!("{}/clusters/one{path}", hub.url()));
+        anyhow::Ok(curl.run_with(&format!("Authorization: Bearer {token}"))?.stdout)
+    };
+    let token = hub.admin_token()?;
+    for version in ["--http1.1", "--http2"].repeat(5) {
+        assert_eq!(status(&token, "/small", version)?, "413", "{version}");
+        assert_eq!(status("wrong", "/small", version)?, "401", "{version}");
+    }
+
+    status(&token, "/sink", "--http1.1 --limit-rate 100k --max-time 1")?;
+    let event = eventually("the upload is audited", || {
+        let events = hub.cli("audit -o json").ok()?;
+        anyhow::ensure!(events.contains("/sink"));
+        Ok(events)
+    })?;
+    assert!(!event.contains("did not answer"), "{event}");
     Ok(())
 }

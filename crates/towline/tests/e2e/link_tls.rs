@@ -9,8 +9,9 @@ use tokio_rustls::TlsAcceptor;
 use towline_api::Principal;
 use towline_pki::{CertificateSlot, Trust};
 use towline_runtime::Dialer;
-use towline_testkit::{Agent, FaultProxy, Hub, Postgres, Reply};
+use towline_testkit::{Agent, FaultProxy, Hub, Reply};
 
+use crate::outages::RESUMES;
 use crate::rogue::{authority, credentials};
 use crate::space::Space;
 use crate::{World, binary};
@@ -19,7 +20,7 @@ suite! {
     Unprivileged: [
         a_link_keeps_its_inner_tls_unless_its_connection_ends_at_the_hub,
         a_bound_link_outlives_a_move_behind_a_load_balancer_which_cannot_read_it,
-        a_bound_link_resumes_through_another_replica,
+        a_bound_link_keeps_one_layer_through_another_replica,
     ],
 }
 
@@ -102,10 +103,10 @@ impl<'a> Linked<'a> {
     }
 
     fn move_to(&self, port: u16) -> Result<()> {
-        let resumes = self.hub.metric("link_resumes_total")?;
+        let resumes = self.hub.metric(RESUMES)?;
         self.path.set_targets(&[port]);
         self.path.cut();
-        self.hub.metric_reaches("link_resumes_total", resumes + 1)
+        self.hub.metric_reaches(RESUMES, resumes + 1)
     }
 }
 
@@ -139,22 +140,19 @@ fn a_bound_link_outlives_a_move_behind_a_load_balancer_which_cannot_read_it(
     }
     assert!(balancer.has_heard("encrypt") && !balancer.has_heard(MARKER));
     assert_eq!(hub.metric("links_made_total")?, 1);
+    hub.logs("resumed its link behind a proxy, with two layers of TLS")?;
     Ok(())
 }
 
-fn a_bound_link_resumes_through_another_replica(world: &World) -> Result<()> {
-    let server = Postgres::start()?;
-    let url = server.database()?;
+fn a_bound_link_keeps_one_layer_through_another_replica(world: &World) -> Result<()> {
+    let url = world.postgres()?.database()?;
     let holder = Hub::replica(binary(), &url, &["--inner-tls", "auto"])?;
     let other = Hub::replica(binary(), &url, &[])?;
-    let balancer = Eavesdropper::before(&other)?;
     let mut linked = Linked::through(world, &holder, holder.port)?;
     holder.logs("with one layer of TLS")?;
-    for (name, port) in [("passed", other.port), ("behind", balancer.port)] {
-        linked.move_to(port)?;
-        linked.carries_the_marker(name)?;
-    }
-    assert!(balancer.has_heard("encrypt") && !balancer.has_heard(MARKER));
+    linked.move_to(other.port)?;
+    linked.carries_the_marker("passed")?;
+    assert!(!holder.process.log().contains("two layers"));
     assert_eq!((holder.metric("links_made_total")?, other.metric("links_made_total")?), (1, 0));
     Ok(())
 }

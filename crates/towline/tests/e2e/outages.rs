@@ -23,7 +23,7 @@ suite! {
 }
 
 const OPEN: &str = r#"streams{kind="other"}"#;
-const RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
+pub(crate) const RESUMES: &str = r#"link_resumes_total{result="resumed"}"#;
 
 fn linked_through_proxy(world: &World, flags: &[&str]) -> Result<(Hub, FaultProxy, Agent)> {
     let hub = Hub::start(binary(), flags)?;

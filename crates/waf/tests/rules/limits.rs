@@ -61,7 +61,7 @@ fn names_cannot_be_far_longer_than_their_body() {
 #[test]
 fn rules_that_would_run_away_are_stopped_and_the_request_is_refused() {
     let many = "a=1&".repeat(2000);
-    let dots = format!("/?a={}", "1.".repeat(30_000));
+    let dots = format!("/?a={}(", "1.".repeat(30_000));
     for (rule, request) in [
         (r#"SecRule ARGS "^(a+)+\1(?<!a)" id:1"#, format!("/?a={}", "a".repeat(100))),
         ("SecRule ARGS . id:1,setvar:tx.a=a%{tx.a}%{tx.a}", format!("/?{many}")),

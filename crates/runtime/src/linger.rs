@@ -13,21 +13,30 @@ use http::{Version, header};
 use http_body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
 
-use super::client_body::{BrokenBody, ClientBody};
-
 const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 16 << 20;
 
-#[derive(Default)]
-pub(crate) struct LingeringBody {
+/// The body of a request to a server.
+pub trait IncomingBody: Body<Data = Bytes> + Send + Unpin + 'static {}
+impl<B: Body<Data = Bytes> + Send + Unpin + 'static> IncomingBody for B {}
+
+/// A request's body, whose rest is read for a short while after it is dropped.
+pub struct LingeringBody<B: IncomingBody> {
     /// The body, or `None` once nothing more will arrive.
-    body: Option<ClientBody>,
+    body: Option<B>,
     /// Whether the client waits for `100 Continue`. If it gets none, its next bytes are another request.
     is_withheld: bool,
 }
 
-impl LingeringBody {
-    pub(crate) fn new(body: ClientBody, head: &Parts) -> Self {
+impl<B: IncomingBody> Default for LingeringBody<B> {
+    fn default() -> Self {
+        Self { body: None, is_withheld: false }
+    }
+}
+
+impl<B: IncomingBody> LingeringBody<B> {
+    /// Wraps the body of the request with this head.
+    pub fn new(body: B, head: &Parts) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let is_withheld = body.is_some()
             && head.version < Version::HTTP_2
@@ -35,19 +44,20 @@ impl LingeringBody {
         Self { body, is_withheld }
     }
 
-    pub(crate) fn abandon(&mut self) {
+    /// Drops the body at once.
+    pub fn abandon(&mut self) {
         self.body = None;
     }
 }
 
-impl Body for LingeringBody {
+impl<B: IncomingBody> Body for LingeringBody<B> {
     type Data = Bytes;
-    type Error = BrokenBody;
+    type Error = B::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BrokenBody>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(body).poll_frame(cx));
         self.is_withheld = false;
@@ -66,7 +76,7 @@ impl Body for LingeringBody {
     }
 }
 
-async fn discard(mut body: ClientBody) {
+async fn discard(mut body: impl IncomingBody) {
     let mut bytes = 0;
     while bytes <= MAX_BYTES
         && let Some(Ok(frame)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await
@@ -75,7 +85,7 @@ async fn discard(mut body: ClientBody) {
     }
 }
 
-impl Drop for LingeringBody {
+impl<B: IncomingBody> Drop for LingeringBody<B> {
     fn drop(&mut self) {
         if let Some(body) = self.body.take_if(|body| !self.is_withheld && !body.is_end_stream())
             && let Ok(runtime) = Handle::try_current()
