@@ -4,6 +4,7 @@
 //! the server passes the backend's response through it before any response step runs.
 
 use std::future::poll_fn;
+use std::task::Poll;
 
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, Version, header};
@@ -69,6 +70,20 @@ async fn read_ahead(
         (!body.is_empty()).then(|| Frame::data(body.clone())).into_iter().chain(trailers),
     );
     Ok(body)
+}
+
+/// Lets the other ready requests be inspected first. The rules then stay in the processor's cache, and a backend
+/// is woken once for all those requests. `yield_now` would also ask the kernel for more events.
+async fn after_other_requests() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), LocalReply> {
@@ -163,5 +178,6 @@ async fn inspect(config: &Firewall, exchange: &mut Exchange<'_>) -> Result<(), L
     {
         stream.firewall = None;
     }
+    after_other_requests().await;
     Ok(())
 }

@@ -198,7 +198,14 @@ impl Variables {
             is_secret,
         );
         self.set(Scalar::RawUri, request.raw_target.as_bytes(), is_secret);
-        self.set(Scalar::Uri, &decoded(request.target.as_bytes()), is_secret);
+        match decoded(request.target.as_bytes()) {
+            // One text is transformed and searched once.
+            uri if uri == request.raw_target.as_bytes() => {
+                self.scalars[Scalar::Uri as usize] = self.scalars[Scalar::RawUri as usize];
+                self.bytes += uri.len();
+            }
+            uri => self.set(Scalar::Uri, &uri, is_secret),
+        }
         self.set(Scalar::Filename, &filename, false);
         self.set(Scalar::Query, query.as_bytes(), is_secret);
         self.set(
