@@ -48,5 +48,5 @@ pub use release::{Release, Trigger};
 pub use render::RenderInput;
 pub use secrets::{SecretTexts, WITHHELD, without_stand_ins};
 pub use source::chart::Chart;
-pub use source::helm::HelmTarget;
+pub use source::context::HelmTarget;
 pub use status::{ObjectStatus, SyncState};

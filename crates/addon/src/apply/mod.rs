@@ -11,6 +11,7 @@ mod recreate;
 mod repair;
 mod revision;
 mod run;
+mod stages;
 mod wait;
 mod write;
 

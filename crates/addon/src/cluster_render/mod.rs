@@ -28,7 +28,7 @@ use crate::manifest::hook::Hook;
 use crate::manifest::{Manifest, text};
 use crate::release::{Release, Trigger};
 use crate::render::{RenderInput, RenderStep, empty_render};
-use crate::source::helm::HelmTarget;
+use crate::source::context::HelmTarget;
 
 /// Runs [`RenderInput::render`], in this process or in one with resource limits.
 pub trait Renderer {

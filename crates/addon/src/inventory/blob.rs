@@ -9,13 +9,13 @@ use futures_util::future::{join_all, try_join_all};
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use towline_api::Nonce;
 use towline_kube::{Collection, PartialObject};
 use towline_runtime::Failure;
 
-use super::head::Head;
+use super::head::{Blob, Head};
 use super::store::{INVENTORY_LABEL, InventoryStore, PART_TYPE, head_name, secrets};
 use crate::api::Verb;
 use crate::error::Error;
@@ -25,12 +25,6 @@ use crate::manifest::ownership::OWNER;
 const PART_BYTES: usize = 512 << 10;
 const PART_KEY: &str = "part";
 const MAX_BYTES: u64 = 128 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Blob {
-    id: Nonce,
-    parts: u8,
-}
 
 /// A Secret that holds part of some blob of this addon.
 pub(super) struct BlobPart {

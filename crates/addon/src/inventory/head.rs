@@ -7,12 +7,18 @@ use serde::{Deserialize, Serialize};
 use towline_api::link::addon::{ContentVersion, SyncPolicy};
 use towline_api::{Fingerprint, Namespace, Nonce};
 
-use super::blob::Blob;
-use super::lock::LockHolder;
+use super::holder::LockHolder;
 use crate::error::InventoryError;
 
 const FORMAT: u32 = 1;
 pub(super) const HEAD_KEY: &str = "head";
+
+/// Names a value that is stored in Secrets of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Blob {
+    pub(super) id: Nonce,
+    pub(super) parts: u8,
+}
 
 /// How far the apply of a revision has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 use towline_api::Nonce;
@@ -14,6 +13,7 @@ use towline_kube::PartialObject;
 
 use super::Inventory;
 use super::head::Head;
+use super::holder::{LIVE_RUNS, LockHolder};
 use super::store::{InventoryRecord, InventoryStore, head_name};
 use crate::api::ApiSession;
 use crate::error::{Error, InventoryError};
@@ -24,59 +24,6 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The time limit for storing the outcome, which applies even if the run's own deadline has passed.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(20);
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct LockHolder {
-    run: Nonce,
-    /// Describes the holder in messages.
-    who: String,
-    /// The holder's PID namespace and PID, by which a waiter on the same machine sees at once that it is dead.
-    process: Option<(String, u32)>,
-    /// The number of renewals. Raising it changes the head, which shows that the holder is alive.
-    beat: u32,
-}
-
-/// Returns an identifier that two processes share only if they see the same process ids.
-fn pid_namespace_id() -> Option<String> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some(format!("{} {}", boot.trim(), std::fs::read_link("/proc/self/ns/pid").ok()?.display()))
-}
-
-impl LockHolder {
-    fn new(run: Nonce) -> Self {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let id = std::process::id();
-        let host = Some(host.trim()).filter(|host| !host.is_empty()).unwrap_or("another machine");
-        Self {
-            run,
-            who: format!("process {id} on {host}"),
-            process: pid_namespace_id().map(|pid_namespace_id| (pid_namespace_id, id)),
-            beat: 0,
-        }
-    }
-
-    fn is_dead(&self) -> bool {
-        let is_gone = |id: u32| {
-            i32::try_from(id).ok().and_then(rustix::process::Pid::from_raw).is_some_and(|id| {
-                rustix::process::test_kill_process(id) == Err(rustix::io::Errno::SRCH)
-            })
-        };
-        let is_over = |id: u32| {
-            if id == std::process::id() {
-                !LIVE_RUNS.lock().contains(&self.run)
-            } else {
-                is_gone(id)
-            }
-        };
-        self.process
-            .as_ref()
-            .is_some_and(|(its, id)| Some(its) == pid_namespace_id().as_ref() && is_over(*id))
-    }
-}
-
-/// The runs of this process that have a [`Lock`]. A cancelled run cannot release its lock in the cluster, but
-/// the next run sees here that it has ended.
-static LIVE_RUNS: parking_lot::Mutex<Vec<Nonce>> = parking_lot::Mutex::new(Vec::new());
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod blob;
 pub(crate) mod head;
+mod holder;
 pub(crate) mod listing;
 pub(crate) mod lock;
 pub(crate) mod store;

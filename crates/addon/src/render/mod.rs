@@ -16,9 +16,9 @@ use crate::hint::Audience;
 use crate::manifest::annotations::check_annotations;
 use crate::manifest::validate::validate_object;
 use crate::manifest::{Manifest, ObjectId, ownership};
+use crate::source::context::{HelmTarget, RenderContext};
 use crate::source::file::MAX_MIB;
-use crate::source::helm::HelmTarget;
-use crate::source::kind::{RenderContext, Section, SourceKind, SourceRenderer};
+use crate::source::kind::{Section, SourceKind, SourceRenderer};
 use crate::source::overrides::merge_file;
 
 #[cfg(test)]

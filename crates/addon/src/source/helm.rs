@@ -3,28 +3,19 @@
 use std::path::Path;
 use std::process::Command;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use tempfile::TempDir;
-use towline_api::link::addon::ChartRevision;
 use towline_runtime::{Failure, files};
 
 use super::chart::Chart;
+use super::context::{HelmTarget, RenderContext};
 use super::file::SourceFile;
-use super::kind::RenderContext;
 use super::tools::run_tool;
 use crate::manifest::crd::api_versions_of_crds;
 
 /// Helm prints this warning about `crds/` in every dry run. It does not apply, as the chart sees its own CRDs.
 const NEEDLESS_WARNING: &str = "Rendering may fail or contain inaccuracies";
-
-/// The cluster and the revision that a chart is rendered for.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct HelmTarget {
-    /// The URL of a read-only proxy to the cluster. Its path is a secret.
-    pub(crate) server: String,
-    pub(crate) revision: ChartRevision,
-}
 
 /// Writes a key as `--set` reads it.
 fn escaped(key: &str) -> String {

@@ -4,19 +4,15 @@
 
 use std::path::Path;
 
-use serde_json::Value;
-use towline_api::link::addon::ClusterFacts;
-use towline_api::objects::{Values, is_chart, is_template};
-use towline_api::{AddonName, Namespace};
+use towline_api::objects::{is_chart, is_template};
 use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
 use super::chart::Chart;
+use super::context::RenderContext;
 use super::file::SourceFile;
-use super::helm::HelmTarget;
 use super::kustomize::KUSTOMIZATIONS;
 use super::template::TemplateEngine;
-use crate::hint::Audience;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SourceKind {
@@ -36,22 +32,6 @@ pub(crate) enum Section {
     /// The objects in a chart's `crds/` folders. Other sources have none.
     Crds,
     Objects,
-}
-
-/// All that a source may read while it is rendered.
-pub(crate) struct RenderContext<'a> {
-    pub(crate) name: &'a AddonName,
-    pub(crate) namespace: &'a Namespace,
-    pub(crate) values: &'a Values,
-    /// The values that Helm must get through `--set`, each with the keys that lead to it.
-    pub(crate) integer_values: Vec<(&'a [String], i64)>,
-    pub(crate) facts: &'a ClusterFacts,
-    pub(crate) helm_target: Option<&'a HelmTarget>,
-    pub(crate) crds: &'a [Value],
-    /// The reader of the errors.
-    pub(crate) audience: Audience,
-    /// Receives the warnings that a tool prints.
-    pub(crate) warn: &'a dyn Fn(&str),
 }
 
 /// Renders the files of one addon, which share one budget for parsing and one template engine.

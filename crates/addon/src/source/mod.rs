@@ -4,6 +4,7 @@
 //! `kind` holds all that differs between the kinds of source.
 
 pub(crate) mod chart;
+pub(crate) mod context;
 mod dependencies;
 mod embed;
 pub(crate) mod file;

@@ -20,8 +20,8 @@ use towline_api::{closest_match, printable};
 use towline_kube::manifest::{Document, Reader};
 use towline_runtime::Failure;
 
+use super::context::RenderContext;
 use super::file::{MAX_MIB, SourceFile};
-use super::kind::RenderContext;
 use crate::hint::Audience;
 
 /// At most this many unread values are named.
