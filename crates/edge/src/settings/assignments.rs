@@ -48,6 +48,11 @@ impl Assignment {
     }
 }
 
+/// Returns the written assignment that decides a setting.
+pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignment> {
+    all.iter().rfind(|assignment| assignment.name == name && !assignment.is_implied).copied()
+}
+
 /// An annotation that cannot be applied.
 #[derive(Debug, Clone)]
 struct Rejected {

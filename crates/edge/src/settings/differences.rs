@@ -1,7 +1,6 @@
 //! Where towline is stricter, on purpose, than the product that an annotation was written for.
 
-use super::assignments::Assignment;
-use super::layers::last;
+use super::assignments::{Assignment, last};
 use super::{Product, Settings};
 use crate::finding::{Finding, Reason};
 

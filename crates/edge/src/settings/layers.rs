@@ -3,7 +3,7 @@
 use http::header;
 use towline_kube::ObjectKey;
 
-use super::assignments::Assignment;
+use super::assignments::{Assignment, last};
 use super::catalogue::{self, PROFILE, SNIPPETS};
 use super::host_wide::follow_oldest;
 use super::setter::Impact;
@@ -43,11 +43,6 @@ fn is_inherited(assignment: &&Assignment) -> bool {
 
 fn is_from(assignment: &Assignment, product: Product) -> bool {
     assignment.product == Some(product)
-}
-
-/// Returns the written assignment that decides a setting.
-pub(super) fn last<'a>(all: &[&'a Assignment], name: &str) -> Option<&'a Assignment> {
-    all.iter().rfind(|assignment| assignment.name == name && !assignment.is_implied).copied()
 }
 
 /// Returns whether a setting holds entries of a list whose name begins with one of `lists`.

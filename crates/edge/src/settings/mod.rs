@@ -7,6 +7,7 @@ mod bunkerweb;
 mod catalogue;
 mod challenge;
 mod client_lists;
+mod configmap_keys;
 mod copy_on_write;
 mod country_groups;
 mod defaults;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::bunkerweb::BUNKERWEB;
 use super::catalogue::SETTINGS;
+use super::configmap_keys::CONFIGMAP;
 use super::dialect::Mapping;
 use super::nginx::NGINX;
-use super::nginx_configmap::CONFIGMAP;
 use super::*;
 use crate::finding::Reason::{self, *};
 

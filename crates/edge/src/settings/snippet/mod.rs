@@ -7,6 +7,7 @@ mod block;
 mod directives;
 mod error;
 mod headers;
+mod nesting;
 mod proxying;
 mod statements;
 mod syntax;
@@ -54,7 +55,7 @@ pub(crate) fn parse(text: &str, place: SnippetPlace) -> Result<ParsedSnippet, Sn
         return Err(error::Cause::OverLimit("a snippet may have 64 KiB").at(1));
     }
     let mut reader = Reader::default();
-    let block = block::read(&mut reader, &syntax::parse(text)?, place.into())?;
+    let block = nesting::read(&mut reader, &syntax::parse(text)?, place.into())?;
     Ok(ParsedSnippet { block, defined: reader.defined, used: reader.used, passes: reader.passes })
 }
 
