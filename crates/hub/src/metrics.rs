@@ -44,6 +44,8 @@ pub(crate) struct Metrics {
     pub(crate) streams_given_up: Counter,
     pub(crate) retries: Counter,
     pub(crate) forwarded: Counter,
+    pub(crate) documents_kept: Counter,
+    pub(crate) documents_fetched: Counter,
     pub(crate) recordings_whole: Counter,
     pub(crate) recordings_failed: Counter,
     pub(crate) open_requests: InFlight,
@@ -114,7 +116,16 @@ impl Metrics {
             "result",
             ["whole", "failed"],
         );
+        let [documents_kept, documents_fetched] = labelled(
+            to,
+            "documents",
+            "Discovery and OpenAPI documents that callers got, by where they came from",
+            "source",
+            ["hub", "cluster"],
+        );
         Self {
+            documents_kept,
+            documents_fetched,
             recordings_whole,
             recordings_failed,
             links_made: single(to, "links_made", "Links that agents have made to this replica"),

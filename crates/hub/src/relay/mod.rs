@@ -158,8 +158,10 @@ impl Relay {
         };
         let (mut head, receiver) = response.into_parts();
         if let Some(body) = document.confirmed(&mut head) {
+            self.forwarder.metrics.documents_kept.inc();
             return Ok(admitted.head_for_caller(head)?.map(|()| RelayBody::Whole(body)));
         }
+        self.forwarder.metrics.documents_fetched.inc_by((head.status == StatusCode::OK).into());
         let copy = document.copy(&head, cluster.reservation(&self.budget));
         admitted.into_response(Response::from_parts(head, receiver), handle, copy)
     }
