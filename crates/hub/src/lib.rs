@@ -47,6 +47,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+pub use fleet::CompressionPolicy;
 pub use towline_pki::Passphrase;
 pub use towline_store::PostgresUrl;
 pub use towline_tunnel::Compression;

@@ -24,7 +24,7 @@ pub use coalesce::Coalesced;
 pub use dial::{DialError, Dialer, TlsIo};
 pub use drain::{Drain, DrainGuard};
 pub use failure::{Failure, FailureKind, causes};
-pub use linger::{IncomingBody, LingeringBody};
+pub use linger::LingeringBody;
 pub use listen::{BindError, bind, bind_tcp, bind_udp};
 pub use probes::{HealthSource, ProbeServer};
 pub use process::{

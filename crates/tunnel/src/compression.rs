@@ -3,36 +3,42 @@
 //! The stream becomes a series of blocks: a byte for the kind, three for the length, and the content. Each block
 //! is complete in itself, so an event is never held back. It may refer to the stream's last few bytes, and to
 //! nothing else. Those bytes are all the state of a stream, where a zstd stream would hold a megabyte.
+//!
+//! Unless a stream is said to be public, only the outline of its JSON is compressed. See [`Screen`].
 
 use std::cell::RefCell;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
-use zstd::zstd_safe::{CCtx, DCtx, compress_bound, get_frame_content_size};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use towline_api::headers::items;
+use towline_api::link::screen::{Screen, Screened};
+use zstd::zstd_safe::{
+    CCtx, DCtx, compress_bound, find_frame_compressed_size, get_frame_content_size,
+};
 
 use crate::StreamError;
 
-/// Offers to read a compressed response. The value is a [`Compression`].
+/// Offers to read a compressed response. The value is a [`CompressionOffer`].
 const ACCEPT_HEADER: HeaderName = HeaderName::from_static("towline-accept-compression");
 /// Marks a compressed body. The value is its `Content-Length`, which HTTP/2 would check, or else empty.
 const COMPRESSED_HEADER: HeaderName = HeaderName::from_static("towline-compressed");
 
-/// The most that one block holds, before and after compression.
+/// The most that one block unpacks to.
 pub(crate) const BLOCK_BYTES: usize = 128 << 10;
+/// The most that one block holds. Each value that is screened out adds two bytes.
+const PACKED_BYTES: usize = 3 * BLOCK_BYTES;
 const HISTORY_BYTES: usize = 16 << 10;
 /// A shorter body gains too little.
 const MIN_BODY_BYTES: u64 = 256;
-/// After a large block that did not shrink, this many bytes are sent as they are.
-const SKIPPED_BYTES: usize = 1 << 20;
 const LEVEL: i32 = 3;
 
 /// Bytes as they are, which stay out of the history.
 const PLAIN: u8 = 0;
 const ZSTD: u8 = 1;
-/// Bytes that did not shrink, and that later blocks may refer to.
-const STORED: u8 = 3;
 /// An empty block that tells the reader to free the history.
 const FORGET: u8 = 2;
+/// A zstd frame with an outline, and then its values as they are. The values stay out of the history.
+const SCREENED: u8 = 3;
 
 thread_local! {
     // These hold only working memory. No call sees the data of another.
@@ -49,19 +55,34 @@ pub enum Compression {
     Always,
 }
 
-impl Compression {
-    pub(crate) fn offer(self, request: &mut HeaderMap) {
-        request.insert(
-            ACCEPT_HEADER,
-            HeaderValue::from_static(if self == Self::Always { "always" } else { "auto" }),
-        );
+/// How the bodies of one stream may be compressed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CompressionOffer {
+    /// On which lines they are.
+    pub when: Compression,
+    /// Whether the bodies hold no secret, and so are compressed whole.
+    pub is_public: bool,
+}
+
+impl CompressionOffer {
+    pub(crate) fn add_to(self, request: &mut HeaderMap) {
+        let when = if self.when == Compression::Always { "always" } else { "auto" };
+        for word in [when].into_iter().chain(self.is_public.then_some("public")) {
+            request.append(ACCEPT_HEADER, HeaderValue::from_static(word));
+        }
     }
 
-    pub(crate) fn take_offer(request: &mut HeaderMap) -> Option<Self> {
-        request
-            .remove(ACCEPT_HEADER)
-            .map(|value| if value == "always" { Self::Always } else { Self::Auto })
+    pub(crate) fn take_from(request: &mut HeaderMap) -> Option<Self> {
+        let has = |word| items(request, &ACCEPT_HEADER).any(|item| item == word);
+        let when = if has("always") { Compression::Always } else { Compression::Auto };
+        let is_public = has("public");
+        request.remove(ACCEPT_HEADER).map(|_| Self { when, is_public })
     }
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    let media_type = items(headers, &CONTENT_TYPE).next().and_then(|it| it.split(';').next());
+    media_type.is_some_and(|it| it == "application/json" || it.ends_with("+json"))
 }
 
 /// The last bytes of a stream, after a zero that keeps zstd from taking them for a trained dictionary.
@@ -84,15 +105,22 @@ fn block(kind: u8, content: &[u8]) -> Bytes {
     block.freeze()
 }
 
+/// What an encoder compresses.
+enum Extent {
+    Everything,
+    Outline(Screen),
+    Nothing,
+}
+
 pub(crate) struct Encoder {
     when: Compression,
+    extent: Extent,
     history: History,
-    skipped_bytes: usize,
 }
 
 impl Encoder {
-    /// Marks a message's body as compressed, unless it is small or is compressed already.
-    pub(crate) fn for_body(when: Compression, headers: &mut HeaderMap) -> Option<Box<Self>> {
+    /// Marks a message's body as compressed, unless it is small, is compressed already or cannot be screened.
+    pub(crate) fn for_body(offer: CompressionOffer, headers: &mut HeaderMap) -> Option<Box<Self>> {
         let length =
             headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         if length.is_some_and(|bytes| bytes < MIN_BODY_BYTES)
@@ -100,29 +128,42 @@ impl Encoder {
         {
             return None;
         }
+        let extent = match offer.is_public {
+            true => Extent::Everything,
+            false => Extent::Outline(is_json(headers).then(Screen::default)?),
+        };
         let length = headers.remove(CONTENT_LENGTH).unwrap_or(HeaderValue::from_static(""));
         headers.insert(COMPRESSED_HEADER, length);
-        Some(Box::new(Self { when, history: History::default(), skipped_bytes: 0 }))
+        Some(Box::new(Self { when: offer.when, extent, history: History::default() }))
+    }
+
+    fn pack(&mut self, kind: u8, compressed: &[u8], appended: &[u8]) -> Option<Bytes> {
+        let mut packed = Vec::with_capacity(compress_bound(compressed.len()) + appended.len());
+        COMPRESSOR
+            .with_borrow_mut(|zstd| {
+                zstd.compress_using_dict(&mut packed, compressed, &self.history.0, LEVEL)
+            })
+            .ok()?;
+        self.history.add(compressed);
+        packed.extend_from_slice(appended);
+        Some(block(kind, &packed))
     }
 
     /// Returns the block for up to [`BLOCK_BYTES`].
     pub(crate) fn encode(&mut self, plain: &[u8], is_line_fast: bool) -> Bytes {
-        if self.skipped_bytes > 0 || is_line_fast && self.when == Compression::Auto {
-            self.skipped_bytes = self.skipped_bytes.saturating_sub(plain.len());
-            return block(PLAIN, plain);
-        }
-        let mut packed = Vec::with_capacity(compress_bound(plain.len()));
-        let outcome = COMPRESSOR.with_borrow_mut(|zstd| {
-            zstd.compress_using_dict(&mut packed, plain, &self.history.0, LEVEL)
-        });
-        self.history.add(plain);
-        if outcome.is_ok() && packed.len() < plain.len() - plain.len() / 16 {
-            return block(ZSTD, &packed);
-        }
-        if plain.len() >= HISTORY_BYTES / 2 {
-            self.skipped_bytes = SKIPPED_BYTES;
-        }
-        block(STORED, plain)
+        let packed = match &mut self.extent {
+            _ if is_line_fast && self.when == Compression::Auto => None,
+            Extent::Everything => self.pack(ZSTD, plain, &[]),
+            Extent::Outline(screen) => {
+                screen.split(plain).and_then(|it| self.pack(SCREENED, &it.outline, &it.values))
+            }
+            Extent::Nothing => None,
+        };
+        packed.unwrap_or_else(|| {
+            // A screen that has missed a block no longer knows where it is.
+            self.extent = Extent::Nothing;
+            block(PLAIN, plain)
+        })
     }
 
     pub(crate) fn has_history(&self) -> bool {
@@ -160,39 +201,50 @@ impl Decoder {
         self.input.is_empty()
     }
 
-    fn unpack(&self, packed: &[u8]) -> Option<Bytes> {
-        let size = usize::try_from(get_frame_content_size(packed).ok()??).ok();
+    /// Returns what a block stands for.
+    fn unpack(history: &mut History, kind: u8, content: &[u8]) -> Option<Vec<u8>> {
+        let (frame, values) = match kind {
+            PLAIN => return Some(content.to_vec()),
+            FORGET => {
+                *history = History::default();
+                return Some(Vec::new());
+            }
+            ZSTD => (content, None),
+            SCREENED => {
+                let length = find_frame_compressed_size(content).ok()?;
+                content.split_at_checked(length).map(|(frame, values)| (frame, Some(values)))?
+            }
+            _ => return None,
+        };
+        let size = usize::try_from(get_frame_content_size(frame).ok()??).ok();
         let mut plain = Vec::with_capacity(size.filter(|size| *size <= BLOCK_BYTES)?);
         DECOMPRESSOR
-            .with_borrow_mut(|zstd| zstd.decompress_using_dict(&mut plain, packed, &self.history.0))
+            .with_borrow_mut(|zstd| zstd.decompress_using_dict(&mut plain, frame, &history.0))
             .ok()?;
-        Some(plain.into())
+        history.add(&plain);
+        match values {
+            Some(values) => Screened::join(&plain, values),
+            None => Some(plain),
+        }
     }
 
     /// Returns the next bytes, which are never empty, or `None` if more input is needed.
     pub(crate) fn next(&mut self) -> Result<Option<Bytes>, StreamError> {
         while let Some(&[kind, high, middle, low]) = self.input.first_chunk() {
             let length = u32::from_be_bytes([0, high, middle, low]) as usize;
-            if length > BLOCK_BYTES {
+            if length > PACKED_BYTES {
                 return Err(StreamError::Corrupt);
             }
             let Some(content) = self.input.get(4..4 + length) else { break };
-            let plain = match kind {
-                PLAIN | STORED | FORGET => Bytes::copy_from_slice(content),
-                ZSTD => self.unpack(content).ok_or(StreamError::Corrupt)?,
-                _ => return Err(StreamError::Corrupt),
-            };
-            match kind {
-                STORED | ZSTD => self.history.add(&plain),
-                FORGET => self.history = History::default(),
-                _ => {}
-            }
+            let plain = Self::unpack(&mut self.history, kind, content)
+                .filter(|plain| plain.len() <= BLOCK_BYTES)
+                .ok_or(StreamError::Corrupt)?;
             self.input.advance(4 + length);
             if self.input.is_empty() {
                 self.input = BytesMut::new();
             }
             if !plain.is_empty() {
-                return Ok(Some(plain));
+                return Ok(Some(plain.into()));
             }
         }
         Ok(None)
@@ -203,25 +255,34 @@ impl Decoder {
 mod tests {
     use super::*;
 
-    fn encoder() -> Box<Encoder> {
-        Encoder::for_body(Compression::Auto, &mut HeaderMap::new()).unwrap()
+    fn encoder_for(is_public: bool, content_type: &'static str) -> Option<Box<Encoder>> {
+        let mut headers = HeaderMap::new();
+        CompressionOffer { when: Compression::Auto, is_public }.add_to(&mut headers);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        Encoder::for_body(CompressionOffer::take_from(&mut headers)?, &mut headers)
+    }
+
+    fn encoder(is_public: bool) -> Box<Encoder> {
+        encoder_for(is_public, "application/json").unwrap()
     }
 
     #[test]
     fn any_blocks_arrive_whole_however_they_are_cut() {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut encoder, mut decoder) = (encoder(), Decoder::default());
+            let (mut encoder, mut decoder) = (encoder(seed % 2 == 0), Decoder::default());
             for _ in 0..30 {
                 let most = [10, 3000, BLOCK_BYTES][random.usize(..5) / 2];
-                let alphabet = if random.u8(..10) == 0 { 255 } else { 3 };
+                let any = Vec::from_iter(u8::from(random.u8(..10) > 0)..=255);
+                let alphabet = if random.u8(..10) == 0 { &any[..] } else { br#"{}":,a"# };
                 // This is how a trained dictionary starts.
                 let mut plain = vec![0x37, 0xa4, 0x30, 0xec];
                 plain.extend(
-                    (4..random.usize(4..=most / 4 * 4).min(20_000)).map(|_| random.u8(..=alphabet)),
+                    (4..random.usize(4..=most / 4 * 4).min(20_000))
+                        .map(|_| alphabet[random.usize(..alphabet.len())]),
                 );
                 let forgotten = if random.u8(..8) == 0 { encoder.forget() } else { Bytes::new() };
-                let wire = [forgotten, encoder.encode(&plain, random.u8(..8) == 0)].concat();
+                let wire = [forgotten, encoder.encode(&plain, random.u8(..40) == 0)].concat();
                 let (start, end) = wire.split_at(random.usize(..wire.len()));
                 decoder.push(start);
                 assert_eq!(decoder.next(), Ok(None));
@@ -235,10 +296,42 @@ mod tests {
     fn a_block_gains_from_its_own_stream_and_from_no_other() {
         let mut random = fastrand::Rng::with_seed(1);
         let event = Vec::from_iter((0..3000).map(|_| random.u8(..)));
-        let mut own = encoder();
+        let mut own = encoder(true);
         let first = own.encode(&event, false);
         assert!(own.encode(&event, false).len() < 40);
-        assert_eq!(encoder().encode(&event, false), first);
+        assert_eq!(encoder(true).encode(&event, false), first);
+    }
+
+    #[test]
+    fn a_right_guess_at_a_value_is_as_long_as_a_wrong_one() {
+        let sizes = |is_public, guess: &str| {
+            let mut encoder = encoder(is_public);
+            let event = |value| format!(r#"{{"env":[{{"name":"PASSWORD","value":"{value}"}}]}}"#);
+            let secret = event("correct horse battery");
+            [format!("{secret}{}", event(guess)), event(guess)]
+                .map(|it| encoder.encode(it.as_bytes(), false).len())
+        };
+        let [right, near, wrong] =
+            ["correct horse battery", "correct horse 1234567", "zyxwvutsrqponmlkjihgf"];
+        assert_eq!([sizes(false, right), sizes(false, near)], [sizes(false, wrong); 2]);
+        assert!(sizes(true, right) < sizes(true, near) && sizes(true, near) < sizes(true, wrong));
+    }
+
+    #[test]
+    fn a_body_that_cannot_be_screened_is_compressed_only_if_it_is_public() {
+        for other in ["text/plain", "application/yaml", "application/vnd.kubernetes.protobuf"] {
+            assert!(encoder_for(false, other).is_none() && encoder_for(true, other).is_some());
+        }
+        for json in ["application/json;stream=watch", "application/merge-patch+json"] {
+            assert!(encoder_for(false, json).is_some());
+        }
+    }
+
+    #[test]
+    fn the_block_that_grows_most_is_read() {
+        let (plain, mut decoder) = (b"1\"\"".repeat(BLOCK_BYTES / 3), Decoder::default());
+        decoder.push(&encoder(false).encode(&plain, false));
+        assert_eq!(decoder.next(), Ok(Some(plain.into())));
     }
 
     #[test]
@@ -251,7 +344,12 @@ mod tests {
             zstd.compress(&[0; 100]).unwrap()
         };
         let frames = [large.clone(), [small, large].concat(), without_size, b"nonsense".to_vec()];
-        let others = [block(9, b"a"), Bytes::from_static(&[PLAIN, 255, 255, 255])];
+        let outline = zstd::bulk::compress(&[b' '; BLOCK_BYTES], 1).unwrap();
+        let others = [
+            block(9, b"a"),
+            Bytes::from_static(&[PLAIN, 255, 255, 255]),
+            block(SCREENED, &[&outline[..], b"1"].concat()),
+        ];
         for wire in frames.map(|frame| block(ZSTD, &frame)).into_iter().chain(others) {
             let mut decoder = Decoder::default();
             decoder.push(&wire);

@@ -23,7 +23,7 @@ pub mod websocket;
 mod window;
 
 pub use budget::{MemoryBudget, Reservation};
-pub use compression::Compression;
+pub use compression::{Compression, CompressionOffer};
 pub use error::{BadOffset, LinkError, StreamError};
 pub use link::{Acceptor, MAX_STREAMS, Opener, PendingResponse, Responder};
 pub use pacer::Pacer;

@@ -14,7 +14,7 @@ use crate::batch::{Batched, after_others};
 use crate::compression::{Decoder, Encoder};
 use crate::window::WindowSizer;
 use crate::{
-    Compression, LinkError, MemoryBudget, Pacer, STREAM_WINDOW, StreamError, StreamReceiver,
+    CompressionOffer, LinkError, MemoryBudget, Pacer, STREAM_WINDOW, StreamError, StreamReceiver,
     StreamSender,
 };
 
@@ -100,12 +100,12 @@ impl Opener {
         &self,
         mut request: Request<()>,
         with_body: bool,
-        compression: Option<Compression>,
+        compression: Option<CompressionOffer>,
     ) -> Result<(PendingResponse, Option<StreamSender>), StreamError> {
-        compression.iter().for_each(|when| when.offer(request.headers_mut()));
+        compression.iter().for_each(|offer| offer.add_to(request.headers_mut()));
         let encoder = compression
             .filter(|_| with_body)
-            .and_then(|when| Encoder::for_body(when, request.headers_mut()));
+            .and_then(|offer| Encoder::for_body(offer, request.headers_mut()));
         let (response, body) = self.requests.clone().send_request(request, !with_body)?;
         Ok((
             PendingResponse {
@@ -186,7 +186,7 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
         }));
         let (mut request, respond) = next.await?.ok_or(LinkError::Closed)?;
         let protocol = request.extensions().get::<h2::ext::Protocol>().cloned();
-        let compression = Compression::take_offer(request.headers_mut());
+        let compression = CompressionOffer::take_from(request.headers_mut());
         let decoder = compression.and_then(|_| Decoder::for_body(request.headers_mut()));
         Ok((
             request.map(|stream| StreamReceiver::new(stream, self.budget.clone(), decoder)),
@@ -218,7 +218,7 @@ impl<I: AsyncRead + AsyncWrite + Unpin> Acceptor<I> {
 pub struct Responder {
     respond: h2::server::SendResponse<Bytes>,
     protocol: Option<h2::ext::Protocol>,
-    compression: Option<Compression>,
+    compression: Option<CompressionOffer>,
     pacer: Arc<Pacer>,
 }
 
@@ -249,7 +249,8 @@ impl Responder {
 
     /// Sends the response's head, and returns the sender for its body.
     pub fn respond(mut self, mut head: Response<()>) -> Result<StreamSender, StreamError> {
-        let encoder = self.compression.and_then(|when| Encoder::for_body(when, head.headers_mut()));
+        let encoder =
+            self.compression.and_then(|offer| Encoder::for_body(offer, head.headers_mut()));
         Ok(StreamSender::new(self.respond.send_response(head, false)?, self.pacer, encoder))
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod addon;
 pub mod path_test;
+pub mod screen;
 
 use http::HeaderName;
 use serde::{Deserialize, Serialize};

@@ -15,7 +15,7 @@ use towline_tunnel::{
     Compression, MAX_STREAMS, Opener, PendingResponse, StreamError, StreamReceiver, StreamSender,
 };
 
-use super::compressible::is_compressible;
+use super::compressible::CompressionPolicy;
 use crate::in_flight::{InFlight, InFlightGuard};
 
 /// The most requests that one connection carries at once. Some streams are left free for the control stream.
@@ -82,7 +82,7 @@ impl RetryClass {
 
 pub(crate) struct MuxConnection {
     pub(crate) opener: Opener,
-    compression: Option<Compression>,
+    compression: Option<CompressionPolicy>,
     pub(crate) streams: InFlight,
     opened: AtomicU32,
     /// A token that is cancelled when the connection must be replaced. Many stream ids are still left by
@@ -96,7 +96,7 @@ pub(crate) struct MuxConnection {
 }
 
 impl MuxConnection {
-    pub(crate) fn new(opener: Opener, compression: Option<Compression>) -> Arc<Self> {
+    pub(crate) fn new(opener: Opener, compression: Option<CompressionPolicy>) -> Arc<Self> {
         let draining = CancellationToken::new();
         let leaving = Mutex::new(draining.child_token());
         Arc::new(Self {
@@ -156,12 +156,11 @@ impl StreamPermit {
                 .connect(head, protocol.name())
                 .map(|(pending, sender)| (pending, Some(sender))),
             _ => {
-                let is_useful =
-                    |when: &Compression| *when == Compression::Always || !opener.pacer().is_fast();
-                let compression = self
-                    .connection
-                    .compression
-                    .filter(|when| is_useful(when) && is_compressible(&head));
+                let compression = (self.connection.compression)
+                    .filter(|policy| {
+                        policy.when == Compression::Always || !opener.pacer().is_fast()
+                    })
+                    .and_then(|policy| policy.offer_for(&head));
                 opener.open(head, payload == Payload::Body, compression)
             }
         }

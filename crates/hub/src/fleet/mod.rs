@@ -16,6 +16,7 @@ use towline_api::{ClusterId, ClusterName, Labels, Status, printable, v1};
 use towline_store::{ClusterRecord, Lease, Store};
 
 pub(crate) use self::cluster::{Cluster, LinkRoute, ServerVersion};
+pub use self::compressible::CompressionPolicy;
 pub(crate) use self::connection::{
     MuxConnection, Payload, RetryClass, StreamPermit, evacuated, stream_head, too_many_open,
 };

@@ -55,7 +55,7 @@ pub(crate) struct LinkSupervisor {
     pub(crate) resume_timeout: Period,
     /// After a cut of this length, watches and logs leave the link.
     pub(crate) watch_outage: Period,
-    pub(crate) compression: Option<towline_tunnel::Compression>,
+    pub(crate) compression: Option<crate::CompressionPolicy>,
 }
 
 impl LinkSupervisor {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use towline_api::{HubUrl, Period};
 
 use super::pod::PodOptions;
-use towline_tunnel::Compression;
+
+use crate::CompressionPolicy;
 
 use crate::audit::AuditOptions;
 use crate::certificates::TlsFiles;
@@ -60,8 +61,8 @@ pub struct Options {
     pub streams_per_caller: u32,
     /// The most bytes that stalled readers may leave unread on one link.
     pub link_buffer: usize,
-    /// When streams on links are compressed. `None` means never.
-    pub link_compression: Option<Compression>,
+    /// What is compressed on links. `None` means nothing.
+    pub link_compression: Option<CompressionPolicy>,
     /// Whether a link drops its inner TLS if its outer TLS ends at the hub.
     pub binds_links: bool,
     /// The bytes of discovery and OpenAPI documents that are kept.

@@ -13,7 +13,7 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use tokio::runtime::Builder;
 use towline_api::{Domain, HubUrl, ObjectName, Period};
-use towline_hub::{AuditOptions, Compression, Options, PodOptions, TlsFiles};
+use towline_hub::{AuditOptions, Compression, CompressionPolicy, Options, PodOptions, TlsFiles};
 use towline_runtime::Failure;
 
 use crate::flag_value::{FlagError, ONE_YEAR, a_second_or_more, period_between, retention};
@@ -131,6 +131,9 @@ struct Args {
     /// When to compress what crosses a link; Secrets, exec and port-forward are never compressed
     #[arg(long, env = "TOWLINE_LINK_COMPRESSION", value_name = "WHEN", default_value = "auto")]
     link_compression: LinkCompression,
+    /// Compress the logs of pods too; their sizes could then reveal a secret that a pod prints
+    #[arg(long, env = "TOWLINE_COMPRESS_LOGS", value_parser = BoolishValueParser::new())]
+    compress_logs: bool,
     /// When a link has a TLS of its own, inside that of its connection
     #[arg(long, env = "TOWLINE_INNER_TLS", value_name = "WHEN", default_value = "auto")]
     inner_tls: InnerTls,
@@ -278,7 +281,8 @@ pub(crate) fn run(Command { maintenance, args }: Command) -> Result<(), Failure>
             LinkCompression::Auto => Some(Compression::Auto),
             LinkCompression::Always => Some(Compression::Always),
             LinkCompression::Never => None,
-        },
+        }
+        .map(|when| CompressionPolicy { when, includes_logs: args.compress_logs }),
         binds_links: args.inner_tls == InnerTls::Auto,
         document_cache: usize::from(args.document_cache_mib) << 20,
         hub_buffer: usize::from(args.hub_buffer_mib) << 20,
