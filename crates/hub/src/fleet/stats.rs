@@ -6,10 +6,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::cluster::Cluster;
 use super::link::Link;
 
 pub(crate) const SAMPLE_SECONDS: u32 = 5;
@@ -56,14 +56,14 @@ impl LinkStats {
 }
 
 /// Measures the round trip and the traffic for as long as the link lasts.
-pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible {
+pub(crate) async fn collect_stats(stats: &Mutex<LinkStats>, link: &Link) -> Infallible {
     let ping = async {
         loop {
             let began = Instant::now();
-            let resumes = cluster.stats.lock().resumes;
+            let resumes = stats.lock().resumes;
             let is_answered = link.connection.opener.ping().await;
             {
-                let mut stats = cluster.stats.lock();
+                let mut stats = stats.lock();
                 // A ping that waited out a cut does not measure the network.
                 if is_answered && stats.resumes == resumes {
                     stats.round_trip = Some(began.elapsed());
@@ -83,7 +83,7 @@ pub(crate) async fn collect_stats(cluster: &Cluster, link: &Link) -> Infallible 
         loop {
             clock.tick().await;
             let carried = link.resumer.bytes_transferred();
-            cluster.stats.lock().add(Timestamp::now(), carried.saturating_sub(counted));
+            stats.lock().add(Timestamp::now(), carried.saturating_sub(counted));
             counted = carried;
         }
     };

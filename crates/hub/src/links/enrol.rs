@@ -9,21 +9,31 @@ use towline_api::link::{
 };
 use towline_api::v1::IssuedJoinToken;
 use towline_api::{
-    AgentPrincipal, ClusterId, ClusterIdentity, Generation, JoinToken, NodeName, Period, Principal,
-    ReplicaId, Status,
+    AgentPrincipal, ClusterId, ClusterIdentity, Digest, Generation, JoinToken, NodeName, Period,
+    Principal, ReplicaId, Status,
 };
 use towline_pki::{Certificate, CertificateProfile, PublicKey, Usage, digest, random};
 use towline_store::{
     CertificateStatus, Enrolment, JoinRejection, JoinTokenRecord, LinkRecord, Store,
 };
 
-use super::handshake::LinkOffer;
 use crate::certificates::Certificates;
 use crate::database::{now_millis, store_call};
 use crate::error::internal_error;
 use crate::fleet::{AgentProcess, Cluster, Fleet};
 use crate::limits;
 use crate::mirror::Mirror;
+
+/// An agent that has shown a valid certificate and offered a link.
+pub(crate) struct LinkOffer {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) record: LinkRecord,
+    pub(crate) process: AgentProcess,
+    pub(crate) authority: Digest,
+    pub(crate) knows_compression: bool,
+    /// The worker's node. This is `None` for a cluster's agent.
+    pub(crate) node: Option<NodeName>,
+}
 
 /// Issues join tokens, and answers agents' greetings.
 pub(crate) struct Enroller {

@@ -7,28 +7,13 @@ use std::sync::Arc;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use towline_api::Digest;
 use towline_api::link::{ChannelBinding, HelloReply};
 use towline_pki::Certificate;
-use towline_store::LinkRecord;
 use towline_tunnel::tls::SecurePipe;
 use towline_tunnel::websocket::WebSocket;
 use towline_tunnel::{Pipe, Resumer, message};
 
-use super::enrol::Enroller;
-use crate::fleet::{AgentProcess, Cluster};
-
-/// An agent that has shown a valid certificate and offered a link.
-pub(crate) struct LinkOffer {
-    pub(crate) cluster: Arc<Cluster>,
-    pub(crate) record: LinkRecord,
-    pub(crate) process: AgentProcess,
-    pub(crate) authority: Digest,
-    pub(crate) knows_compression: bool,
-
-    /// The worker's node. This is `None` for a cluster's agent.
-    pub(crate) node: Option<towline_api::NodeName>,
-}
+use super::enrol::{Enroller, LinkOffer};
 
 /// A connection whose agent has been told that its link is accepted.
 pub(crate) struct AcceptedLink {

@@ -10,12 +10,12 @@ mod upload;
 
 use std::sync::Arc;
 
-pub(crate) use self::enrol::{Enroller, check_join_ttl};
+pub(crate) use self::enrol::{Enroller, LinkOffer, check_join_ttl};
 pub(crate) use self::failure::RelayError;
 pub(crate) use self::forward::{
     ClusterRequest, Forwarder, RequestBody, StreamHandle, read_refusal,
 };
-pub(crate) use self::handshake::{AcceptedLink, LinkOffer};
+pub(crate) use self::handshake::AcceptedLink;
 pub(crate) use self::supervisor::LinkSupervisor;
 pub(crate) use self::upload::{CallerBody, Upload};
 use crate::fleet::LinkTable;

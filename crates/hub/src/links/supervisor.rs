@@ -12,7 +12,8 @@ use towline_api::{Period, printable};
 use towline_runtime::Drain;
 use towline_tunnel::{Opener, StreamError, message};
 
-use super::handshake::{AcceptedLink, LinkOffer};
+use super::enrol::LinkOffer;
+use super::handshake::AcceptedLink;
 use crate::certificates::Certificates;
 use crate::error::BoxError;
 use crate::fleet::{
@@ -88,7 +89,7 @@ impl LinkSupervisor {
             () = link.closed.cancelled() => LinkEnd::Closed,
             end = running.control() => end,
             end = running.supervise_cuts() => end,
-            never = collect_stats(&cluster, &link) => match never {},
+            never = collect_stats(&cluster.stats, &link) => match never {},
             never = alongside(cluster.clone(), link.clone()) => match never {},
         };
         self.link_table.remove_agent(link.record.link);

@@ -4,11 +4,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::Response;
 use http_body::{Frame, SizeHint};
 use towline_tunnel::StreamError;
+use towline_tunnel::StreamReceiver;
 
+use super::admitted::Admitted;
+use super::documents::DocumentCopy;
 use super::followed::Followed;
 use super::relayed::Relayed;
+use crate::links::{RelayError, StreamHandle};
 
 pub(crate) enum RelayBody {
     /// A kept document, or the empty body of the answer to an upgrade.
@@ -47,5 +52,19 @@ impl http_body::Body for RelayBody {
             Self::Whole(body) => SizeHint::with_exact(body.len() as u64),
             _ => SizeHint::default(),
         }
+    }
+}
+
+impl Admitted {
+    pub(super) fn into_response(
+        self,
+        response: Response<StreamReceiver>,
+        handle: StreamHandle,
+        copy: Option<Box<DocumentCopy>>,
+    ) -> Result<Response<RelayBody>, RelayError> {
+        let (head, receiver) = response.into_parts();
+        Ok(self
+            .head_for_caller(head)?
+            .map(|()| RelayBody::Relayed(Relayed::new(receiver, self, handle, copy))))
     }
 }

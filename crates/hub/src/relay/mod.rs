@@ -6,7 +6,9 @@ mod documents;
 mod followed;
 mod redirect;
 mod relayed;
+mod resumable;
 mod session;
+mod upgrade;
 mod upstream;
 
 use std::sync::Arc;
@@ -24,7 +26,7 @@ use towline_api::{Impersonation, Period, RequestId, Status};
 use self::admitted::Admitted;
 pub(crate) use self::body::RelayBody;
 pub(crate) use self::documents::DocumentCache;
-use self::followed::ResumableRequest;
+use self::resumable::ResumableRequest;
 use self::session::{Session, SessionRequest, check_recordable};
 use crate::audit::{AuditEntry, AuditLog};
 use crate::auth::{Authenticator, ClusterAccess};

@@ -3,6 +3,7 @@
 mod address_set;
 mod client;
 mod entries;
+mod error;
 mod geo;
 mod patterns;
 mod resolver;
@@ -13,7 +14,8 @@ use arc_swap::ArcSwap;
 
 pub use self::address_set::{AddressSet, parse_network, private_networks};
 pub(crate) use self::client::{Client, Purpose};
-pub use self::entries::{Entries, EntryError, List, ListKind};
+pub use self::entries::{Entries, List, ListKind};
+pub use self::error::EntryError;
 pub use self::geo::{GeoDatabase, InvalidGeoDatabase};
 pub use self::patterns::Patterns;
 pub use self::resolver::{Resolver, exchange_over_tcp};

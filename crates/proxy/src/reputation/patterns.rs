@@ -4,7 +4,7 @@ use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::WhichCaptures;
 use regex_syntax::hir::Hir;
 
-use super::entries::EntryError;
+use super::error::EntryError;
 
 const MAX_PATTERN_BYTES: usize = 2048;
 /// The limit on the states that each thread caches for one set.

@@ -16,11 +16,11 @@ use towline_api::{AddonName, ClusterName, Fingerprint, Labels, Status};
 use towline_runtime::{Failure, FailureKind};
 
 use super::AddonController;
-use super::masked::{MaskKey, masked};
+use super::masked::masked;
 use super::render::{matching_overrides, may_read, relevant_facts, render_input};
 use super::sandbox::Sandbox;
 use super::target::TargetCluster;
-use super::values_from::{ReadError, read_all};
+use super::values_from::{MaskKey, ReadError, read_all};
 use crate::database::store_call;
 use crate::limits;
 

@@ -8,9 +8,7 @@ use towline_api::{AddonName, Fingerprint};
 use towline_runtime::{Failure, FailureKind};
 
 use super::session::AgentSession;
-
-/// The key from which stand-ins are made. Each use has its own, so that no guess can be tested against one.
-pub(super) type MaskKey = [u8; 32];
+use super::values_from::MaskKey;
 
 fn mask_patches(patches: &mut [Value], key: &MaskKey) {
     for patch in patches

@@ -9,6 +9,7 @@ mod handler;
 mod history;
 mod masked;
 mod moves;
+mod refresh;
 mod render;
 mod reports;
 mod rollout;
@@ -94,7 +95,7 @@ pub(crate) struct AddonController {
     rollouts: watch::Sender<Arc<RolloutState>>,
     sandbox: Arc<Sandbox>,
     /// The key for the stand-ins of the renders that are only compared with each other.
-    move_key: masked::MaskKey,
+    move_key: values_from::MaskKey,
     /// Limits how many agents are sent addons at once.
     send_permits: Semaphore,
 }

@@ -9,7 +9,7 @@ use towline_api::link::addon::{AddonState, AddonStatus, ContentVersion, SyncPoli
 use towline_api::{AddonName, Fingerprint};
 
 use super::AddonController;
-use super::values_from::Reading;
+use super::values_from::{ClusterValues, ReadError};
 use crate::fleet::Cluster;
 
 /// How long the hub waits before it retries after a failure.
@@ -26,6 +26,13 @@ pub(super) struct SentState {
     pub(super) is_unselected: bool,
     /// Whether the Addon was among the rollouts.
     pub(super) is_known_addon: bool,
+}
+
+/// The last reading of one addon's values.
+pub(super) struct Reading {
+    pub(super) revision: Option<Fingerprint>,
+    pub(super) next: Instant,
+    pub(super) values: Result<ClusterValues, ReadError>,
 }
 
 pub(super) struct AgentSession<'a> {

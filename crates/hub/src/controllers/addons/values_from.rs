@@ -1,26 +1,18 @@
 //! Reading the values that an Addon takes from a cluster's own Secrets and ConfigMaps.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
 use towline_addon::render::{SetValue, merge_values};
 use towline_addon::{RenderInput, SecretTexts, mask_values};
 use towline_api::objects::{Addon, Values, ValuesKind, ValuesSource};
-use towline_api::{AddonName, Fingerprint, Namespace, ParseError};
+use towline_api::{Namespace, ParseError};
 use towline_kube::{Client, manifest};
 
-use super::masked::MaskKey;
-use super::session::{AgentSession, RETRY};
-use crate::auth::SystemUser;
-
-/// How often the values are read again.
-const INTERVAL: Duration = Duration::from_secs(30);
-const READ_TIME: Duration = Duration::from_secs(20);
+/// The key from which stand-ins are made. Each use has its own, so that no guess can be tested against one.
+pub(super) type MaskKey = [u8; 32];
 
 /// The values of one cluster. As under Flux, a whole map goes under the Addon's own values, and a single
 /// value goes over them.
@@ -62,13 +54,6 @@ impl ClusterValues {
         merge_values(&mut input.values, &over);
         input.typed_keys = typed_keys;
     }
-}
-
-/// The last reading of one addon's values.
-pub(super) struct Reading {
-    revision: Option<Fingerprint>,
-    pub(super) next: Instant,
-    pub(super) values: Result<ClusterValues, ReadError>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -157,38 +142,4 @@ pub(super) async fn read_all(
         all.0.push((source.clone(), values));
     }
     Ok(all)
-}
-
-impl AgentSession<'_> {
-    /// Notes an addon's secret values, and reads its `valuesFrom` if that is due.
-    pub(super) async fn refresh_values(&mut self, name: &AddonName, addon: &Addon) {
-        let revision = addon.source.revision;
-        let (noted, secrets) = self.secrets.entry(name.clone()).or_default();
-        if std::mem::replace(noted, revision) != revision {
-            secrets.add_addon(addon);
-        }
-        let earlier = self.readings.remove(name).filter(|reading| reading.revision == revision);
-        if addon.values_from.is_empty()
-            || earlier.as_ref().is_some_and(|reading| reading.next > Instant::now())
-        {
-            return self.readings.extend(earlier.map(|reading| (name.clone(), reading)));
-        }
-        let source =
-            self.controller.parts.loopback.source(&self.cluster.record.name, SystemUser::Addons);
-        let read = async {
-            let unanswered = |error: towline_kube::Error| ReadError::Unanswered(error.to_string());
-            let client = Client::as_kubeconfig_user(source.map_err(unanswered)?)
-                .await
-                .map_err(unanswered)?;
-            read_all(&client, addon, secrets).await
-        };
-        let late = |_| Err(ReadError::Unanswered(format!("no answer came within {READ_TIME:?}")));
-        let read = timeout(READ_TIME, read).await.unwrap_or_else(late);
-        let next = Instant::now() + if read.is_ok() { INTERVAL } else { RETRY };
-        let values = match (read, earlier) {
-            (Err(ReadError::Unanswered(_)), Some(Reading { values: Ok(values), .. })) => Ok(values),
-            (read, _) => read,
-        };
-        self.readings.insert(name.clone(), Reading { revision, next, values });
-    }
 }
