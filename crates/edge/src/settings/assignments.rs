@@ -9,7 +9,7 @@ use towline_api::closest_match;
 
 use super::Product;
 use super::annotation::{OWN_PREFIX, RawAnnotation, is_among, is_setting};
-use super::catalogue::{self};
+use super::catalogue;
 use super::dialect::OFF;
 use super::setter::Impact;
 use crate::finding::{Finding, Reason};

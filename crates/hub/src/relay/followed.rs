@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http_body::Frame;
 use tokio::time::{Instant, Sleep};
-use towline_kube::follow::{Chunk, ResumableResponse};
+use towline_kube::follow::Chunk;
 use towline_tunnel::StreamError;
 
 use crate::in_flight::InFlightGuard;

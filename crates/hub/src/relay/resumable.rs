@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self};
+use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
 use tokio::time::{Instant, sleep_until};
 use towline_api::request::is_watch;
