@@ -11,6 +11,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::response::Parts;
 use http::{Method, Request, StatusCode};
 use parking_lot::Mutex;
+use towline_api::headers::items;
 use towline_api::{ClusterId, Digest};
 use towline_tunnel::Reservation;
 
@@ -41,6 +42,16 @@ struct Document {
 }
 
 impl Document {
+    /// A caller that has this very document, or that sets another condition, gets the cluster's own answer.
+    fn can_answer(&self, request: &HeaderMap) -> bool {
+        let tag = self.headers[header::ETAG].as_bytes();
+        match request.contains_key(header::IF_NONE_MATCH) {
+            true => items(request, &header::IF_NONE_MATCH)
+                .all(|own| own != "*" && !own.as_bytes().ends_with(tag)),
+            false => !request.keys().any(|name| name.as_str().starts_with("if-")),
+        }
+    }
+
     fn overhead(&self) -> usize {
         ENTRY_BYTES + self.headers.values().map(HeaderValue::len).sum::<usize>()
     }
@@ -149,16 +160,17 @@ impl DocumentCache {
             .map(|name| Vec::from_iter(head.headers().get_all(name)));
         let chosen_by = format!("{:?}", (target.path(), Vec::from_iter(query), accept, encodings));
         let key = Key(cluster, towline_pki::digest(chosen_by.as_bytes()));
-        // A caller that has a copy of its own gets the cluster's answer about that.
-        let has_copy = head.headers().keys().any(|name| name.as_str().starts_with("if-"));
         let entries = &mut *self.entries.lock();
         entries.clock += 1;
-        let kept = entries.documents.get_mut(&key).filter(|_| !has_copy).map(|(document, used)| {
-            *used = entries.clock;
-            head.headers_mut()
-                .insert(header::IF_NONE_MATCH, document.headers[header::ETAG].clone());
-            document.clone()
-        });
+        let kept = entries.documents.get_mut(&key);
+        let kept = kept.filter(|(document, _)| document.can_answer(head.headers())).map(
+            |(document, used)| {
+                *used = entries.clock;
+                head.headers_mut()
+                    .insert(header::IF_NONE_MATCH, document.headers[header::ETAG].clone());
+                document.clone()
+            },
+        );
         Some(Box::new(DocumentRequest { cache: self.clone(), key, kept }))
     }
 }

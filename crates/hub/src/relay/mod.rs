@@ -163,8 +163,8 @@ impl Relay {
             self.forwarder.metrics.documents_kept.inc();
             return Ok(admitted.head_for_caller(head)?.map(|()| RelayBody::Whole(body)));
         }
-        self.forwarder.metrics.documents_fetched.inc_by((head.status == StatusCode::OK).into());
         let copy = document.copy(&head, cluster.reservation(&self.budget));
+        self.forwarder.metrics.documents_fetched.inc_by(copy.is_some().into());
         admitted.into_response(Response::from_parts(head, receiver), handle, copy)
     }
 

@@ -112,6 +112,9 @@ fn a_kept_document_crosses_once_and_is_neither_stale_nor_given_to_the_refused(
         holds!(crossed < 10_000, "{crossed} bytes")
     })?;
     assert_eq!(served("hub")?, 1);
+    let outdated = admin.with("If-None-Match: \"old\"");
+    let (current, crossed) = bytes_of(&proxy, || outdated.get(schema)?.text())?;
+    ensure!(current == first && crossed < 10_000, "{crossed} bytes");
     let tag = admin.get(schema)?.header("etag").unwrap().to_owned();
     assert_eq!(other.with(&format!("If-None-Match: {tag}")).get(schema)?.status, 304);
     // Two clients with empty caches ask for the same documents, in their own formats and encodings.
