@@ -80,9 +80,12 @@ impl CompressionOffer {
     }
 }
 
-fn is_json(headers: &HeaderMap) -> bool {
+/// A server-side apply is labelled as YAML, but kubectl and client-go send JSON. A screen gives up on anything else.
+fn may_be_json(headers: &HeaderMap) -> bool {
     let media_type = items(headers, &CONTENT_TYPE).next().and_then(|it| it.split(';').next());
-    media_type.is_some_and(|it| it == "application/json" || it.ends_with("+json"))
+    media_type.is_some_and(|it| {
+        it == "application/json" || it.ends_with("+json") || it == "application/apply-patch+yaml"
+    })
 }
 
 /// The last bytes of a stream, after a zero that keeps zstd from taking them for a trained dictionary.
@@ -130,7 +133,7 @@ impl Encoder {
         }
         let extent = match offer.is_public {
             true => Extent::Everything,
-            false => Extent::Outline(is_json(headers).then(Screen::default)?),
+            false => Extent::Outline(may_be_json(headers).then(Screen::default)?),
         };
         let length = headers.remove(CONTENT_LENGTH).unwrap_or(HeaderValue::from_static(""));
         headers.insert(COMPRESSED_HEADER, length);
@@ -273,10 +276,11 @@ mod tests {
             let (mut encoder, mut decoder) = (encoder(seed % 2 == 0), Decoder::default());
             for _ in 0..30 {
                 let most = [10, 3000, BLOCK_BYTES][random.usize(..5) / 2];
-                let any = Vec::from_iter(u8::from(random.u8(..10) > 0)..=255);
-                let alphabet = if random.u8(..10) == 0 { &any[..] } else { br#"{}":,a"# };
-                // This is how a trained dictionary starts.
-                let mut plain = vec![0x37, 0xa4, 0x30, 0xec];
+                let any = Vec::from_iter(0..=255);
+                let alphabet = if random.u8(..20) == 0 { &any[..] } else { br#"{[]":,1"# };
+                // The first is how a trained dictionary starts.
+                let mut plain =
+                    if seed % 2 == 0 { vec![0x37, 0xa4, 0x30, 0xec] } else { vec![b'['; 4] };
                 plain.extend(
                     (4..random.usize(4..=most / 4 * 4).min(20_000))
                         .map(|_| alphabet[random.usize(..alphabet.len())]),
@@ -322,15 +326,22 @@ mod tests {
         for other in ["text/plain", "application/yaml", "application/vnd.kubernetes.protobuf"] {
             assert!(encoder_for(false, other).is_none() && encoder_for(true, other).is_some());
         }
-        for json in ["application/json;stream=watch", "application/merge-patch+json"] {
+        for json in [
+            "application/json;stream=watch",
+            "application/merge-patch+json",
+            "application/apply-patch+yaml",
+        ] {
             assert!(encoder_for(false, json).is_some());
         }
     }
 
     #[test]
     fn the_block_that_grows_most_is_read() {
-        let (plain, mut decoder) = (b"1\"\"".repeat(BLOCK_BYTES / 3), Decoder::default());
-        decoder.push(&encoder(false).encode(&plain, false));
+        let (plain, mut decoder) =
+            ([&b"["[..], &b"1\"\"".repeat(BLOCK_BYTES / 3)].concat(), Decoder::default());
+        let wire = encoder(false).encode(&plain, false);
+        assert!(wire.len() > BLOCK_BYTES * 3 / 2);
+        decoder.push(&wire);
         assert_eq!(decoder.next(), Ok(Some(plain.into())));
     }
 

@@ -2,12 +2,12 @@
 //!
 //! A compressed size shows whether two parts of a stream are alike, so someone who chooses one part and watches
 //! the line could guess the other. A password can be in any `env`, argument or custom field. So only the outline of
-//! a JSON text is compressed: its punctuation, its field names, and the fields that name, date or classify something.
+//! a JSON text is compressed: its punctuation, its field names, and harmless values such as names and labels.
 
 /// Stands in the outline for each value, and ends each value. JSON never contains it.
 const GAP: u8 = 0;
 
-/// What a field's name says about its value.
+/// What a field's name says about its value. docs/design/security.md lists the names for users.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Field {
     /// A string, or a list of strings, that is part of the outline.
@@ -62,6 +62,20 @@ impl Field {
     }
 }
 
+/// Returns whether a field's name quotes a value. In `managedFields`, `v:` is followed by an item of a set, and `k:`
+/// by the JSON of the fields that identify an item of a list.
+fn quotes_a_value(name: &[u8], is_in_free_form: bool) -> bool {
+    let Some(key) = name.strip_prefix(b"k:") else { return name.starts_with(b"v:") };
+    let mut parts =
+        key.split(|byte| *byte == b'"').map(|part| part.strip_suffix(b"\\").unwrap_or(part));
+    let is_one_public_field = matches!(
+        std::array::from_fn(|_| parts.next()),
+        [Some(b"{"), Some(field), Some(b":"), Some(_), Some(b"}"), None]
+            if Field::named(field) == Field::Public
+    );
+    is_in_free_form || !is_one_public_field
+}
+
 /// A piece of JSON in two parts.
 #[derive(Debug, Default, PartialEq)]
 pub struct Screened {
@@ -109,13 +123,16 @@ impl Screen {
         let mut parts = Screened::default();
         while let Some(&first) = piece.first() {
             let (length, is_outline) = if self.open_string.is_some() || first == b'"' {
-                self.string(piece)
+                // Outside all brackets, a string belongs to YAML, whose nesting the screen cannot follow.
+                (self.depth > 0).then(|| self.string(piece))?
             } else if is_punctuation(first) {
                 self.punctuation(first);
                 (1, true)
             } else {
                 let word = piece.split(|byte| is_punctuation(*byte) || *byte == b'"').next()?;
-                (word.len(), matches!(word, b"true" | b"false" | b"null"))
+                // These are the bytes of numbers and of the three words, which a cut may have split.
+                let is_json = word.iter().all(|byte| b"0123456789+-.Eaeflnrstu".contains(byte));
+                is_json.then_some((word.len(), matches!(word, b"true" | b"false" | b"null")))?
             };
             let token;
             (token, piece) = piece.split_at(length);
@@ -148,8 +165,10 @@ impl Screen {
         }
         let is_outline = match piece.get(end + 1).filter(|_| continued.is_none()) {
             Some(b':') => {
-                self.field = Field::named(&piece[1..end]);
-                true
+                let name = &piece[1..end];
+                // `managedFields` repeats an object's fields, each with this prefix.
+                self.field = Field::named(name.strip_prefix(b"f:").unwrap_or(name));
+                !quotes_a_value(name, self.free_form_depth.is_some())
             }
             Some(_) => {
                 self.free_form_depth.is_none() && (self.is_in_labels || self.field == Field::Public)
@@ -213,6 +232,12 @@ mod tests {
     }
 
     #[test]
+    fn the_name_of_an_item_in_managed_fields_is_in_the_outline() {
+        let json = r#"{"f:containers":{"k:{\"name\":\"web\"}":{"f:image":{}}}}"#;
+        assert_eq!(outline(json.as_bytes(), || usize::MAX), json);
+    }
+
+    #[test]
     fn no_secret_reaches_the_outline_wherever_it_is_and_however_the_stream_is_cut() {
         // Only secrets have a 7 in them.
         let secret = r#"7\"},"name":"7\\"#;
@@ -220,6 +245,12 @@ mod tests {
             "metadata": {
                 "name": "a",
                 "labels": {"app": "a"},
+                "managedFields": [{"fieldsV1": {
+                    "f:set": {format!("v:{}", json!(secret)): {}},
+                    "f:list": {format!("k:{}", json!({"id": secret})): {}, "k:{\"pin\":7}": {}},
+                    "f:pairs": {format!("k:{}", json!({"name": "a", "value": secret})): {}},
+                    "f:values": {"f:list": {"k:{\"name\":\"7\"}": {}}},
+                }}],
                 "annotations": {"name": secret, "last-applied": json!({"name": secret}).to_string()},
             },
             "data": {"name": secret, "userName": secret},
@@ -246,9 +277,11 @@ mod tests {
     #[test]
     fn any_bytes_are_joined_again_or_refused() {
         let mut random = fastrand::Rng::with_seed(1);
-        let noise = Vec::from_iter((0..20_000).map(|_| random.choice(*br#"{}[]:,"\ a1"#).unwrap()));
-        outline(&noise, || random.usize(1..50));
-        assert_eq!(Screen::default().split(b"\"a\0\""), None);
+        let noise = (0..20_000).map(|_| random.choice(*br#"{[]:,"" a1"#).unwrap());
+        outline(&Vec::from_iter([b'['; 100].into_iter().chain(noise)), || random.usize(1..50));
+        for other in ["[\"a\0\"]", "kind: Pod", "{kind: Pod}", "\"data\":\n  \"name\": \"a\""] {
+            assert_eq!(Screen::default().split(other.as_bytes()), None, "{other}");
+        }
         assert_eq!([Screened::join(b"\0", b""), Screened::join(b"", b"a\0")], [None, None]);
     }
 }

@@ -192,7 +192,7 @@ enum AuditOverflow {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum LinkCompression {
-    /// Where the line is slower than the compressor
+    /// On links with a round trip of 2 ms or more that move less than 100 MB/s
     Auto,
     /// On every link, for example to pay for fewer bytes
     Always,
