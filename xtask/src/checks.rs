@@ -26,7 +26,24 @@ const PACKAGES: &str = "packages";
 /// The suite that runs the tunnel's tests with compression and the document cache on, and then off.
 const LINK: &str = "link";
 
+/// The tests keep about half of this in temporary files at their peak.
+const NEEDED_GIB: u64 = 4;
+
+/// On a full disk, hundreds of tests would fail slowly, and none would name the cause.
+fn check_free_space() -> Result<()> {
+    let folder = std::env::temp_dir();
+    let disk = rustix::fs::statvfs(&folder)?;
+    let free_mib = (disk.f_bavail * disk.f_frsize) >> 20;
+    ensure!(
+        free_mib >= NEEDED_GIB << 10,
+        "the tests need {NEEDED_GIB} GiB in {}, where {free_mib} MiB are free",
+        folder.display()
+    );
+    Ok(())
+}
+
 fn fetch_what_tests_need() -> Result<()> {
+    check_free_space()?;
     programs::fetch(programs::ALL)?;
     Postgres::fetch()?;
     Valkey::fetch()?;
