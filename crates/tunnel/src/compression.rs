@@ -2,7 +2,7 @@
 //!
 //! The stream becomes a series of blocks: a byte for the kind, three for the length, and the content. Each block
 //! is complete in itself, so an event is never held back. It may refer to the stream's last few bytes, and to
-//! nothing else. Those bytes are all the state of a stream, where a zstd stream would hold a megabyte.
+//! nothing else. Those bytes are nearly all the state of a stream, where a zstd stream would hold a megabyte.
 //!
 //! Unless a stream is said to be public, only the outline of its JSON is compressed. See [`Screen`].
 

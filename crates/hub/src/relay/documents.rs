@@ -42,7 +42,7 @@ struct Document {
 }
 
 impl Document {
-    /// A caller that has this very document, or that sets another condition, gets the cluster's own answer.
+    /// A caller that has this very document, or whose only conditions are of other kinds, gets the cluster's own answer.
     fn can_answer(&self, request: &HeaderMap) -> bool {
         let tag = self.headers[header::ETAG].as_bytes();
         match request.contains_key(header::IF_NONE_MATCH) {
